@@ -1,0 +1,3 @@
+"""Nightwheel builds, verifies and publishes nightly wheels."""
+
+__version__ = "0.1.0"

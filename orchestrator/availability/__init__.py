@@ -1,0 +1,1 @@
+"""Ask any index what installs where."""

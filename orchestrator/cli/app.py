@@ -1,0 +1,106 @@
+"""The `nightwheel` command: finds the sub-command, imports only that, and owns the exit code."""
+
+import importlib
+import io
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from orchestrator import __version__
+from orchestrator.errors import NightwheelError
+
+#: Each is the function `command` in the module of the same name.
+COMMANDS = {
+    "init": "Write a working recipe for a project.",
+    "matrix": "List the jobs, and why others are left out.",
+    "build": "Build and verify outside any night.",
+    "run": "Plan the night or take it up; build, verify and publish.",
+    "rebuild": "Build chosen jobs of a night again.",
+    "status": "Show a night.",
+    "logs": "Print a job's log.",
+    "cancel": "Stop jobs of a night.",
+    "verify": "Judge any wheels.",
+    "publish": "Verify and list wheels that were built elsewhere.",
+    "yank": "Yank a file, or undo that.",
+    "hold": "Keep versions from being pruned.",
+    "prune": "Remove what retention no longer keeps.",
+    "fsck": "Compare catalog, files and pages.",
+    "check": "Is there a wheel yet, and what blocks it?",
+    "explain": "Find the cause in a build log.",
+    "bisect": "Find the commit that broke a job.",
+    "worker": "Join a Temporal pool.",
+    "serve": "Serve the public part of a store.",
+    "doctor": "Check this machine and the store.",
+    "schema": "Print the JSON schema of recipes or of the site file.",
+}
+
+
+class _LazyGroup(TyperGroup):
+    """Listing commands for help or completion imports none of them."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return TyperCommand(cmd_name, help=COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        self.commands = {name: self.get_command(ctx, name) for name in COMMANDS}
+        name, command, rest = super().resolve_command(ctx, args)
+        return name, load(name) if name and command else None, rest
+
+
+def load(name: str) -> Any:
+    single = typer.Typer(add_completion=False, rich_markup_mode=None)
+    single.command(name)(importlib.import_module(f"orchestrator.cli.{name}").command)
+    return typer.main.get_command(single)
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    name="nightwheel",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"nightwheel {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Build, verify and publish nightly wheels for every Python, platform and accelerator."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # systemd and hosted CI stop a run with SIGTERM; it must clean up as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="nightwheel")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except NightwheelError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(NightwheelError.exit_code)
+    except Exception:
+        # Python's own exit code for a crash is 1, which here would mean "the answer is no".
+        sys.excepthook(*sys.exc_info())
+        sys.exit(NightwheelError.exit_code)

@@ -1,0 +1,52 @@
+"""Flags that several commands share, and the parsing of their values."""
+
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from orchestrator.errors import UsageError
+
+T = TypeVar("T")
+
+DEFAULT_RECIPES = Path("recipes")
+
+RecipesOption = Annotated[
+    Path,
+    typer.Option(
+        "--recipes", metavar="DIR", envvar="NIGHTWHEEL_RECIPES", help="The recipes folder."
+    ),
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="FOLDER|s3://…",
+        envvar="NIGHTWHEEL_STORE",
+        help="The store. Default: the site file's, else the folder .nightwheel.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+DateOption = Annotated[
+    str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="The night, in UTC.")
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would be done and change nothing.")
+]
+
+
+def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    """`parse(text)`, with its ValueError as a usage error that names the flag."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
+
+
+def parse_date(text: str | None, flag: str = "--date") -> date | None:
+    try:
+        return date.fromisoformat(text.strip()) if text is not None else None
+    except ValueError:
+        raise UsageError(f"{flag}: '{text}' is not a date; write it like 2026-12-25") from None

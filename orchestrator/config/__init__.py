@@ -1,0 +1,1 @@
+"""Read recipes and the site file into strict models."""

@@ -1,0 +1,1 @@
+"""The catalog, its pages, retention and repair."""

@@ -1,0 +1,65 @@
+"""Log lines, on standard error. structlog is dear to import, so the first line pays for it."""
+
+import sys
+import threading
+from functools import cache
+from typing import Any, Literal
+
+LogFormat = Literal["text", "json"]
+
+_LEVELS = ("debug", "info", "warning", "error")
+
+
+class _StandardError:
+    """Looks `sys.stderr` up for each line, because a live table and tests replace it."""
+
+    _lock = threading.Lock()
+
+    def msg(self, line: str) -> None:
+        with self._lock:
+            sys.stderr.write(line + "\n")
+            sys.stderr.flush()
+
+    debug = info = warning = error = msg
+
+
+@cache
+def _logger(log_format: LogFormat) -> Any:
+    import structlog
+
+    renderer: Any = structlog.processors.JSONRenderer(default=str)
+    if log_format == "text":
+        renderer = structlog.dev.ConsoleRenderer(colors=False, sort_keys=False, pad_event_to=0)
+    processors: list[Any] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ", utc=True),
+        structlog.processors.format_exc_info,
+        renderer,
+    ]
+    return structlog.wrap_logger(_StandardError(), processors=processors)
+
+
+class Log:
+    """The process's log. Call as `log.info("what happened", job=...)`."""
+
+    format: LogFormat = "text"
+    level = "info"
+
+    def debug(self, event: str, **fields: object) -> None:
+        self._write("debug", event, fields)
+
+    def info(self, event: str, **fields: object) -> None:
+        self._write("info", event, fields)
+
+    def warning(self, event: str, **fields: object) -> None:
+        self._write("warning", event, fields)
+
+    def error(self, event: str, **fields: object) -> None:
+        self._write("error", event, fields)
+
+    def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
+        if _LEVELS.index(level) >= _LEVELS.index(self.level):
+            getattr(_logger(self.format), level)(event, **fields)
+
+
+log = Log()

@@ -1,0 +1,1 @@
+"""Frozen values that the other folders pass around and store. No I/O."""

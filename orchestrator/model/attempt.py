@@ -1,0 +1,91 @@
+"""What goes to a runner, and what comes back."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from orchestrator.model.base import Document, Value
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.finding import Finding
+from orchestrator.model.job import Job, Source, Upstream
+
+Tested = Literal["run", "emulated", "inspected"]
+DeviceTests = Literal["passed", "failed", "not run"]
+
+
+class Wheel(Value):
+    """A verified wheel. `key` is where it was staged; once published it is under `files/`.
+
+    `pins` are the nightlies of this store that it requires: project to version without local part.
+    """
+
+    filename: str
+    sha256: str
+    size: int
+    key: str
+    build_number: int = 0
+    pins: dict[str, str] = Field(default={})
+
+
+class Need(Value):
+    """Another job's wheel. One that is not `direct` is a need of a need: installed, not pinned."""
+
+    recipe: str
+    project: str
+    version: str
+    wheel: Wheel
+    direct: bool = True
+
+
+class Assignment(Document):
+    """Everything that one attempt needs. The runner writes only below `staging`.
+
+    With `device_test` set there is no build: the attempt runs `test.device-command` on that wheel.
+    Build number 0 means no build tag. `cores` overrides the pool's share after running out of
+    memory. `inherited_upstreams` are those of the needs: installed, not pinned. `triage_rules`
+    is the text of the site's own rule files.
+    """
+
+    night: date
+    job: Job
+    source: Source
+    attempt: int
+    staging: str
+    build_number: int = 0
+    needs: tuple[Need, ...] = ()
+    inherited_upstreams: tuple[Upstream, ...] = ()
+    last_size: int | None = None
+    cores: int | None = None
+    device_test: Wheel | None = None
+    triage_rules: tuple[str, ...] = ()
+
+
+class Outcome(Document):
+    """How an attempt ended. The runner writes it last.
+
+    `steps` are seconds by step. `dependencies` are the build environment's packages and versions.
+    `gpu_archs` is the device code that was found. `cache_hit_rate` runs from 0 to 1.
+    """
+
+    state: Literal["staged", "failed", "rejected", "unroutable", "cancelled"]
+    reason: str = ""
+    started: datetime
+    finished: datetime
+    runner: str = ""
+    cores: int | None = None
+    wheel: Wheel | None = None
+    findings: tuple[Finding, ...] = ()
+    warnings: tuple[str, ...] = ()
+    diagnosis: Diagnosis | None = None
+    tested: Tested | None = None
+    device_tests: DeviceTests | None = None
+    gpu_archs: tuple[str, ...] = ()
+    dependencies: dict[str, str] = Field(default={})
+    image: str | None = None
+    cache_hit_rate: float | None = None
+    steps: dict[str, float] = Field(default={})
+
+    @property
+    def seconds(self) -> float:
+        return (self.finished - self.started).total_seconds()

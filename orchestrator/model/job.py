@@ -1,0 +1,67 @@
+"""A job as planned: one recipe for one target, with no conditions left in it."""
+
+from typing import Literal
+
+from packaging.version import Version
+
+from orchestrator.model.base import Value
+from orchestrator.model.settings import Settings
+from orchestrator.model.target import Target
+
+
+class Source(Value):
+    """A source as frozen. `snapshot` is the key of a tar.gz of its root folder.
+
+    `digest` changes when the content does. `origin` holds no credentials.
+    """
+
+    kind: Literal["git", "path", "sdist"]
+    origin: str
+    digest: str
+    snapshot: str
+    subdirectory: str = ""
+    ref: str | None = None
+    commit: str | None = None
+
+
+class Upstream(Value):
+    """Somebody else's wheel, resolved for one target. The URLs hold no credentials."""
+
+    project: str
+    version: str
+    filename: str
+    url: str
+    index: str
+    sha256: str | None = None
+    pin: bool = True
+
+
+class Job(Value):
+    """`needs` are the ids of the jobs that it is built against.
+
+    A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
+    lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
+    without a wheel. `accelerated` says that the recipe has an accelerator axis.
+    """
+
+    recipe: str
+    target: Target
+    project: str
+    version: str
+    settings: Settings
+    accelerated: bool = False
+    required: bool = True
+    needs: tuple[str, ...] = ()
+    upstreams: tuple[Upstream, ...] = ()
+    served_by: str | None = None
+    covers: tuple[Target, ...] = ()
+    blocked: str | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.recipe}/{self.target}"
+
+    @property
+    def public_version(self) -> str:
+        """The version without its local part, as dependents pin it."""
+        return Version(self.version).public

@@ -1,0 +1,32 @@
+"""A night at one moment: its plan joined with its job records."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from orchestrator.model.job import Job
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import LISTED, JobRecord
+
+
+@dataclass(frozen=True)
+class Night:
+    """`records` holds those that are stored, by job id."""
+
+    plan: Plan
+    records: Mapping[str, JobRecord]
+
+    def record(self, job: Job) -> JobRecord:
+        """The job's record, or that of the abi3 or pure job that serves it."""
+        builder = job.served_by or job.id
+        return self.records.get(builder) or JobRecord(id=builder, night=self.plan.night)
+
+    def __iter__(self) -> Iterator[tuple[Job, JobRecord]]:
+        """Each job, with the settings of its last rebuild, and its record."""
+        for job in self.plan.jobs:
+            record = self.record(job)
+            yield (job if job.served_by else record.job or job), record
+
+    @property
+    def complete(self) -> bool:
+        """Whether every required job has a listed wheel."""
+        return all(record.state in LISTED for job, record in self if job.required)

@@ -1,0 +1,94 @@
+"""What has happened to one job of one night."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from orchestrator.model.attempt import Outcome, Wheel
+from orchestrator.model.base import Document, Value
+from orchestrator.model.job import Job, Source
+
+State = Literal[
+    "pending",
+    "running",
+    "staged",
+    "published",
+    "reused",
+    "failed",
+    "rejected",
+    "blocked",
+    "unroutable",
+    "cancelled",
+]
+LISTED: frozenset[State] = frozenset({"published", "reused"})
+BUILT: frozenset[State] = LISTED | {"staged"}
+BROKEN: frozenset[State] = frozenset({"failed", "rejected", "blocked", "unroutable", "cancelled"})
+
+
+class Owner(Value):
+    """A process. `machine` tells apart machines and containers that share a host name."""
+
+    host: str
+    machine: str
+    pid: int
+    started: float
+
+
+class Lease(Value):
+    owner: Owner
+    expires: datetime
+
+
+class Attempt(Value):
+    """Its log and outcome lie below `staging`. `outcome` is None until it ends."""
+
+    number: int
+    build_number: int
+    pool: str
+    staging: str
+    claimed: datetime
+    outcome: Outcome | None = None
+
+
+class Action(Value):
+    """Who asked for something, when and why."""
+
+    by: str
+    at: datetime
+    reason: str = ""
+
+
+class Rebuild(Action):
+    """`after` is the number of attempts made before it. `ref` is set by a respin."""
+
+    after: int
+    ref: str | None = None
+
+
+class JobRecord(Document):
+    """A job that has no record is pending. A job with `served_by` never has one of its own.
+
+    `wheel` is the job's current wheel, and `made` is the outcome that gave it, also if that was
+    on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
+    `source` is what a respin builds from.
+    """
+
+    id: str
+    night: date
+    state: State = "pending"
+    reason: str = ""
+    updated: datetime | None = None
+    lease: Lease | None = None
+    attempts: tuple[Attempt, ...] = ()
+    made: Outcome | None = None
+    job: Job | None = None
+    source: Source | None = None
+    rebuilds: tuple[Rebuild, ...] = ()
+    cancel: Action | None = None
+
+    @property
+    def wheel(self) -> Wheel | None:
+        return self.made.wheel if self.made else None
+
+    @property
+    def last_outcome(self) -> Outcome | None:
+        return self.attempts[-1].outcome if self.attempts else None

@@ -1,0 +1,71 @@
+"""Globs with braces over job ids, or over targets when they have no slash."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cache
+from typing import Self
+
+import bracex
+
+from orchestrator.errors import UsageError, suggestion
+from orchestrator.model.text import TextValue
+
+_MOST_ALTERNATIVES = 10_000
+
+
+@dataclass(frozen=True)
+class Selector(TextValue):
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not text.strip():
+            raise ValueError("a selector cannot be empty; '*' selects every job")
+        _pattern(text.strip())
+        return cls(text.strip())
+
+    def matches(self, job_id: str) -> bool:
+        return bool(_pattern(self.text).match(job_id))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@cache
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        globs = bracex.expand(re.sub(r",\s+", ",", text), limit=_MOST_ALTERNATIVES)
+    except bracex.ExpansionLimitException:
+        raise ValueError(f"'{text}' has more than {_MOST_ALTERNATIVES} alternatives") from None
+    whole = (glob if "/" in glob else f"*/{glob}" for glob in globs)
+    return re.compile("|".join(map(translate, whole)), re.IGNORECASE)
+
+
+def any_matches(selectors: Iterable[Selector], job_id: str) -> bool:
+    return any(selector.matches(job_id) for selector in selectors)
+
+
+def select(texts: Sequence[str], job_ids: Iterable[str]) -> list[str]:
+    """The jobs that selectors from a command line choose; all of them when there is no selector."""
+    job_ids = list(job_ids)
+    if not texts:
+        return job_ids
+    chosen: set[str] = set()
+    for text in texts:
+        try:
+            found = set(filter(Selector.parse(text).matches, job_ids))
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        if not found:
+            raise UsageError(f"the selector '{text}' matches no job{_hint(text, job_ids)}")
+        chosen |= found
+    return [job_id for job_id in job_ids if job_id in chosen]
+
+
+def _hint(text: str, job_ids: list[str]) -> str:
+    for wider in (f"{text}/*", f"{text}-*"):
+        if any(map(Selector(wider).matches, job_ids)):
+            return f"; did you mean '{wider}'?"
+    return suggestion(text, job_ids) or "; `nightwheel matrix` lists the jobs"

@@ -1,0 +1,118 @@
+"""The tables that say how a job is built, tested and verified."""
+
+from typing import Annotated, Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, Field, StringConstraints
+
+from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.base import Duration, Many, Size, Table, Value, Variable
+from orchestrator.model.finding import Rule
+
+Builder = Literal["host", "cibuildwheel", "cross"]
+Kind = Literal["native", "abi3", "pure"]
+
+
+def _requirement(text: str) -> str:
+    # One with a placeholder can only be read once the job is known.
+    if "{" not in text:
+        try:
+            Requirement(text)
+        except InvalidRequirement as error:
+            raise ValueError(
+                f"'{text}' is not a requirement: {str(error).splitlines()[0]}"
+            ) from None
+    return text
+
+
+RequirementText = Annotated[str, AfterValidator(_requirement)]
+OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]
+
+
+class BuildSettings(Table):
+    """How a wheel is built."""
+
+    builder: Builder = "host"
+    """`host` is PEP 517 through uv, then repair; `cross` builds for another platform with zig."""
+    kind: Kind = "native"
+    """An `abi3` or `pure` wheel is built once and serves every target that it covers."""
+    timeout: Annotated[Duration, Field(gt=0)] = 2 * 3600
+    """The limit for one attempt, tests included."""
+    env: dict[str, Variable] = Field(default={})
+    """Variables set for the build."""
+    pass_env: Many[str] = ()
+    """Variables passed on from the runner's environment."""
+    secrets: Many[str] = ()
+    """Like `pass-env`, and the values are masked in logs."""
+    before: Many[str] = ()
+    """Shell commands run in the package's folder before the build."""
+    image: str | None = None
+    """The container image for cibuildwheel on Linux."""
+    requires: Many[RequirementText] = ()
+    """Build requirements beyond the project's own."""
+    isolation: bool = True
+    """If false, the build gets `requires`, needs and upstreams, not `build-system.requires`."""
+    config_settings: dict[str, Variable | tuple[Variable, ...]] = Field(default={})
+    """PEP 517 settings for the build backend."""
+    repair: str | None = None
+    """A command that repairs `{wheel}` into `{out}`, in place of the usual tool; empty for none."""
+    command: str | None = None
+    """A command that leaves a wheel in `{out}`, in place of the PEP 517 build."""
+
+
+class TestSettings(Table):
+    """How a wheel is tried in a clean environment."""
+
+    __test__ = False
+
+    imports: Many[str] = Field(default=(), alias="import")
+    """Modules to import. Default: the wheel's own top-level packages."""
+    command: str | None = None
+    """A shell command that must succeed."""
+    requires: Many[RequirementText] = ()
+    """What the commands need, beyond the wheel's dependencies."""
+    device_command: str | None = None
+    """Tests that need the variant's GPU. Without one they are recorded as not run."""
+    device_pool: str | None = None
+    """The pool that runs `device-command`. Default: the one that built the wheel."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 0
+    """How often a job is tried again after its tests fail."""
+
+
+class Waiver(Table):
+    """Turns one rule's errors for some members into warnings."""
+
+    rule: Rule
+    """The rule to waive."""
+    path: str = "*"
+    """A glob over the wheel's members."""
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """Why; it is recorded with the finding."""
+
+
+class VerifySettings(Table):
+    """What a wheel must satisfy, beyond the rules that hold for any wheel."""
+
+    glibc: OsVersion | None = None
+    """The newest glibc that a wheel may need. Default: for `host`, the runner's."""
+    macos: OsVersion | None = None
+    """The newest macOS that a wheel may need. Default: MACOSX_DEPLOYMENT_TARGET in `build.env`."""
+    allow_libraries: Many[str] = ()
+    """Globs of libraries that users provide; they are also left out of repair."""
+    contents: Many[str] = ()
+    """Globs that must each match a member."""
+    max_size: Size | None = None
+    """The largest wheel allowed."""
+    errors: Many[Rule] = ()
+    """Rules whose warnings count as errors."""
+    waive: Many[Waiver] = ()
+    """Exceptions, each with a reason."""
+
+
+class Settings(Value):
+    """A job's settings, with defaults, profile and overrides already applied."""
+
+    build: BuildSettings = Field(default_factory=BuildSettings)
+    test: TestSettings = Field(default_factory=TestSettings)
+    verify: VerifySettings = Field(default_factory=VerifySettings)
+    archs: tuple[GpuArch, ...] = ()

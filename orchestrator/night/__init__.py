@@ -1,0 +1,1 @@
+"""The scheduler, job records, claims and rebuilds."""

@@ -1,0 +1,1 @@
+"""Expand the matrix, pin sources, choose versions and link jobs."""

@@ -1,0 +1,1 @@
+"""Status documents, the dashboard and alerts."""

@@ -1,0 +1,1 @@
+"""Carry out one job."""

@@ -1,0 +1,1 @@
+"""Get, conditional put, copy, list and delete, on a folder or on S3."""

@@ -1,0 +1,38 @@
+"""Read plans and job records."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import date
+
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import JobRecord
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+
+def dates(store: Store) -> list[date]:
+    """The nights that have a plan, oldest first."""
+    found = []
+    for entry in store.list(layout.PLANS):
+        with suppress(ValueError):
+            found.append(date.fromisoformat(entry.key[len(layout.PLANS) :].removesuffix(".json")))
+    return sorted(found)
+
+
+def read_plan(store: Store, night: date) -> Plan | None:
+    return documents.read(store, layout.plan(night), Plan)
+
+
+def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
+    with ThreadPoolExecutor(8) as threads:
+        found = threads.map(lambda key: documents.read(store, key, JobRecord), keys)
+        return {record.id: record for record in found if record}
+
+
+def read_night(store: Store, night: date) -> Night | None:
+    plan = read_plan(store, night)
+    if plan is None:
+        return None
+    keys = [entry.key for entry in store.list(layout.records(night))]
+    return Night(plan, read_records(store, keys))

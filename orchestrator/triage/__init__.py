@@ -1,0 +1,1 @@
+"""A log and history in, a diagnosis out."""

@@ -1,0 +1,1 @@
+"""A wheel and expectations in, findings out."""
