@@ -1,0 +1,49 @@
+"""Timing, and one way to print a figure beside its target."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+NIGHTWHEEL = [sys.executable, "-m", "orchestrator"]
+#: Downloads and peers' environments, kept between runs.
+CACHE = Path(__file__).parents[1] / ".tools" / "benchmarks"
+
+
+def seconds(work: Callable[[], object], repeat: int = 1) -> float:
+    """The median wall time of `work`."""
+    times = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def call(*command: object, codes: tuple[int, ...] = (0,), **options) -> str:
+    """Run a command quietly and return its output; stop if it fails."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    if done.returncode not in codes:
+        sys.exit(f"{' '.join(words)} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def figure(
+    what: str,
+    value: float,
+    unit: str = "x",
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    detail: str = "",
+) -> None:
+    """Print a figure, its target and whether it is met. `detail` gives the raw times."""
+    verdict = ""
+    if at_least is not None:
+        verdict = f"{'met' if value >= at_least else 'MISSED'}: at least {at_least:g}{unit}"
+    if at_most is not None:
+        verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:g}{unit}"
+    print(f"{what:<66} {value:>9.2f}{unit:<4} {verdict:<26} {detail}".rstrip(), flush=True)
