@@ -1,0 +1,102 @@
+"""`{version}` and its kin in a recipe's commands and values. Other braces are left alone."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import suggestion
+
+Shell = Literal["sh", "cmd"]
+
+NAMES = (
+    *("version", "public_version", "base_version", "build_number", "date"),
+    *("python", "python_tag", "platform", "variant", "identifier", "target", "archs", "cores"),
+    *("source", "package", "out", "wheel"),
+)
+_NEEDED = ("needs", "upstream")
+_OF_CIBUILDWHEEL = {"project": "source", "dest_dir": "out"}
+
+_BRACES = re.compile(
+    r"(?<!\$)(?P<escape>\{)?\{(?P<name>[A-Za-z][\w.-]*)(?::(?P<separator>[ ,;:|]))?\}(?(escape)\})"
+)
+
+
+def needed(project: str) -> str:
+    """The name under which `expand` looks for the version of a need or an upstream."""
+    return f"needs.{canonicalize_name(project)}"
+
+
+def expand(text: str, values: Mapping[str, str], shell: Shell | None = None) -> str:
+    """Put in the values, quoted for their place if `text` is a command for `shell`.
+
+    `{archs:,}` changes the list's separator, and `{{version}}` gives a literal `{version}`.
+    """
+
+    def replace(match: re.Match[str]) -> str:
+        key = _key(match["name"])
+        if match["escape"]:
+            return match[0][1:-1] if key in values or _meant(key) else match[0]
+        if key not in values:
+            return match[0]
+        value = values[key].replace(";", match["separator"] or ";")
+        return _quoted(value, text[: match.start()], shell) if shell else value
+
+    return _BRACES.sub(replace, text)
+
+
+def mistakes(text: str, projects: Iterable[str]) -> list[str]:
+    """Misspelt placeholders. `projects` are the names of the recipe's needs and upstreams."""
+    known = {needed(project) for project in projects}
+    found = []
+    for match in _BRACES.finditer(text):
+        key = _key(match["name"])
+        if match["escape"] or key in NAMES or key in known:
+            continue
+        if key.startswith("needs."):
+            hint = suggestion(key, known) or "; add it to `needs` or `[upstream]`"
+            found.append(f"{match[0]} names no need or upstream of this recipe{hint}")
+        elif meant := _meant(key):
+            found.append(
+                f"{match[0]} is not a placeholder; did you mean '{{{meant}}}'? "
+                f"For the text itself write {{{match[0]}}}"
+            )
+    return found
+
+
+def _key(name: str) -> str:
+    table, _, project = name.partition(".")
+    if table in _NEEDED and project:
+        return needed(project.removesuffix(".version"))
+    return name.replace("-", "_")
+
+
+def _meant(key: str) -> str | None:
+    table, dot, project = key.partition(".")
+    if dot:
+        return needed(project) if difflib.get_close_matches(table, _NEEDED, cutoff=0.8) else None
+    close = difflib.get_close_matches(key.lower(), NAMES, n=1, cutoff=0.82)
+    return _OF_CIBUILDWHEEL.get(key) or next(iter(close), None)
+
+
+def _quoted(value: str, before: str, shell: Shell) -> str:
+    """People often put quotes around a placeholder themselves, so its place decides."""
+    if shell == "cmd":
+        plain = before.count('"') % 2 or re.fullmatch(r"[\w.+:\\/-]+", value)
+        return value if plain else f'"{value}"'
+    match _open_quote(before):
+        case "'":
+            return value.replace("'", "'\\''")
+        case '"':
+            return re.sub(r'([\\"$`])', r"\\\1", value)
+    return shlex.quote(value)
+
+
+def _open_quote(command: str) -> str:
+    closed = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)\#[^\n]*\n|[^'"\\])*+"""
+    match = re.match(closed, command, re.DOTALL)
+    assert match
+    return command[match.end() : match.end() + 1]
