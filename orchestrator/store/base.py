@@ -1,5 +1,6 @@
 """What every store does."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from orchestrator.errors import NightwheelError
 
 #: As `expect`: the key must not exist yet.
 ABSENT = ""
+
+_UNSAFE = re.compile(r"[\\:\x00-\x1f]")
 
 
 class ConflictError(NightwheelError):
@@ -36,6 +39,21 @@ class Entry:
     stamp: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Unfinished:
+    """A write that was begun and not ended. It takes space, and no listing shows it."""
+
+    key: str
+    id: str
+    started: datetime
+
+
+def is_key(key: str) -> bool:
+    """Whether `key` names one place below the root, on every system."""
+    parts = key.removesuffix("/").split("/")
+    return not _UNSAFE.search(key) and all(part.strip(". ") for part in parts)
+
+
 class Store(ABC):
     """Keys have slashes; every write is atomic. Safe to share among threads.
 
@@ -45,6 +63,13 @@ class Store(ABC):
 
     #: An absolute folder or `s3://bucket/prefix`, as `open_store` takes it.
     location: str
+    #: Whether a key may end in a slash.
+    slash_keys = False
+
+    @property
+    def url(self) -> str:
+        """Where an installer reads the store directly. Ends in a slash."""
+        return Path(self.location).as_uri().rstrip("/") + "/"
 
     @abstractmethod
     def get(self, key: str) -> Blob | None:
@@ -52,7 +77,10 @@ class Store(ABC):
 
     @abstractmethod
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
-        """Write and return the new etag. `expect` is the etag that the key must have, or ABSENT."""
+        """Write and return the new etag. `expect` is the etag that the key must have, or ABSENT.
+
+        Some servers accept any etag for a key that is gone, so a deletion must not guard anything.
+        """
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None: ...
@@ -80,3 +108,11 @@ class Store(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """A key that does not exist is no error."""
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        """Multipart uploads or temporary files, of living writers and of dead ones."""
+        return iter(())
+
+    def abandon(self, write: Unfinished) -> None:
+        """Free the space of an unfinished write."""
+        self.delete(write.key)

@@ -9,6 +9,11 @@ STAGING = "state/staging/"
 SNAPSHOTS = "state/snapshots/"
 FILES = "files/"
 STATUS = "status/"
+CATALOG = "state/catalog/"
+HTML = "whl/"
+JSON = "json/"
+CONSTRAINTS = "constraints/"
+PUBLIC = (HTML, JSON, FILES, CONSTRAINTS, STATUS)
 
 # Below an attempt's staging prefix, beside its wheel:
 ASSIGNMENT = "assignment.json"

@@ -1,0 +1,204 @@
+"""A store in a folder: every write is a temporary file, renamed under a lock."""
+
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
+
+from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.store import layout
+from orchestrator.store.base import (
+    ABSENT,
+    Blob,
+    ConflictError,
+    Entry,
+    MissingKeyError,
+    Store,
+    Unfinished,
+    is_key,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_WORK = f"{layout.STATE}.work/"
+_LOCKS = 64
+_LOCK_SECONDS = 60
+_PIECE = 1 << 20
+# Windows refuses to open or replace a file for as long as another process has it open.
+_BUSY = (PermissionError,) if sys.platform == "win32" else ()
+
+
+def _again_on(*errors: type[OSError]) -> Callable[[F], F]:
+    return retry(
+        retry=retry_if_exception_type(errors),
+        wait=wait_random(0, 0.02),
+        stop=stop_after_delay(5),
+        reraise=True,
+    )
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self.location = str(self._root)
+
+    def get(self, key: str) -> Blob | None:
+        with self._trying("read", key), suppress(MissingKeyError), self._open(key) as file:
+            data = file.read()
+            return Blob(data, _etag(data))
+        return None
+
+    def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
+        self._write(key, lambda file: file.write(data), expect)
+        return _etag(data)
+
+    def stat(self, key: str) -> Entry | None:
+        with self._trying("read", key), suppress(FileNotFoundError, NotADirectoryError):
+            found = self._path(key).stat()
+            return _entry(key, found) if stat.S_ISREG(found.st_mode) else None
+        return None
+
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        with self._trying("read", key), self._open(key) as file:
+            file.seek(start)
+            while piece := file.read(_PIECE):
+                yield piece
+
+    def upload(self, key: str, file: Path) -> None:
+        with file.open("rb") as source:
+            self._write(key, lambda target: shutil.copyfileobj(source, target, _PIECE))
+
+    def download(self, key: str, file: Path) -> None:
+        with self._trying("download", key), self._open(key) as source, file.open("wb") as target:
+            shutil.copyfileobj(source, target, _PIECE)
+
+    def copy(self, source: str, key: str) -> None:
+        with self._trying("read", source), self._open(source) as file:
+            self._write(key, lambda target: shutil.copyfileobj(file, target, _PIECE))
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        with self._trying("list", prefix):
+            yield from self._walk(prefix)
+
+    def delete(self, key: str) -> None:
+        if self.stat(key) is None:
+            return
+        path = self._path(key)
+        with self._trying("delete", key), self._lock(key):
+            _remove(path)
+        with suppress(OSError):
+            for folder in path.parents[: key.count("/")]:
+                folder.rmdir()
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        for entry in self.list(f"{_WORK}partial/"):
+            yield Unfinished(key=entry.key, id=entry.stamp, started=entry.modified)
+
+    def _path(self, key: str) -> Path:
+        if not is_key(key):
+            raise UsageError(f"{key!r} cannot be a key of a store")
+        return self._root / key
+
+    def _open(self, key: str) -> BinaryIO:
+        if file := _open_file(self._path(key)):
+            return file
+        raise MissingKeyError(f"{key} is not in the store {self.location}")
+
+    def _walk(self, prefix: str) -> Iterator[Entry]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            with os.scandir(self._path(prefix) if prefix else self._root) as scan:
+                found = sorted(scan, key=lambda item: item.name + "/" * item.is_dir())
+            for item in found:
+                key = prefix + item.name
+                if not item.is_dir():
+                    with suppress(FileNotFoundError):
+                        yield _entry(key, Path(item).stat())
+                elif f"{key}/" != _WORK and is_key(key):
+                    yield from self._walk(f"{key}/")
+
+    def _write(
+        self, key: str, fill: Callable[[BinaryIO], object], expect: str | None = None
+    ) -> None:
+        path = self._path(key)
+        if key.endswith("/"):
+            raise UsageError(f"{key!r} cannot be a key of a folder store")
+        with self._trying("write", key), self._partial() as partial:
+            with partial.open("xb") as file:
+                fill(file)
+                file.flush()
+                os.fsync(file.fileno())
+            with self._lock(key):
+                if expect is not None and expect != self._current_etag(key):
+                    raise ConflictError(f"{key} was changed by another writer")
+                _move(partial, path)
+
+    def _current_etag(self, key: str) -> str:
+        blob = self.get(key)
+        return blob.etag if blob else ABSENT
+
+    @contextmanager
+    def _partial(self) -> Iterator[Path]:
+        path = self._root / _WORK / "partial" / uuid.uuid4().hex
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def _lock(self, key: str) -> AbstractContextManager[object]:
+        """The system frees it when its holder dies. Keys share locks, so that these stay few."""
+        from filelock import FileLock
+
+        path = self._root / _WORK / "locks" / str(zlib.crc32(key.encode()) % _LOCKS)
+        return FileLock(path).acquire(timeout=_LOCK_SECONDS, poll_interval=0.002)
+
+    @contextmanager
+    def _trying(self, verb: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UnreachableError(
+                f"cannot {verb} {key} in the store {self.location}: {error.strerror or error}"
+            ) from error
+
+
+@_again_on(*_BUSY)
+def _open_file(path: Path) -> BinaryIO | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return None if path.is_dir() else path.open("rb")
+    return None
+
+
+# A deletion elsewhere may take the folder away, while it is empty, between the two steps.
+@_again_on(FileNotFoundError, *_BUSY)
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+@_again_on(*_BUSY)
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+
+
+def _etag(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _entry(key: str, found: os.stat_result) -> Entry:
+    return Entry(
+        key=key,
+        size=found.st_size,
+        modified=datetime.fromtimestamp(found.st_mtime, UTC),
+        stamp=f"{found.st_mtime_ns}-{found.st_ino}-{found.st_size}",
+    )

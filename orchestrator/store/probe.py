@@ -1,0 +1,27 @@
+"""Refuse a store on which two writers could overwrite each other unnoticed."""
+
+from contextlib import suppress
+from weakref import WeakSet
+
+from orchestrator.errors import NightwheelError
+from orchestrator.store import layout
+from orchestrator.store.base import ABSENT, ConflictError, Store
+
+_KEY = f"{layout.STATE}probe"
+_WRONG = {"If-None-Match": ABSENT, "If-Match": f'"{"0" * 32}"'}
+_passed: WeakSet[Store] = WeakSet()
+
+
+def require_conditional_writes(store: Store) -> None:
+    """Tries writes that must lose. Only the first call for a store makes requests."""
+    if store in _passed:
+        return
+    store.put(_KEY, b"Conditional writes must not replace this.\n")
+    for header, expect in _WRONG.items():
+        with suppress(ConflictError):
+            store.put(_KEY, b"Replaced.\n", expect=expect)
+            raise NightwheelError(
+                f"the store {store.location} ignores conditional writes ({header}), so two "
+                "publishers could lose each other's wheels; use AWS S3, MinIO or a folder"
+            )
+    _passed.add(store)

@@ -1,0 +1,208 @@
+"""A store in an S3 bucket, reached with boto3's usual credentials and endpoint settings."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import quote
+
+from boto3.s3.transfer import TransferConfig
+from s3transfer.manager import TransferManager
+from tenacity import Retrying, retry_if_exception, stop_after_attempt
+
+from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.store import headers
+from orchestrator.store.base import (
+    ABSENT,
+    Blob,
+    ConflictError,
+    Entry,
+    MissingKeyError,
+    Store,
+    Unfinished,
+    is_key,
+)
+from orchestrator.store.s3_client import FAULTS, PatientClient, error_code, explain
+
+_PIECE = 1 << 20
+_PART = 16 << 20
+
+
+class S3Store(Store):
+    slash_keys = True
+
+    def __init__(self, bucket: str, prefix: str = "", *, patience: float = 15) -> None:
+        self._bucket = bucket
+        self._prefix = f"{prefix}/" if prefix else ""
+        self.location = f"s3://{bucket}/{prefix}".removesuffix("/")
+        try:
+            self._client = PatientClient(patience)
+        except (*FAULTS, ValueError) as error:
+            raise UsageError(f"the AWS settings for {self.location} are wrong: {error}") from None
+
+    @property
+    def url(self) -> str:
+        endpoint = self._client.meta.endpoint_url.rstrip("/")
+        return f"{endpoint}/{self._bucket}/{quote(self._prefix)}"
+
+    def get(self, key: str) -> Blob | None:
+        def read() -> Blob:
+            answer = self._client.plain.get_object(**self._at(key))
+            with closing(answer["Body"]) as body:
+                return Blob(body.read(), answer["ETag"])
+
+        with suppress(MissingKeyError), self._trying("read", key):
+            return self._client.retrying()(read)
+        return None
+
+    def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
+        request = {**self._at(key), **_headers(key), **_condition(expect), "Body": data}
+        retrying = self._client.retrying()
+        try:
+            with self._trying("write", key):
+                return str(retrying(self._client.plain.put_object, **request)["ETag"])
+        except (ConflictError, MissingKeyError):
+            # A repeated write loses against its own first try, if only the answer was lost.
+            stored = self.get(key) if retrying.statistics["attempt_number"] > 1 else None
+            if stored and stored.data == data:
+                return stored.etag
+            raise ConflictError(f"{key} was changed by another writer") from None
+
+    def stat(self, key: str) -> Entry | None:
+        with suppress(MissingKeyError), self._trying("read", key):
+            found = self._client.head_object(**self._at(key))
+            return _entry(key, found["ContentLength"], found)
+        return None
+
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        download = _Download(self._client, self._at(key), start)
+        with self._trying("read", key), closing(download):
+            while piece := self._client.retrying()(download.read):
+                yield piece
+
+    def upload(self, key: str, file: Path) -> None:
+        with self._trying("write", key):
+            self._transfer("upload", str(file), key, _headers(key))
+
+    def download(self, key: str, file: Path) -> None:
+        pieces = self.stream(key)
+        first = next(pieces, b"")
+        with file.open("wb") as target:
+            target.write(first)
+            target.writelines(pieces)
+
+    def copy(self, source: str, key: str) -> None:
+        extra = {**_headers(key), "MetadataDirective": "REPLACE"}
+        with self._trying("copy", source):
+            self._transfer("copy", self._at(source), key, extra)
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        request = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
+        with self._trying("list", prefix):
+            while True:
+                page = self._client.list_objects_v2(**request)
+                for found in page.get("Contents", ()):
+                    yield _entry(found["Key"].removeprefix(self._prefix), found["Size"], found)
+                if not page.get("IsTruncated"):
+                    return
+                request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def delete(self, key: str) -> None:
+        with suppress(MissingKeyError), self._trying("delete", key):
+            self._client.delete_object(**self._at(key))
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        # No prefix is sent, because MinIO takes it for a whole key.
+        request = {"Bucket": self._bucket}
+        with self._trying("list", "unfinished uploads"):
+            while True:
+                page = self._client.list_multipart_uploads(**request)
+                for found in page.get("Uploads", ()):
+                    if found["Key"].startswith(self._prefix):
+                        key = found["Key"].removeprefix(self._prefix)
+                        yield Unfinished(key=key, id=found["UploadId"], started=found["Initiated"])
+                if not page.get("IsTruncated"):
+                    return
+                request["KeyMarker"] = page["NextKeyMarker"]
+                request["UploadIdMarker"] = page["NextUploadIdMarker"]
+
+    def abandon(self, write: Unfinished) -> None:
+        with suppress(MissingKeyError), self._trying("abort the upload of", write.key):
+            self._client.abort_multipart_upload(**self._at(write.key), UploadId=write.id)
+
+    def _at(self, key: str) -> dict[str, str]:
+        if not is_key(key):
+            raise UsageError(f"{key!r} cannot be a key of a store")
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+    def _transfer(self, verb: str, source: object, key: str, extra: dict[str, str]) -> None:
+        """Starts again if the server forgot the upload, as it does once it has completed it."""
+        config = TransferConfig(multipart_threshold=_PART, multipart_chunksize=_PART)
+        for attempt in Retrying(
+            retry=retry_if_exception(lambda error: error_code(error) == "NoSuchUpload"),
+            stop=stop_after_attempt(3),
+            reraise=True,
+        ):
+            with attempt, TransferManager(cast(Any, self._client), config) as manager:
+                getattr(manager, verb)(source, *self._at(key).values(), dict(extra)).result()
+
+    @contextmanager
+    def _trying(self, verb: str, key: str) -> Iterator[None]:
+        try:
+            yield
+        except FAULTS as error:
+            if error_code(error) in ("NoSuchKey", "404", "NoSuchUpload"):
+                raise MissingKeyError(f"{key} is not in the store {self.location}") from None
+            if error_code(error) == "PreconditionFailed":
+                raise ConflictError(f"{key} was changed by another writer") from None
+            raise UnreachableError(
+                f"cannot {verb} {key} in the store {self.location}: {explain(error)}"
+            ) from error
+
+
+class _Download:
+    """After a dropped connection it reads on, in the same version of the object."""
+
+    def __init__(self, client: PatientClient, at: dict[str, str], start: int) -> None:
+        self._client, self._request, self._offset = client, at, start
+        self._body: Any = None
+
+    def read(self) -> bytes:
+        try:
+            self._body = self._body or self._open()
+            piece: bytes = self._body.read(_PIECE)
+        except FAULTS as error:
+            self.close()
+            if error_code(error) == "InvalidRange":
+                return b""
+            raise
+        self._offset += len(piece)
+        return piece
+
+    def close(self) -> None:
+        if self._body:
+            self._body.close()
+        self._body = None
+
+    def _open(self) -> Any:
+        if self._offset:
+            self._request["Range"] = f"bytes={self._offset}-"
+        answer = self._client.plain.get_object(**self._request)
+        self._request["IfMatch"] = answer["ETag"]
+        return answer["Body"]
+
+
+def _headers(key: str) -> dict[str, str]:
+    return {"ContentType": headers.content_type(key), "CacheControl": headers.cache_control(key)}
+
+
+def _condition(expect: str | None) -> dict[str, str]:
+    if expect is None:
+        return {}
+    return {"IfNoneMatch": "*"} if expect == ABSENT else {"IfMatch": expect}
+
+
+def _entry(key: str, size: int, found: dict[str, Any]) -> Entry:
+    # A listing gives milliseconds and a HEAD does not.
+    modified = found["LastModified"].replace(microsecond=0)
+    return Entry(key=key, size=size, modified=modified, stamp=found["ETag"])
