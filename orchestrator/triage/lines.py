@@ -1,0 +1,64 @@
+"""One line without what CI systems and front ends put before it, and lines as an excerpt."""
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+WIDTH = 400
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
+_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d| UTC)?)"
+_CI_PREFIX = re.compile(
+    rf"""(?:
+        [^\t]{{1,200}}\t[^\t]{{1,200}}\t\ufeff?(?=\d{{4}}-)   # gh run view --log: job and step
+      | \ufeff?{_STAMP}(?:\ [0-9a-f]{{2}}[OE][ +]|\ |$)       # GitHub, Azure, GitLab, Jenkins
+      | [A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}\ (?:\S+\ \S+\[\d+\]:\ )?   # ts and journalctl
+      | \[{_STAMP}\][ ]?                                      # Jenkins pipelines
+      | \#\d+\ (?:\d+\.\d+(?:\ |$))?                          # BuildKit
+      | \d+\.\d{{1,3}}\ (?![a-zA-Z]?i?B\b)                    # BuildKit's summary of a failed step
+      | [a-z][\w.-]{{0,60}}[-_]\d{{1,3}}\ +\|\ (?!\ *\^)      # docker compose
+    )*""",
+    re.VERBOSE,
+)
+_WRAPPING = re.compile(
+    r"""(?:
+        \s+
+      | [\u00d7\u2502] | [\u251c\u2570]\u2500[\u25b6>]   # the frames that pip and uv draw
+      | \#\#\[error\](?!Process\ completed|Bash\ exited|Cmd\.exe|PowerShell) | ::error::
+      | DEBUG\ (?!\ )                                    # uv --verbose
+      | \d+>                                             # MSBuild
+      | cargo:warning= | warning:\ [\w-]+@[\w.+-]+:\     # a build script's compiler
+    )*""",
+    re.VERBOSE,
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
+
+
+def message(line: str) -> str:
+    """What the tool itself printed."""
+    return _after(_WRAPPING, _after(_CI_PREFIX, line)).rstrip()
+
+
+def with_plain_quotes(text: str) -> str:
+    """gcc's quotation marks depend on the locale."""
+    return text if text.isascii() else text.translate(_QUOTES)
+
+
+def printable(text: str, width: int = WIDTH) -> str:
+    """Safe for a terminal, and no longer than `width`."""
+    return _CONTROL.sub("", text if len(text) <= width else text[: width - 1] + "…")
+
+
+def shown(line: str) -> str:
+    """What a terminal would be left with after any progress bar, still indented."""
+    return printable(_after(_CI_PREFIX, line.rstrip().rpartition("\r")[2][: 2 * WIDTH]))
+
+
+def excerpt(lines: Iterable[str]) -> str:
+    return textwrap.dedent("\n".join(map(shown, lines))).strip("\n")
+
+
+def _after(prefix: re.Pattern[str], line: str) -> str:
+    found = prefix.match(line)
+    return line[found.end() :] if found else line

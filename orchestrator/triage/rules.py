@@ -1,0 +1,133 @@
+"""The format of a rule file, and the rules that come with Nightwheel."""
+
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib import resources
+from typing import Annotated, Any, Literal, Self, get_args
+
+import regex
+from pydantic import StrictBool, StringConstraints, ValidationError, model_validator
+
+from orchestrator.errors import ConfigError, suggestion
+from orchestrator.model.base import Many, Table
+from orchestrator.model.diagnosis import FailureKind
+
+#: What a matching line is to the build. The first five blame the line, strongest first.
+Role = Literal[
+    "decisive",
+    "cause",
+    "suspect",
+    "vague",
+    "verdict",
+    "detail",
+    "harmless",
+    "progress",
+    "success",
+    "end",
+]
+_NEED_A_KIND = ("decisive", "cause", "suspect", "detail")
+_GROUPS = ("subject", "item")
+
+_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+
+
+class Rule(Table):
+    """One `[[rule]]`. The manual's page on diagnosis describes the keys."""
+
+    name: str = ""
+    kind: FailureKind = "unknown"
+    role: Role = "cause"
+    contains: Many[_Text] = ()
+    pattern: Many[_Text] = ()
+    unless: Many[_Text] = ()
+    steps: Many[_Text] = ()
+    clears: Many[FailureKind] = ()
+    hint: str = ""
+    transient: StrictBool | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not self.contains and not self.pattern:
+            raise ValueError("give 'contains' or 'pattern', to say which lines it is about")
+        if self.role in _NEED_A_KIND and "kind" not in self.model_fields_set:
+            raise ValueError(f"give 'kind', one of {', '.join(get_args(FailureKind))}")
+        return self
+
+
+@cache
+def built_in() -> tuple[Rule, ...]:
+    """In the order of the files' names, since the first rule that fits a line has it."""
+    files = sorted(resources.files(__package__).joinpath("rulebook").iterdir(), key=str)
+    return tuple(rule for file in files for rule in _parse(file.read_text("utf-8")))
+
+
+def load(texts: Sequence[str]) -> tuple[Rule, ...]:
+    """The rules in a site's files. Raises ConfigError."""
+    if found := [f"triage rules: {mistake}" for text in texts for mistake in mistakes(text)]:
+        raise ConfigError(found)
+    return tuple(rule for text in texts for rule in _parse(text))
+
+
+def mistakes(text: str) -> list[str]:
+    """All that is wrong in a rule file, each with the rule and the key."""
+    try:
+        document = _toml(text)
+    except tomllib.TOMLDecodeError as error:
+        advice = "; write patterns in 'single quotes'" if "\\" in str(error) else ""
+        return [f"not valid TOML: {error}{advice}"]
+    tables = document.pop("rule", [])
+    found = [f"unknown key '{key}'; start each rule with [[rule]]" for key in document]
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        return [*found, "start each rule with [[rule]], in double brackets"]
+    for number, table in enumerate(tables, start=1):
+        name = f" ({table['name']})" if "name" in table else ""
+        found += [f"rule {number}{name}: {mistake}" for mistake in _mistakes_in(table)]
+    return found
+
+
+def _toml(text: str) -> dict[str, Any]:
+    return tomllib.loads(text.removeprefix("\ufeff"))
+
+
+def _parse(text: str) -> Iterator[Rule]:
+    return map(Rule.model_validate, _toml(text).get("rule", []))
+
+
+def _mistakes_in(table: Mapping[str, object]) -> Iterator[str]:
+    try:
+        Rule.model_validate(table)
+    except ValidationError as error:
+        yield from map(_in_words, error.errors())
+    for key in ("pattern", "unless"):
+        value = table.get(key)
+        for pattern in value if isinstance(value, list) else [value]:
+            if isinstance(pattern, str) and pattern.strip() and (fault := _fault(pattern)):
+                yield f"{key}: '{pattern}' {fault}"
+
+
+def _in_words(error: Mapping[str, Any]) -> str:
+    if not error["loc"]:
+        return str(error["ctx"]["error"])
+    key, value = str(error["loc"][0]), error["input"]
+    if error["type"] == "extra_forbidden":
+        return f"unknown key '{key}'{suggestion(key, Rule.model_fields)}"
+    if error["type"] == "literal_error":
+        choices = get_args(Role if key == "role" else FailureKind)
+        advice = suggestion(str(value), choices) or f"; choose from {', '.join(choices)}"
+        return f"{key}: '{value}' is not known{advice}"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{key}: it is empty"
+    return f"{key}: {error['msg'].lower()}, not {value!r}"
+
+
+def _fault(pattern: str) -> str | None:
+    try:
+        compiled = regex.compile(pattern)
+    except regex.error as error:
+        return f"is not a regular expression: {error}"
+    if compiled.search("") and compiled.search("\0"):
+        return "matches every line"
+    if strange := set(compiled.groupindex).difference(_GROUPS):
+        return f"names the group '{min(strange)}', but only 'subject' and 'item' have a meaning"
+    return None
