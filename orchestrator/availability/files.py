@@ -1,0 +1,89 @@
+"""A file on an index, and what its name says."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+_SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RemoteFile:
+    """`url` holds no credentials. `yanked` is None, or the reason, which may be empty."""
+
+    project: str
+    version: Version
+    filename: str
+    url: str
+    sha256: str | None = None
+    requires_python: str | None = None
+    yanked: str | None = None
+    has_metadata: bool = False
+    metadata_sha256: str | None = None
+    size: int | None = None
+    upload_time: str | None = None
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        return _tags("-".join(self.filename[:-4].split("-")[-3:])) if self.is_wheel else frozenset()
+
+    @property
+    def build(self) -> tuple[int, str]:
+        """Orders wheels that differ only in their build tag."""
+        parts = self.filename.split("-")
+        tag = parts[2] if self.is_wheel and len(parts) == 6 else ""
+        rest = tag.lstrip("0123456789")
+        return int(tag.removesuffix(rest) or -1), rest
+
+    @property
+    def uploaded(self) -> datetime | None:
+        try:
+            time = datetime.fromisoformat(self.upload_time or "")
+        except ValueError:
+            return None
+        return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def version_in(filename: str, project: str) -> Version | None:
+    """The version of a wheel or sdist of `project` (normalised); None for any other file."""
+    if "/" in filename or "\\" in filename:
+        return None
+    if filename.endswith(".whl"):
+        parts = filename.split("-")
+        valid = len(parts) in (5, 6) and _name(parts[0]) == project
+        return _version(parts[1]) if valid else None
+    ending = next(filter(filename.endswith, _SDIST_ENDINGS), None)
+    parts = filename.removesuffix(ending).split("-") if ending else []
+    # Old sdists have hyphens in both the name and the version.
+    for cut in range(1, len(parts)):
+        if _name("-".join(parts[:cut])) == project:
+            return _version("-".join(parts[cut:]))
+    return None
+
+
+# A page repeats the same few names, versions and tags thousands of times.
+_name = lru_cache(maxsize=1024)(canonicalize_name)
+
+
+@lru_cache(maxsize=8192)
+def _version(text: str) -> Version | None:
+    try:
+        return Version(text.replace("_", "-"))
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=8192)
+def _tags(text: str) -> frozenset[Tag]:
+    try:
+        return parse_tag(text) if len(text) < 300 else frozenset()
+    except ValueError:
+        return frozenset()

@@ -1,0 +1,82 @@
+"""A place that lists packages."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from orchestrator.availability import pages
+from orchestrator.availability.fetch import DeniedError, Fetcher
+from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.urls import as_url, local_path
+from orchestrator.errors import FormatError, UnreachableError
+from orchestrator.model.accelerator import Variant
+from orchestrator.store import layout
+
+if TYPE_CHECKING:
+    from orchestrator.model.status import ProjectStatus
+
+VARIANT = "{variant}"
+_STORE_PAGES = re.compile(r"(.*/)(?:whl|json)/(?:nightly|complete)/([^/]+)/")
+_NIGHTLY = re.compile(r"[/.-]nightl(y|ies)[/.-]")
+_ACCELERATOR = re.compile(r".*/(cpu|xpu|cu\d{3}|rocm\d+(?:\.\d+){1,2})/")
+
+
+@dataclass(frozen=True)
+class Index:
+    """`url` holds no credentials. A `flat` one lists all files together, as for `--find-links`."""
+
+    url: str
+    flat: bool = False
+    #: A folder that must exist. A variant's own folder need not: it may have no wheels yet.
+    anchor: str = ""
+
+    @classmethod
+    def open(cls, location: str, fetcher: Fetcher, *, flat: bool = False) -> Self:
+        url = fetcher.admit(as_url(location))
+        if flat:
+            return cls(url, flat=True)
+        url = re.sub("%7Bvariant%7D", VARIANT, url, flags=re.IGNORECASE).rstrip("/") + "/"
+        store = _STORE_PAGES.fullmatch(url)
+        return cls(url, anchor=store[1] if store else url.split(VARIANT)[0].rpartition("/")[0])
+
+    def of(self, variant: Variant) -> Self:
+        return replace(self, url=self.url.replace(VARIANT, str(variant)))
+
+    @property
+    def variant(self) -> Variant | None:
+        """The accelerator that the URL ends in."""
+        store, other = _STORE_PAGES.fullmatch(self.url), _ACCELERATOR.fullmatch(self.url)
+        try:
+            return Variant.parse(store[2] if store else other[1] if other else "")
+        except ValueError:
+            return None
+
+    @property
+    def is_nightly(self) -> bool:
+        # Of a folder's path only the end counts; the rest is wherever it happens to lie.
+        name = "/" + "/".join(self.url.split("/")[-4:]) if local_path(self.url) else self.url
+        return bool(_STORE_PAGES.fullmatch(self.url) or _NIGHTLY.search(name))
+
+    def files(self, project: str, fetcher: Fetcher) -> list[RemoteFile]:
+        url = self.url if self.flat else f"{self.url}{project}/"
+        if page := fetcher.get(url, accept=pages.ACCEPT):
+            return pages.files_on(page, project)
+        if (folder := local_path(url)) and self.flat and folder.is_dir():
+            return pages.files_in(folder, project)
+        if (root := local_path(self.anchor)) and not root.is_dir():
+            raise UnreachableError(f"cannot read the index {self.url}: there is no folder {root}")
+        return []
+
+    def status(self, project: str, fetcher: Fetcher) -> "ProjectStatus | None":
+        """A Nightwheel store's public word on a project. Other indexes have the same layout."""
+        store = _STORE_PAGES.fullmatch(self.url)
+        try:
+            body = fetcher.get(store[1] + layout.project_status(project)) if store else None
+            if body is None:
+                return None
+            from orchestrator.model.status import ProjectStatus
+            from orchestrator.store import documents
+
+            return documents.decode(body.url, body.data, ProjectStatus)
+        except (DeniedError, FormatError):
+            return None

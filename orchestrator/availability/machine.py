@@ -1,0 +1,150 @@
+"""A machine that is not here: the tags that it accepts and the markers that hold on it."""
+
+import platform as host
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from packaging import tags
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from orchestrator.availability.files import RemoteFile
+from orchestrator.model.target import Platform, Target
+
+Floor = tuple[int, int]
+
+SYSTEM_NAMES = {"manylinux": "glibc", "musllinux": "musl", "macosx": "macOS"}
+_DEFAULT_FLOORS = {"manylinux": (2, 28), "musllinux": (1, 2), "macosx": (14, 0)}
+_ALIASES = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_VERSIONED = re.compile(r"(manylinux|musllinux|macosx?)_(\d+)[_.](\d+)_(\w+)")
+_TRIPLE = re.compile(r"(x86_64|aarch64|arm64|i686|riscv64)_(?:unknown_|pc_|apple_)?(\w+)")
+_SYSTEMS = {"linux_gnu": "linux", "linux_musl": "musl", "windows_msvc": "win"}
+_USUAL = {"linux": "linux_x86_64", "macos": "macosx_arm64", "windows": "win_amd64"}
+
+#: Stands for the newest patch release, whichever that is.
+NEWEST_PATCH = 99
+
+
+def parse_platform(text: str) -> tuple[Platform, Floor | None]:
+    """A recipe's name, a wheel's platform tag (which has a floor), or a triple as uv takes it."""
+    name = re.sub(r"[-/ ]", "_", text.strip().lower())
+    if triple := _TRIPLE.fullmatch(name):
+        name = f"{_SYSTEMS.get(triple[2], triple[2])}_{triple[1]}"
+    alias, _, arch = name.partition("_")
+    if alias in _ALIASES:
+        return Platform.parse(f"manylinux_{arch}"), _ALIASES[alias]
+    if match := _VERSIONED.fullmatch(name):
+        return Platform.parse(f"{match[1]}_{match[4]}"), (int(match[2]), int(match[3]))
+    return Platform.parse(_USUAL.get(name, name)), None
+
+
+def parse_floor(text: str) -> Floor:
+    match = re.fullmatch(r"(\d{1,2})(?:[._](\d{1,3}))?(?:\.\d+)?", text.strip())
+    if not match:
+        raise ValueError(f"'{text}' is not a system version; write it like '2.28' or '14'")
+    return int(match[1]), int(match[2] or 0)
+
+
+def default_floor(platform: Platform) -> Floor | None:
+    """This machine's own for its own platform, so that the answer is the one pip gives here."""
+    try:
+        own = host.libc_ver()[1] if platform.family == "manylinux" else host.mac_ver()[0]
+        if platform == Platform.host():
+            return parse_floor(own)
+    except ValueError:
+        pass
+    return _DEFAULT_FLOORS.get(platform.family)
+
+
+def describe_floor(family: str, floor: Floor) -> str:
+    whole = family == "macosx" and floor[0] >= 11
+    return f"{SYSTEM_NAMES[family]} {floor[0]}" + ("" if whole else f".{floor[1]}")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`floor` is its glibc, musl or macOS version, and `patch` its Python's third number."""
+
+    target: Target
+    floor: Floor | None
+    patch: int = NEWEST_PATCH
+
+    @property
+    def system(self) -> str | None:
+        return describe_floor(self.target.platform.family, self.floor) if self.floor else None
+
+    def rank(self, file: RemoteFile) -> int | None:
+        """How well a wheel's tags fit, 0 being best; None if they do not."""
+        ranks = self._ranks
+        return min((ranks[tag] for tag in file.tags if tag in ranks), default=None)
+
+    def runs(self, requires_python: str | None) -> bool:
+        return not requires_python or _allows(requires_python, self._full_version)
+
+    @cached_property
+    def platforms(self) -> tuple[str, ...]:
+        return tuple(_platform_tags(self.target.platform, self.floor or (0, 0)))
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        platform = self.target.platform
+        system = {"macosx": "Darwin", "win": "Windows"}.get(platform.family, "Linux")
+        machine = {"amd64": "AMD64", "universal2": "arm64"}.get(platform.arch, platform.arch)
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": self._full_version,
+            "os_name": "nt" if system == "Windows" else "posix",
+            "platform_machine": "ARM64" if str(platform) == "win_arm64" else machine,
+            "platform_python_implementation": "CPython",
+            "platform_release": _kernel(platform, self.floor or (0, 0)),
+            "platform_system": system,
+            "platform_version": "",
+            "python_full_version": self._full_version,
+            "python_version": f"3.{self.target.python.minor}",
+            "sys_platform": "win32" if system == "Windows" else system.lower(),
+        }
+
+    @property
+    def _full_version(self) -> str:
+        return f"3.{self.target.python.minor}.{self.patch}"
+
+    @cached_property
+    def _ranks(self) -> dict[tags.Tag, int]:
+        python = self.target.python
+        version, abi = (3, python.minor), python.tag + "m" * (python.minor < 8)
+        accepted = [
+            *tags.cpython_tags(version, [abi], self.platforms),
+            *tags.compatible_tags(version, python.interpreter, self.platforms),
+        ]
+        return {tag: rank for rank, tag in enumerate(dict.fromkeys(accepted))}
+
+
+def _platform_tags(platform: Platform, floor: Floor) -> Iterator[str]:
+    if platform.family == "macosx":
+        yield from tags.mac_platforms(floor, platform.arch)
+    elif platform.is_linux:
+        aliases = {v: name for name, v in _ALIASES.items() if platform.family == "manylinux"}
+        for minor in range(floor[1], -1, -1):
+            yield f"{platform.family}_{floor[0]}_{minor}_{platform.arch}"
+            if alias := aliases.get((floor[0], minor)):
+                yield f"{alias}_{platform.arch}"
+        yield f"linux_{platform.arch}"
+    else:
+        yield str(platform)
+
+
+def _kernel(platform: Platform, floor: Floor) -> str:
+    if platform.family != "macosx":
+        return "6.0.0" if platform.is_linux else "10"
+    major, minor = floor
+    return f"{minor + 4 if major == 10 else major + 9 if major < 26 else major - 1}.0.0"
+
+
+@lru_cache(maxsize=4096)
+def _allows(requires_python: str, version: str) -> bool:
+    try:
+        return SpecifierSet(requires_python).contains(version)
+    except InvalidSpecifier:
+        # pip ignores one that it cannot read.
+        return True

@@ -1,0 +1,89 @@
+"""Why a version has no wheel for a machine: the nearest miss."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from packaging.tags import Tag
+
+from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.machine import Floor, Machine, describe_floor, parse_platform
+from orchestrator.availability.releases import Release
+from orchestrator.model.target import Platform, Python
+
+_NEWEST_SYSTEM = {"manylinux": (2, 99), "musllinux": (1, 9), "macosx": (40, 0)}
+
+
+def on_newest_system(machine: Machine) -> Machine:
+    return Machine(machine.target, _NEWEST_SYSTEM.get(machine.target.platform.family))
+
+
+def nearest_miss(releases: Sequence[Release], machine: Machine) -> str:
+    """Ends a sentence about a version, given its releases under every label: 'needs macOS 13'."""
+    variant = machine.target.variant
+    files = [file for release in releases if release.serves(variant) for file in release.files]
+    if not files:
+        labels = sorted({str(release.version.local) for release in releases})
+        return f"has no build for {variant}, only for {', '.join(labels)}"
+    wheels = [file for file in files if file.is_wheel]
+    fitting = [file for file in wheels if machine.rank(file) is not None]
+    if not any(machine.runs(file.requires_python) for file in fitting or files):
+        return f"needs Python {(fitting or files)[0].requires_python}"
+    if yanked := [file.yanked for file in fitting if file.yanked is not None]:
+        return "is yanked" + (f" ({yanked[0]})" if yanked[0] else "")
+    if not wheels:
+        return "has only an sdist"
+    return _tag_miss([file for file in wheels if file.yanked is None] or wheels, machine)
+
+
+def _tag_miss(wheels: list[RemoteFile], machine: Machine) -> str:
+    platform, python = machine.target.platform, machine.target.python
+    newest = on_newest_system(machine)
+    tags = {tag for file in wheels if newest.rank(file) is not None for tag in file.tags}
+    floors = [floor for tag in tags if tag.platform in newest.platforms and (floor := _floor(tag))]
+    if floors and machine.floor and min(floors) > machine.floor:
+        return f"needs {describe_floor(platform.family, min(floors))}"
+    tags = {tag for file in wheels for tag in file.tags}
+    if here := [tag for tag in tags if tag.platform in (*newest.platforms, "any")]:
+        return _python_miss(here, python)
+    others = sorted({_platform_name(tag) for tag in tags})
+    return f"has no wheel for {platform}, only for {_few(others)}"
+
+
+def _python_miss(tags: list[Tag], python: Python) -> str:
+    built = sorted({found for tag in tags if (found := _python(tag))})
+    alike = [other for other in built if other.free_threaded == python.free_threaded]
+    if python.free_threaded and not alike and built:
+        abi3 = "; abi3 does not cover it" if any(tag.abi == "abi3" for tag in tags) else ""
+        return f"has no free-threaded wheel{abi3}"
+    if alike and alike[-1] < python:
+        return f"has wheels up to {alike[-1].tag}"
+    if alike and alike[0] > python:
+        return f"has wheels from {alike[0].tag} on"
+    names = [other.tag for other in built] or sorted({tag.interpreter for tag in tags})
+    return f"has no wheel for {python.tag}, only for {_few(names)}"
+
+
+def _python(tag: Tag) -> Python | None:
+    match = re.fullmatch(r"cp3(\d+)", tag.interpreter)
+    return Python(int(match[1]), tag.abi.endswith("t")) if match else None
+
+
+def _parsed(tag: Tag) -> tuple[Platform | None, Floor | None]:
+    with suppress(ValueError):
+        return parse_platform(re.sub(r"_(intel|fat\w*|universal2?)$", "_universal2", tag.platform))
+    return None, None
+
+
+def _floor(tag: Tag) -> Floor | None:
+    return _parsed(tag)[1]
+
+
+def _platform_name(tag: Tag) -> str:
+    known = None if re.search("_(intel|fat)", tag.platform) else _parsed(tag)[0]
+    return str(known or tag.platform)
+
+
+def _few(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:6]) + (f" and {len(listed) - 6} more" if len(listed) > 6 else "")

@@ -1,0 +1,114 @@
+"""HTTP sessions that follow pip's settings for certificates, and the cache on disk."""
+
+import os
+import ssl
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import certifi
+import platformdirs
+import requests
+from cachecontrol.adapter import CacheControlAdapter
+from cachecontrol.cache import BaseCache
+from cachecontrol.caches.file_cache import FileCache
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
+
+from orchestrator import __version__
+from orchestrator.availability.settings import Settings
+from orchestrator.errors import UsageError
+
+CONNECTIONS = 16
+
+
+class DiskCache(FileCache):
+    """A full or read-only disk costs only speed. Files are named by a hash of their key."""
+
+    def __init__(self) -> None:
+        named = os.environ.get("NIGHTWHEEL_CACHE_DIR")
+        super().__init__(Path(named or platformdirs.user_cache_dir("nightwheel")) / "check")
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError):
+            return super().get(key)
+        return None
+
+    def set(self, key: str, value: bytes, expires: object = None) -> None:
+        with suppress(OSError):
+            super().set(key, value)
+
+    def delete(self, key: str) -> None:
+        with suppress(OSError):
+            super().delete(key)
+
+
+class Trust:
+    """One TLS context for all connections: loading certificates costs more than a request."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._contexts: dict[bool, ssl.SSLContext] = {}
+
+    def context(self, host: str, port: int | None) -> ssl.SSLContext:
+        verify = {host, f"{host}:{port or 443}"}.isdisjoint(self._settings.trusted_hosts)
+        with self._lock:
+            if verify not in self._contexts:
+                self._contexts[verify] = self._load(verify)
+            return self._contexts[verify]
+
+    def _load(self, verify: bool) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        path = self._settings.cert
+        try:
+            if not verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+                warnings.filterwarnings("ignore", category=InsecureRequestWarning)
+            elif path and Path(path).is_dir():
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(path or certifi.where())
+                if not path:
+                    context.load_default_certs()
+            if path := self._settings.client_cert:
+                context.load_cert_chain(path, password="")
+        except OSError as error:
+            raise UsageError(f"cannot load the certificates in {path}: {error}") from None
+        return context
+
+
+class _Adapter(HTTPAdapter):
+    trust: Trust
+
+    def build_connection_pool_key_attributes(
+        self, request: Any, verify: Any, cert: Any = None
+    ) -> Any:
+        host: Any = super().build_connection_pool_key_attributes(request, True)[0]
+        if host["scheme"] != "https":
+            return host, {}
+        context = self.trust.context(host["host"], host["port"])
+        return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The context has the certificates already."""
+
+
+class _CachingAdapter(CacheControlAdapter, _Adapter):
+    pass
+
+
+def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
+    adapter = (
+        _CachingAdapter(cache, pool_maxsize=CONNECTIONS)
+        if cache
+        else _Adapter(pool_maxsize=CONNECTIONS)
+    )
+    adapter.trust = trust
+    session = requests.Session()
+    session.headers["User-Agent"] = f"nightwheel/{__version__}"
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session

@@ -1,0 +1,56 @@
+"""Locations as people type them, and keeping their passwords out of sight."""
+
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from orchestrator.errors import UsageError
+
+# Wider than a URL's user part, to cover a password with a slash that nobody escaped.
+_SECRET = re.compile(r"(?<=://)(?:[^/\s]*:(?!\d+/)\S*|[^/\s]*)@")
+
+
+def masked(text: str) -> str:
+    """`text` without the user and password of any URL in it, well formed or not."""
+    return _SECRET.sub("", text)
+
+
+def as_url(location: str, base: Path = Path()) -> str:
+    """An http, https or file URL from one of those or from a path, which is relative to `base`."""
+    location = location.strip()
+    if "://" not in location and not location.startswith("file:"):
+        if re.match(r"[^/\\]+:[^/\\]+@", location):
+            raise UsageError("a URL with a password must begin with https:// or http://")
+        return (base / Path(location).expanduser()).resolve().as_uri()
+    try:
+        parts = urlsplit(location)
+        valid = parts.scheme == "file" or (parts.hostname and parts.port != 0)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(
+            f"'{masked(location)}' is not a valid URL; in a password, percent-encode / # ? [ and ]"
+        )
+    if parts.scheme not in ("http", "https", "file"):
+        hint = "; give a bucket as --store" if parts.scheme == "s3" else ""
+        raise UsageError(f"'{masked(location)}' is not an http, https or file URL{hint}")
+    return location
+
+
+def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
+    parts = urlsplit(url)
+    info, at, host = parts.netloc.rpartition("@")
+    if not at:
+        return url, None
+    user, _, password = info.partition(":")
+    return url.replace(parts.netloc, host, 1), (unquote(user), unquote(password))
+
+
+def local_path(url: str) -> Path | None:
+    if not url.startswith("file:"):
+        return None
+    from urllib.request import url2pathname
+
+    parts = urlsplit(url)
+    share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
+    return Path(url2pathname(share + parts.path))
