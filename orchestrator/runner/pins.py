@@ -1,0 +1,38 @@
+"""Replace a project's own bounds on its needs with the versions that it was built against."""
+
+from collections.abc import Iterable, Mapping
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+
+def pin_requirements(
+    requirements: Iterable[str], pins: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """The requirements in their order, then the pins that none of them names; and warnings.
+
+    Extras and markers are kept. A requirement that cannot be read is left for its reader to refuse.
+    """
+    versions = {canonicalize_name(name): Version(version).public for name, version in pins.items()}
+    unnamed = dict(versions)
+    pinned, warnings = [], []
+    for text in requirements:
+        requirement = parse_requirement(text)
+        if not requirement or (name := canonicalize_name(requirement.name)) not in versions:
+            pinned.append(text)
+            continue
+        unnamed.pop(name, None)
+        if requirement.url or not requirement.specifier.contains(versions[name], prereleases=True):
+            warnings.append(f"the pin {name}=={versions[name]} overrides the project's '{text}'")
+        requirement.url, requirement.specifier = None, SpecifierSet(f"=={versions[name]}")
+        pinned.append(str(requirement))
+    return pinned + [f"{name}=={unnamed[name]}" for name in sorted(unnamed)], warnings
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None

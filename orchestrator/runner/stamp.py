@@ -1,0 +1,167 @@
+"""Give a built wheel its nightly version, its pins and its build number.
+
+Whatever was wrong with the wheel stays wrong, so that verification still sees it.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from orchestrator.errors import RefusedError
+from orchestrator.runner.pins import parse_requirement, pin_requirements
+from orchestrator.runner.zipwriter import ZipWriter
+from orchestrator.verify.archive import Archive
+from orchestrator.verify.recordfile import SIGNATURES, Row, format_hash, format_record, parse_record
+from orchestrator.verify.zipformat import Entry, ZipError
+
+_OWN_FOLDER = re.compile(r"([^/]+)-[^/-]+\.(dist-info|data)/")
+
+
+@dataclass(frozen=True)
+class Stamped:
+    path: Path
+    warnings: tuple[str, ...] = ()
+
+
+def stamp(
+    wheel: Path, out_dir: Path, *, version: str, pins: Mapping[str, str], build_number: int
+) -> Stamped:
+    """Write the stamped wheel into `out_dir`. Build number 0 means no build tag.
+
+    Raises RefusedError if `wheel` is not a readable wheel.
+    """
+    out_dir.mkdir(parents=True, exist_ok=True)
+    try:
+        project = parse_wheel_filename(wheel.name)[0]
+        stamper = _Stamper(project, Version(version), pins, str(build_number or ""))
+        path = out_dir / stamper.filename(wheel.name)
+        with TemporaryDirectory(dir=out_dir) as scratch:
+            partial = Path(scratch, "wheel")
+            with wheel.open("rb") as source, partial.open("wb") as sink:
+                stamper.rewrite(Archive(source), ZipWriter(sink))
+            partial.replace(path)
+    except InvalidWheelFilename as problem:
+        raise RefusedError(f"cannot stamp {wheel.name}: {problem}") from None
+    except ZipError as problem:
+        raise RefusedError(
+            f"cannot stamp {wheel.name}: the archive or a member {problem}. "
+            "`nightwheel verify` names the member; look at the step that wrote the wheel"
+        ) from None
+    return Stamped(path, tuple(dict.fromkeys(stamper.warnings)))
+
+
+class _Stamper:
+    def __init__(self, project: str, version: Version, pins: Mapping[str, str], build: str) -> None:
+        self._project, self._version, self._pins, self._build = project, version, pins, build
+        self._stem = f"{project.replace('-', '_')}-{version}"
+        self._info = f"{self._stem}.dist-info/"
+        self._signatures = [self._info + name for name in SIGNATURES]
+        #: By member: its content before and after.
+        self._edited: dict[str, tuple[bytes, bytes]] = {}
+        self.warnings: list[str] = []
+
+    def filename(self, old: str) -> str:
+        return "-".join(filter(None, (self._stem, self._build, *old.split("-")[-3:])))
+
+    def rewrite(self, archive: Archive, writer: ZipWriter) -> None:
+        editors: dict[str, Callable[[bytes], bytes]] = {
+            self._info + "METADATA": self._metadata,
+            self._info + "WHEEL": lambda old: _with_headers(old, {"Build": [self._build]}),
+            self._info + "RECORD": self._record,
+        }
+        for entry in sorted(archive.entries, key=self._is_record):
+            renamed = replace(entry, name=self._renamed(entry.name))
+            if editor := editors.get(renamed.name):
+                old = archive.read(entry)
+                self._edited[renamed.name] = old, (new := editor(old))
+                writer.write(renamed, new)
+            elif renamed.name not in self._signatures:
+                writer.copy(renamed, archive.raw(entry))
+        writer.finish()
+
+    def _is_record(self, entry: Entry) -> bool:
+        return self._renamed(entry.name) == self._info + "RECORD"
+
+    def _renamed(self, member: str) -> str:
+        match = _OWN_FOLDER.match(member)
+        if not match or canonicalize_name(match[1]) != self._project:
+            return member
+        return f"{self._stem}.{match[2]}/{member[match.end() :]}"
+
+    def _metadata(self, old: bytes) -> bytes:
+        requirements = _values(old, "Requires-Dist")
+        pins = dict(self._pins)
+        if any(map(self._excludes_itself, requirements)):
+            pins[self._project] = str(self._version)
+        pinned, warnings = pin_requirements(requirements, pins)
+        self.warnings += warnings
+        return _with_headers(old, {"Version": [str(self._version)], "Requires-Dist": pinned})
+
+    def _excludes_itself(self, text: str) -> bool:
+        """As in `demo[gpu]==1.0; extra == "all"`, which no stamped wheel could satisfy."""
+        requirement = parse_requirement(text)
+        if not requirement or canonicalize_name(requirement.name) != self._project:
+            return False
+        return not requirement.specifier.contains(self._version, prereleases=True)
+
+    def _record(self, old: bytes) -> bytes:
+        try:
+            rows = [self._row(row) for row in parse_record(old)]
+        except ValueError:
+            return old
+        return format_record(row for row in rows if row.path not in self._signatures)
+
+    def _row(self, row: Row) -> Row:
+        """An edited member gets its new hash only if RECORD was right about the old content."""
+        row = row._replace(path=self._renamed(row.member))
+        if row.path in self._edited:
+            old, new = self._edited[row.path]
+            algorithm = row.hash.partition("=")[0]
+            with suppress(ValueError, TypeError):
+                if row.hash == _hash(algorithm, old) and row.size in ("", str(len(old))):
+                    return Row(row.path, _hash(algorithm, new), str(len(new)))
+        return row
+
+
+def _hash(algorithm: str, content: bytes) -> str:
+    return format_hash(algorithm, hashlib.new(algorithm, content).digest())
+
+
+def _split(document: bytes) -> tuple[list[bytes], bytes]:
+    """The headers, each with its continuation lines, and the rest. `email` would refold them."""
+    headers, at = [], 0
+    pattern = re.compile(rb"[!-9;-~]+:.*(?:\n[ \t].*)*\n?")
+    while match := pattern.match(document, at):
+        headers.append(match[0] if match[0].endswith(b"\n") else match[0] + b"\n")
+        at = match.end()
+    return headers, document[at:]
+
+
+def _is(header: bytes, name: str) -> bool:
+    return header.lower().startswith(f"{name.lower()}:".encode())
+
+
+def _values(document: bytes, name: str) -> list[str]:
+    values = (header.partition(b":")[2] for header in _split(document)[0] if _is(header, name))
+    return [
+        re.sub(r"\r?\n", "", value.decode(errors="surrogateescape")).strip() for value in values
+    ]
+
+
+def _with_headers(document: bytes, changes: Mapping[str, list[str]]) -> bytes:
+    """Each named header is replaced where it first stood, or added last. Empty values are none."""
+    headers, rest = _split(document)
+    ending = "\r\n" if headers and headers[0].endswith(b"\r\n") else "\n"
+    for name, values in changes.items():
+        at = next((i for i, header in enumerate(headers) if _is(header, name)), len(headers))
+        lines = [f"{name}: {value}{ending}" for value in values if value]
+        headers = [header for header in headers if not _is(header, name)]
+        headers[at:at] = [line.encode(errors="surrogateescape") for line in lines]
+    return b"".join(headers) + rest

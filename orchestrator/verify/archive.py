@@ -1,0 +1,103 @@
+"""An open wheel, whose members any number of threads may inflate."""
+
+import threading
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from zlib_ng import zlib_ng
+
+from orchestrator.verify import limits, zipformat
+from orchestrator.verify.zipformat import Entry, ZipError
+
+_CHUNK = 1 << 20
+
+
+class Archive:
+    """Raises ZipError if the directory is damaged or past a limit.
+
+    `damaged` holds the members whose own headers are wrong; they cannot be read.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        self._starts: dict[int, int] = {}
+        self.damaged: dict[Entry, ZipError] = {}
+        self.entries, directory = zipformat.read_directory(file)
+        inflated = sum(entry.size for entry in self.entries)
+        if inflated > limits.INFLATED_BYTES:
+            most = f"at most {limits.INFLATED_BYTES >> 30} GiB"
+            raise ZipError("is too large when inflated", f"{inflated} bytes", most)
+        self._locate_all(directory)
+
+    def _locate_all(self, directory: int) -> None:
+        """Members must tile the file: an overlap is a bomb, and a gap can hide a member."""
+        ordered = sorted(self.entries, key=lambda entry: entry.offset)
+        offsets = [entry.offset for entry in ordered] + [directory]
+        if offsets[0]:
+            raise ZipError("has data before its first member", f"{offsets[0]} bytes", "none")
+        for entry, following in zip(ordered, offsets[1:], strict=True):
+            try:
+                self._starts[entry.offset], end = zipformat.locate(self._file, entry)
+                if end != following:
+                    problem = "overlaps the next member" if end > following else "precedes a gap"
+                    raise ZipError(problem, f"its end at offset {end}", following)
+            except ZipError as problem:
+                self.damaged[entry] = problem
+
+    def raw(self, entry: Entry) -> Iterator[bytes]:
+        """A member's bytes as they are stored."""
+        if entry in self.damaged:
+            raise self.damaged[entry]
+        return self.span(self._starts[entry.offset], entry.compressed_size)
+
+    def span(self, start: int, size: int) -> Iterator[bytes]:
+        for offset in range(start, start + size, _CHUNK):
+            with self._lock:
+                self._file.seek(offset)
+                chunk = self._file.read(min(_CHUNK, start + size - offset))
+            yield chunk
+
+    def chunks(self, entry: Entry) -> Iterator[bytes]:
+        """A member's content. Raises ZipError as soon as it is not what the directory says."""
+        if entry.flags & zipformat.ENCRYPTED:
+            raise ZipError("cannot be read", "encryption", "none")
+        if entry.method not in (zipformat.STORED, zipformat.DEFLATED):
+            raise ZipError(
+                "cannot be read", f"compression method {entry.method}", "deflate or none"
+            )
+        raw, crc, size = self.raw(entry), 0, 0
+        deflated = entry.method == zipformat.DEFLATED and entry.compressed_size
+        for chunk in _inflated(raw) if deflated else raw:
+            size += len(chunk)
+            if size > entry.size:
+                raise ZipError(
+                    "is larger than its header says", f"over {entry.size} bytes", entry.size
+                )
+            crc = zlib_ng.crc32(chunk, crc)
+            yield chunk
+        if size != entry.size:
+            raise ZipError("is smaller than its header says", f"{size} bytes", entry.size)
+        if crc != entry.crc:
+            raise ZipError("has a bad CRC", f"{crc:08x}", f"{entry.crc:08x}")
+
+    def read(self, entry: Entry) -> bytes:
+        if entry.size > limits.DOCUMENT_BYTES:
+            most = f"at most {limits.DOCUMENT_BYTES >> 20} MiB"
+            raise ZipError("is too large to read", f"{entry.size} bytes", most)
+        return b"".join(self.chunks(entry))
+
+
+def _inflated(raw: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib_ng.decompressobj(-15)
+    try:
+        for data in raw:
+            while not inflater.eof and (chunk := inflater.decompress(data, _CHUNK)):
+                yield chunk
+                data = inflater.unconsumed_tail
+            if inflater.eof:
+                break
+    except zlib_ng.error as problem:
+        raise ZipError("cannot be inflated", problem, "a deflate stream") from None
+    if not inflater.eof or inflater.unused_data or next(raw, None):
+        raise ZipError("cannot be inflated", "a stream of another length", "its compressed size")

@@ -1,0 +1,46 @@
+"""What was asked for, beyond what a wheel's own name promises."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.target import Target
+
+if TYPE_CHECKING:
+    from orchestrator.model.settings import Kind, VerifySettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectations:
+    """Whatever is left out is not checked.
+
+    `covers` are further targets that the wheel must install on. `provided_libraries` are the
+    names of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
+    """
+
+    target: Target | None = None
+    project: str | None = None
+    version: str | None = None
+    kind: Kind | None = None
+    covers: Sequence[Target] = ()
+    archs: Sequence[GpuArch] = ()
+    settings: VerifySettings | None = None
+    provided_libraries: Collection[str] = ()
+    last_size: int | None = None
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return (self.target, *self.covers) if self.target else tuple(self.covers)
+
+    def floor(self, family: str) -> tuple[int, int] | None:
+        """The newest glibc or macOS that a wheel of this platform family may need."""
+        if not self.settings:
+            return None
+        text = {"manylinux": self.settings.glibc, "macosx": self.settings.macos}.get(family)
+        if not text:
+            return None
+        major, _, minor = text.partition(".")
+        return int(major), int(minor or 0)

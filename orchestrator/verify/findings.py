@@ -1,0 +1,86 @@
+"""Making findings, and what a recipe may do to them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TYPE_CHECKING
+
+from orchestrator.model.finding import RULES, Finding, Rule, Severity
+from orchestrator.verify import limits
+
+if TYPE_CHECKING:
+    from orchestrator.model.settings import VerifySettings
+
+
+def finding(
+    severity: Severity, rule: Rule, path: str, problem: str, *, found: str, expected: str, fix: str
+) -> Finding:
+    message = f"{path or 'the wheel'} {problem}: found {found}, expected {expected}. {fix}"
+    return Finding(
+        rule=rule,
+        severity=severity,
+        path=path,
+        message=_printable(message),
+        found=_printable(found),
+        expected=_printable(expected),
+        fix=fix,
+    )
+
+
+error = partial(finding, "error")
+warning = partial(finding, "warning")
+
+
+def _printable(text: str) -> str:
+    """Names come from the wheel, and must not steer a terminal or forge a line of a log."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    texts = list(dict.fromkeys(map(str, values)))
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest or "none"
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
+
+
+def settle(findings: Iterable[Finding], settings: VerifySettings | None) -> tuple[Finding, ...]:
+    """Apply the recipe's promotions and waivers; errors come first, in the order of the rules."""
+    judged = (_judged(each, settings) if settings else each for each in dict.fromkeys(findings))
+    kept: list[Finding] = []
+    counts: Counter[tuple[Severity, Rule]] = Counter()
+    for each in judged:
+        counts[each.severity, each.rule] += 1
+        if counts[each.severity, each.rule] <= limits.FINDINGS:
+            kept.append(each)
+    kept += (_unlisted(*kind, count) for kind, count in counts.items() if count > limits.FINDINGS)
+    return tuple(sorted(kept, key=lambda each: (each.severity, RULES.index(each.rule))))
+
+
+def _judged(each: Finding, settings: VerifySettings) -> Finding:
+    if each.severity == "warning" and each.rule not in settings.errors:
+        return each
+    for waiver in settings.waive:
+        if waiver.rule == each.rule and fnmatchcase(each.path, waiver.path):
+            return replace(each, severity="warning", waived=waiver.reason)
+    return replace(each, severity="error")
+
+
+def _unlisted(severity: Severity, rule: Rule, count: int) -> Finding:
+    return finding(
+        severity,
+        rule,
+        "",
+        "has more findings of this rule than are listed",
+        found=str(count),
+        expected="none",
+        fix="Mend those above and verify again.",
+    )

@@ -1,0 +1,97 @@
+"""Libraries that a wheel may use without holding them, because something else brings them."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from orchestrator.errors import RefusedError
+from orchestrator.model.accelerator import Variant
+from orchestrator.verify.zipformat import ZipError, read_directory
+
+_LIBRARY = re.compile(r".+\.(so(\.\w+)*|dylib|dll|pyd)", re.IGNORECASE)
+
+
+def _globs(stems: str) -> tuple[str, ...]:
+    return tuple(glob for stem in stems.split() for glob in (f"lib{stem}.so*", f"{stem}*.dll"))
+
+
+_TOOLKITS = {
+    "cuda": (
+        "libcuda.so*",
+        "nvcuda.dll",
+        *_globs(
+            "nvidia-* nvml nvcuvid cudart cublas* cudnn* cufft* cufile* cupti curand cusolver* "
+            "cusparse* cutensor* cudss* nccl npp* nvblas nvfatbin nvJitLink nvjpeg nvrtc* "
+            "nvshmem* nvToolsExt nvtx* nvvm"
+        ),
+    ),
+    "rocm": _globs(
+        "amdhip64 amd_comgr amd_smi hsa-runtime64 hsakmt drm drm_amdgpu hipblas* hipfft* hiprand "
+        "hiprtc* hipsolver hipsparse* hiptensor MIOpen rccl rocalution rocblas rocfft* rocm-core "
+        "rocm_smi64 rocprofiler* rocrand rocsolver rocsparse roctracer64 roctx64"
+    ),
+}
+
+#: Projects whose libraries are not named after them. Each GPU build of torch brings its toolkit.
+_BROUGHT_BY = {
+    "torch": (
+        *("libc10*", "c10*.dll", "libcaffe2*", "caffe2*.dll", "libshm.*", "libgomp.so.1"),
+        *("libomp.dylib", "libiomp5*", *_TOOLKITS["cuda"], *_TOOLKITS["rocm"]),
+    ),
+    "pyarrow": ("libarrow*", "arrow*.dll", "libparquet*", "parquet*.dll"),
+    "intel-openmp": ("libiomp5*",),
+    "intel-cmplr-lib-rt": ("libimf*", "libintlc*", "libirng*", "libsvml*", "libmmd*", "svml*"),
+    "nvidia-cuda-runtime": _globs("cudart"),
+    "cuda-toolkit": _TOOLKITS["cuda"],
+    "rocm": _TOOLKITS["rocm"],
+    "pyside6": ("*Qt*",),
+    "pyside6-essentials": ("*Qt*", "*pyside6*", "libicu*"),
+    "pywin32": ("pywintypes*.dll", "pythoncom*.dll"),
+}
+#: Parts of a project's name that say nothing about which library it holds.
+_FILLER = re.compile(r"nvidia|cuda\d*|cu\d+|rocm\d*|intel|python|py|lib|libs|core|bin|sdk|cpu|gpu")
+
+
+def libraries_in(wheel: Path) -> frozenset[str]:
+    """The file names of the shared libraries that a wheel installs."""
+    try:
+        with wheel.open("rb") as file:
+            names = [posixpath.basename(entry.name) for entry in read_directory(file)[0]]
+    except ZipError as problem:
+        raise RefusedError(f"{wheel.name} {problem}") from None
+    return frozenset(filter(_LIBRARY.fullmatch, names))
+
+
+def toolkit_libraries(variant: Variant) -> tuple[str, ...]:
+    """Globs of the driver's and the toolkit's libraries; none for a variant without a toolkit."""
+    return _TOOLKITS[variant.toolkit] if variant.toolkit else ()
+
+
+def is_toolkit_library(library: str) -> bool:
+    """Also under the name that a repair tool gave it."""
+    plain = re.sub(r"-[0-9a-f]{8,}(?=\.)", "", library)
+    return any(matches(plain, globs) for globs in _TOOLKITS.values())
+
+
+def matches(library: str, globs: Iterable[str]) -> bool:
+    if library.lower().endswith((".dll", ".pyd")):
+        return any(fnmatchcase(library.lower(), glob.lower()) for glob in globs)
+    return any(fnmatchcase(library, glob) for glob in globs)
+
+
+def project_brings(project: str, library: str) -> bool:
+    """Whether installing a project brings a library, as far as their names can tell."""
+    if project.startswith("nvidia-") and matches(library, ("libcuda.so*", "nvcuda.dll")):
+        return True
+    known = _BROUGHT_BY.get(re.sub(r"-cu\d+$", "", project), ())
+    return matches(library, known) or named_after(project, library)
+
+
+def named_after(project: str, library: str) -> bool:
+    """`libcublasLt.so.12` is named after nvidia-cublas-cu12, and `libtorch_cpu.so` after torch."""
+    stem = library.removeprefix("lib")
+    words = [word.removeprefix("lib") for word in project.split("-") if not _FILLER.fullmatch(word)]
+    names = [re.escape(name) for name in (*words, "".join(words)) if len(name) > 2]
+    return any(re.match(f"(?i:{name})(?![a-z])", stem) for name in names)

@@ -1,0 +1,44 @@
+"""The format of RECORD."""
+
+import base64
+import csv
+import io
+from collections.abc import Iterable
+from typing import NamedTuple
+
+SIGNATURES = ("RECORD.jws", "RECORD.p7s")
+
+
+class Row(NamedTuple):
+    path: str
+    hash: str
+    size: str
+
+    @property
+    def member(self) -> str:
+        """Tools on Windows may write backslashes."""
+        return self.path.replace("\\", "/")
+
+
+def parse_record(data: bytes) -> list[Row]:
+    """Raises ValueError, saying what was found."""
+    reader = csv.reader(io.StringIO(data.decode(), newline=""))
+    rows = []
+    try:
+        for fields in filter(None, reader):
+            if len(fields) != 3:
+                raise ValueError(f"{len(fields)} fields on line {reader.line_num}")
+            rows.append(Row(*fields))
+    except csv.Error as problem:
+        raise ValueError(f"{problem} on line {reader.line_num}") from None
+    return rows
+
+
+def format_record(rows: Iterable[Row]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def format_hash(algorithm: str, digest: bytes) -> str:
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"

@@ -1,0 +1,199 @@
+"""A strict reader of ZIP headers. `zipfile` mends or ignores what other installers refuse."""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from orchestrator.verify import limits
+
+LOCAL = struct.Struct("<4sHHHIIIIHH")
+CENTRAL = struct.Struct("<4sHHHHIIIIHHHHHII")
+END = struct.Struct("<4sHHHHIIH")
+END64 = struct.Struct("<4sQHHIIQQQQ")
+LOCATOR = struct.Struct("<4sIQI")
+#: In a 32-bit field: the value is in the ZIP64 field.
+IN_ZIP64 = 0xFFFFFFFF
+STORED, DEFLATED = 0, 8
+ENCRYPTED, HAS_DESCRIPTOR, UTF8 = 0x1, 0x8, 0x800
+
+
+class ZipError(Exception):
+    def __init__(self, problem: str, found: object, expected: object) -> None:
+        super().__init__(f"{problem}: found {found}, expected {expected}")
+        self.problem, self.found, self.expected = problem, str(found), str(expected)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Entry:
+    """A member as the central directory gives it. `offset` is that of its local header."""
+
+    name: str
+    flags: int
+    method: int
+    modified: int
+    crc: int
+    compressed_size: int
+    size: int
+    offset: int
+    made_by: int
+    attributes: int
+
+    @property
+    def is_folder(self) -> bool:
+        return self.name.endswith("/")
+
+
+def read_directory(file: BinaryIO) -> tuple[list[Entry], int]:
+    """The members, and the offset at which the directory begins."""
+    count, size, start = _read_end(file)
+    if count > limits.MEMBERS:
+        raise ZipError("has too many members", count, f"at most {limits.MEMBERS}")
+    if size > limits.DOCUMENT_BYTES:
+        raise ZipError("has too large a directory", size, f"at most {limits.DOCUMENT_BYTES} bytes")
+    return list(_entries(_read(file, start, size), count)), start
+
+
+def locate(file: BinaryIO, entry: Entry) -> tuple[int, int]:
+    """Where a member's data begins and where the member ends, once its headers agree."""
+    header = LOCAL.unpack(_read(file, entry.offset, LOCAL.size))
+    magic, _, flags, method, _, crc, compressed_size, size, name_size, extra_size = header
+    _agree("has no local header", magic, b"PK\x03\x04")
+    tail = _read(file, entry.offset + LOCAL.size, name_size + extra_size)
+    disagrees = "has a local header that disagrees with the directory about its"
+    _agree(f"{disagrees} name", _name(tail[:name_size], flags), entry.name)
+    _agree(f"{disagrees} compression", method, entry.method)
+    _agree(f"{disagrees} encryption", flags & ENCRYPTED, entry.flags & ENCRYPTED)
+    start = entry.offset + LOCAL.size + len(tail)
+    end = start + entry.compressed_size
+    size, compressed_size = _widened(tail[name_size:], size, compressed_size)
+    for field, local, central in (
+        ("CRC", crc, entry.crc),
+        ("size", size, entry.size),
+        ("compressed size", compressed_size, entry.compressed_size),
+    ):
+        if local or not flags & HAS_DESCRIPTOR:
+            _agree(f"{disagrees} {field}", local, central)
+    return start, end + (_descriptor_size(file, entry, end) if flags & HAS_DESCRIPTOR else 0)
+
+
+def _agree(problem: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise ZipError(problem, found, expected)
+
+
+def _read(file: BinaryIO, offset: int, size: int) -> bytes:
+    length = file.seek(0, os.SEEK_END)
+    if offset + size > length:
+        raise ZipError("is cut short", f"{length} bytes", f"at least {offset + size}")
+    file.seek(offset)
+    return file.read(size)
+
+
+def _read_end(file: BinaryIO) -> tuple[int, int, int]:
+    length = file.seek(0, os.SEEK_END)
+    tail_start = max(0, length - END.size - 0xFFFF)
+    tail = _read(file, tail_start, length - tail_start)
+    found = tail.rfind(b"PK\x05\x06", 0, max(0, len(tail) - END.size + 4))
+    if found < 0:
+        raise ZipError("is not a ZIP archive, or is cut short", "no end record", "one")
+    _, disk, _, here, count, size, start, comment = END.unpack_from(tail, found)
+    end = tail_start + found
+    _agree(
+        "does not stop at its end record", f"{length} bytes", f"{end + END.size + comment} bytes"
+    )
+    if disk not in (0, 0xFFFF) or here != count:
+        raise ZipError("is split over several disks", f"{here} members here", count)
+    if end >= LOCATOR.size and _read(file, end - LOCATOR.size, 4) == b"PK\x06\x07":
+        (count, size, start), end = _read_end64(file, end - LOCATOR.size, (count, size, start))
+    _agree("has a directory that ends at the wrong offset", start + size, end)
+    return count, size, start
+
+
+def _read_end64(file: BinaryIO, locator: int, narrow: tuple[int, ...]) -> tuple[list[int], int]:
+    offset = LOCATOR.unpack(_read(file, locator, LOCATOR.size))[2]
+    magic, length, _, _, _, _, here, *wide = END64.unpack(_read(file, offset, END64.size))
+    _agree("has no ZIP64 end record where its locator points", magic, b"PK\x06\x06")
+    _agree("has a ZIP64 end record that ends at the wrong offset", offset + 12 + length, locator)
+    _agree("has a ZIP64 end record with two member counts", here, wide[0])
+    for short, long, unset in zip(narrow, wide, (0xFFFF, IN_ZIP64, IN_ZIP64), strict=True):
+        if short != unset:
+            _agree("has a ZIP64 end record that disagrees with the plain one", long, short)
+    return wide, offset
+
+
+def _entries(directory: bytes, count: int) -> Iterator[Entry]:
+    at = 0
+    for index in range(count):
+        if at + CENTRAL.size > len(directory) or not directory.startswith(b"PK\x01\x02", at):
+            raise ZipError("has a damaged directory", f"{index} members", count)
+        fields = CENTRAL.unpack_from(directory, at)
+        _, made_by, _, flags, method, modified, crc, compressed_size, size = fields[:9]
+        name_size, extra_size, comment_size, _, _, attributes, offset = fields[9:]
+        extra_at = at + CENTRAL.size + name_size
+        extra = directory[extra_at : extra_at + extra_size]
+        size, compressed_size, offset = _widened(extra, size, compressed_size, offset)
+        yield Entry(
+            name=_name(directory[at + CENTRAL.size : extra_at], flags),
+            flags=flags,
+            method=method,
+            modified=modified,
+            crc=crc,
+            compressed_size=compressed_size,
+            size=size,
+            offset=offset,
+            made_by=made_by,
+            attributes=attributes,
+        )
+        at = extra_at + extra_size + comment_size
+    _agree(
+        "has a directory that does not match its member count",
+        f"{len(directory)} bytes",
+        f"{at} bytes",
+    )
+
+
+def _name(raw: bytes, flags: int) -> str:
+    try:
+        return raw.decode("utf-8" if flags & UTF8 else "cp437")
+    except UnicodeDecodeError:
+        raise ZipError("has a member name that cannot be read", raw, "UTF-8") from None
+
+
+def _widened(extra: bytes, *values: int) -> tuple[int, ...]:
+    """The values, with those that did not fit taken from the ZIP64 field."""
+    fields = [data for kind, data in _extra_fields(extra) if kind == 1]
+    if len(fields) > 1:
+        raise ZipError("has a repeated ZIP64 field", len(fields), 1)
+    field, wanted = b"".join(fields), values.count(IN_ZIP64)
+    if len(field) < 8 * wanted:
+        raise ZipError("has too short a ZIP64 field", f"{len(field)} bytes", 8 * wanted)
+    wide = iter(struct.unpack_from(f"<{wanted}Q", field))
+    return tuple(next(wide) if value == IN_ZIP64 else value for value in values)
+
+
+def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at + 4 <= len(extra):
+        kind, size = struct.unpack_from("<HH", extra, at)
+        at += 4 + size
+        if at > len(extra):
+            raise ZipError("has an extra field that overruns", f"{at} bytes", len(extra))
+        yield kind, extra[at - size : at]
+
+
+def _descriptor_size(file: BinaryIO, entry: Entry, offset: int) -> int:
+    """The signature is optional, and only the values tell whether the sizes are 64 bits wide."""
+    found = _read(file, offset, 24)
+    fits = max(entry.size, entry.compressed_size) <= IN_ZIP64
+    for layout in ("<IQQ", "<III")[: 1 + fits]:
+        values = struct.pack(layout, entry.crc, entry.compressed_size, entry.size)
+        for descriptor in (b"PK\x07\x08" + values, values):
+            if found.startswith(descriptor):
+                return len(descriptor)
+    raise ZipError(
+        "has a data descriptor that disagrees with the directory",
+        found.hex(),
+        "the same CRC and sizes",
+    )
