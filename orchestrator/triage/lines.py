@@ -7,7 +7,7 @@ from collections.abc import Iterable
 WIDTH = 400
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
-_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d| UTC)?)"
+_STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}(?:Z|[ ]?[+-]\d\d:?\d\d|[ ]UTC)?)"
 _CI_PREFIX = re.compile(
     rf"""(?:
         [^\t]{{1,200}}\t[^\t]{{1,200}}\t\ufeff?(?=\d{{4}}-)   # gh run view --log: job and step

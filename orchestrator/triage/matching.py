@@ -45,7 +45,9 @@ class Matcher:
             return
         candidates = list(self._candidates(block))
         together = "\n".join(line for _, line in candidates).lower()
-        present = [(word, rule) for words, rule in self._rules for word in words if word in together]
+        present = [
+            (word, rule) for words, rule in self._rules for word in words if word in together
+        ]
         for number, line in candidates:
             if hit := self._first_fit(present, number, line):
                 yield hit
