@@ -31,6 +31,7 @@ class Table(Value):
         validate_by_name=True,
         serialize_by_alias=True,
         use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
     )
 
 

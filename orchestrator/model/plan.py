@@ -1,11 +1,13 @@
 """A night as frozen by its first run."""
 
 from datetime import date, datetime
+from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job, Source
+from orchestrator.model.record import Action
 
 
 class Skipped(Value):
@@ -23,7 +25,10 @@ class Commit(Value):
 class PlannedRecipe(Value):
     """`version` has no local part. `built_on` is the night that it names: an earlier one if reused.
 
-    `commits` are the newest since the recipe's last night, newest first.
+    `declared` is the project's own version, and `asked` says that its build backend gave it.
+    `commits` are the newest since the recipe's last night, newest first; `reused_from` is that
+    night if its wheels still serve. With an `error` nothing is frozen yet: the source could not
+    be read, every job is `blocked` for that reason, and the next run tries again.
     """
 
     project: str
@@ -32,6 +37,22 @@ class PlannedRecipe(Value):
     source: Source
     requires_python: str | None = None
     commits: tuple[Commit, ...] = ()
+    declared: str = ""
+    asked: bool = False
+    reused_from: date | None = None
+    error: str | None = None
+
+
+class Respin(Value):
+    """A rebuild of one recipe and its dependents from another commit, listed all or not at all."""
+
+    id: str
+    recipe: str
+    source: Source
+    jobs: tuple[Job, ...]
+    request: Action
+    state: Literal["open", "switched", "abandoned"] = "open"
+    reason: str = ""
 
 
 class Plan(Document):
@@ -43,3 +64,4 @@ class Plan(Document):
     jobs: tuple[Job, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    respins: tuple[Respin, ...] = ()

@@ -58,10 +58,18 @@ class Action(Value):
 
 
 class Rebuild(Action):
-    """`after` is the number of attempts made before it. `ref` is set by a respin."""
+    """`after` is the number of attempts made before it. A respin sets `ref` and its own id."""
 
     after: int
     ref: str | None = None
+    respin: str | None = None
+
+
+class Kept(Value):
+    """The listed wheel that stays if its replacement fails."""
+
+    state: State
+    made: Outcome
 
 
 class JobRecord(Document):
@@ -69,7 +77,7 @@ class JobRecord(Document):
 
     `wheel` is the job's current wheel, and `made` is the outcome that gave it, also if that was
     on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
-    `source` is what a respin builds from.
+    `source` is what a respin builds from. While `respin` is set, a staged wheel is held back.
     """
 
     id: str
@@ -83,6 +91,8 @@ class JobRecord(Document):
     job: Job | None = None
     source: Source | None = None
     rebuilds: tuple[Rebuild, ...] = ()
+    kept: Kept | None = None
+    respin: str | None = None
     cancel: Action | None = None
 
     @property

@@ -16,8 +16,8 @@ class TextValue(ABC):
     def _from_input(cls, value: object) -> Self:
         if isinstance(value, cls):
             return value
-        if isinstance(value, str):
-            return cls.parse(value)
+        if isinstance(value, str | int) and not isinstance(value, bool):
+            return cls.parse(str(value))
         raise ValueError(f"expected a string in quotes, not {value!r}")
 
     @classmethod
@@ -26,6 +26,8 @@ class TextValue(ABC):
 
         return core_schema.no_info_plain_validator_function(
             cls._from_input,
-            json_schema_input_schema=core_schema.str_schema(),
+            json_schema_input_schema=core_schema.union_schema(
+                [core_schema.str_schema(), core_schema.float_schema()]
+            ),
             serialization=core_schema.to_string_ser_schema(),
         )

@@ -1,0 +1,142 @@
+"""Mistakes that only show when keys, or files, are seen together."""
+
+import graphlib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import PureWindowsPath
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.config.archs import arch_mistake
+from orchestrator.config.layers import SOURCE_KINDS, Recipe
+from orchestrator.config.reading import Location, key_path
+from orchestrator.config.recipe import AcceleratorTable, Defaults, Layer, Profile, SourceTable
+from orchestrator.errors import suggestion
+from orchestrator.model import placeholders
+
+Mistake = tuple[Location, str]
+
+
+def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
+    """Of the tables that a recipe and the site's `[defaults]` have in common."""
+    tables = list(_tables(file, at))
+    accelerators = [table for _, table in tables if isinstance(table, AcceleratorTable)]
+    admitted = {arch.name for table in accelerators for arch in table.new_archs}
+    for location, table in tables:
+        found = list(_device_pool(table, pools))
+        if isinstance(table, Layer):
+            found += [*_archs(table, admitted), *_upstreams(table)]
+        yield from (f"{key_path((*location, *key))}: {problem}" for key, problem in found)
+
+
+def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[str]:
+    """`recipes` holds None for a file that could not be read."""
+    found = [
+        *((("source", *key), problem) for key, problem in _source(recipe.source)),
+        *_needs(recipe, recipes),
+        *_unused_accelerators(recipe),
+        *_placeholders(recipe),
+    ]
+    return (f"{key_path(location)}: {problem}" for location, problem in found)
+
+
+def dependency_order(recipes: Mapping[str, Recipe], mistakes: list[str]) -> list[str]:
+    """Needs first. Each cycle is a mistake."""
+    graph = {name: set(recipe.needs) & set(recipes) for name, recipe in recipes.items()}
+    while True:
+        try:
+            sorter = graphlib.TopologicalSorter({name: sorted(graph[name]) for name in graph})
+            return list(sorter.static_order())
+        except graphlib.CycleError as error:
+            cycle = error.args[1][::-1]
+            mistakes.append(f"{recipes[cycle[0]].path}: needs: a cycle: {' -> '.join(cycle)}")
+            graph[cycle[0]].discard(cycle[1])
+
+
+def _tables(layer: Layer, at: Location) -> Iterator[tuple[Location, Layer | AcceleratorTable]]:
+    yield at, layer
+    for variant, table in layer.accelerator.items():
+        yield (*at, "accelerator", str(variant)), table
+    if isinstance(layer, Profile):
+        for number, override in enumerate(layer.override):
+            yield from _tables(override, (*at, "override", number))
+    if isinstance(layer, Defaults):
+        for name, profile in layer.profile.items():
+            yield from _tables(profile, (*at, "profile", name))
+
+
+def _archs(layer: Layer, admitted: set[str]) -> Iterator[Mistake]:
+    for variant, table in layer.accelerator.items():
+        for arch in table.archs:
+            if problem := arch_mistake(variant, arch, admitted):
+                yield ("accelerator", str(variant), "archs"), problem
+
+
+def _upstreams(layer: Layer) -> Iterator[Mistake]:
+    for name, table in layer.upstream.items():
+        try:
+            SpecifierSet(table.version)
+        except InvalidSpecifier:
+            yield ("upstream", name, "version"), f"'{table.version}' is not a specifier like '>=2.1'"
+
+
+def _device_pool(table: Layer | AcceleratorTable, pools: Collection[str]) -> Iterator[Mistake]:
+    if table.test and (name := table.test.device_pool) and name not in pools:
+        yield ("test", "device-pool"), f"the site has no pool '{name}'{suggestion(name, pools)}"
+
+
+def _source(source: SourceTable) -> Iterator[Mistake]:
+    kinds = [kind for kind in SOURCE_KINDS if getattr(source, kind)]
+    if len(kinds) != 1:
+        yield (), "give one of git, path and sdist" + (f", not {' and '.join(kinds)}" * bool(kinds))
+    folder = PureWindowsPath(source.subdirectory)
+    if folder.anchor or ".." in folder.parts:
+        yield ("subdirectory",), f"'{source.subdirectory}' must lie inside the source"
+    if source.version and len(source.version.model_fields_set) != 1:
+        yield ("version",), "give a version, a `file` or a `command`"
+    if source.version and source.version.literal:
+        try:
+            Version(source.version.literal)
+        except InvalidVersion:
+            problem = f"'{source.version.literal}' is not a version"
+            yield ("version",), f'{problem}; a file is written {{ file = "version.txt" }}'
+
+
+def _needs(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
+    if recipe.file.source and recipe.file.source.ref and not recipe.source.git:
+        yield ("source", "ref"), "only a git source has a ref"
+    for name in recipe.needs:
+        need = recipes.get(name)
+        if name not in recipes:
+            yield ("needs",), f"there is no recipe '{name}'{suggestion(name, recipes)}"
+        elif need and need.matrix.accelerator and not recipe.matrix.accelerator:
+            problem = f"'{name}' has an accelerator axis and this recipe has none"
+            yield ("needs",), f"{problem}, so no one wheel can serve; set matrix.accelerator"
+
+
+def _unused_accelerators(recipe: Recipe) -> Iterator[Mistake]:
+    """A table under a misspelt name would leave its variant without architectures, unseen."""
+    tables = {variant for layer in recipe.layers for variant in layer.accelerator}
+    bare = [str(v) for v in recipe.matrix.accelerator if v.toolkit and v not in tables]
+    for variant in recipe.file.accelerator:
+        if variant not in recipe.matrix.accelerator and (hint := suggestion(str(variant), bare)):
+            yield ("accelerator", str(variant)), f"it is not in matrix.accelerator{hint}"
+
+
+def _placeholders(recipe: Recipe) -> Iterator[Mistake]:
+    projects = [*recipe.needs, *(name for layer in recipe.layers for name in layer.upstream)]
+    for location, table in _tables(recipe.file, ()):
+        for name in ("build", "test"):
+            settings = getattr(table, name)
+            for key, value in (settings.model_dump(exclude_unset=True) if settings else {}).items():
+                for text in _strings(value):
+                    for problem in placeholders.mistakes(text, projects):
+                        yield (*location, name, key), problem
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

@@ -1,0 +1,135 @@
+"""Defaults, a recipe and a profile laid over one another, and resolved for each job."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from orchestrator.config.recipe import (
+    AcceleratorTable,
+    Defaults,
+    Layer,
+    MatrixTable,
+    Override,
+    Profile,
+    RecipeFile,
+    SourceTable,
+    UpstreamTable,
+)
+from orchestrator.model.accelerator import Variant
+from orchestrator.model.selector import any_matches
+from orchestrator.model.settings import BuildSettings, Settings, TestSettings, VerifySettings
+from orchestrator.model.target import Target
+
+M = TypeVar("M", bound=BaseModel)
+
+SOURCE_KINDS = ("git", "path", "sdist")
+
+
+def overlay(under: M, over: M | None) -> M:
+    """Keys that `over` sets replace those of `under`; tables such as `env` merge key by key."""
+    if over is None:
+        return under
+    changes = {}
+    for name in over.model_fields_set:
+        old, new = getattr(under, name), getattr(over, name)
+        changes[name] = old | new if isinstance(new, dict) else new
+    return under.model_copy(update=changes)
+
+
+def _overlay_all(base: M, tables: Iterable[M | None]) -> M:
+    return reduce(overlay, tables, base)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    settings: Settings
+    upstreams: dict[str, UpstreamTable]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A recipe with the site's defaults, and the chosen profile if it has that one."""
+
+    name: str
+    path: Path
+    file: RecipeFile
+    defaults: Defaults
+    profile: str | None = None
+    _resolved: dict[object, Resolved] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.file.needs))
+
+    @property
+    def profiles(self) -> set[str]:
+        return {*self.defaults.profile, *self.file.profile}
+
+    @cached_property
+    def source(self) -> SourceTable:
+        source = SourceTable()
+        for table in filter(None, (part.source for part in self._parts)):
+            if table.model_fields_set.intersection(SOURCE_KINDS):
+                source = source.model_copy(update=dict.fromkeys(SOURCE_KINDS))
+            source = overlay(source, table)
+        return source
+
+    @cached_property
+    def matrix(self) -> MatrixTable:
+        """A profile's exclusions add to the recipe's, so narrowing never brings a target back."""
+        tables = [part.matrix for part in self._parts]
+        own = _overlay_all(MatrixTable(), tables[:2])
+        narrowed = _overlay_all(own, tables[2:])
+        return narrowed.model_copy(update={"exclude": own.exclude + narrowed.exclude})
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """Weakest first: the tables, their overrides, then the same of the profile."""
+        layers: list[Layer] = []
+        for parts in (self._parts[:2], self._parts[2:]):
+            layers += [*parts, *(override for part in parts for override in part.override)]
+        return layers
+
+    def resolve(self, target: Target) -> Resolved:
+        job_id = f"{self.name}/{target}"
+        chosen = tuple(
+            number
+            for number, layer in enumerate(self.layers)
+            if not isinstance(layer, Override) or any_matches(layer.select, job_id)
+        )
+        key = (chosen, target.variant)
+        if key not in self._resolved:
+            self._resolved[key] = _resolve([self.layers[n] for n in chosen], target.variant)
+        return self._resolved[key]
+
+    @cached_property
+    def _parts(self) -> list[Profile]:
+        files: list[Defaults] = [self.defaults, self.file]
+        return [*files, *(f.profile[self.profile] for f in files if self.profile in f.profile)]
+
+
+def _resolve(layers: list[Layer], variant: Variant) -> Resolved:
+    tables = list(_with_accelerator(layers, variant))
+    accelerators = (layer.accelerator.get(variant) for layer in layers)
+    settings = Settings(
+        build=_overlay_all(BuildSettings(), (table.build for table in tables)),
+        test=_overlay_all(TestSettings(), (table.test for table in tables)),
+        verify=_overlay_all(VerifySettings(), (table.verify for table in tables)),
+        archs=tuple(dict.fromkeys(_overlay_all(AcceleratorTable(), accelerators).archs)),
+    )
+    upstreams: dict[str, UpstreamTable] = {}
+    for layer in layers:
+        for name, table in layer.upstream.items():
+            upstreams[name] = overlay(upstreams.get(name, UpstreamTable()), table)
+    return Resolved(settings, upstreams)
+
+
+def _with_accelerator(layers: list[Layer], variant: Variant) -> Iterator[Layer | AcceleratorTable]:
+    for layer in layers:
+        yield layer
+        if variant in layer.accelerator:
+            yield layer.accelerator[variant]

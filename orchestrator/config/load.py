@@ -1,0 +1,122 @@
+"""A recipes folder, read whole or refused whole."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config import checks
+from orchestrator.config.layers import Recipe
+from orchestrator.config.reading import read_model, read_text
+from orchestrator.config.recipe import RecipeFile
+from orchestrator.config.site import SITE_FILE, Site
+from orchestrator.errors import ConfigError, UsageError, suggestion
+from orchestrator.model.pool import PoolSettings
+
+RECIPE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Config:
+    """`recipes` is in dependency order."""
+
+    site: Site
+    recipes: dict[str, Recipe]
+
+
+def load_site(folder: Path) -> Site:
+    """The site file with its paths made absolute, and the text of its rule files."""
+    mistakes: list[str] = []
+    site = _read_site(folder, mistakes)
+    if mistakes:
+        raise ConfigError(mistakes)
+    return site
+
+
+def load_config(folder: Path, profile: str | None = None) -> Config:
+    paths = _recipe_paths(folder)
+    mistakes: list[str] = []
+    site = _read_site(folder, mistakes)
+    read = {path.stem: _read_recipe(path, site, profile, mistakes) for path in paths}
+    recipes = {name: recipe for name, recipe in read.items() if recipe}
+    for recipe in recipes.values():
+        found = [*checks.table_mistakes(recipe.file, site.pools), *checks.recipe_mistakes(recipe, read)]
+        mistakes += [f"{recipe.path}: {mistake}" for mistake in found]
+    order = checks.dependency_order(recipes, mistakes)
+    if mistakes:
+        raise ConfigError(mistakes)
+    profiles = {name for recipe in recipes.values() for name in recipe.profiles}
+    if profile is not None and profile not in profiles:
+        raise UsageError(f"no recipe has a profile '{profile}'{suggestion(profile, profiles)}")
+    return Config(site, {name: recipes[name] for name in order})
+
+
+def beside(file: Path, path: str) -> Path:
+    """A path as written in `file`. Backslashes are separators on every system."""
+    return (file.parent / Path(path.replace("\\", "/")).expanduser()).resolve()
+
+
+def _recipe_paths(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise UsageError(
+            f"there is no recipes folder '{folder}'; name one with --recipes, "
+            "or start one with `nightwheel init SOURCE`"
+        )
+    paths = [
+        path
+        for path in sorted(folder.iterdir())
+        # Names with a leading dot are editors' locks and macOS's resource forks.
+        if path.suffix.lower() == ".toml" and path.name != SITE_FILE and path.name[0] != "."
+    ]
+    if not paths:
+        raise UsageError(f"'{folder}' holds no recipe; write one with `nightwheel init SOURCE`")
+    return paths
+
+
+def _read_recipe(path: Path, site: Site, profile: str | None, mistakes: list[str]) -> Recipe | None:
+    if not RECIPE_NAME.fullmatch(path.stem):
+        mistakes.append(f"{path}: a recipe's name has only letters, digits, '.', '_' and '-'")
+    file = read_model(path, RecipeFile, mistakes)
+    if file is None:
+        return None
+    return Recipe(name=path.stem, path=path, file=file, defaults=site.defaults, profile=profile)
+
+
+def _read_site(folder: Path, mistakes: list[str]) -> Site:
+    path = folder / SITE_FILE
+    site = read_model(path, Site, mistakes) if path.exists() else None
+    if site is None:
+        return Site()
+    found = checks.table_mistakes(site.defaults, site.pools, ("defaults",))
+    mistakes += [f"{path}: {mistake}" for mistake in found]
+    changes: dict[str, object] = {
+        "pools": {name: _pool_beside(path, pool) for name, pool in site.pools.items()},
+        "triage_rules": tuple(_rules(beside(path, name), mistakes) for name in site.triage_rules),
+    }
+    if "store" in site.model_fields_set and "://" not in site.store:
+        changes["store"] = str(beside(path, site.store))
+    return site.model_copy(update=changes)
+
+
+def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:
+    changes: dict[str, object] = {
+        key: str(beside(file, value))
+        for key in ("cross_pythons", "work_dir", "cache_dir")
+        if (value := getattr(pool, key))
+    }
+    # A bare name, such as python3.13, is looked for on PATH. A link is not followed, because
+    # a virtual environment's Python is one.
+    changes["interpreters"] = tuple(
+        str((file.parent / Path(entry).expanduser()).absolute())
+        if "/" in entry or (file.parent / entry).exists()
+        else entry
+        for entry in pool.interpreters
+    )
+    return pool.model_copy(update=changes)
+
+
+def _rules(path: Path, mistakes: list[str]) -> str:
+    try:
+        return read_text(path)
+    except (OSError, ValueError) as error:
+        mistakes.append(f"{path}: {getattr(error, 'strerror', None) or error}")
+        return ""

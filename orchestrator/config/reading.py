@@ -1,0 +1,151 @@
+"""One TOML file into one model, with every mistake put in the user's words."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from orchestrator.environment import without_credentials
+from orchestrator.errors import suggestion
+
+M = TypeVar("M", bound=BaseModel)
+Location = tuple[str | int, ...]
+
+LARGEST_FILE = 1_000_000
+
+_EXPECTED = {
+    "dict_type": "a table",
+    "model_type": "a table",
+    "string_type": "a string in quotes",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+}
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or what Notepad and PowerShell save. Raises OSError and ValueError."""
+    with path.open("rb") as file:
+        data = file.read(LARGEST_FILE + 1)
+    if len(data) > LARGEST_FILE:
+        raise ValueError(f"the file is larger than {LARGEST_FILE:,} bytes")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
+    """What is sound in the file, so that later checks can add their mistakes to the same list."""
+    try:
+        # A float stays the text that was typed, so that 3.10 is not 3.1.
+        table = tomllib.loads(read_text(path), parse_float=str)
+    except tomllib.TOMLDecodeError as error:
+        mistakes.append(f"{path}: not valid TOML: {error}")
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        mistakes.append(f"{path}: {getattr(error, 'strerror', None) or error}")
+        return None
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        mistakes.extend(f"{path}: {_describe(model, found)}" for found in _distinct(error))
+        return _without_mistakes(model, table, error)
+
+
+def key_path(location: Location) -> str:
+    """`override[2].build.timeout`, counting from 1."""
+    text = ""
+    for part in location:
+        if isinstance(part, int):
+            text += f"[{part + 1}]"
+        elif not _is_pydantic_label(part):
+            text += f".{part}" if re.fullmatch(r"[\w-]+", part) else f'."{part}"'
+    return text.removeprefix(".")
+
+
+def _is_pydantic_label(part: str) -> bool:
+    return part.endswith("]")
+
+
+def _distinct(error: ValidationError) -> Iterator[ErrorDetails]:
+    found = error.errors()
+    for one in found:
+        # A list whose only items are wrong is also reported as too short.
+        depth = len(one["loc"])
+        if not any(len(o["loc"]) > depth and o["loc"][:depth] == one["loc"] for o in found):
+            yield one
+
+
+def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
+    kind, location, value = error["type"], error["loc"], error["input"]
+    if kind == "extra_forbidden":
+        problem = "unknown key" + _key_hint(model, location)
+    elif kind == "missing":
+        problem = "this key is required"
+    elif kind == "literal_error":
+        expected = error["ctx"]["expected"]
+        hint = suggestion(str(value), re.findall(r"'(.*?)'", expected))
+        problem = f"expected {expected}, not {value!r}{hint}"
+    elif kind == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif kind in ("too_short", "string_too_short"):
+        problem = "cannot be empty"
+    elif kind in _EXPECTED:
+        problem = f"expected {_EXPECTED[kind]}, not {value!r}"
+    else:
+        problem = f"{error['msg'].replace('Input should', 'must')}, not {value!r}"
+    return without_credentials(f"{key_path(location)}: {problem}")
+
+
+def _tables(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _tables(argument)
+
+
+def _keys(model: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+    """Each key of a table, with the table that it holds, if any."""
+    return {
+        field.alias or name.replace("_", "-"): next(_tables(field.annotation), None)
+        for name, field in model.model_fields.items()
+    }
+
+
+def _key_hint(root: type[BaseModel], location: Location) -> str:
+    model, key = root, str(location[-1])
+    for part in location[:-1]:
+        model = _keys(model).get(str(part)) or model
+    for name, table in _keys(root).items():
+        if table and key in _keys(table) and key not in _keys(model):
+            return f"; it belongs in [{name}]"
+    return suggestion(key, _keys(model)) or f"; the keys here are {', '.join(_keys(model))}"
+
+
+def _without_mistakes(model: type[M], table: dict[str, Any], error: ValidationError) -> M | None:
+    while _remove(table, error.errors()[0]["loc"]):
+        try:
+            return model.model_validate(table)
+        except ValidationError as next_error:
+            error = next_error
+    return None
+
+
+def _remove(container: Any, location: Location) -> bool:
+    """Delete the deepest part of `location` that exists."""
+    if not location or not isinstance(container, dict | list):
+        return False
+    head: Any = location[0]
+    if head not in (container if isinstance(container, dict) else range(len(container))):
+        return False
+    if not _remove(container[head], location[1:]):
+        del container[head]
+    return True

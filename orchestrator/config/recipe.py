@@ -1,0 +1,174 @@
+"""A recipe as written: every table optional, every condition still in it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, StringConstraints
+
+from orchestrator.model.accelerator import GpuArch, Variant
+from orchestrator.model.base import Many, Table
+from orchestrator.model.selector import Selector
+from orchestrator.model.settings import BuildSettings, TestSettings, VerifySettings
+from orchestrator.model.target import Platform, Python
+
+OLDEST_PYTHON = Python(9)
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+def _python(value: object) -> Python | Literal["installed"]:
+    if str(value).strip().lower() == "installed":
+        return "installed"
+    python = Python.parse(str(value))
+    if python < OLDEST_PYTHON:
+        raise ValueError(f"Python {python} is too old: Nightwheel builds for {OLDEST_PYTHON} and up")
+    return python
+
+
+def _platform(value: object) -> Platform | Literal["host"]:
+    return "host" if str(value).strip().lower() == "host" else Platform.parse(str(value))
+
+
+def _words(value: object) -> object:
+    """`"8.0;9.0"` and `"3.12, 3.13"` are lists, as the variables and flags they come from are."""
+    if isinstance(value, str):
+        return re.split(r"[\s,;]+(?!\+)", value.strip(" ,;"))
+    return value
+
+
+def _by_variant(tables: object) -> object:
+    """`[accelerator.rocm5.2]` without quotes is a table `2` inside `rocm5`; join them again."""
+    if not isinstance(tables, dict):
+        return tables
+    joined: dict[str, Any] = {}
+    for name, table in tables.items():
+        if isinstance(table, dict) and table and all(key.isdigit() for key in table):
+            inner = _by_variant({f"{name}.{key}": value for key, value in table.items()})
+            joined |= inner if isinstance(inner, dict) else {}
+        else:
+            joined[name] = table
+    return joined
+
+
+def _version_rule(value: object) -> object:
+    return {"literal": value} if isinstance(value, str | int) else value
+
+
+PythonChoice = Annotated[Any, PlainValidator(_python, json_schema_input_type=str | float)]
+PlatformChoice = Annotated[Any, PlainValidator(_platform, json_schema_input_type=str)]
+_WORDS = BeforeValidator(_words)
+
+
+class VersionRule(Table):
+    """Where the project's own version is found. A plain string stands for `literal`."""
+
+    literal: Text | None = None
+    """The version itself."""
+    file: Text | None = None
+    """A file in the package's folder that holds only the version, or a line that assigns it."""
+    command: Text | None = None
+    """A shell command, run in the package's folder, whose last line is the version."""
+
+
+class SourceTable(Table):
+    """Where the code comes from: one of `git`, `path` and `sdist`."""
+
+    git: Text | None = None
+    """A repository's URL or folder."""
+    ref: Text | None = None
+    """A branch, tag or commit of `git`. Default: the repository's default branch."""
+    path: Text | None = None
+    """A folder, taken as it is now, without what git ignores."""
+    sdist: Text | None = None
+    """A requirement on the package index, or a file."""
+    subdirectory: str = ""
+    """The package's folder inside the source."""
+    version: Annotated[
+        VersionRule | None, BeforeValidator(_version_rule, json_schema_input_type=str | VersionRule)
+    ] = None
+    """A version, `{ file = … }` or `{ command = … }`. Default: ask the project."""
+    project: Name | None = None
+    """The name of the distribution. Default: ask the project."""
+
+
+class UpstreamTable(Table):
+    """Somebody else's nightly: resolved once a night, then like a need."""
+
+    index: Text | None = None
+    """Its index; `{variant}` takes the job's. Default: the user's package index."""
+    version: str = ""
+    """A specifier that narrows the choice, such as `>=2.15.0.dev0,<2.16`."""
+    pin: bool = True
+    """Whether the wheel requires exactly the version that it was built against."""
+
+
+class MatrixTable(Table):
+    """The targets."""
+
+    python: Annotated[Many[PythonChoice], _WORDS, Field(min_length=1)] = ("installed",)
+    """Versions such as `3.13` and `3.14t`; `installed` is each one found on this machine."""
+    platform: Annotated[Many[PlatformChoice], _WORDS, Field(min_length=1)] = ("host",)
+    """Platforms such as `manylinux_x86_64` and `macosx_arm64`; `host` is this machine's."""
+    accelerator: Annotated[Many[Variant], _WORDS] = ()
+    """Variants such as `cpu`, `cu130`, `rocm7.2` and `xpu`. Default: no such axis."""
+    exclude: Many[Selector] = ()
+    """Combinations to leave out."""
+    include: Many[Selector] = ()
+    """Combinations to keep although Nightwheel takes them not to exist."""
+    experimental: Many[Selector] = ()
+    """Jobs that are built and published, but never required."""
+
+
+class _JobTables(Table):
+    build: BuildSettings | None = None
+    test: TestSettings | None = None
+    verify: VerifySettings | None = None
+
+
+class AcceleratorTable(_JobTables):
+    """One variant's architectures, and settings that hold for it alone."""
+
+    archs: Annotated[Many[GpuArch], _WORDS] = ()
+    """The GPU architectures to build, and to find in the wheel."""
+    new_archs: Annotated[Many[GpuArch], _WORDS] = ()
+    """Architectures to admit although Nightwheel's table lacks them for this toolkit."""
+
+
+class Layer(_JobTables):
+    """The tables that can differ from job to job."""
+
+    upstream: dict[Name, UpstreamTable] = Field(default={})
+    accelerator: Annotated[dict[Variant, AcceleratorTable], BeforeValidator(_by_variant)] = Field(
+        default={}
+    )
+
+
+class Override(Layer):
+    """Settings for some jobs. Later overrides win."""
+
+    select: Annotated[Many[Selector], Field(min_length=1)]
+    """The jobs that it applies to."""
+
+
+class Profile(Layer):
+    """An overlay for `build --profile` and `matrix --profile`; no night uses it."""
+
+    source: SourceTable | None = None
+    matrix: MatrixTable | None = None
+    override: Many[Override] = ()
+
+
+class Defaults(Profile):
+    """Recipe tables that hold for every recipe that does not say otherwise."""
+
+    profile: dict[Name, Profile] = Field(default={})
+
+
+class RecipeFile(Defaults):
+    """A Nightwheel recipe."""
+
+    model_config = ConfigDict(json_schema_extra={"required": ["source"]})
+
+    needs: Many[str] = ()
+    """Recipes that are built first for the same target, built against, and pinned."""

@@ -1,0 +1,46 @@
+"""The site file, `nightwheel.toml`."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from orchestrator.config.recipe import Defaults, Name, Text
+from orchestrator.model.base import Duration, Many, Table
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.reporting import AlertSettings, DashboardSettings
+from orchestrator.model.retention import RetentionSettings
+from orchestrator.model.retries import RetrySettings
+from orchestrator.model.third_party import ThirdPartySettings
+
+SITE_FILE = "nightwheel.toml"
+DEFAULT_STORE = ".nightwheel"
+
+
+class ReuseSettings(Table):
+    """When an unchanged recipe keeps its last wheels."""
+
+    max_age: Duration = 7 * 86400
+    """Wheels this old are built anew although nothing changed; 0 builds every night."""
+
+
+class Site(Table):
+    """Nightwheel's site file."""
+
+    store: Text = DEFAULT_STORE
+    """A folder or `s3://bucket/prefix`. Default: `.nightwheel` in the working folder."""
+    public_url: Annotated[str, StringConstraints(pattern=r"^(https?|file)://")] | None = None
+    """Where users reach the store's root."""
+    after_publish: Text | None = None
+    """A shell command that is given the newly published wheels, as `{wheels}` or at its end."""
+    triage_rules: Many[str] = ()
+    """Files with the site's own rules for diagnosing logs."""
+    lease: Annotated[Duration, Field(ge=2)] = 60
+    """How long a silent `run` keeps its jobs before one on another machine takes them."""
+    pools: dict[Name, PoolSettings] = Field(default_factory=lambda: {"local": PoolSettings()})
+    reuse: ReuseSettings = Field(default_factory=ReuseSettings)
+    retries: RetrySettings = Field(default_factory=RetrySettings)
+    retention: RetentionSettings | None = None
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
+    dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
+    third_party: ThirdPartySettings | None = None
+    defaults: Defaults = Field(default_factory=Defaults)
