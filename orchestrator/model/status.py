@@ -14,7 +14,8 @@ class TargetStatus(Value):
     """`since` is the first night of the present run of failures, or when it left the matrix.
 
     `skipped` is a combination that the recipe leaves out; a `retired` one was once built.
-    `last_good_night` is the last night on which it was published or reused.
+    `last_good_night` is the last night on which it was published or reused. `blocked_by` are
+    job ids. A `running` target whose `alive_until` is long past has lost its coordinator.
     """
 
     model_config = ConfigDict(extra="ignore")
@@ -27,6 +28,7 @@ class TargetStatus(Value):
     blocked_by: tuple[str, ...] = ()
     last_good_version: str | None = None
     last_good_night: date | None = None
+    alive_until: datetime | None = None
 
 
 class ProjectStatus(Document):

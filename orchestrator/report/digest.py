@@ -1,0 +1,102 @@
+"""Everything that a report says about one night, worked out once."""
+
+from collections import Counter
+from datetime import date, datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.model.base import now
+from orchestrator.model.night import Night
+from orchestrator.report.grid import SYMBOLS
+from orchestrator.report.groups import Group, groups_of
+from orchestrator.report.history import History
+from orchestrator.report.rows import IsAlive, Look, Row, rows_of, unexpired
+from orchestrator.report.sheet import as_of
+from orchestrator.report.words import Cleaner, counted
+
+Health = Literal["complete", "building", "unfinished", "broken"]
+
+
+class Digest:
+    """Text from a build or a person goes through `clean` on its way into any report."""
+
+    def __init__(self, night: Night, history: History, is_alive: IsAlive | None = None) -> None:
+        self.plan = night.plan
+        self.night: date = night.plan.night
+        self.history = history
+        self.rows = rows_of(night, history, is_alive or unexpired(now()))
+        self.clean = Cleaner()
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return groups_of(self.rows)
+
+    @cached_property
+    def recipes(self) -> dict[str, list[Row]]:
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            found.setdefault(row.job.recipe, []).append(row)
+        return found
+
+    @cached_property
+    def fixed(self) -> dict[str, date]:
+        """The jobs that have a wheel again, with the night on which they broke."""
+        before = self.history.before()
+        listed = (row.id for row in self.rows.values() if row.listed)
+        runs = ((job_id, before.failures(job_id)) for job_id in listed) if before else ()
+        return {job_id: failures[-1].night for job_id, failures in runs if failures}
+
+    @cached_property
+    def warnings(self) -> dict[str, list[Row]]:
+        """Each warning, with the jobs that have it."""
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            for warning in row.warnings if not row.job.served_by else ():
+                found.setdefault(warning, []).append(row)
+        return found
+
+    @cached_property
+    def counts(self) -> dict[Look, int]:
+        counts = Counter(row.look for row in self.rows.values())
+        return {look: counts[look] for look in SYMBOLS if counts[look]}
+
+    @cached_property
+    def health(self) -> Health:
+        return health_of(list(self.rows.values()))
+
+    @cached_property
+    def updated(self) -> datetime:
+        """When anything last happened in this night."""
+        return last_change(list(self.rows.values()), self.plan.frozen_at)
+
+    @property
+    def as_of(self) -> datetime:
+        """What the night's age is counted from."""
+        return as_of(self.night, self.updated)
+
+    @cached_property
+    def headline(self) -> str:
+        required = [row for row in self.rows.values() if row.job.required]
+        total = counted(len(required), "required target")
+        if self.health == "broken":
+            broken = sum(row.broken for row in required)
+            causes = counted(sum(group.required for group in self.groups), "cause")
+            return f"{broken:,} of {total} broken, {causes}"
+        listed = sum(row.listed for row in required)
+        if self.health == "complete":
+            return f"Complete: {listed:,} of {total} listed"
+        return f"{self.health.capitalize()}: {listed:,} of {total} listed"
+
+
+def health_of(rows: list[Row]) -> Health:
+    """`unfinished` is neither broken nor complete, with nobody at work on it."""
+    required = [row for row in rows if row.job.required]
+    if any(row.broken for row in required):
+        return "broken"
+    if all(row.listed for row in required):
+        return "complete"
+    return "building" if any(row.look == "running" for row in rows) else "unfinished"
+
+
+def last_change(rows: list[Row], frozen_at: datetime) -> datetime:
+    return max([frozen_at, *(row.record.updated for row in rows if row.record.updated)])

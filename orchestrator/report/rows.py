@@ -1,0 +1,117 @@
+"""Each job of a night with what every report says about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import format_duration
+from orchestrator.model.job import Job, Source
+from orchestrator.model.night import Night
+from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, Lease, State
+from orchestrator.report.history import History, Past
+from orchestrator.report.sheet import outcome_of
+
+#: A state as it is shown: `lost` is `running` without a live coordinator.
+Look = State | Literal["lost"]
+IsAlive = Callable[[Lease], bool]
+
+_NEAR_TIMEOUT = 0.8
+_LOST = "its coordinator stopped while it was building; `nightwheel run` takes it up"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """`blocked_by` are the broken jobs that it needs."""
+
+    id: str
+    job: Job
+    record: JobRecord
+    source: Source
+    look: Look
+    blocked_by: tuple[str, ...]
+    history: History
+
+    @property
+    def listed(self) -> bool:
+        return self.look in LISTED
+
+    @property
+    def broken(self) -> bool:
+        return self.look in BROKEN
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return outcome_of(self.record)
+
+    @property
+    def reason(self) -> str:
+        if self.look == "lost":
+            return _LOST
+        planned = self.job.blocked if self.look in ("pending", "blocked") else None
+        return self.record.reason or planned or (self.outcome and self.outcome.reason) or ""
+
+    @cached_property
+    def last_good(self) -> Past | None:
+        return self.history.last_good(self.id)
+
+    @cached_property
+    def failures(self) -> list[Past]:
+        """The broken nights since the last good one, newest first."""
+        return self.history.failures(self.id)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What deserves a look although the job has its wheel."""
+        record = self.record
+        if record.state not in BUILT or record.made is None:
+            return []
+        found = list(record.made.warnings)
+        if record.state == "published" and record.reason:
+            found.insert(0, f"kept its old wheel: {record.reason}")
+        if record.state != "reused":
+            found += _near_timeout(self.job, record.made) + _second_try(record)
+        return found
+
+
+def rows_of(night: Night, history: History, is_alive: IsAlive) -> dict[str, Row]:
+    """By job id, in the plan's order."""
+    rows: dict[str, Row] = {}
+    for job, record in night:
+        lost = record.state == "running" and not (record.lease and is_alive(record.lease))
+        broken_needs = (need for need in job.needs if need in rows and rows[need].broken)
+        row = Row(
+            id=job.id,
+            job=job,
+            record=record,
+            source=record.source or night.plan.recipes[job.recipe].source,
+            look="lost" if lost else record.state,
+            blocked_by=tuple(broken_needs) if record.state == "blocked" else (),
+            history=history,
+        )
+        rows[row.id] = row
+    return rows
+
+
+def unexpired(moment: datetime) -> IsAlive:
+    return lambda lease: lease.expires > moment
+
+
+def _near_timeout(job: Job, made: Outcome) -> list[str]:
+    limit = job.settings.build.timeout
+    if made.seconds < _NEAR_TIMEOUT * limit:
+        return []
+    took = format_duration(made.seconds)
+    return [f"nears its time-out: took {took} of {format_duration(limit)}; raise build.timeout"]
+
+
+def _second_try(record: JobRecord) -> list[str]:
+    """Only retries count: an attempt that failed before someone asked for a rebuild is no flake."""
+    first = record.rebuilds[-1].after if record.rebuilds else 0
+    outcomes = (attempt.outcome for attempt in record.attempts[first:-1])
+    kinds = {outcome.diagnosis.kind for outcome in outcomes if outcome and outcome.diagnosis}
+    if not kinds or record.reason:
+        return []
+    return [f"flaky: passed on a retry after a failure of kind {', '.join(sorted(kinds))}"]

@@ -1,0 +1,121 @@
+"""A night as JSON: what `run`, `rebuild` and `status` print, and what `status/` serves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import date
+from typing import Any
+
+from orchestrator.model.night import Night
+from orchestrator.report.archive import read_history
+from orchestrator.report.commands import commands_for
+from orchestrator.report.digest import Digest
+from orchestrator.report.groups import Group
+from orchestrator.report.rows import Row
+from orchestrator.store.base import Store
+
+Json = dict[str, Any]
+
+#: Raise it when a key changes its meaning or goes; a new key needs no new format.
+FORMAT = 1
+
+
+def night_json(night: Night, store: Store | None = None) -> Json:
+    """Without a store there is no history, so every failure counts as new."""
+    return digest_json(Digest(night, read_history(store, night)))
+
+
+def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
+    document = {
+        "format": FORMAT,
+        "night": digest.night,
+        "frozen_at": digest.plan.frozen_at,
+        "updated": digest.updated,
+        "health": digest.health,
+        "complete": digest.health == "complete",
+        "counts": digest.counts,
+        "jobs": [_job(row) | _build(row) for row in digest.rows.values()],
+        "groups": [_group(group, digest, flags) for group in digest.groups],
+        "fixed": [{"id": job_id, "since": since} for job_id, since in digest.fixed.items()],
+        "skipped": [{"id": each.id, "reason": each.reason} for each in digest.plan.skipped],
+        "notes": digest.plan.notes,
+    }
+    return {key: plain(value, digest.clean, key in _WORDS) for key, value in document.items()}
+
+
+#: The keys whose values are somebody's words. Cleaning names or hashes could only damage them.
+_WORDS = frozenset(
+    {"reason", "warnings", "message", "found", "fix", "cause", "excerpt", "hint", "subject"}
+    | {"items", "waived", "before", "after", "image", "notes"}
+)
+
+
+def plain(value: Any, clean: Callable[[str], str], words: bool = False) -> Any:
+    """`value` in JSON's own types."""
+    if isinstance(value, str):
+        return clean(value) if words else value
+    if isinstance(value, dict):
+        return {key: plain(each, clean, key in _WORDS) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each, clean, words) for each in value]
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _job(row: Row) -> Json:
+    record, good = row.record, row.last_good
+    return {
+        "id": row.id,
+        "state": record.state,
+        "version": row.job.version,
+        "wheel": record.wheel.filename if record.wheel else None,
+        "attempts": len(record.attempts),
+        "reason": row.reason,
+        "required": row.job.required,
+        "lost": row.look == "lost",
+        "served_by": row.job.served_by,
+        "blocked_by": list(row.blocked_by),
+        "commit": row.source.commit,
+        "since": row.failures[-1].night if row.failures else None,
+        "last_good": good and {"night": good.night, "version": good.mark.version},
+        "warnings": row.warnings,
+        "rebuilds": [each.model_dump(exclude={"after"}) for each in record.rebuilds],
+        "cancelled": record.cancel and record.cancel.model_dump(),
+    }
+
+
+def _build(row: Row) -> Json:
+    wheel, outcome = row.record.wheel, row.outcome
+    return {
+        "sha256": wheel and wheel.sha256,
+        "size": wheel and wheel.size,
+        "build_number": wheel and wheel.build_number,
+        "pool": row.record.attempts[-1].pool if row.record.attempts else None,
+        "seconds": outcome and round(outcome.seconds, 1),
+        "tested": outcome and outcome.tested,
+        "device_tests": outcome and outcome.device_tests,
+        "gpu_archs": list(outcome.gpu_archs) if outcome else [],
+        "cache_hit_rate": outcome and outcome.cache_hit_rate,
+        "image": outcome and outcome.image,
+        "findings": [asdict(finding) for finding in outcome.findings] if outcome else [],
+        "diagnosis": asdict(outcome.diagnosis) if outcome and outcome.diagnosis else None,
+    }
+
+
+def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Json:
+    verdict = group.verdict
+    return {
+        "headline": group.headline,
+        "kind": group.kind,
+        "verdict": verdict.label,
+        "explanation": verdict.text,
+        "required": group.required,
+        "jobs": [row.id for row in group.rows],
+        "blocked": [row.id for row in group.blocked],
+        "cause": group.cause,
+        "excerpt": group.excerpt,
+        "hint": group.hint,
+        "since": verdict.since,
+        "last_good": verdict.last_good,
+        "commits": [{"recipe": name, **commit.model_dump()} for name, commit in verdict.commits],
+        "changes": [asdict(change) for change in verdict.changes],
+        "commands": [each._asdict() for each in commands_for(group, digest.rows, flags)],
+    }
