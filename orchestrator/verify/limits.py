@@ -10,3 +10,5 @@ TABLE_BYTES = 128 << 20
 TAGS = 1000
 #: Of one rule and severity. The rest are counted.
 FINDINGS = 200
+#: For one list of a binary, such as its needed libraries or its load commands.
+LIST_ENTRIES = 20_000

@@ -1,0 +1,123 @@
+"""What the rules know of a binary, and the bounded view through which it is read."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, Literal
+
+from orchestrator.model.accelerator import Toolkit
+from orchestrator.verify import limits
+
+Format = Literal["ELF", "Mach-O", "PE", "GPU"]
+Role = Literal["library", "program", "object"]
+
+PYTHON_PREFIXES = (b"Py", b"_Py")
+_LONGEST_NAME = 1 << 16
+
+
+class DamagedError(Exception):
+    """The message says what was found."""
+
+
+@dataclass(frozen=True, order=True)
+class DeviceCode:
+    """Code for one GPU. `name` is spelt as in a recipe; `ptx` code is not native."""
+
+    toolkit: Toolkit
+    name: str
+    ptx: bool = False
+    features: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "PTX " * self.ptx + ":".join((self.name, *self.features))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary:
+    """One image; a fat Mach-O file has several. `arch` is spelt as in Linux tags.
+
+    `optional` libraries are weak or loaded on first use. `versions` are the symbol versions needed
+    of each library. Of symbols, only those that begin like Python's are kept. `exec_stack` is None
+    where an ELF file does not say.
+    """
+
+    format: Format
+    arch: str
+    role: Role = "object"
+    own_name: str = ""
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    rpaths: tuple[str, ...] = ()
+    versions: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    interpreter: str = ""
+    exec_stack: bool | None = False
+    system: str = ""
+    minimum_os: tuple[int, int] | None = None
+    imports: frozenset[str] = frozenset()
+    exports: frozenset[str] = frozenset()
+    device_code: frozenset[DeviceCode] = frozenset()
+
+
+@dataclass(frozen=True)
+class View:
+    """A range of a file. Reading outside it raises DamagedError."""
+
+    file: BinaryIO
+    start: int
+    size: int
+
+    def part(self, offset: int, size: int) -> "View":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise DamagedError(f"a reference to bytes {offset} to {offset + size} of {self.size}")
+        return View(self.file, self.start + offset, size)
+
+    def rest(self, offset: int) -> "View":
+        return self.part(offset, max(0, self.size - offset))
+
+    def read(self, offset: int, size: int) -> bytes:
+        start = self.part(offset, size).start
+        if size > limits.TABLE_BYTES:
+            raise DamagedError(f"a table of {size} bytes, past the limit of {limits.TABLE_BYTES}")
+        self.file.seek(start)
+        return self.file.read(size)
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """Fewer bytes near the end."""
+        return self.read(offset, min(size, max(0, self.size - offset)))
+
+    def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def table(self, layout: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
+        size = struct.calcsize(layout)
+        self.part(offset, size * count)
+        if size * count > limits.TABLE_BYTES:
+            raise DamagedError(f"a table of {count} entries, past the limit")
+        for first in range(0, count, 4096):
+            rows = min(4096, count - first)
+            yield from struct.iter_unpack(layout, self.read(offset + first * size, rows * size))
+
+    def text(self, offset: int) -> str:
+        for most in (128, _LONGEST_NAME):
+            name, end, _ = self.peek(offset, most).partition(b"\0")
+            if end:
+                return name.decode(errors="backslashreplace")
+        raise DamagedError(f"a name without an end at byte {self.start + offset}")
+
+
+def bounded(count: int, what: str) -> int:
+    if count > limits.LIST_ENTRIES:
+        raise DamagedError(f"{count} {what}, past the limit of {limits.LIST_ENTRIES}")
+    return count
+
+
+def python_names(strings: View, offsets: Iterator[int], prefix: bytes = b"") -> frozenset[str]:
+    """The names at these offsets of a string table that begin like Python's, without `prefix`."""
+    starts = tuple(prefix + start for start in PYTHON_PREFIXES)
+    if strings.size <= 16 << 20:
+        table = strings.read(0, strings.size)
+        wanted = {at for at in offsets if table.startswith(starts, at)}
+    else:
+        wanted = {at for at in offsets if strings.peek(at, 4).startswith(starts)}
+    bounded(len(wanted), "Python symbols")
+    return frozenset(strings.text(at + len(prefix))[:200] for at in wanted)

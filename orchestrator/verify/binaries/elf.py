@@ -1,0 +1,199 @@
+"""ELF. What the loader uses comes from the segments, since sections may be stripped."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from orchestrator.verify.binaries import device
+from orchestrator.verify.binaries.base import (
+    Binary,
+    DamagedError,
+    Role,
+    View,
+    bounded,
+    python_names,
+)
+
+MAGIC = b"\x7fELF"
+
+_ARCHS = {  # by machine, 64 bits, little-endian
+    (3, False, True): "i686",
+    (62, True, True): "x86_64",
+    (183, True, True): "aarch64",
+    (40, False, True): "armv7l",
+    (21, True, True): "ppc64le",
+    (21, True, False): "ppc64",
+    (22, True, False): "s390x",
+    (243, True, True): "riscv64",
+    (258, True, True): "loongarch64",
+}
+_EM_CUDA, _EM_AMDGPU = 190, 224
+#: Hexagon, Intel's GPUs and BPF: a driver or the kernel loads these, on any host.
+_EM_OTHER_DEVICES = (164, 205, 247)
+_ET_EXEC, _ET_DYN = 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
+_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
+_DT_SONAME, _DT_RPATH, _DT_RUNPATH = 14, 15, 29
+_DT_GNU_HASH, _DT_FLAGS_1, _DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFFB, 0x6FFFFFFE
+_SHT_NOBITS, _SHT_DYNSYM = 8, 11
+_PF_X, _DF_1_PIE, _VER_FLG_WEAK, _STB_GLOBAL = 1, 0x8000000, 2, 1
+_OS_ABIS = {2: "NetBSD", 6: "Solaris", 9: "FreeBSD", 12: "OpenBSD"}
+
+
+class _Segment(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    address: int
+    size: int
+
+
+def read(view: View) -> list[Binary]:
+    return [_Elf(view).binary()]
+
+
+class _Elf:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        bits, order, self.os_abi, self.abi_version = view.unpack("4xBBxBB", 0)
+        if bits not in (1, 2) or order not in (1, 2):
+            raise DamagedError(f"class {bits} and byte order {order}")
+        self.wide, self.order = bits == 2, "<>"[order - 1]
+        header = view.unpack(self.layout("HH4xWWWI4xH2xHH"), 16)
+        self.type, self.machine, _, self.segments_at, self.sections_at, self.flags = header[:6]
+        self.segment_count, self.section_count, self.names_index = header[6:]
+
+    def layout(self, fields: str) -> str:
+        return self.order + fields.replace("W", "Q" if self.wide else "I")
+
+    def binary(self) -> Binary:
+        if self.machine in (_EM_CUDA, _EM_AMDGPU, *_EM_OTHER_DEVICES):
+            return self._device_object()
+        arch = _ARCHS.get((self.machine, self.wide, self.order == "<"))
+        arch = arch or f"ELF machine {self.machine} ({64 if self.wide else 32} bits)"
+        if self.type not in (_ET_EXEC, _ET_DYN):
+            return Binary(format="ELF", arch=arch)
+        self.segments = list(self._segments())
+        sections = list(self._sections())
+        self.dynamic = self._dynamic()
+        self.strings = self._pointed_at(_DT_STRTAB)
+        if size := self.dynamic[_DT_STRSZ]:
+            self.strings = self.strings.part(0, min(size[0], self.strings.size))
+        symbols = self._symbol_count(sections)
+        interpreter = "".join(s.text(0) for s in self._contents(_PT_INTERP) if s.size)
+        rpaths = self._names(_DT_RUNPATH) or self._names(_DT_RPATH)
+        return Binary(
+            format="ELF",
+            arch=arch,
+            role=self._role(interpreter),
+            own_name="".join(self._names(_DT_SONAME)[:1]),
+            needed=self._names(_DT_NEEDED),
+            rpaths=tuple(filter(None, ":".join(rpaths[-1:]).split(":"))),
+            versions=self._versions(),
+            interpreter=interpreter,
+            exec_stack=self._exec_stack(),
+            system=_OS_ABIS.get(self.os_abi, ""),
+            imports=python_names(self.strings, self._symbols(symbols, defined=False)),
+            exports=python_names(self.strings, self._symbols(symbols, defined=True)),
+            device_code=device.in_sections((name, part) for name, _, part in sections),
+        )
+
+    def _device_object(self) -> Binary:
+        code = set()
+        if self.machine == _EM_CUDA:
+            code = device.of_cubin(self.abi_version, self.flags)
+        elif self.machine == _EM_AMDGPU:
+            code = device.of_code_object(self.view)
+        return Binary(format="GPU", arch="", device_code=frozenset(code))
+
+    def _segments(self) -> Iterator[_Segment]:
+        layout = self.layout("IIWW8xW16x" if self.wide else "IWW4xW4xI4x")
+        for kind, *rest in self.view.table(layout, self.segments_at, self.segment_count):
+            segment = _Segment(kind, *rest) if self.wide else _Segment(kind, rest[3], *rest[:3])
+            if kind == _PT_LOAD and segment.size:
+                self.view.part(segment.offset, segment.size)
+            yield segment
+
+    def _contents(self, kind: int) -> list[View]:
+        found = [s for s in self.segments if s.kind == kind and s.size]
+        return [self.view.part(segment.offset, segment.size) for segment in found[:1]]
+
+    def _sections(self) -> Iterator[tuple[str, int, View]]:
+        """Name, type and content."""
+        if not self.sections_at or self.names_index >= self.section_count:
+            return
+        rows = list(
+            self.view.table(self.layout("IIWWWWIIWW"), self.sections_at, self.section_count)
+        )
+        names = self.view.part(*rows[self.names_index][4:6])
+        for name, kind, _, _, offset, size, *_ in rows:
+            if kind != _SHT_NOBITS and size and name < names.size:
+                yield names.text(name)[:32], kind, self.view.part(offset, size)
+
+    def _dynamic(self) -> defaultdict[int, list[int]]:
+        values: defaultdict[int, list[int]] = defaultdict(list)
+        for part in self._contents(_PT_DYNAMIC):
+            count = bounded(part.size // (16 if self.wide else 8), "dynamic entries")
+            for tag, value in part.table(self.layout("WW"), 0, count):
+                if not tag:
+                    break
+                values[tag].append(value)
+        return values
+
+    def _pointed_at(self, tag: int) -> View:
+        """From a dynamic entry's address to the end of the file; empty without the entry."""
+        if not self.dynamic[tag]:
+            return self.view.part(0, 0)
+        address = self.dynamic[tag][0]
+        for segment in self.segments:
+            if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
+                return self.view.rest(segment.offset + address - segment.address)
+        raise DamagedError(f"a table at address {address:#x}, which no segment holds")
+
+    def _names(self, tag: int) -> tuple[str, ...]:
+        return tuple(self.strings.text(at)[:4096] for at in self.dynamic[tag])
+
+    def _role(self, interpreter: str) -> Role:
+        is_pie = any(flags & _DF_1_PIE for flags in self.dynamic[_DT_FLAGS_1])
+        if self.type == _ET_EXEC or is_pie or (interpreter and not self.dynamic[_DT_SONAME]):
+            return "program"
+        # A file of debugging symbols has the headers of a library and none of the content.
+        return "library" if self.strings.size else "object"
+
+    def _exec_stack(self) -> bool | None:
+        stacks = [segment for segment in self.segments if segment.kind == _PT_GNU_STACK]
+        return bool(stacks[-1].flags & _PF_X) if stacks else None
+
+    def _versions(self) -> dict[str, frozenset[str]]:
+        table = self._pointed_at(_DT_VERNEED)
+        found: defaultdict[str, set[str]] = defaultdict(set)
+        at, step, seen = 0, table.size, 0
+        while step:
+            count, library, first, step = table.unpack(self.layout("2xHIII"), at)
+            seen = bounded(seen + count + 1, "symbol versions")
+            names, version_at = found[self.strings.text(library)[:4096]], at + first
+            for _ in range(count):
+                flags, name, following = table.unpack(self.layout("4xH2xII"), version_at)
+                if not flags & _VER_FLG_WEAK:
+                    names.add(self.strings.text(name)[:200])
+                version_at += following
+            at += step
+        return {library: frozenset(names) for library, names in found.items()}
+
+    def _symbol_count(self, sections: list[tuple[str, int, View]]) -> int:
+        for _, kind, part in sections:
+            if kind == _SHT_DYNSYM:
+                return part.size // (24 if self.wide else 16)
+        # Without sections: a hash table gives the count, or at least that of undefined symbols.
+        table = self._pointed_at(_DT_HASH if self.dynamic[_DT_HASH] else _DT_GNU_HASH)
+        return int(table.unpack(self.layout("4xI"), 0)[0]) if table.size else 0
+
+    def _symbols(self, count: int, *, defined: bool) -> Iterator[int]:
+        """Offsets of names. Weak imports are left out: the code does without them."""
+        table = self._pointed_at(_DT_SYMTAB)
+        rows = table.table(
+            self.layout("IBxH16x" if self.wide else "I8xBxH"), 0, count if table.size else 0
+        )
+        if defined:
+            return (name for name, _, section in rows if section)
+        return (name for name, info, section in rows if not section and info >> 4 == _STB_GLOBAL)

@@ -1,0 +1,127 @@
+"""Mach-O, thin and fat."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from orchestrator.verify.binaries.base import (
+    Binary,
+    DamagedError,
+    Role,
+    View,
+    bounded,
+    python_names,
+)
+
+_THIN = {  # byte order, 64 bits
+    b"\xce\xfa\xed\xfe": ("<", False),
+    b"\xcf\xfa\xed\xfe": ("<", True),
+    b"\xfe\xed\xfa\xce": (">", False),
+    b"\xfe\xed\xfa\xcf": (">", True),
+}
+_FAT = {b"\xca\xfe\xba\xbe": ">I4xII4x", b"\xca\xfe\xba\xbf": ">I4xQQ8x"}
+MAGICS = (*_THIN, *_FAT)
+
+#: A Java class has the fat magic, and its version (45 or more) where the count would be.
+_MOST_SLICES = 44
+_CPUS = {
+    7: "i686",
+    0x1000007: "x86_64",
+    12: "armv7l",
+    0x100000C: "aarch64",
+    18: "ppc",
+    0x1000012: "ppc64",
+}
+_ROLES: dict[int, Role] = {2: "program", 6: "library", 8: "library"}
+_SEGMENT, _SYMTAB, _ID_DYLIB, _SEGMENT_64, _BUILD_VERSION = 0x1, 0x2, 0xD, 0x19, 0x32
+_RPATH = 0x8000001C
+_NEEDS = (0xC, 0x8000001F, 0x80000023)  # load, re-export, upward
+_WANTS = (0x80000018, 0x20)  # weak, lazy
+_VERSION_MIN = {0x24: 1, 0x25: 2, 0x2F: 3, 0x30: 4}
+_MACOS = 1
+_SYSTEMS = {2: "iOS", 3: "tvOS", 4: "watchOS", 6: "Mac Catalyst", 7: "the iOS simulator"}
+_N_EXT, _N_SECT_EXT, _N_WEAK_REF = 0x1, 0xF, 0x40
+
+
+def read(view: View) -> list[Binary]:
+    magic = view.read(0, 4)
+    if magic in _THIN:
+        return [_thin(view)]
+    (count,) = view.unpack(">I", 4)
+    if count > _MOST_SLICES:
+        return []
+    return [_slice(cpu, view.part(at, size)) for cpu, at, size in view.table(_FAT[magic], 8, count)]
+
+
+def _slice(cpu: int, view: View) -> Binary:
+    if view.peek(0, 4) in _THIN:
+        return _thin(view)
+    if view.peek(0, 7) != b"!<arch>":
+        raise DamagedError(f"a slice for {_arch(cpu)} that is not Mach-O")
+    return Binary(format="Mach-O", arch=_arch(cpu))
+
+
+def _arch(cpu: int) -> str:
+    return _CPUS.get(cpu, f"Mach-O CPU {cpu:#x}")
+
+
+def _thin(view: View) -> Binary:
+    order, wide = _THIN[view.read(0, 4)]
+    cpu, kind, count, size = view.unpack(order + "4xI4xIII", 0)
+    commands = _commands(view.part(32 if wide else 28, size), order, count)
+
+    def names(*kinds: int) -> tuple[str, ...]:
+        parts = (part for kind in kinds for part in commands[kind])
+        return tuple(part.text(*part.unpack(order + "8xI", 0)) for part in parts)
+
+    role = _ROLES.get(kind, "object")
+    if role == "object":
+        return Binary(format="Mach-O", arch=_arch(cpu))
+    for segment in commands[_SEGMENT_64 if wide else _SEGMENT]:
+        view.part(*segment.unpack(order + ("40xQQ" if wide else "32xII"), 0))
+    system, minimum = min(_minimums(commands, order), default=(_MACOS, None))
+    imports, exports = _symbols(view, commands[_SYMTAB], order, wide)
+    return Binary(
+        format="Mach-O",
+        arch=_arch(cpu),
+        role=role,
+        own_name="".join(names(_ID_DYLIB)[:1]),
+        needed=names(*_NEEDS),
+        optional=names(*_WANTS),
+        rpaths=names(_RPATH),
+        system="" if system == _MACOS else _SYSTEMS.get(system, f"Apple platform {system}"),
+        minimum_os=minimum,
+        imports=imports,
+        exports=exports,
+    )
+
+
+def _commands(table: View, order: str, count: int) -> defaultdict[int, list[View]]:
+    commands: defaultdict[int, list[View]] = defaultdict(list)
+    at = 0
+    for _ in range(bounded(count, "load commands")):
+        kind, size = table.unpack(order + "II", at)
+        if size < 8:
+            raise DamagedError(f"a load command of {size} bytes")
+        commands[kind].append(table.part(at, size))
+        at += size
+    return commands
+
+
+def _minimums(commands: dict[int, list[View]], order: str) -> Iterator[tuple[int, tuple[int, int]]]:
+    found = [part.unpack(order + "8xII", 0) for part in commands[_BUILD_VERSION]]
+    for kind, system in _VERSION_MIN.items():
+        found += [(system, *part.unpack(order + "8xI", 0)) for part in commands[kind]]
+    return ((system, (version >> 16, version >> 8 & 0xFF)) for system, version in found)
+
+
+def _symbols(
+    view: View, tables: list[View], order: str, wide: bool
+) -> tuple[frozenset[str], frozenset[str]]:
+    if not tables:
+        return frozenset(), frozenset()
+    at, count, strings_at, strings_size = tables[0].unpack(order + "8x4I", 0)
+    strings, layout = view.part(strings_at, strings_size), order + "IBxH" + ("8x" if wide else "4x")
+    rows = view.table(layout, at, count)
+    imports = (name for name, kind, about in rows if kind == _N_EXT and not about & _N_WEAK_REF)
+    exports = (name for name, kind, _ in view.table(layout, at, count) if kind == _N_SECT_EXT)
+    return python_names(strings, imports, b"_"), python_names(strings, exports, b"_")

@@ -1,0 +1,101 @@
+"""Inflate every member once, on all cores: hash it, and read it if it is a binary."""
+
+import hashlib
+import io
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from orchestrator.verify.archive import Archive
+from orchestrator.verify.binaries import device, elf, macho, pe
+from orchestrator.verify.binaries.base import Binary, DamagedError, View
+from orchestrator.verify.recordfile import format_hash
+from orchestrator.verify.zipformat import Entry, ZipError
+
+_READERS: dict[tuple[bytes, ...], Callable[[View], list[Binary]]] = {
+    (elf.MAGIC,): elf.read,
+    macho.MAGICS: macho.read,
+    (pe.MAGIC,): pe.read,
+    device.MAGICS: device.read,
+}
+_MOST_THREADS = 16
+#: What all threads together hold of binaries; larger ones go to a temporary file.
+_IN_MEMORY = 64 << 20
+#: Small members are mostly Python's own work, which threads would only fight over.
+_SMALL = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """`hash` is as RECORD writes it. `unreadable` is about the archive, `damage` about a binary."""
+
+    entry: Entry
+    hash: str = ""
+    binaries: tuple[Binary, ...] = ()
+    unreadable: ZipError | None = None
+    damage: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+
+def scan(
+    archive: Archive, algorithms: Mapping[str, str], known: Mapping[Entry, bytes]
+) -> list[Member]:
+    """The members in the archive's order. `known` is content that was already inflated."""
+    threads = min(_MOST_THREADS, os.cpu_count() or 1)
+
+    def each(entries: list[Entry]) -> list[Member]:
+        return [
+            _member(
+                entry,
+                iter([known[entry]]) if entry in known else archive.chunks(entry),
+                algorithms.get(entry.name, "sha256"),
+                _IN_MEMORY // threads,
+            )
+            for entry in entries
+        ]
+
+    by_size = sorted(archive.entries, key=lambda entry: -entry.size)
+    batches = [[entry] for entry in by_size if entry.size > _SMALL]
+    batches.insert(1, by_size[len(batches) :])
+    pool = ThreadPoolExecutor(threads)
+    try:
+        members = {member.entry: member for batch in pool.map(each, batches) for member in batch}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [members[entry] for entry in archive.entries]
+
+
+def _member(entry: Entry, chunks: Iterator[bytes], algorithm: str, in_memory: int) -> Member:
+    digest = hashlib.new(algorithm)
+    binaries: list[Binary] = []
+    damage = ""
+    try:
+        head = b""
+        for chunk in chunks:
+            if len(head := head + chunk) >= 32:
+                break
+        content = itertools.chain([head], chunks)
+        if reader := next((r for magics, r in _READERS.items() if head.startswith(magics)), None):
+            with _spool(entry.size, in_memory) as spool:
+                for chunk in content:
+                    digest.update(chunk)
+                    spool.write(chunk)
+                binaries = reader(View(spool, 0, entry.size))
+        for chunk in content:
+            digest.update(chunk)
+    except ZipError as problem:
+        return Member(entry, unreadable=problem)
+    except DamagedError as problem:
+        damage = str(problem)
+    return Member(entry, format_hash(algorithm, digest.digest()), tuple(binaries), damage=damage)
+
+
+def _spool(size: int, in_memory: int) -> BinaryIO:
+    return io.BytesIO() if size <= in_memory else tempfile.TemporaryFile()

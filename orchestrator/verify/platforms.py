@@ -1,0 +1,85 @@
+"""What a platform tag promises."""
+
+import re
+from dataclasses import dataclass
+
+from orchestrator.model.target import Platform
+
+_LEGACY = {
+    "manylinux1": "manylinux_2_5",
+    "manylinux2010": "manylinux_2_12",
+    "manylinux2014": "manylinux_2_17",
+}
+_VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_(\d{1,3})_(\d{1,3})_(\w+)")
+_SPELLINGS = {
+    "amd64": "x86_64",
+    "arm64": "aarch64",
+    "x86": "i686",
+    "i386": "i686",
+    "armv6l": "armv7l",
+}
+#: Of the old fat formats only the slice that a supported Python can load is asked for.
+_FAT = {
+    "universal2": ("x86_64", "aarch64"),
+    **dict.fromkeys(("intel", "fat64", "fat3", "universal"), ("x86_64",)),
+    "fat": ("i686",),
+}
+_FORMATS = {"manylinux": "ELF", "musllinux": "ELF", "linux": "ELF", "macosx": "Mach-O", "win": "PE"}
+FIRST_ARM_MACOS = (11, 0)
+
+
+@dataclass(frozen=True, order=True)
+class Promise:
+    """One processor that a tag serves. `floor` is the oldest glibc, musl or macOS."""
+
+    floor: tuple[int, int]
+    family: str
+    arch: str
+    tag: str
+
+    @property
+    def format(self) -> str:
+        return _FORMATS[self.family]
+
+    def spelt(self, arch: str) -> str:
+        """A processor as this family's tags write it."""
+        names = {
+            "macosx": {"aarch64": "arm64", "i686": "i386"},
+            "win": {"aarch64": "arm64", "i686": "x86", "x86_64": "amd64"},
+        }
+        return names.get(self.family, {}).get(arch, arch)
+
+
+def processors(arch: str) -> tuple[str, ...]:
+    return _FAT.get(arch) or (_SPELLINGS.get(arch, arch),)
+
+
+def promises(tag: str) -> list[Promise]:
+    """Nothing for `any`, and for platforms whose binaries are not judged."""
+    prefix, _, rest = tag.partition("_")
+    floor = (0, 0)
+    if match := _VERSIONED.fullmatch(f"{_LEGACY.get(prefix, prefix)}_{rest}"):
+        family, floor, arch = match[1], (int(match[2]), int(match[3])), match[4]
+    elif tag == "win32":
+        family, arch = "win", "x86"
+    elif prefix in ("win", "linux"):
+        family, arch = prefix, rest
+    else:
+        return []
+    return [Promise(lowest(family, each, floor), family, each, tag) for each in processors(arch)]
+
+
+def lowest(family: str, arch: str, floor: tuple[int, int]) -> tuple[int, int]:
+    """A floor, raised to the first release that ran on the processor."""
+    return max(floor, FIRST_ARM_MACOS) if (family, arch) == ("macosx", "aarch64") else floor
+
+
+def serving(all_promises: list[Promise], platform: Platform) -> list[Promise]:
+    """The lowest promise for each processor of a platform; empty unless every one has one."""
+    found = [
+        min(
+            (p for p in all_promises if (p.family, p.arch) == (platform.family, arch)), default=None
+        )
+        for arch in processors(platform.arch)
+    ]
+    return [promise for promise in found if promise] if all(found) else []

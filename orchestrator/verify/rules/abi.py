@@ -1,0 +1,163 @@
+"""The `abi` rule: extension modules are for the Python that the tag names."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from orchestrator.model.finding import Finding
+from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify.findings import error, listed, warning
+from orchestrator.verify.platforms import Promise
+from orchestrator.verify.subject import Subject
+
+_SUFFIX = re.compile(
+    r"\.(?:cpython-(?P<unix>\d+[a-z]*)(?:-(?P<triplet>[\w-]+))?\.so"
+    r"|cp(?P<windows>\d+t?)-(?P<platform>\w+)\.pyd"
+    r"|(?P<other>pypy|graalpy)[\w-]+\.(?:so|pyd))$"
+)
+_PYTHON_LIBRARY = re.compile(
+    r"(?:^python|(?:^|/)libpython)(\d)\.?(\d*)(t?)[dmu]*(?:_d)?\.(?:dll|so|dylib)"
+    r"|Python(?:3|T)?\.framework/Versions/(\d)\.(\d+)()",
+    re.IGNORECASE,
+)
+_TRIPLET_ARCHS = {"i686": "i386", "armv7l": "arm", "ppc64le": "powerpc64le", "ppc64": "powerpc64"}
+#: CPython's families of names that have no member in the stable ABI. Others, such as PySide's,
+#: are somebody else's.
+_UNSTABLE_FAMILIES = frozenset(
+    "PyAST PyArena PyAsyncGen PyBytesWriter PyCell PyCode PyCompile PyConfig PyContext "
+    "PyContextToken PyContextVar PyCoro PyCriticalSection PyCriticalSection2 PyFrozenDict "
+    "PyFunction PyGen PyHash PyInitConfig PyInstanceMethod PyLongWriter PyMarshal PyMethod "
+    "PyMonitoring PyMutex PyODict PyParser PyPickleBuffer PyPreConfig PyRefTracer PyRun PySignal "
+    "PyStaticMethod PyClassMethod PyStatus PyStdPrinter PySymtable PyTime PyToken PyTraceMalloc "
+    "PyUnicodeWriter PyUnstable PyWideStringList".split()
+)
+_CLEAN = "Build in a clean folder, with the interpreter and headers of the target."
+
+
+def check(wheel: Subject) -> Iterator[Finding]:
+    if wheel.is_pure:
+        return
+    pythons = _pythons(wheel)
+    for member in wheel.files:
+        yield from _suffix(wheel, member.name, pythons)
+    bundled = {posixpath.basename(member.name).lower() for member in wheel.native}
+    defined = {name for _, binary, _ in wheel.loaded() for name in binary.exports}
+    for name, binary, _ in wheel.loaded():
+        libraries = [*binary.needed, *binary.optional]
+        embedded = [each for each in libraries if posixpath.basename(each).lower() in bundled]
+        if not any(map(is_python_library, embedded)):
+            yield from _python_libraries(name, libraries, pythons)
+            yield from _stable_abi(wheel, name, binary, defined)
+
+
+def is_python_library(library: str) -> bool:
+    return bool(_PYTHON_LIBRARY.search(library))
+
+
+def _pythons(wheel: Subject) -> set[str]:
+    """Like `312` and `314t` for a tag that names one CPython; else the tag, like `cp39-abi3`."""
+    pythons = set()
+    for tag in wheel.tags:
+        own = tag.interpreter if tag.abi == "none" else tag.abi
+        match = re.fullmatch(r"(?:cp|py)(\d\d+t?)[dmu]*", own)
+        pythons.add(match[1] if match else f"{tag.interpreter}-{tag.abi}")
+    return pythons
+
+
+def _shown(pythons: set[str]) -> str:
+    return listed(f"cp{each}" if each[0].isdigit() else each for each in sorted(pythons))
+
+
+def _suffix(wheel: Subject, name: str, pythons: set[str]) -> Iterator[Finding]:
+    if name.endswith(".abi3.so") and all(re.fullmatch(r"\d+t|.*abi3t", each) for each in pythons):
+        problem = "is named for the stable ABI, which free-threaded Pythons lack"
+        yield warning("abi", name, problem, found=".abi3.so", expected=_shown(pythons), fix=_CLEAN)
+    match = _SUFFIX.search(name)
+    if not match:
+        return
+    python = (match["unix"] or match["windows"] or "").rstrip("dmu")
+    if match["other"]:
+        fits = not any(tag.interpreter.startswith(("cp", "py")) for tag in wheel.tags)
+    else:
+        fits = python in pythons
+    if not fits:
+        problem = "has the suffix of another Python"
+        yield error(
+            "abi", name, problem, found=match[0], expected=f"one for {_shown(pythons)}", fix=_CLEAN
+        )
+    elif not match["other"] and wheel.promises:
+        platform = match["triplet"] or match["platform"]
+        expected = [each for promise in wheel.promises for each in _platforms(promise, python)]
+        if platform and not platform.startswith(tuple(expected)):
+            problem = "has the suffix of another platform, so Python will not find it"
+            fix = "In a cross build, set SETUPTOOLS_EXT_SUFFIX or the backend's equivalent."
+            yield error("abi", name, problem, found=match[0], expected=listed(expected), fix=fix)
+
+
+def _platforms(promise: Promise, python: str) -> list[str]:
+    """How the platform part of a suffix may begin."""
+    if promise.format != "ELF":
+        return [promise.tag if promise.family == "win" else "darwin"]
+    start = f"{_TRIPLET_ARCHS.get(promise.arch, promise.arch)}-linux-"
+    # Before 3.11 CPython on musl wrote gnu, and some distributions patched that.
+    if promise.family == "linux" or (
+        promise.family == "musllinux" and int(python.rstrip("t")[1:]) < 11
+    ):
+        return [start]
+    return [start + ("musl" if promise.family == "musllinux" else "gnu")]
+
+
+def _python_libraries(name: str, libraries: list[str], pythons: set[str]) -> Iterator[Finding]:
+    free_threaded = all(each.endswith("t") for each in pythons)
+    for library in libraries:
+        if not (match := _PYTHON_LIBRARY.search(library)):
+            continue
+        python = "".join(filter(None, match.groups())).lower() + "t" * ("PythonT." in library)
+        stable = python == "3t" or (
+            python == "3" and not any(each.endswith("t") for each in pythons)
+        )
+        if (
+            not stable
+            and python not in pythons
+            and not any(each.startswith("pp") for each in pythons)
+        ):
+            yield error(
+                "abi",
+                name,
+                "links to the library of another Python",
+                found=library,
+                expected=f"one for {_shown(pythons)}",
+                fix=_CLEAN + " Under abi3, define Py_LIMITED_API." * (not free_threaded),
+            )
+
+
+def _stable_abi(wheel: Subject, name: str, binary: Binary, defined: set[str]) -> Iterator[Finding]:
+    oldest = [
+        re.fullmatch(r"cp3(\d+)", t.interpreter) for t in wheel.tags if t.abi.startswith("abi3")
+    ]
+    if not any(oldest) or not (symbols := sorted(binary.imports - defined)):
+        return
+    minor = min(int(match[1]) for match in oldest if match)
+    added = _added()
+    families = _UNSTABLE_FAMILIES | {symbol.partition("_")[0] for symbol in added}
+    fix = f"Define Py_LIMITED_API=0x03{minor:02X}0000 for every file, or change the tag."
+    if outside := [s for s in symbols if s not in added and s.partition("_")[0] in families]:
+        problem = "uses symbols outside the stable ABI"
+        yield error(
+            "abi", name, problem, found=listed(outside), expected="none under abi3", fix=fix
+        )
+    if newer := [f"{s} (3.{added[s]})" for s in symbols if added.get(s, 0) > minor]:
+        problem = "uses symbols that joined the stable ABI later than the tag says"
+        yield error(
+            "abi", name, problem, found=listed(newer), expected=f"those of 3.{minor}", fix=fix
+        )
+
+
+@cache
+def _added() -> dict[str, int]:
+    """The minor version in which each symbol joined. Private names make the empty family."""
+    import abi3info
+
+    functions = {symbol.name: each.added.minor for symbol, each in abi3info.FUNCTIONS.items()}
+    return functions | {symbol.name: each.added.minor for symbol, each in abi3info.DATAS.items()}

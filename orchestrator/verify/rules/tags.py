@@ -1,0 +1,141 @@
+"""The `tags` rule: WHEEL repeats the file name's tags, and some installer accepts each."""
+
+import re
+from collections.abc import Iterator
+from email.parser import HeaderParser
+
+from packaging.tags import Tag, parse_tag
+
+from orchestrator.model.finding import Finding
+from orchestrator.verify import limits
+from orchestrator.verify.findings import error, finding, listed, warning
+from orchestrator.verify.platforms import promises
+from orchestrator.verify.subject import Subject
+
+_RETAG = "Set tags with `wheel tags`, which changes WHEEL and the file name together."
+_LINUX = "(x86_64|i686|aarch64|armv7l|ppc64|ppc64le|s390x|riscv64|loongarch64)"
+_INTEL_MAC = "(x86_64|intel|fat64|fat3|universal|universal2)"
+#: What `packaging.tags` generates on some machine, less the bare tags that indexes refuse.
+_ACCEPTED = re.compile(
+    "|".join(
+        (
+            "any|win32|win_amd64|win_arm64|linux_armv[67]l",
+            r"manylinux(1|2010|_2_([5-9]|1[0-6]))_(x86_64|i686)",
+            rf"manylinux(2014|_2_(1[7-9]|[2-9]\d))_{_LINUX}",
+            rf"musllinux_1_\d_{_LINUX}",
+            rf"macosx_10_([4-9]|1[0-6])_({_INTEL_MAC}|i386|fat)",
+            rf"macosx_(1[1-9]|[2-9]\d)_0_({_INTEL_MAC}|arm64)",
+            r"(android|ios|pyodide|pyemscripten|emscripten|wasi|\w+bsd|aix|solaris|cygwin|mingw)_\w+",
+        )
+    )
+)
+_PLATFORM_FIXES = {
+    "linux": "Repair the wheel with auditwheel, which gives it a manylinux or musllinux tag.",
+    "macosx": "Set MACOSX_DEPLOYMENT_TARGET: arm64 begins at 11.0, and from 11 on the minor part is 0.",
+}
+
+
+def check(wheel: Subject) -> Iterator[Finding]:
+    if "WHEEL" in wheel.documents:
+        yield from _repeated(wheel, f"{wheel.info}/WHEEL")
+    yield from _platforms({tag.platform for tag in wheel.tags})
+    yield from _pythons(wheel.tags)
+
+
+def _repeated(wheel: Subject, path: str) -> Iterator[Finding]:
+    text = wheel.documents["WHEEL"].decode(errors="replace")
+    headers, expected = HeaderParser().parsestr(text), listed(sorted(map(str, wheel.tags)))
+    found: set[Tag] = set()
+    for line in headers.get_all("Tag", [])[: limits.TAGS + 1]:
+        if tags := _parsed(line.strip()):
+            found |= tags
+        else:
+            yield error(
+                "tags",
+                path,
+                "has a malformed Tag",
+                found=repr(line[:200]),
+                expected="python-abi-platform",
+                fix=_RETAG,
+            )
+    if "Tag" not in headers:
+        hidden = "only Tag lines below a blank line, which ends the headers" * ("\nTag:" in text)
+        yield error(
+            "tags", path, "has no Tag", found=hidden or "none", expected=expected, fix=_RETAG
+        )
+    elif found != wheel.tags:
+        problem = "has other tags than the file name"
+        yield error(
+            "tags",
+            path,
+            problem,
+            found=listed(sorted(map(str, found))),
+            expected=expected,
+            fix=_RETAG,
+        )
+    if (build := headers.get("Build", "").strip()) != wheel.build:
+        problem = "has another build number than the file name"
+        yield warning(
+            "tags", path, problem, found=build or "none", expected=wheel.build or "none", fix=_RETAG
+        )
+
+
+def _parsed(text: str) -> frozenset[Tag]:
+    if text.count(".") > 24 or not re.fullmatch(r"\w+(\.\w+)*(-\w+(\.\w+)*){2}", text):
+        return frozenset()
+    try:
+        return parse_tag(text)
+    except ValueError:
+        return frozenset()
+
+
+def _platforms(platforms: set[str]) -> Iterator[Finding]:
+    """A dead tag is only a warning beside a live one for the same machines."""
+    accepted = set(filter(_ACCEPTED.fullmatch, platforms))
+    served = {(p.format, p.arch) for platform in accepted for p in promises(platform)}
+    for platform in sorted(platforms - accepted):
+        meant = {(promise.format, promise.arch) for promise in promises(platform)}
+        family = platform.partition("_")[0]
+        yield finding(
+            "warning" if meant and meant <= served and family != "linux" else "error",
+            "tags",
+            "",
+            "has a tag that promises nothing"
+            if family == "linux"
+            else "has a platform tag that no installer accepts",
+            found=platform,
+            expected="one like manylinux_2_28_x86_64, macosx_11_0_arm64 or win_amd64",
+            fix=_PLATFORM_FIXES.get(family, _RETAG),
+        )
+
+
+def _pythons(tags: frozenset[Tag]) -> Iterator[Finding]:
+    """Compressed tags multiply out, so it is enough that each part works in one pair."""
+    live = [tag for tag in tags if _is_live(tag)]
+    interpreters, abis = {tag.interpreter for tag in live}, {tag.abi for tag in live}
+    dead = [tag for tag in tags if tag.interpreter not in interpreters or tag.abi not in abis]
+    if dead:
+        yield finding(
+            "warning" if live else "error",
+            "tags",
+            "",
+            "has a Python and ABI that no installer accepts together",
+            found=listed(sorted(map(str, dead))),
+            expected="tags like cp313-cp313, cp314-cp314t, cp39-abi3 or py3-none (with `any`, only none)",
+            fix=_RETAG,
+        )
+
+
+def _is_live(tag: Tag) -> bool:
+    if tag.abi == "none":
+        return bool(re.fullmatch(r"[a-z]+\d+(_\d+)?", tag.interpreter))
+    if tag.platform == "any" or re.fullmatch(r"py\d+", tag.interpreter):
+        return False
+    cpython = re.fullmatch(r"cp(\d)(\d{1,2})", tag.interpreter)
+    if not cpython:
+        return not tag.interpreter.startswith("cp")
+    version = int(cpython[1]), int(cpython[2])
+    if tag.abi in ("abi3", "abi3t"):
+        return version >= (3, 2)
+    flags = "d?m?u?" if version < (3, 8) else "d?" if version < (3, 13) else "t?d?"
+    return bool(re.fullmatch(tag.interpreter + flags, tag.abi))

@@ -1,0 +1,135 @@
+"""The `target` rule: the wheel is the one that was asked for."""
+
+from collections.abc import Iterator
+
+from packaging.tags import compatible_tags, cpython_tags
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.target import Python, Target
+from orchestrator.verify.findings import dotted, error, listed
+from orchestrator.verify.platforms import lowest, promises, serving
+from orchestrator.verify.subject import Subject
+
+_FLOOR_FIXES = {
+    "manylinux": "Build in an older image, or raise verify.glibc.",
+    "macosx": "Lower MACOSX_DEPLOYMENT_TARGET for the build and its libraries, or raise verify.macos.",
+}
+
+
+def check(wheel: Subject) -> Iterator[Finding]:
+    yield from _identity(wheel)
+    yield from _variant(wheel)
+    yield from _kind(wheel)
+    yield from _floors(wheel)
+    for target in wheel.expected.targets:
+        yield from _installs(wheel, target)
+
+
+def _identity(wheel: Subject) -> Iterator[Finding]:
+    project, version = wheel.expected.project, wheel.expected.version
+    if project and canonicalize_name(project) != wheel.project:
+        fix = "Check the recipe's source and subdirectory."
+        yield error(
+            "target", "", "is of another project", found=wheel.project, expected=project, fix=fix
+        )
+    if version and wheel.version not in (Version(version), Version(Version(version).public)):
+        fix = "Check that this is the file that the build wrote."
+        yield error(
+            "target", "", "has another version", found=str(wheel.version), expected=version, fix=fix
+        )
+
+
+def _variant(wheel: Subject) -> Iterator[Finding]:
+    """`cu130.g1a2b3c` is a label of cu130."""
+    target, label = wheel.expected.target, wheel.version.local
+    if target and label and not f"{label}.".startswith(f"{target.variant}."):
+        yield error(
+            "target",
+            "",
+            "has the local version label of another variant",
+            found=label,
+            expected=f"{target.variant} or no label",
+            fix="Build it for this variant, or ask for the variant that it is.",
+        )
+
+
+def _kind(wheel: Subject) -> Iterator[Finding]:
+    expected, kinds = wheel.expected.kind, _kinds(wheel)
+    if not expected or expected in kinds:
+        return
+    fix = f'Set build.kind = "{kinds[0]}" if that is meant.' if kinds else ""
+    if kinds in ([], ["pure"]):
+        fix = f"Look in the log for a compiler failure that the build passed over. {fix}".strip()
+    yield error(
+        "target",
+        "",
+        "is of another kind than the recipe's build.kind",
+        found=kinds[0] if kinds else "a platform wheel without compiled code",
+        expected=expected,
+        fix=fix,
+    )
+
+
+def _kinds(wheel: Subject) -> list[str]:
+    if wheel.is_pure:
+        return ["pure"]
+    if not wheel.native and not any(member.damage or member.unreadable for member in wheel.files):
+        return []
+    if any(tag.abi.startswith("abi3") for tag in wheel.tags):
+        return ["abi3"]
+    # py3-none with a platform holds compiled code, and serves every Python as abi3 does.
+    return (
+        ["native", "abi3"]
+        if all(tag.interpreter.startswith("py") for tag in wheel.tags)
+        else ["native"]
+    )
+
+
+def _floors(wheel: Subject) -> Iterator[Finding]:
+    for promise in wheel.promises:
+        floor = wheel.expected.floor(promise.family)
+        if floor and promise.floor > lowest(promise.family, promise.arch, floor):
+            yield error(
+                "target",
+                "",
+                f"needs a newer {'macOS' if promise.family == 'macosx' else 'glibc'} than was asked for",
+                found=f"{dotted(promise.floor)} ({promise.tag})",
+                expected=f"at most {dotted(floor)}",
+                fix=_FLOOR_FIXES[promise.family],
+            )
+
+
+def _installs(wheel: Subject, target: Target) -> Iterator[Finding]:
+    platforms = sorted({tag.platform for tag in wheel.tags})
+    pythons = {f"{tag.interpreter}-{tag.abi}" for tag in wheel.tags}
+    if not pythons & _accepted_by(target.python):
+        yield error(
+            "target",
+            "",
+            f"is for another Python than {target.identifier}",
+            found=listed(sorted(pythons)),
+            expected=f"{target.python.interpreter}-{target.python.tag} or a tag that covers it",
+            fix="Check which interpreter the build used. abi3 does not cover free-threaded Pythons.",
+        )
+    every = [promise for platform in platforms for promise in promises(platform)]
+    if not wheel.is_pure and not serving(every, target.platform):
+        yield error(
+            "target",
+            "",
+            f"is for another platform than {target.identifier}",
+            found=listed(platforms),
+            expected=str(target.platform),
+            fix="Check the machine or image that built it, and that the wheel was repaired.",
+        )
+
+
+def _accepted_by(python: Python) -> set[str]:
+    version = (3, python.minor)
+    abi = python.tag + "m" * (python.minor < 8)
+    tags = (
+        *cpython_tags(version, [abi], ["any"]),
+        *compatible_tags(version, python.interpreter, ["any"]),
+    )
+    return {f"{tag.interpreter}-{tag.abi}" for tag in tags}

@@ -1,0 +1,87 @@
+"""A wheel as the rules see it: read once, beside what was asked for."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.metadata import RawMetadata, parse_email
+from packaging.tags import Tag
+from packaging.version import Version
+
+from orchestrator.model.accelerator import Variant
+from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.members import Member
+from orchestrator.verify.platforms import Promise, promises
+
+_SITE_PACKAGES = re.compile(r"[^/]+\.data/(purelib|platlib)/")
+
+
+def install_path(member: str) -> str:
+    """Relative to site-packages. Scripts, headers and data keep their `.data` folder."""
+    match = _SITE_PACKAGES.match(member)
+    return posixpath.normpath(member[match.end() :] if match else member)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """`info` is the .dist-info folder, or empty. `documents` are its METADATA, WHEEL and RECORD."""
+
+    project: str
+    version: Version
+    build: str
+    tags: frozenset[Tag]
+    size: int
+    members: list[Member]
+    info: str
+    documents: Mapping[str, bytes]
+    expected: Expectations
+
+    @cached_property
+    def files(self) -> list[Member]:
+        return [member for member in self.members if not member.entry.is_folder]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(member.name for member in self.files)
+
+    @cached_property
+    def parsed_metadata(self) -> tuple[RawMetadata, dict[str, list[str]]]:
+        """The fields, and those that could not be read."""
+        return parse_email(self.documents.get("METADATA", b""))
+
+    @property
+    def is_pure(self) -> bool:
+        return any(tag.platform == "any" for tag in self.tags)
+
+    @cached_property
+    def promises(self) -> list[Promise]:
+        """The lowest for each family and processor, which is the hardest to keep."""
+        every = {promise for tag in self.tags for promise in promises(tag.platform)}
+        return sorted({(p.family, p.arch): p for p in sorted(every, reverse=True)}.values())
+
+    @cached_property
+    def variant(self) -> Variant | None:
+        """The target's, else the one that the local version label names."""
+        if self.expected.target:
+            return self.expected.target.variant
+        with suppress(ValueError):
+            return Variant.parse(self.version.local or "")
+        return None
+
+    @cached_property
+    def native(self) -> list[Member]:
+        """Members with code for a CPU."""
+        return [m for m in self.files if any(binary.format != "GPU" for binary in m.binaries)]
+
+    def loaded(self) -> Iterator[tuple[str, Binary, Promise]]:
+        """Each library and program that a promised platform would load, with its member's name."""
+        for member in self.native:
+            for binary in member.binaries:
+                for promise in self.promises:
+                    fits = (binary.format, binary.arch) == (promise.format, promise.arch)
+                    if fits and binary.role != "object" and not binary.system:
+                        yield member.name, binary, promise

@@ -1,0 +1,137 @@
+"""Judge a wheel for any platform, from any platform, without installing or running it."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from orchestrator.model.finding import Finding
+from orchestrator.verify import limits, members
+from orchestrator.verify.archive import Archive
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.findings import error, settle
+from orchestrator.verify.rules import (
+    abi,
+    archive,
+    gpu,
+    libc,
+    libraries,
+    metadata,
+    native,
+    recipe,
+    record,
+    tags,
+    target,
+)
+from orchestrator.verify.subject import Subject
+from orchestrator.verify.zipformat import Entry, ZipError
+
+_CHECKS = (
+    archive.check,
+    record.check,
+    metadata.check,
+    tags.check,
+    target.check,
+    native.check,
+    libc.check,
+    abi.check,
+    libraries.check,
+    gpu.check,
+    recipe.check,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`file` is the file's name. `gpu_archs` is the device code of the project's own libraries."""
+
+    file: str
+    findings: tuple[Finding, ...]
+    sha256: str
+    size: int
+    metadata: bytes | None = None
+    gpu_archs: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.severity == "error" for finding in self.findings)
+
+
+def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None = None) -> Report:
+    """Whatever is wrong with the wheel is a finding. Raises OSError if the file cannot be read."""
+    path, expected = Path(path), expectations or Expectations()
+    size = path.stat().st_size
+    with ThreadPoolExecutor(1) as pool:
+        sha256 = pool.submit(_sha256, path)
+        read = _read(path, size, expected)
+    if isinstance(read, Finding):
+        # Nothing else was judged, so no waiver may let this through.
+        return Report(file=path.name, findings=(read,), sha256=sha256.result(), size=size)
+    return Report(
+        file=path.name,
+        findings=settle((found for check in _CHECKS for found in check(read)), expected.settings),
+        sha256=sha256.result(),
+        size=size,
+        metadata=read.documents.get("METADATA"),
+        gpu_archs=gpu.found_archs(read),
+    )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read(path: Path, size: int, expected: Expectations) -> Subject | Finding:
+    try:
+        with path.open("rb") as file:
+            return _subject(path.name, size, Archive(file), expected)
+    except ZipError as problem:
+        return archive.unreadable("", problem)
+    except InvalidWheelFilename as problem:
+        return error(
+            "metadata",
+            "",
+            f"has a name that installers refuse ({str(problem).partition(':')[0]})",
+            found=path.name,
+            expected="name-version[-build]-python-abi-platform.whl",
+            fix="Keep the name that the build gave it.",
+        )
+
+
+def _subject(filename: str, size: int, opened: Archive, expected: Expectations) -> Subject:
+    project, version, build, wheel_tags = parse_wheel_filename(filename)
+    if len(wheel_tags) > limits.TAGS:
+        raise InvalidWheelFilename(f"more than {limits.TAGS} tags")
+    info = metadata.info_folder(project, (entry.name for entry in opened.entries))
+    known = _documents(opened, (f"{info}/{name}" for name in ("METADATA", "WHEEL", "RECORD")))
+    documents = {entry.name.rpartition("/")[2]: content for entry, content in known.items()}
+    return Subject(
+        project=project,
+        version=version,
+        build="".join(map(str, build)),
+        tags=wheel_tags,
+        size=size,
+        members=members.scan(opened, record.algorithms(documents.get("RECORD", b"")), known),
+        info=info,
+        documents=documents,
+        expected=expected,
+    )
+
+
+def _documents(opened: Archive, names: Iterable[str]) -> dict[Entry, bytes]:
+    """One that is damaged is left out, and reported with the other members."""
+    entries = {entry.name: entry for entry in opened.entries}
+    found = {}
+    for entry in filter(None, map(entries.get, names)):
+        if entry.size > limits.DOCUMENT_BYTES:
+            most = f"at most {limits.DOCUMENT_BYTES >> 20} MiB"
+            raise ZipError(f"has too large a {entry.name}", f"{entry.size} bytes", most)
+        with suppress(ZipError):
+            found[entry] = opened.read(entry)
+    return found
