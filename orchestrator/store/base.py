@@ -110,7 +110,7 @@ class Store(ABC):
         """A key that does not exist is no error."""
 
     def unfinished(self) -> Iterator[Unfinished]:
-        """Multipart uploads or temporary files, of living writers and of dead ones."""
+        """Multipart uploads and temporary files. Abandoning one harms no living writer."""
         return iter(())
 
     def abandon(self, write: Unfinished) -> None:

@@ -9,11 +9,11 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO
 
-from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.store import layout
@@ -28,18 +28,18 @@ from orchestrator.store.base import (
     is_key,
 )
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _WORK = f"{layout.STATE}.work/"
 _LOCKS = 64
 _LOCK_SECONDS = 60
 _PIECE = 1 << 20
+# A temporary file that grew more lately than this has a living writer.
+_IDLE = timedelta(hours=1)
 # Windows refuses to open or replace a file for as long as another process has it open.
 _BUSY = (PermissionError,) if sys.platform == "win32" else ()
 
 
-def _again_on(*errors: type[OSError]) -> Callable[[F], F]:
-    return retry(
+def _again_on(*errors: type[OSError]) -> Retrying:
+    return Retrying(
         retry=retry_if_exception_type(errors),
         wait=wait_random(0, 0.02),
         stop=stop_after_delay(5),
@@ -102,7 +102,8 @@ class FolderStore(Store):
 
     def unfinished(self) -> Iterator[Unfinished]:
         for entry in self.list(f"{_WORK}partial/"):
-            yield Unfinished(key=entry.key, id=entry.stamp, started=entry.modified)
+            if datetime.now(UTC) - entry.modified > _IDLE:
+                yield Unfinished(key=entry.key, id=entry.stamp, started=entry.modified)
 
     def _path(self, key: str) -> Path:
         if not is_key(key):
@@ -172,7 +173,7 @@ class FolderStore(Store):
             ) from error
 
 
-@_again_on(*_BUSY)
+@_again_on(*_BUSY).wraps
 def _open_file(path: Path) -> BinaryIO | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return None if path.is_dir() else path.open("rb")
@@ -180,13 +181,13 @@ def _open_file(path: Path) -> BinaryIO | None:
 
 
 # A deletion elsewhere may take the folder away, while it is empty, between the two steps.
-@_again_on(FileNotFoundError, *_BUSY)
+@_again_on(FileNotFoundError, *_BUSY).wraps
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
 
 
-@_again_on(*_BUSY)
+@_again_on(*_BUSY).wraps
 def _remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 

@@ -48,3 +48,8 @@ def file(sha256: str, filename: str) -> str:
 
 def project_status(project: str) -> str:
     return f"{STATUS}projects/{project}.json"
+
+
+def constraints(night: date | None, variant: str) -> str:
+    """Without a night: the latest complete one."""
+    return f"{CONSTRAINTS}{night or 'latest'}/{variant}.txt"

@@ -1,0 +1,30 @@
+"""Which versions belong in the channel `complete`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from packaging.version import Version
+
+from orchestrator.index.catalog import Catalog, File
+from orchestrator.index.coverage import Coverage
+
+
+def is_whole(files: Iterable[File], required: Iterable[str]) -> bool:
+    """Whether each required target has a live file."""
+    live = [file for file in files if file.live]
+    return bool(live) and all(map(Coverage(live).serves, required))
+
+
+def with_complete(catalog: Catalog, others: Mapping[str, Catalog]) -> Catalog:
+    """With the versions that are whole, and pin only what is in the channel in `others`."""
+    by_version = catalog.by_version()
+    in_channel = defaultdict(set, {name: set(other.complete) for name, other in others.items()})
+
+    def belongs(version: str) -> bool:
+        files = by_version[Version(version)]
+        pins = {pin for file in files if file.live for pin in file.pins.items()}
+        return is_whole(files, catalog.required[version]) and all(
+            Version(pinned).public in in_channel[need] for need, pinned in pins
+        )
+
+    return catalog.but(complete=tuple(filter(belongs, sorted(catalog.required))))

@@ -1,0 +1,109 @@
+"""Pages as PEP 503 HTML and as PEP 691 JSON."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from html import escape
+from typing import Any
+
+_API = "1.1"
+_REVISION = re.compile(rb'nightwheel[:-]revision"(?: content="|:)(\d+)')
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Link:
+    """One file on a page. `yanked` is the reason, which may be empty."""
+
+    filename: str
+    url: str
+    version: str
+    sha256: str | None = None
+    metadata_sha256: str | None = None
+    requires_python: str | None = None
+    size: int | None = None
+    uploaded: datetime | None = None
+    yanked: str | None = None
+
+
+@dataclass(frozen=True)
+class Page:
+    revision: int
+    html: bytes
+    json: bytes
+
+
+def revision_of(page: bytes) -> int:
+    """0 for a page that no catalog gave."""
+    match = _REVISION.search(page, 0, 500)
+    return int(match[1]) if match else 0
+
+
+def project_page(project: str, links: Sequence[Link], revision: int) -> Page:
+    # Version 1.1 promises every size, and not every upstream index gives them.
+    api = _API if all(link.size is not None for link in links) else "1.0"
+    body = {
+        "name": project,
+        "versions": list(dict.fromkeys(link.version for link in links)),
+        "files": [_json_file(link) for link in links],
+    }
+    anchors = map(_anchor, links)
+    return Page(
+        revision, _html(f"Links for {project}", anchors, api, revision), _json(body, api, revision)
+    )
+
+
+def root_page(projects: Sequence[str], revision: int) -> Page:
+    anchors = (f'<a href="{escape(name)}/">{escape(name)}</a>' for name in projects)
+    body = {"projects": [{"name": name} for name in projects]}
+    return Page(revision, _html("Projects", anchors, _API, revision), _json(body, _API, revision))
+
+
+def _html(title: str, anchors: Iterable[str], api: str, revision: int) -> bytes:
+    lines = "".join(f"{anchor}<br>\n" for anchor in anchors)
+    return (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        f'<meta name="pypi:repository-version" content="{api}">\n'
+        f'<meta name="nightwheel:revision" content="{revision}">\n'
+        f"<title>{escape(title)}</title>\n</head>\n"
+        f"<body>\n<h1>{escape(title)}</h1>\n{lines}</body>\n</html>\n"
+    ).encode()
+
+
+def _json(body: dict[str, Any], api: str, revision: int) -> bytes:
+    meta = {"api-version": api, "_nightwheel-revision": revision}
+    return json.dumps({"meta": meta, **body}, separators=(",", ":")).encode()
+
+
+def _anchor(link: Link) -> str:
+    metadata = f"sha256={link.metadata_sha256}" if link.metadata_sha256 else None
+    attributes = {
+        "href": f"{link.url}#sha256={link.sha256}" if link.sha256 else link.url,
+        "data-requires-python": link.requires_python,
+        "data-core-metadata": metadata,
+        "data-dist-info-metadata": metadata,
+        "data-size": link.size,
+        "data-upload-time": _time(link.uploaded),
+        "data-yanked": link.yanked,
+    }
+    text = "".join(f' {k}="{escape(str(v))}"' for k, v in attributes.items() if v is not None)
+    return f"<a{text}>{escape(link.filename)}</a>"
+
+
+def _json_file(link: Link) -> dict[str, Any]:
+    fields = {
+        "filename": link.filename,
+        "url": link.url,
+        "hashes": {"sha256": link.sha256} if link.sha256 else {},
+        "requires-python": link.requires_python,
+        "core-metadata": {"sha256": link.metadata_sha256} if link.metadata_sha256 else None,
+        "size": link.size,
+        "upload-time": _time(link.uploaded),
+        "yanked": False if link.yanked is None else link.yanked or True,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _time(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z") if moment else None

@@ -1,0 +1,81 @@
+import pytest
+
+from orchestrator.index import lookup, nightly
+from orchestrator.index.catalog import read_catalog
+from tests.support.index import (
+    add,
+    candidate,
+    day,
+    fetch,
+    listed,
+    night_of,
+    run_night,
+    version_of,
+)
+from tests.support.installers import INSTALLERS, install
+
+BOTH = {"core": ["cp311", "cp312"], "app": ["cp311"]}
+
+
+def pinned(store, night=None, variant="cpu"):
+    text = fetch(lookup.constraints_url(store, None, variant, night and day(night)))
+    return text and [line for line in text.decode().splitlines() if not line.startswith("#")]
+
+
+def test_complete_waits_for_required_targets_and_for_what_is_pinned(store, tmp_path):
+    first = run_night(store, tmp_path, 1, BOTH)
+    run_night(store, tmp_path, 2, BOTH, failing=["core/cp312"])
+    in_complete = [*listed(store, "core", "complete/cpu"), *listed(store, "app", "complete/cpu")]
+    assert in_complete == first
+    assert pinned(store) == [f"app=={version_of(1)}", f"core=={version_of(1)}"]
+    assert pinned(store, 2) == [f"app=={version_of(2)}", f"core=={version_of(2)}"]
+    run_night(store, tmp_path, 2, BOTH)
+    assert listed(store, "app", "complete/cpu") == listed(store, "app")
+    assert pinned(store) == pinned(store, 2)
+
+
+def test_an_experimental_target_is_not_waited_for_and_joins_later(folder_store, tmp_path):
+    run_night(folder_store, tmp_path, 1, BOTH, failing=["core/cp312"], experimental=["cp312"])
+    assert len(listed(folder_store, "core", "complete/cpu")) == 1
+    add(folder_store, candidate(tmp_path, python="cp312"))
+    assert len(listed(folder_store, "core", "complete/cpu")) == 2
+
+
+def test_settling_an_earlier_night_leaves_the_stable_address_alone(folder_store, tmp_path):
+    run_night(folder_store, tmp_path, 2, BOTH, variant="cu130")
+    run_night(folder_store, tmp_path, 1, BOTH, variant="cu130")
+    assert pinned(folder_store, variant="cu130") == pinned(folder_store, 2, "cu130") != []
+    assert pinned(folder_store, 2, "cpu") == []
+
+
+def test_a_project_without_a_wheel_is_not_in_the_constraints(folder_store, tmp_path):
+    run_night(folder_store, tmp_path, 1, BOTH, failing=["app/cp311"])
+    assert pinned(folder_store, 1) == [f"core=={version_of(1)}"]
+    assert pinned(folder_store) is None
+
+
+def test_a_reused_version_serves_the_later_night(folder_store, tmp_path):
+    names = run_night(folder_store, tmp_path, 1, {"core": ["cp311"]})
+    assert nightly.keep(folder_store, "core", [*names, "gone.whl"], day(3)) == set(names)
+    nightly.settle(folder_store, night_of(3, {"core": ["cp311"]}, built=1))
+    assert pinned(folder_store, 3) == [f"core=={version_of(1)}"]
+    [file] = read_catalog(folder_store, "core").files
+    assert (file.night, file.used) == (day(1), day(3))
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_a_constraints_file_installs_its_night(store, tmp_path, installer):
+    for number in (1, 2):
+        add(store, candidate(tmp_path, night=number, variant="cu130"))
+        nightly.settle(store, night_of(number, {"core": ["cp311"]}, variant="cu130"))
+    constraints = lookup.constraints_url(store, None, "cu130", day(1))
+    url = lookup.index_url(store, None, "nightly", "cu130")
+    installed = install(installer, tmp_path, url, "core", "-c", constraints)
+    assert installed.versions() == {"core": f"{version_of(1)}+cu130"}
+
+
+def test_beginning_a_night_declares_its_variants_and_mends_pages(folder_store, tmp_path):
+    [name] = add(folder_store, candidate(tmp_path))
+    folder_store.delete("json/nightly/cpu/core/index.json")
+    nightly.begin(folder_store, night_of(2, {"core": ["cp311"]}, variant="xpu").plan)
+    assert listed(folder_store) == listed(folder_store, index="nightly/xpu") == {name: False}

@@ -1,0 +1,81 @@
+"""The real pip and uv, each into a fresh environment, blind to this machine's settings."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+INSTALLERS = ("pip", "uv")
+
+_VERSIONS = (
+    "import importlib.metadata as m, json;"
+    "print(json.dumps({d.metadata['Name']: d.version for d in m.distributions()}))"
+)
+
+
+@dataclass(frozen=True)
+class Installed:
+    python: Path
+    ok: bool
+    output: str
+
+    def run(self, code):
+        """What `code` prints in the environment."""
+        done = _call(self.python, "-I", "-c", code)
+        assert done.returncode == 0, done.stdout
+        return done.stdout.strip()
+
+    def versions(self):
+        return json.loads(self.run(_VERSIONS))
+
+
+def install(installer, folder, index_url, *arguments, python=sys.executable, ok=True):
+    """Install from `index_url` alone, pre-releases too, into a new environment below `folder`.
+
+    It must succeed, or fail if `ok` is False; None accepts both.
+    """
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    home = Path(tempfile.mkdtemp(prefix=f"{installer}-", dir=folder))
+    made = _call(find_uv_bin(), "venv", "--python", python, home)
+    assert made.returncode == 0, made.stdout
+    inside = home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    command = {
+        "pip": [sys.executable, "-m", "pip", "--python", inside, "install", "--no-compile"],
+        "uv": [find_uv_bin(), "pip", "install", "--python", inside],
+    }[installer]
+    done = _call(*command, "--pre", "--index-url", index_url, *arguments)
+    assert ok in (None, done.returncode == 0), done.stdout
+    return Installed(inside, done.returncode == 0, done.stdout)
+
+
+def _call(*command):
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith(("PIP_", "UV_", "AWS_", "PYTHON", "VIRTUAL_ENV"))
+        and not name.upper().endswith("_PROXY")
+    }
+    environment |= {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_CACHE_DIR": "1",
+        "PIP_NO_INPUT": "1",
+        "PIP_RETRIES": "1",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "UV_NO_CONFIG": "1",
+        "UV_NO_CACHE": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+    }
+    return subprocess.run(
+        list(map(str, command)),
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        timeout=300,
+        check=False,
+    )
