@@ -87,7 +87,7 @@ def _asides(digest: Digest) -> Iterator[Text]:
     if lost:
         found.append(("warning", f"{some(lost, 2)}: {digest.rows[lost[0]].reason}"))
     if digest.fixed:
-        found.append(("fixed", some(list(digest.fixed), _MOST)))
+        found.append(("fixed", some([row.id for row in digest.fixed], _MOST)))
     if found:
         yield Text()
     for label, text in found:
@@ -102,7 +102,7 @@ def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Iterator[Text]
     yield Text.assemble((digest.clean(group.headline), "bold"), " ", (f"[{label}]", style))
     for line in _details(group):
         yield Text("  " + digest.clean(line).replace("\n", "\n    "))
-    commands = commands_for(group, digest.rows, flags)
+    commands = commands_for(group, digest, flags)
     margin = max(len(command.purpose) for command in commands) + 2
     for command in commands:
         purpose = f"  {command.purpose + ':':<{margin}}"

@@ -22,6 +22,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.night import Night
+from orchestrator.night.owner import is_held
 from orchestrator.report.archive import read_history
 from orchestrator.report.digest import Digest
 from orchestrator.report.pools import PoolLoad, pool_loads
@@ -59,14 +60,14 @@ def command(
     context = Context(recipes, store)
     if alert and not context.site.alerts.urls:
         raise UsageError("--alert: the site file has no `urls` under [alerts]")
+    if alert and wanted:
+        raise UsageError("--alert is about the latest night; leave out --date")
     night = _read(context.store, wanted, as_json)
-    digest = Digest(night, read_history(context.store, night))
+    digest = Digest(night, read_history(context.store, night), is_held)
     stale = staleness(digest, limit, now()) if limit is not None else None
     _show(digest, pool_loads(digest, context.site.pools), stale, recipes, store, as_json)
     if alert:
-        from orchestrator.report.alerts import Alerter
-
-        Alerter(context.store, context.site).watch(digest, limit)
+        _alert(context, digest, stale)
     if (not stale.fresh) if stale else digest.health == "broken":
         raise typer.Exit(1)
 
@@ -81,6 +82,18 @@ def _read(store: Store, wanted: date | None, as_json: bool) -> Night:
     if dates:
         raise RefusedError(f"no night ran on {wanted}; the newest are {some(dates[::-1], 3)}")
     raise RefusedError(f"no night has run in {store.location}; `nightwheel run` starts one")
+
+
+def _alert(context: Context, digest: Digest, stale: Staleness | None) -> None:
+    from orchestrator.report.alerts import send_alerts
+    from orchestrator.report.settings import ReportSettings
+
+    site = context.site
+    settings = ReportSettings(
+        public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
+    )
+    stale = stale or staleness(digest, site.alerts.stale_after, now())
+    send_alerts(context.store, settings, digest, stale)
 
 
 def _show(

@@ -1,10 +1,14 @@
 """The sheets in the store: one small document a night, so tonight's writes cost one night."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import date
 
+from orchestrator.errors import FormatError
+from orchestrator.logs import log
 from orchestrator.model.night import Night
-from orchestrator.report.history import History
+from orchestrator.report.history import WINDOW, History
 from orchestrator.report.sheet import Sheet, sheet_of
 from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store
@@ -39,18 +43,28 @@ class Archive:
         assert sheet is not None
         return night, sheet
 
-    def thin(self, history: History) -> list[date]:
-        """Cut down the sheets that have left the window, and return the nights of those changed."""
-        changed = [(sheet, kept) for sheet, kept in history.thinned() if kept != sheet]
-        for sheet, kept in changed:
-            if kept is None:
-                self._store.delete(_key(sheet.night))
-            else:
-                documents.write(self._store, _key(sheet.night), kept)
-        return [sheet.night for sheet, _ in changed]
+    def mend(self, tonight: date) -> None:
+        """Make up for recent runs that were killed before they could report."""
+        sheets = self.sheets()
+        recent = [day for day in nights.dates(self._store) if 0 < (tonight - day).days < WINDOW]
+        for day in recent:
+            if day not in sheets or (day == recent[-1] and not sheets[day].ended):
+                with _skipping():
+                    if night := nights.read_night(self._store, day):
+                        self.record(night)
+
+    def replace(self, night: date, sheet: Sheet | None) -> None:
+        if sheet is None:
+            self._store.delete(_key(night))
+        else:
+            documents.write(self._store, _key(night), sheet)
 
     def _sheet(self, listed: tuple[str, str]) -> Sheet | None:
-        return self._read.get(listed) or documents.read(self._store, listed[0], Sheet)
+        if listed in self._read:
+            return self._read[listed]
+        with _skipping():
+            return documents.read(self._store, listed[0], Sheet)
+        return None
 
     def _caught_up(self, night: Night, mine: Sheet, stored: Sheet) -> Night | None:
         """The night with those parts read again that another writer saw later than we did."""
@@ -75,3 +89,12 @@ def read_history(store: Store | None, night: Night) -> History:
 
 def _key(night: date) -> str:
     return f"{_SHEETS}{night}.json"
+
+
+@contextmanager
+def _skipping() -> Iterator[None]:
+    """One unreadable night must not take the others' history with it."""
+    try:
+        yield
+    except FormatError as error:
+        log.warning("a night is left out of the history", error=str(error))

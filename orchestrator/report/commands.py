@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from orchestrator.model.selector import Selector
+from orchestrator.report.digest import Digest
 from orchestrator.report.groups import Group
 from orchestrator.report.rows import Row
 
-_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w./*{},\[\] :=+-]+")
+_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w./*{}, :=+-]+(\\[\w. -]+)*")
 
 
 class Command(NamedTuple):
@@ -18,37 +18,34 @@ class Command(NamedTuple):
     line: str
 
 
-def commands_for(
-    group: Group, job_ids: Collection[str], flags: Sequence[str] = ()
-) -> list[Command]:
-    """The most useful first. `flags` name the recipes folder and the store, if they need naming."""
-    row = group.example
-    builder = _literal(row.job.served_by or row.id)
+def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> list[Command]:
+    """In the order of use. `flags` name the recipes folder and the store, if they need naming."""
+    row, verdict = group.example, group.verdict
+    builder = row.job.served_by or row.id
 
-    def line(name: str, *words: str) -> str:
-        night = ("--date", str(row.record.night))
-        return " ".join(map(quoted, ("nightwheel", name, *words, *night, *flags)))
+    def command(purpose: str, *words: str) -> Command:
+        line = ("nightwheel", *words, "--date", str(digest.night), *flags)
+        return Command(purpose, " ".join(map(quoted, line)))
 
-    if row.look == "failed" and row.job.blocked:
-        return [Command("Try again", line("run"))]
-    rebuild = line("rebuild", *selectors(group.rows, job_ids))
-    found = [Command("Build again", rebuild)]
-    if group.verdict.commits and group.verdict.label in ("new", "ongoing"):
-        found = [Command("Find the commit", line("bisect", builder)), *found]
-    if group.verdict.label in ("new", "ongoing") and row.source.ref and row.look != "blocked":
-        respin = line("rebuild", f"{_literal(row.job.recipe)}/*", "--ref", row.source.ref)
-        found.insert(len(found) - 1, Command("Once a fix is pushed", respin))
-    if row.record.attempts:
-        found.append(Command("Read the log", line("logs", builder)))
-    return found
+    if row.unread_source:
+        return [command("Try again", "run")]
+    found = [command("Read the log", "logs", builder)] if row.record.attempts else []
+    ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
+    if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
+        found.append(command("Find the commit", "bisect", builder))
+    if ours and row.source.ref:
+        respin = ("rebuild", f"{row.job.recipe}/*", "--ref", row.source.ref)
+        found.append(command("After a fix in the source", *respin))
+    again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
+    return [*found, command(again, "rebuild", *selectors(group.rows, digest))]
 
 
-def selectors(rows: Iterable[Row], job_ids: Collection[str]) -> list[str]:
+def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:
     """Short selectors that choose exactly these jobs."""
-    by_recipe: dict[str, list[Row]] = {}
+    by_recipe: dict[str, list[str]] = {}
     for row in rows:
-        by_recipe.setdefault(row.job.recipe, []).append(row)
-    return [_selector(name, found, job_ids) for name, found in by_recipe.items()]
+        by_recipe.setdefault(row.job.recipe, []).append(str(row.job.target))
+    return [f"{name}/{_glob(name, targets, digest)}" for name, targets in by_recipe.items()]
 
 
 def quoted(word: str) -> str:
@@ -58,26 +55,24 @@ def quoted(word: str) -> str:
     return shlex.quote(word)
 
 
-def _selector(recipe: str, rows: list[Row], job_ids: Collection[str]) -> str:
-    prefix = f"{_literal(recipe)}/"
-    targets = [str(row.job.target) for row in rows]
+def _glob(recipe: str, targets: list[str], digest: Digest) -> str:
+    """For each of Python, platform and variant, `*` or the values, if that adds no other job."""
     if len(targets) == 1:
-        return prefix + targets[0]
-    wanted = {row.id for row in rows}
-    siblings = [job_id for job_id in job_ids if job_id.startswith(f"{recipe}/")]
-    axes = zip(*(target.split("-") for target in targets), strict=True)
-    globs = ("-".join(parts) for parts in product(*(("*", _any_of(axis)) for axis in axes)))
-    for pattern in sorted((each.replace("*-*-*", "*") for each in globs), key=len):
-        if set(filter(Selector(prefix + pattern).matches, siblings)) == wanted:
-            return prefix + pattern
-    return prefix + _any_of(targets)
+        return targets[0]
+    wanted = set(targets)
+    own = zip(*(target.split("-") for target in targets), strict=True)
+    choices = [
+        {"*": every, _any_of(some): set(some)}
+        for every, some in zip(digest.axes[recipe], own, strict=True)
+    ]
+    for parts in sorted(product(*choices), key=lambda parts: len("".join(parts))):
+        matched = product(*(choice[part] for choice, part in zip(choices, parts, strict=True)))
+        others = (name for name in map("-".join, matched) if name not in wanted)
+        if not any(f"{recipe}/{name}" in digest.rows for name in others):
+            return "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
+    return _any_of(targets)
 
 
 def _any_of(words: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(words))
     return distinct[0] if len(distinct) == 1 else "{" + ",".join(distinct) + "}"
-
-
-def _literal(name: str) -> str:
-    """`name` as a selector that is not taken for a flag."""
-    return re.sub(r"^-", "[-]", name)

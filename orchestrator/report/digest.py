@@ -5,12 +5,11 @@ from datetime import date, datetime
 from functools import cached_property
 from typing import Literal
 
-from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.report.grid import SYMBOLS
 from orchestrator.report.groups import Group, groups_of
 from orchestrator.report.history import History
-from orchestrator.report.rows import IsAlive, Look, Row, rows_of, unexpired
+from orchestrator.report.rows import IsHeld, Look, Row, has_live_lease, rows_of
 from orchestrator.report.sheet import as_of
 from orchestrator.report.words import Cleaner, counted
 
@@ -20,11 +19,11 @@ Health = Literal["complete", "building", "unfinished", "broken"]
 class Digest:
     """Text from a build or a person goes through `clean` on its way into any report."""
 
-    def __init__(self, night: Night, history: History, is_alive: IsAlive | None = None) -> None:
+    def __init__(self, night: Night, history: History, is_held: IsHeld = has_live_lease) -> None:
         self.plan = night.plan
         self.night: date = night.plan.night
         self.history = history
-        self.rows = rows_of(night, history, is_alive or unexpired(now()))
+        self.rows = rows_of(night, history, is_held)
         self.clean = Cleaner()
 
     @cached_property
@@ -39,12 +38,20 @@ class Digest:
         return found
 
     @cached_property
-    def fixed(self) -> dict[str, date]:
-        """The jobs that have a wheel again, with the night on which they broke."""
+    def axes(self) -> dict[str, list[set[str]]]:
+        """By recipe, the Pythons, platforms and variants, as they are written in job ids."""
+        return {
+            name: [*map(set, zip(*(str(row.job.target).split("-") for row in rows), strict=True))]
+            for name, rows in self.recipes.items()
+        }
+
+    @cached_property
+    def fixed(self) -> list[Row]:
+        """The jobs that have a wheel tonight and were broken when they last ended."""
         before = self.history.before()
-        listed = (row.id for row in self.rows.values() if row.listed)
-        runs = ((job_id, before.failures(job_id)) for job_id in listed) if before else ()
-        return {job_id: failures[-1].night for job_id, failures in runs if failures}
+        return [
+            row for row in self.rows.values() if row.listed and before and before.failures(row.id)
+        ]
 
     @cached_property
     def warnings(self) -> dict[str, list[Row]]:

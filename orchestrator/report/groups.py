@@ -61,6 +61,12 @@ class Group:
         return self.diagnosis.excerpt if self.diagnosis else ""
 
     @property
+    def evidence(self) -> str:
+        """The excerpt, after the cause unless it holds that."""
+        held = self.cause in self.excerpt
+        return self.excerpt if held else f"{self.cause}\n{self.excerpt}".strip()
+
+    @property
     def hint(self) -> str:
         return self.errors[0].fix if self.errors else self.diagnosis.hint if self.diagnosis else ""
 

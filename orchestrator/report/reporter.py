@@ -1,19 +1,34 @@
 """Keeps `status/` up to date while a night runs, and tells people when it ends."""
 
-import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
 
+from orchestrator.logs import log
+from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.reporting import AlertSettings, DashboardSettings
-from orchestrator.report.archive import Archive
+from orchestrator.report.archive import Archive, read_history
+from orchestrator.report.dashboard import Dashboard
 from orchestrator.report.digest import Digest
 from orchestrator.report.history import History
-from orchestrator.report.projects import project_statuses
-from orchestrator.report.summary import digest_json
-from orchestrator.store import documents, layout
+from orchestrator.report.markdown import markdown
+from orchestrator.report.settings import ReportSettings
+from orchestrator.report.sheet import Sheet, as_of
+from orchestrator.report.staleness import staleness
+from orchestrator.store import nights
 from orchestrator.store.base import Store
+
+#: Whoever disturbs the last round has rounds of their own still to come.
+_ROUNDS = 4
 
 
 class Reporter:
+    """Any number may work on one store at once. No fault in reporting fails a night."""
+
     def __init__(
         self,
         store: Store,
@@ -23,16 +38,85 @@ class Reporter:
         alerts: AlertSettings | None = None,
     ) -> None:
         self._store = store
+        self._settings = ReportSettings(
+            public_url=public_url,
+            dashboard=dashboard or DashboardSettings(),
+            alerts=alerts or AlertSettings(),
+        )
         self._archive = Archive(store)
+        self._dashboard = Dashboard(store, self._settings)
+        self._lock = threading.Lock()
+        self._seen: dict[date, Sheet] | None = None
 
     def update(self, night: Night) -> None:
-        night, sheet = self._archive.record(night)
-        sheets = self._archive.sheets()
-        digest = Digest(night, History(sheet, sheets.values()))
-        if digest.night == max(sheets):
-            self._store.put(f"{layout.STATUS}night.json", json.dumps(digest_json(digest)).encode())
-            for status in project_statuses(digest):
-                documents.write(self._store, layout.project_status(status.project), status)
+        """Bring the history, the pages and the status documents up to this moment of the night."""
+        with self._lock, _logged("the dashboard was not updated"):
+            self._publish(night)
 
     def finish(self, night: Night) -> None:
-        self.update(night)
+        """The run has ended, though the night may be only partly done."""
+        digest = latest = None
+        with self._lock, _logged("the dashboard was not updated"):
+            digest = self._publish(night)
+            latest = self._latest(digest)
+            self._tidy(latest.history)
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with _logged("the step summary was not written"):
+                self._summarise(digest or Digest(night, read_history(None, night)), Path(path))
+        if self._settings.alerts.urls:
+            with _logged("no alert was sent"):
+                self._alert(latest or Digest(night, read_history(self._store, night)))
+        if heartbeat := self._settings.alerts.heartbeat:
+            from orchestrator.report.delivery import beat
+
+            beat(heartbeat)
+
+    def _publish(self, night: Night) -> Digest:
+        """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
+        if self._seen is None:
+            self._archive.mend(night.plan.night)
+        for _ in range(_ROUNDS):
+            if self._archive.sheets() != self._seen:
+                self._dashboard.forget()
+            night, sheet = self._archive.record(night)
+            seen = self._seen = self._archive.sheets() | {sheet.night: sheet}
+            digest = Digest(night, History(sheet, seen.values()))
+            self._dashboard.write(digest, latest=digest.night == max(seen))
+            after = self._archive.sheets()
+            if digest.night == max(seen) < max(after, default=digest.night):
+                self._dashboard.forget()
+                self._latest(digest)
+            if after == seen:
+                break
+        return digest
+
+    def _latest(self, digest: Digest) -> Digest:
+        """The latest night. If that is another, its pages show our night too: write them again."""
+        newest = max(self._archive.sheets(), default=digest.night)
+        night = nights.read_night(self._store, newest) if newest > digest.night else None
+        return self._publish(night) if night else digest
+
+    def _tidy(self, history: History) -> None:
+        thinned = [(sheet, kept) for sheet, kept in history.thinned() if kept != sheet]
+        self._dashboard.remove([sheet.night for sheet, _ in thinned])
+        for sheet, kept in thinned:
+            self._archive.replace(sheet.night, kept)
+
+    def _summarise(self, digest: Digest, path: Path) -> None:
+        with path.open("a", encoding="utf-8") as file:
+            file.write(markdown(digest, self._settings))
+
+    def _alert(self, digest: Digest) -> None:
+        from orchestrator.report.alerts import send_alerts
+
+        # Measured in the night's own time, so that building an old night finds nothing stale.
+        stale = staleness(digest, self._settings.alerts.stale_after, as_of(digest.night, now()))
+        send_alerts(self._store, self._settings, digest, stale)
+
+
+@contextmanager
+def _logged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning(what, error=f"{type(error).__name__}: {error}")

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.base import format_duration
+from orchestrator.model.base import format_duration, now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
-from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, Lease, State
+from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
 from orchestrator.report.history import History, Past
 from orchestrator.report.sheet import outcome_of
 
 #: A state as it is shown: `lost` is `running` without a live coordinator.
 Look = State | Literal["lost"]
-IsAlive = Callable[[Lease], bool]
+IsHeld = Callable[[JobRecord], bool]
 
 _NEAR_TIMEOUT = 0.8
 _LOST = "its coordinator stopped while it was building; `nightwheel run` takes it up"
@@ -41,6 +40,10 @@ class Row:
     @property
     def broken(self) -> bool:
         return self.look in BROKEN
+
+    @property
+    def unread_source(self) -> bool:
+        return self.look == "failed" and bool(self.job.blocked)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -69,18 +72,18 @@ class Row:
         if record.state not in BUILT or record.made is None:
             return []
         found = list(record.made.warnings)
-        if record.state == "published" and record.reason:
-            found.insert(0, f"kept its old wheel: {record.reason}")
+        if self.listed and record.reason:
+            found.insert(0, record.reason)
         if record.state != "reused":
             found += _near_timeout(self.job, record.made) + _second_try(record)
         return found
 
 
-def rows_of(night: Night, history: History, is_alive: IsAlive) -> dict[str, Row]:
+def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
     """By job id, in the plan's order."""
     rows: dict[str, Row] = {}
     for job, record in night:
-        lost = record.state == "running" and not (record.lease and is_alive(record.lease))
+        lost = record.state == "running" and not is_held(record)
         broken_needs = (need for need in job.needs if need in rows and rows[need].broken)
         row = Row(
             id=job.id,
@@ -95,8 +98,8 @@ def rows_of(night: Night, history: History, is_alive: IsAlive) -> dict[str, Row]
     return rows
 
 
-def unexpired(moment: datetime) -> IsAlive:
-    return lambda lease: lease.expires > moment
+def has_live_lease(record: JobRecord) -> bool:
+    return record.lease is not None and record.lease.expires > now()
 
 
 def _near_timeout(job: Job, made: Outcome) -> list[str]:
@@ -111,7 +114,11 @@ def _second_try(record: JobRecord) -> list[str]:
     """Only retries count: an attempt that failed before someone asked for a rebuild is no flake."""
     first = record.rebuilds[-1].after if record.rebuilds else 0
     outcomes = (attempt.outcome for attempt in record.attempts[first:-1])
-    kinds = {outcome.diagnosis.kind for outcome in outcomes if outcome and outcome.diagnosis}
+    kinds = {
+        outcome.diagnosis.kind
+        for outcome in outcomes
+        if outcome and outcome.diagnosis and outcome.state == "failed"
+    }
     if not kinds or record.reason:
         return []
     return [f"flaky: passed on a retry after a failure of kind {', '.join(sorted(kinds))}"]

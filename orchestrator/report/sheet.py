@@ -11,7 +11,7 @@ from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit
-from orchestrator.model.record import BROKEN, BUILT, JobRecord, State
+from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
 
 
 class Mark(NamedTuple):
@@ -41,14 +41,20 @@ class Inputs(Value):
 
 
 class Sheet(Document):
-    """`commits` are those that the night brought, by recipe; `projects` are by recipe too."""
+    """`broken` counts required jobs. `projects` and the night's new `commits` are by recipe."""
 
     night: date
     frozen_at: datetime
+    broken: int = 0
+    complete: bool = False
     projects: dict[str, str] = Field(default={})
     commits: dict[str, tuple[Commit, ...]] = Field(default={})
     marks: dict[str, Mark] = Field(default={})
     inputs: dict[str, Inputs] = Field(default={})
+
+    @property
+    def ended(self) -> bool:
+        return all(mark.state in LISTED or mark.state in BROKEN for mark in self.marks.values())
 
 
 def sheet_of(night: Night) -> Sheet:
@@ -63,6 +69,8 @@ def sheet_of(night: Night) -> Sheet:
     return Sheet(
         night=plan.night,
         frozen_at=plan.frozen_at,
+        broken=sum(job.required and marks[job.id].state in BROKEN for job in plan.jobs),
+        complete=night.complete,
         projects={name: recipe.project for name, recipe in plan.recipes.items()},
         commits={name: recipe.commits for name, recipe in plan.recipes.items()},
         marks=marks,

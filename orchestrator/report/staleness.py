@@ -12,6 +12,7 @@ from orchestrator.report.sheet import as_of
 class Staleness:
     """`limit` and `silence`, the time since a night last ran, are seconds."""
 
+    at: datetime
     limit: float
     silence: float
     rows: list[Row]
@@ -34,6 +35,7 @@ def staleness(digest: Digest, limit: float, moment: datetime) -> Staleness:
         return hopeless or waited(row, moment) > limit
 
     return Staleness(
+        at=moment,
         limit=limit,
         silence=(moment - digest.as_of).total_seconds(),
         rows=[row for row in digest.rows.values() if row.job.required and is_stale(row)],

@@ -35,7 +35,7 @@ def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
         "counts": digest.counts,
         "jobs": [_job(row) | _build(row) for row in digest.rows.values()],
         "groups": [_group(group, digest, flags) for group in digest.groups],
-        "fixed": [{"id": job_id, "since": since} for job_id, since in digest.fixed.items()],
+        "fixed": [row.id for row in digest.fixed],
         "skipped": [{"id": each.id, "reason": each.reason} for each in digest.plan.skipped],
         "notes": digest.plan.notes,
     }
@@ -117,5 +117,5 @@ def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Json:
         "last_good": verdict.last_good,
         "commits": [{"recipe": name, **commit.model_dump()} for name, commit in verdict.commits],
         "changes": [asdict(change) for change in verdict.changes],
-        "commands": [each._asdict() for each in commands_for(group, digest.rows, flags)],
+        "commands": [each._asdict() for each in commands_for(group, digest, flags)],
     }

@@ -69,12 +69,13 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
         return "cancelled", f"Somebody stopped it.{since}"
     if row.look == "unroutable":
         return "infrastructure", f"Not your change: no machine could take the build.{since}"
-    if row.look == "failed" and row.job.blocked:
+    if row.unread_source:
         return "infrastructure", f"Nothing was built: the source could not be read.{since}"
     if diagnosis and diagnosis.kind in _MACHINES:
         return "infrastructure", f"Not your change: the machine or the network failed.{since}"
     if earlier and _same_cause(earlier[0], tonight):
-        return "ongoing", f"Broken since {earlier[-1].night}, {counted(len(earlier) + 1, 'night')}."
+        days = counted((tonight.night - earlier[-1].night).days, "day")
+        return "ongoing", f"Broken since {earlier[-1].night}, {days} earlier."
     if row.look == "blocked":
         return "upstream", f"Not your change: a wheel that it needs is missing.{since}"
     return None

@@ -150,3 +150,18 @@ def _outcome(job, at, fields):
         wheel = Wheel(filename=name, sha256=sha(name), size=size, key="state/staging/wheel")
         fields = {"wheel": wheel, "tested": "run", **fields}
     return Outcome(started=at - took, finished=at, runner="builder-7", **fields)
+
+
+def pytorch_targets():
+    """The 155 targets of PyTorch's nightly matrix."""
+    pythons = ["cp310", "cp311", "cp312", "cp313", "cp314", "cp314t", "cp315", "cp315t"]
+    cuda = ["cpu", "cu126", "cu130", "cu132"]
+    variants = {
+        "manylinux_x86_64": [*cuda, "cu134", "rocm7.2", "rocm7.14", "xpu"],
+        "manylinux_aarch64": [*cuda, "cu134"],
+        "win_amd64": [*cuda, "xpu"],
+        "macosx_arm64": ["cpu"],
+    }
+    places = [f"{platform}-{variant}" for platform in variants for variant in variants[platform]]
+    targets = [f"{python}-{place}" for python in pythons for place in places]
+    return targets + [f"{python}-win_arm64-cpu" for python in pythons[1:4]]

@@ -1,0 +1,101 @@
+"""A night as Markdown. Other people's words go only into code, where they cannot mark up."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from orchestrator.report.commands import commands_for
+from orchestrator.report.digest import Digest
+from orchestrator.report.grid import SYMBOLS, grids_of
+from orchestrator.report.groups import Group
+from orchestrator.report.rows import Row
+from orchestrator.report.settings import ReportSettings
+from orchestrator.report.words import counted, some
+
+# GitHub drops a step summary that is larger than 1 MiB.
+_MOST = 20
+_MOST_TEXT = 4000
+_MOST_CELLS = 1000
+
+
+def markdown(digest: Digest, settings: ReportSettings) -> str:
+    blocks = [f"## Night {digest.night}. {digest.headline}"]
+    blocks.append(
+        ", ".join(f"{SYMBOLS[look].glyph} {n} {look}" for look, n in digest.counts.items())
+    )
+    if url := settings.dashboard_url:
+        blocks[-1] += f" · [dashboard]({quote(url, safe=':/%@+')})"
+    for group in digest.groups[:_MOST]:
+        blocks += _group(group, digest)
+    if len(digest.groups) > _MOST:
+        blocks.append(f"And {counted(len(digest.groups) - _MOST, 'more cause')}.")
+    blocks += _asides(digest)
+    if len(digest.rows) <= _MOST_CELLS:
+        for name, rows in digest.recipes.items():
+            blocks += [f"### {_code(name)} {rows[0].job.public_version}", "\n".join(_table(rows))]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _group(group: Group, digest: Digest) -> Iterator[str]:
+    verdict = group.verdict
+    experimental = "" if group.required else ", experimental"
+    yield f"### {verdict.title.capitalize()}, {group.kind}{experimental}: {_code(group.headline)}"
+    yield re.sub(r"[_*<\[]", r"\\\g<0>", verdict.text)
+    yield _fenced(digest.clean(group.evidence), "text")
+    yield group.hint and f"Hint: {_code(digest.clean(group.hint))}"
+    commits = [_code(digest.clean(f"{c.sha[:10]} {c.subject}")) for _, c in verdict.commits[:_MOST]]
+    changes = [_code(digest.clean(str(change))) for change in verdict.changes[:_MOST]]
+    yield "\n".join(f"- {line}" for line in commits + changes)
+    if len(group.rows) > 1:
+        yield f"Jobs: {_ids(group.rows)}"
+    if group.blocked:
+        yield f"Blocks: {_ids(group.blocked)}"
+    commands = commands_for(group, digest)
+    yield _fenced("\n".join(f"# {each.purpose}\n{each.line}" for each in commands), "sh")
+
+
+def _asides(digest: Digest) -> Iterator[str]:
+    if digest.fixed:
+        yield "### Fixed"
+        yield _ids(digest.fixed)
+    lines = [f"- {_code(digest.clean(note))}" for note in digest.plan.notes[:_MOST]]
+    for warning, rows in list(digest.warnings.items())[:_MOST]:
+        lines.append(f"- {_ids(rows, 3)}: {_code(digest.clean(warning))}")
+    if lines:
+        yield "### Warnings"
+        yield "\n".join(lines)
+
+
+def _table(rows: list[Row]) -> Iterator[str]:
+    grids = grids_of(rows)
+    yield "| | " + " | ".join(map(str, grids[0].pythons)) + " |"
+    yield "|:--" + "|:-:" * len(grids[0].pythons) + "|"
+    for grid in grids:
+        for platform, cells in grid.lines.items():
+            label = _code(f"{grid.variant or ''} {platform}".strip())
+            yield f"| {label} | " + " | ".join(map(_cell, cells)) + " |"
+
+
+def _cell(row: Row | None) -> str:
+    if row is None:
+        return ""
+    return f"**{row.look}**" if row.broken else SYMBOLS[row.look].glyph
+
+
+def _ids(rows: list[Row] | tuple[Row, ...], most: int = _MOST) -> str:
+    return some([_code(row.id) for row in rows], most)
+
+
+def _code(text: str) -> str:
+    text = " ".join(text[:_MOST_TEXT].split())
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def _fenced(text: str, language: str) -> str:
+    text = text if language == "sh" else text[:_MOST_TEXT]
+    return text and f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -1,0 +1,17 @@
+"""What the site file says about reports."""
+
+from dataclasses import dataclass
+
+from orchestrator.model.reporting import AlertSettings, DashboardSettings
+from orchestrator.store import layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    public_url: str | None
+    dashboard: DashboardSettings
+    alerts: AlertSettings
+
+    @property
+    def dashboard_url(self) -> str | None:
+        return self.public_url and f"{self.public_url.rstrip('/')}/{layout.STATUS}index.html"

@@ -1,0 +1,95 @@
+"use strict";
+const MINUTE = 60 * 1000;
+const body = document.body;
+const byId = (id) => document.getElementById(id);
+
+function span(milliseconds) {
+  const minutes = Math.max(Math.floor(milliseconds / MINUTE), 0);
+  const [count, unit] =
+    minutes >= 2880 ? [minutes / 1440, "day"] : minutes >= 120 ? [minutes / 60, "hour"] : [minutes, "minute"];
+  return `${Math.floor(count)} ${unit}${Math.floor(count) === 1 ? "" : "s"}`;
+}
+
+// The reader's clock is the only one that still runs when the cron job is dead.
+function showAge() {
+  const age = Date.now() - Date.parse(body.dataset.asOf);
+  const stale = age > body.dataset.staleAfter * 1000;
+  const lost = Date.now() > Date.parse(body.dataset.aliveUntil) + 10 * MINUTE;
+  byId("age").textContent = `, ${span(age)} old`;
+  byId("stale").querySelector("span").textContent = span(age);
+  byId("stale").hidden = !body.classList.toggle("stale", stale);
+  byId("lost").hidden = !body.classList.toggle("lost", lost);
+  const mark = document.querySelector("h1 .mark.good, h1 .mark.busy");
+  if (mark && (stale || lost)) mark.textContent = "?";
+}
+
+// A page that is left open follows the store, but never while somebody is using it.
+let lastUse = Date.now();
+for (const event of ["pointerdown", "keydown", "scroll"]) addEventListener(event, () => (lastUse = Date.now()));
+function reloadIfIdle() {
+  const wait = body.dataset.aliveUntil ? MINUTE : 15 * MINUTE;
+  if (!document.hidden && navigator.onLine && Date.now() - lastUse > wait) location.reload();
+}
+
+async function copy(button) {
+  const code = button.previousElementSibling;
+  getSelection().selectAllChildren(code);
+  // Plain HTTP has no navigator.clipboard.
+  const done = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  button.textContent = done || document.execCommand("copy") ? "Copied" : "Selected";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+function openTarget() {
+  const target = byId(location.hash.slice(1));
+  if (target instanceof HTMLDetailsElement) target.open = true;
+}
+
+function quoted(word) {
+  if (/^[\w@+=:,./-]+$/.test(word)) return word;
+  return /["$`\\!]/.test(word) ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
+}
+
+function startPicker(form, data) {
+  const field = form.elements;
+  const axes = ["python", "platform", "accelerator"];
+  const root = data.root || new URL(body.dataset.root, location.href).href;
+
+  function fill(select, values, fallback) {
+    const chosen = values.includes(select.value) ? select.value : fallback;
+    select.replaceChildren(...values.map((value) => new Option(value, value, false, value === chosen)));
+  }
+
+  function commandFor(project, version, indexes) {
+    const urls = [`${root}whl/nightly/${field.accelerator.value}/`, ...indexes];
+    const start = field.installer.value === "uv" ? "uv pip install --prerelease allow" : "pip install --pre";
+    const flag = field.installer.value === "uv" ? "--index" : "--extra-index-url";
+    return [start, ...urls.map((url) => `${flag} ${quoted(url)}`), quoted(`${project}==${version}`)].join(" ");
+  }
+
+  function show() {
+    const recipe = data.recipes[field.package.value];
+    axes.forEach((axis, at) => fill(field[axis], recipe[axis], recipe.first.split(" ")[at]));
+    const [state, version, night, indexes] = recipe.wheels[axes.map((axis) => field[axis].value).join(" ")] || [];
+    form.querySelector(".command").hidden = !version;
+    form.querySelector(".command code").textContent = version ? commandFor(recipe.project, version, indexes) : "";
+    let note = "";
+    if (!state) note = "This combination is not built.";
+    else if (!version) note = `There is no wheel yet: this night's job is ${state}.`;
+    else if (state !== "published" && state !== "reused")
+      note = `This night's job is ${state}, so this is the last good wheel, of ${night}.`;
+    form.querySelector("[role=status]").textContent = note;
+  }
+
+  fill(field.package, Object.keys(data.recipes));
+  form.addEventListener("change", show);
+  show();
+}
+
+showAge();
+setInterval(showAge, MINUTE / 4);
+setInterval(reloadIfIdle, MINUTE / 4);
+openTarget();
+addEventListener("hashchange", openTarget);
+addEventListener("click", (event) => event.target.matches(".command button") && copy(event.target));
+if (byId("picker")) startPicker(byId("picker"), JSON.parse(byId("wheels").textContent));
