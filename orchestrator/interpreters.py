@@ -18,9 +18,6 @@ from orchestrator.model.target import Python
 
 _OLDEST = 9
 _PROGRAM = re.compile(r"python(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
-# A version manager's shims are slow and answer only for the selected version, and the aliases
-# of Windows open its store.
-_STAND_INS = ("shims", "WindowsApps")
 _PROBE = """
 import json, os, sys, sysconfig
 print(json.dumps([
@@ -60,9 +57,15 @@ def _find(preferred: tuple[str, ...]) -> dict[Python, Path]:
 
 @cache
 def _installed() -> list[_Interpreter]:
-    # A link may lead out of a virtual environment; what it points to is the installation.
-    programs = [program.resolve() for folder in _folders() for program in _programs(folder)]
+    programs = [_without_links(program) for folder in _folders() for program in _programs(folder)]
     return sorted(_probe_all(programs), key=lambda interpreter: not interpreter.has_headers)
+
+
+def _without_links(program: Path) -> Path:
+    """A virtual environment's link is kept: without isolation, a build sees its packages."""
+    if (program.parent.parent / "pyvenv.cfg").exists():
+        return program.with_name(f"python{program.suffix if program.suffix == '.exe' else ''}")
+    return program.resolve()
 
 
 def _named(pattern: str) -> Iterator[Path]:
@@ -83,9 +86,14 @@ def _expand(pattern: str) -> list[Path]:
 
 
 def _folders() -> Iterator[Path]:
-    for entry in os.environ.get("PATH", "").split(os.pathsep):
-        if Path(entry).is_absolute() and Path(entry).name not in _STAND_INS:
-            yield Path(entry)
+    for folder in filter(Path.is_absolute, map(Path, os.get_exec_path())):
+        # A version manager's shims are slow, and answer only for the selected version.
+        if folder.name == "shims":
+            yield from _children(folder.parent / "versions")
+            yield from _children(folder.parent / "installs" / "python")
+        # The aliases of Windows open its store.
+        elif folder.name != "WindowsApps":
+            yield folder
     yield Path(sys.base_prefix)
     for collection in _collections():
         yield from _children(collection)

@@ -41,5 +41,7 @@ class PoolSettings(Table):
     """Where builds get their folders. Default: the system's temporary folder."""
     cache_dir: str | None = None
     """Where the compiler cache and downloads are kept. Default: the user's cache folder."""
+    compiler_cache: bool = True
+    """Compile through ccache where the machine or the image has it."""
     min_free_disk: Size = 1_000_000_000
     """A worker takes no job with less free space than this in `work-dir`."""

@@ -58,6 +58,8 @@ class BuildSettings(Table):
     """A command that repairs `{wheel}` into `{out}`, in place of the usual tool; empty for none."""
     command: str | None = None
     """A command that leaves a wheel in `{out}`, in place of the PEP 517 build."""
+    check_toolkit: bool = True
+    """Confirm before the build that the CUDA or ROCm toolkit has the variant's version."""
 
 
 class TestSettings(Table):
@@ -65,14 +67,16 @@ class TestSettings(Table):
 
     __test__ = False
 
-    imports: Many[str] = Field(default=(), alias="import")
-    """Modules to import. Default: the wheel's own top-level packages."""
+    imports: Many[str] | None = Field(default=None, alias="import")
+    """Modules to import; `[]` for none. Default: the wheel's own top-level packages."""
     command: str | None = None
     """A shell command that must succeed."""
     requires: Many[RequirementText] = ()
     """What the commands need, beyond the wheel's dependencies."""
     device_command: str | None = None
     """Tests that need the variant's GPU. Without one they are recorded as not run."""
+    device_check: str | None = None
+    """A command that succeeds where there is a device. Default: ask the variant's driver."""
     device_pool: str | None = None
     """The pool that runs `device-command`. Default: the one that built the wheel."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0

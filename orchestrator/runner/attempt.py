@@ -1,0 +1,98 @@
+"""Carry out one assignment, from its snapshot to a staged wheel."""
+
+import socket
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import NightwheelError
+from orchestrator.model.attempt import Assignment, Outcome, Wheel
+from orchestrator.model.base import now
+from orchestrator.model.pool import PoolSettings
+from orchestrator.runner import capability, failures, gate, installers, variables
+from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
+from orchestrator.runner.journal import Journal
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.upstreams import fetch_upstreams
+from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workspace import new_workspace
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+from orchestrator.verify.wheel import Report
+
+
+def run_assignment(
+    store: Store, assignment: Assignment, pool: PoolSettings, *, cores: int, cancel: threading.Event
+) -> Outcome:
+    """Whatever happens to the build is in the outcome; only an unreachable store raises.
+
+    Several may run at once in one process. Each writes only below its `staging`, the outcome last.
+    """
+    started, cores = now(), assignment.cores or cores
+    try:
+        ending = _in_workspace(store, assignment, pool, cores, cancel)
+    except (OSError, NightwheelError) as error:
+        ending = failures.before_start(error)
+    outcome = Outcome(
+        started=started, finished=now(), runner=socket.gethostname(), cores=cores, **ending
+    )
+    documents.write(store, assignment.staging + layout.OUTCOME, outcome)
+    return outcome
+
+
+def _in_workspace(
+    store: Store, assignment: Assignment, pool: PoolSettings, cores: int, cancel: threading.Event
+) -> dict[str, Any]:
+    secrets = variables.secrets(assignment.job.settings.build, pool, installers.user_variables())
+    log_key = assignment.staging + layout.LOG
+    with (
+        new_workspace(pool) as workspace,
+        Journal(workspace.root / layout.LOG, store, log_key, secrets) as journal,
+    ):
+        bench = Workbench(assignment, pool, workspace, journal, cores=cores, cancel=cancel)
+        try:
+            ending = {"state": "staged", "wheel": _carry_out(store, bench)}
+        except Exception as error:
+            ending = failures.ending(bench, error)
+        return ending | vars(bench.notes)
+
+
+def _carry_out(store: Store, bench: Workbench) -> Wheel:
+    job, assignment = bench.job, bench.assignment
+    bench.journal.say(f"{job.id} {job.version}, attempt {assignment.attempt}, cores: {bench.cores}")
+    if refusal := capability.refusal(job, bench.pool):
+        raise StopError(refusal, "toolchain", "unroutable")
+    bench.warn(*variables.passing_warnings(bench.settings.build, bench.pool))
+    with bench.step("snapshot"):
+        fetch_source(store, bench)
+        inputs = [*fetch_needs(store, bench), *fetch_upstreams(bench)]
+    with closing(capability.builder_for(job)(bench, inputs)) as builder:
+        if assignment.device_test:
+            builder.test(fetch_wheel(store, bench, assignment.device_test))
+            return assignment.device_test
+        built = builder.build()
+        with bench.step("stamp"):
+            wheel = gate.stamped(bench, built, inputs)
+        with bench.step("verify"):
+            report = gate.verified(bench, wheel, builder.provided_libraries)
+        builder.test(wheel)
+    with bench.step("upload"):
+        return _upload(store, bench, wheel, report)
+
+
+def _upload(store: Store, bench: Workbench, file: Path, report: Report) -> Wheel:
+    assignment = bench.assignment
+    key = assignment.staging + file.name
+    assert report.metadata, "verification rejects a wheel without METADATA"
+    store.upload(key, file)
+    store.put(f"{key}.metadata", report.metadata)
+    bench.journal.say(f"staged {file.name}")
+    return Wheel(
+        filename=file.name,
+        sha256=report.sha256,
+        size=report.size,
+        key=key,
+        build_number=assignment.build_number,
+        pins={n.project: variables.public(n.version) for n in assignment.needs if n.direct},
+    )

@@ -1,0 +1,76 @@
+"""What every builder does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.runner import pyproject, trial
+from orchestrator.runner.inputs import Input
+from orchestrator.runner.place import Place
+from orchestrator.runner.requirements import pinned
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import Workbench
+from orchestrator.verify.provided import libraries_in, toolkit_libraries
+
+
+class Builder(ABC):
+    """One attempt's builder. `test` may come without `build`, for device tests on another pool."""
+
+    def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:
+        self.bench, self.inputs = bench, inputs
+        self.settings = bench.settings.build
+
+    @staticmethod
+    @abstractmethod
+    def refusal(job: Job, pool: PoolSettings) -> str | None:
+        """Why this machine cannot build the job. It is asked often, so it must be cheap."""
+
+    @abstractmethod
+    def build(self) -> Path:
+        """Turn the unpacked source into one repaired wheel."""
+
+    @abstractmethod
+    def test_place(self) -> Place | None:
+        """Where the wheel can run; None if it can only be inspected."""
+
+    def test(self, wheel: Path) -> None:
+        trial.try_wheel(self.bench, self.test_place(), wheel, self.inputs)
+
+    def close(self) -> None:  # noqa: B027 - most builders hold nothing
+        """Release whatever lies outside the attempt's folder."""
+
+    @cached_property
+    def provided_libraries(self) -> frozenset[str]:
+        return frozenset().union(*(libraries_in(item.file) for item in self.inputs))
+
+    def unrepaired_libraries(self) -> list[str]:
+        """Globs of the libraries that stay outside the wheel."""
+        allowed = self.bench.settings.verify.allow_libraries
+        toolkit = toolkit_libraries(self.bench.job.target.variant)
+        return [*toolkit, *allowed, *sorted(self.provided_libraries)]
+
+    def build_requirements(self, place: Place) -> list[str]:
+        """Pin `build-system.requires` in the job's copy, and return what the build must have."""
+        own = pinned(self.bench, pyproject.build_requires(self.bench.package), self.inputs)
+        pyproject.set_build_requires(self.bench.package, own)
+        added = pinned(self.bench, map(place.text, self.settings.requires), self.inputs)
+        return [*own, *added] if self.settings.isolation else added
+
+    def config_settings(self, place: Place) -> dict[str, str | list[str]]:
+        return {
+            key: place.text(value) if isinstance(value, str) else [*map(place.text, value)]
+            for key, value in self.settings.config_settings.items()
+        }
+
+
+def only_wheel(folder: Path, maker: str) -> Path:
+    wheels = sorted(path for path in folder.glob("*.whl") if path.is_file())
+    if len(wheels) == 1:
+        return wheels[0]
+    if wheels:
+        names = ", ".join(wheel.name for wheel in wheels)
+        raise StopError(f"{maker} left {len(wheels)} wheels, not one: {names}", "unknown")
+    raise StopError(f"{maker} ended without an error but left no wheel in {{out}}", "unknown")

@@ -1,0 +1,40 @@
+"""What a recipe adds to a cibuildwheel build. scripts/hook.py carries it out, as `before-build`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from orchestrator.runner import compilers
+from orchestrator.runner.place import Place
+from orchestrator.runner.workbench import SCRIPTS
+
+
+def hook_command(
+    place: Place,
+    *,
+    install: Sequence[str],
+    cache: compilers.Cache,
+    own_build: str | list[str] | None,
+) -> str:
+    """`own_build` stands in for cibuildwheel's build."""
+    bench = place.bench
+    commands: list[str | list[str]] = [*map(place.command, bench.settings.build.before)]
+    commands += [["python", *script] for script in compilers.preparation(place, cache)]
+    plan = {
+        "package": str(place.package),
+        "out": str(place.out),
+        "python_file": str(python_file(place)),
+        "install": list(install),
+        "commands": [*commands, own_build] if own_build else commands,
+        "hand_over": bool(own_build),
+        "pure": bench.settings.build.kind == "pure",
+    }
+    file = bench.workspace.root / "hook.json"
+    file.write_text(json.dumps(plan), encoding="ascii")
+    hook, plan_file = place.bring(SCRIPTS / "hook.py"), place.bring(file)
+    return place.command("python {hook} {plan}", hook=hook, plan=plan_file)
+
+
+def python_file(place: Place) -> PurePath:
+    """Where the hook leaves the path of the interpreter that cibuildwheel chose."""
+    return place.scratch / "python-path"

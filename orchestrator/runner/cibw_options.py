@@ -1,0 +1,104 @@
+"""Read a project's own cibuildwheel settings, and add to them through `CIBW_*` variables.
+
+cibuildwheel promises no Python API. It is pinned exactly, so this one file uses its reader.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from cibuildwheel.errors import FatalError
+from cibuildwheel.options import CommandLineArguments, Options
+
+from orchestrator.model.target import Platform, Target
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.variables import around_itself
+
+System = Literal["linux", "macos", "windows"]
+
+#: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
+_WITHOUT_GROUPS = {"CIBW_ENABLE": "", "CIBW_INHERIT": "enable: none"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProjectOptions:
+    image: str
+    create_arguments: Sequence[str]
+    frontend: str
+    frontend_arguments: Sequence[str]
+    repair: str
+    audits_by_default: bool
+    has_tests: bool
+
+
+def system_of(platform: Platform) -> System:
+    return "linux" if platform.is_linux else "macos" if platform.family == "macosx" else "windows"
+
+
+def read(package: Path, target: Target, variables: Mapping[str, str]) -> ProjectOptions:
+    arguments = replace(
+        CommandLineArguments.defaults(), package_dir=package, only=target.identifier
+    )
+    # A constraints file is named relative to a working folder, which this process is not in.
+    env = {**variables, **_WITHOUT_GROUPS, "CIBW_DEPENDENCY_VERSIONS": "pinned"}
+    try:
+        found = Options(system_of(target.platform), arguments, env).build_options(target.identifier)
+    except (FatalError, ValueError, LookupError) as error:
+        raise StopError(
+            f"cibuildwheel refuses the project's settings: {error}", "unknown"
+        ) from None
+    musl = target.platform.family == "musllinux"
+    images = (found.musllinux_images if musl else found.manylinux_images) or {}
+    return ProjectOptions(
+        image=images.get(target.platform.arch, ""),
+        create_arguments=found.container_engine.create_args,
+        frontend=found.build_frontend.name,
+        frontend_arguments=found.build_frontend.args,
+        repair=found.repair_command,
+        audits_by_default=found.audit_requires == ["abi3audit"] and len(found.audit_command) == 1,
+        has_tests=bool(found.test_command),
+    )
+
+
+def as_variables(
+    system: System, *, replaced: Mapping[str, str], appended: Mapping[str, str]
+) -> dict[str, str]:
+    """Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count."""
+
+    def name(option: str) -> str:
+        return f"CIBW_{option.upper().replace('-', '_')}"
+
+    rules = [_WITHOUT_GROUPS["CIBW_INHERIT"], *(f"{option}-{system}" for option in appended)]
+    return {
+        **_WITHOUT_GROUPS,
+        **{name(option): value for option, value in replaced.items()},
+        **{name(f"{option}-{system}"): value for option, value in appended.items()},
+        "CIBW_INHERIT": "; ".join(rules),
+    }
+
+
+def by_reference(variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """An `environment` option that holds no value, and the variables that it refers to.
+
+    cibuildwheel prints the option, and evaluates it as shell code.
+    """
+    values: dict[str, str] = {}
+    assignments = []
+    for name, value in variables.items():
+        parts = around_itself(name, value)
+        carried = {f"NIGHTWHEEL_VALUE_{len(values) + i}": part for i, part in enumerate(parts)}
+        values |= carried
+        references = f"${{{name}}}".join(f"${{{carrier}}}" for carrier in carried)
+        assignments.append(f'{name}="{references}"')
+    return " ".join(assignments), values
+
+
+def with_arguments(name: str, field: str, arguments: Sequence[str]) -> str:
+    return f"{name}; {field}: {shlex.join(arguments)}"
+
+
+def setting_words(settings: Mapping[str, str | list[str]]) -> list[str]:
+    listed = {key: [value] if isinstance(value, str) else value for key, value in settings.items()}
+    return [f"{key}={value}" for key, values in listed.items() for value in values]

@@ -1,0 +1,129 @@
+"""A container as the place where commands run."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path, PurePath, PurePosixPath
+
+from orchestrator import environment, process
+from orchestrator.runner import installers, variables
+from orchestrator.runner.engine import SETTINGS, Engine
+from orchestrator.runner.place import Place
+from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workspace import link_or_copy
+
+#: In the source, so that cibuildwheel copies it in. A mount would not reach a remote engine.
+_CARRIED = ".nightwheel"
+_IN_FOLDER = 'mkdir -p "$0" && cd "$0" && exec "$@"'
+
+
+class Container(Place):
+    """cibuildwheel makes it and leaves it stopped; `resume` takes it up for the tests."""
+
+    windows = False
+
+    def __init__(self, bench: Workbench, engine: Engine) -> None:
+        super().__init__(bench)
+        python = bench.job.target.python
+        self.python = PurePosixPath(f"/opt/python/{python.interpreter}-{python.tag}/bin/python")
+        self.source, self.scratch = PurePosixPath("/project"), PurePosixPath("/tmp/nightwheel")
+        self.engine = engine
+        self._id = ""
+        self._names: dict[Path, str] = {}
+        self._image_variables: dict[str, str] = {}
+        self._id_file = bench.workspace.root / "container-id"
+        self._carried = bench.workspace.source / _CARRIED
+        shutil.rmtree(self._carried, ignore_errors=True)
+        self._carried.mkdir()
+        (self._carried / ".gitignore").write_bytes(b"*\n")
+
+    def create_arguments(self) -> list[str]:
+        labels = self.engine.labels(self.bench.workspace.owner)
+        own = [f"--cidfile={self._id_file}", "--stop-timeout=0"]
+        return [*self.bench.pool.container_args, *labels, *own]
+
+    def create(self, image: str, arguments: Sequence[str]) -> None:
+        """For tests without a build."""
+        self.variables()
+        self._ask("create", "--interactive", *arguments, image, "/bin/sh")
+        container = self._id_file.read_text().strip()
+        self._ask("cp", f"{self.bench.workspace.source}/.", f"{container}:{self.source}")
+
+    def resume(self, image: str) -> None:
+        self._id = self._id_file.read_text().strip()
+        self._ask("start", self._id)
+        found = json.loads(self._ask("inspect", self._id))[0]
+        self._image_variables = dict(line.partition("=")[::2] for line in found["Config"]["Env"])
+        self.bench.notes.image = f"{image} (sha256:{found['Image'].removeprefix('sha256:')})"
+
+    def remove(self) -> None:
+        self.engine.remove(self.bench.workspace.owner)
+
+    def base(self) -> dict[str, str]:
+        return self._image_variables
+
+    def variables(self) -> dict[str, str]:
+        user = installers.user_variables()
+        bundles = environment.matching(environment.CERTIFICATES, user)
+        named = super().variables()
+        return variables.layered(
+            installers.without_local_paths(user),
+            {name: str(self.bring(Path(v))) for name, v in bundles.items() if Path(v).is_file()},
+            variables.defaults(self.bench.cores),
+            {n: v for n, v in named.items() if n not in environment.matching(SETTINGS, named)},
+        )
+
+    @property
+    def uv(self) -> str | None:
+        return self._uv
+
+    @cached_property
+    def _uv(self) -> str | None:
+        env = self.environment()
+        answer = self.run("command -v uv", cwd=self.scratch, env=env, capture=True, check=False)
+        return answer.stdout.strip() or None
+
+    def bring(self, file: Path) -> PurePath:
+        name = self._free_name(file)
+        inside = self.source / _CARRIED / name
+        if not (self._carried / name).exists():
+            link_or_copy(file, self._carried / name)
+            if self._id:
+                self._ask("cp", str(self._carried / name), f"{self._id}:{inside}")
+        return inside
+
+    def run(
+        self,
+        command: list[str] | str,
+        *,
+        cwd: PurePath,
+        env: Mapping[str, str],
+        capture: bool = False,
+        check: bool = True,
+    ) -> process.Result:
+        changed = {name: v for name, v in env.items() if self._image_variables.get(name) != v}
+        # Every user of the machine can read a command line, so a secret goes by its name.
+        secret = {name: v for name, v in changed.items() if self.bench.journal.mask(v) != v}
+        options = [f"--env={n}" if n in secret else f"--env={n}={v}" for n, v in changed.items()]
+        words = ["sh", "-c", command] if isinstance(command, str) else command
+        return self.bench.run(
+            self.engine.command(
+                "exec", *options, self._id, "sh", "-c", _IN_FOLDER, str(cwd), *words
+            ),
+            cwd=self.bench.workspace.root,
+            env=self.engine.environment() | secret,
+            capture=capture,
+            check=check,
+            shown=command,
+        )
+
+    def _free_name(self, file: Path) -> str:
+        """A wheel must keep its name, and two certificate bundles may share one."""
+        return self._names.setdefault(
+            file, file.name if file.suffix in (".whl", ".py") else f"{len(self._names)}-{file.name}"
+        )
+
+    def _ask(self, *arguments: str) -> str:
+        command, root = self.engine.command(*arguments), self.bench.workspace.root
+        return self.bench.run(command, cwd=root, env=self.engine.environment(), capture=True).stdout

@@ -1,0 +1,134 @@
+"""`builder = "host"`: PEP 517 in an environment made by uv, then the platform's repair tool."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from build import BuildBackendException, BuildException, ProjectBuilder
+
+from orchestrator.interpreters import find_interpreters
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.target import Platform
+from orchestrator.runner import compilers, repair, variables
+from orchestrator.runner.builder import Builder, only_wheel
+from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.requirements import pinned
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.venv import BuildVenv
+
+
+class HostBuilder(Builder):
+    """Another platform's builder overrides `refusal`, `build_variables`, `repair` and `test`."""
+
+    @staticmethod
+    def refusal(job: Job, pool: PoolSettings) -> str | None:
+        anywhere = job.settings.build.kind == "pure" and not job.needs and not job.upstreams
+        if job.target.platform != Platform.host() and not anywhere:
+            return (
+                f"builder 'host' builds for this machine, {Platform.host()}, not for "
+                f"{job.target.platform}; add a pool for it, or use 'cibuildwheel' or 'cross'"
+            )
+        return missing_python(job, pool)
+
+    def build(self) -> Path:
+        place = self.machine()
+        with compilers.compiler_cache(place) as cache:
+            venv = BuildVenv(
+                place, "build-env", self.inputs, cache.variables | self.build_variables()
+            )
+            try:
+                self._prepare(venv)
+                with self.bench.step("build"):
+                    wheel = self._make_wheel(venv, cache)
+            finally:
+                self.bench.notes.dependencies = venv.versions()
+        with self.bench.step("repair"):
+            return self._repaired(wheel, venv)
+
+    def build_variables(self) -> dict[str, str]:
+        """Variables for the build alone; the pool's and the recipe's win over them."""
+        return {}
+
+    def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
+        """The platform's usual repair."""
+        return repair.repair_here(self.bench, wheel, out, venv.env, self.unrepaired_libraries())
+
+    def test_place(self) -> Place | None:
+        return self.machine()
+
+    def machine(self) -> Machine:
+        python = find_interpreters(self.bench.pool.interpreters)[self.bench.job.target.python]
+        return Machine(self.bench, python)
+
+    def _prepare(self, venv: BuildVenv) -> None:
+        place, settings = venv.place, self.settings
+        Path(place.out).mkdir()
+        with self.bench.step("environment"):
+            installed = self.build_requirements(place)
+            runs_scripts = settings.before or settings.command or not settings.isolation
+            venv.create(installed, with_pip=bool(runs_scripts))
+            if not settings.isolation:
+                venv.see_installed_packages()
+        if settings.before:
+            with self.bench.step("before"):
+                for command in settings.before:
+                    venv.run(place.command(command), place.package)
+                # The steps may have written or changed pyproject.toml.
+                venv.install([r for r in self.build_requirements(place) if r not in installed])
+
+    def _make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
+        place = venv.place
+        for script in compilers.preparation(place, cache):
+            venv.run([str(venv.python), *script], place.scratch)
+        venv.env = variables.layered(venv.env, cache.path)
+        if self.settings.command:
+            venv.run(place.command(self.settings.command), place.package)
+            return only_wheel(Path(place.out), "build.command")
+        try:
+            self._call_backend(venv)
+        except BuildBackendException as error:
+            if isinstance(error.exception, StopError):
+                raise error.exception from None
+            self.bench.journal.say(f"{getattr(error.exception, 'traceback', '')}error: {error}")
+            raise StopError(str(error)) from None
+        except BuildException as error:
+            raise StopError(str(error), "unknown") from None
+        return only_wheel(Path(place.out), "the build backend")
+
+    def _call_backend(self, venv: BuildVenv) -> None:
+        def run_hook(
+            cmd: Sequence[str],
+            cwd: str | None = None,
+            extra_environ: Mapping[str, str] | None = None,
+        ) -> None:
+            env = {**venv.env, **(extra_environ or {})}
+            shown = f"python: the build backend's {cmd[-2]}"
+            self.bench.run(cmd, cwd=self.bench.package, env=env, shown=shown)
+
+        backend = ProjectBuilder(self.bench.package, str(venv.python), run_hook)
+        settings = self.config_settings(venv.place)
+        if self.settings.isolation and (asked := backend.get_requires_for_build("wheel", settings)):
+            venv.install(pinned(self.bench, sorted(asked), self.inputs))
+        backend.build("wheel", venv.place.out, settings)
+
+    def _repaired(self, wheel: Path, venv: BuildVenv) -> Path:
+        out, command = self.bench.workspace.folder("repaired"), self.settings.repair
+        if command is None:
+            return wheel if wheel.name.endswith("-any.whl") else self.repair(wheel, out, venv)
+        if not command.strip():
+            return wheel
+        place = venv.place
+        env = repair.with_tools(self.bench, venv.env)
+        place.run(place.command(command, wheel=wheel, out=out), cwd=place.package, env=env)
+        return only_wheel(out, "build.repair")
+
+
+def missing_python(job: Job, pool: PoolSettings) -> str | None:
+    found = find_interpreters(pool.interpreters)
+    if job.target.python in found:
+        return None
+    return (
+        f"Python {job.target.python} is not installed here (found: "
+        f"{', '.join(map(str, found)) or 'none'}); run `uv python install {job.target.python}`, "
+        "or name it in the pool's `interpreters`"
+    )

@@ -1,0 +1,76 @@
+"""Fetch what an attempt starts from: its source, and the wheels of its needs."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.attempt import Wheel
+from orchestrator.runner import snapshot
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.variables import public
+from orchestrator.runner.workbench import Workbench
+from orchestrator.store import layout
+from orchestrator.store.base import MissingKeyError, Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """A need or an upstream. `version` has no local part; `pinned` goes into METADATA."""
+
+    project: str
+    version: str
+    file: Path
+    pinned: bool
+
+
+def fetch_source(store: Store, bench: Workbench) -> None:
+    source, archive = bench.assignment.source, bench.workspace.root / "snapshot.tar.gz"
+    try:
+        save(store.stream(source.snapshot), archive, bench.check)
+    except MissingKeyError:
+        raise StopError(f"the store no longer has {source.snapshot}", "unknown") from None
+    snapshot.unpack(archive, bench.workspace.source, bench.check)
+    archive.unlink()
+    if not bench.package.is_dir():
+        raise StopError(f"the source has no folder '{source.subdirectory}'", "unknown")
+
+
+def fetch_needs(store: Store, bench: Workbench) -> list[Input]:
+    return [
+        Input(
+            project=canonicalize_name(need.project),
+            version=public(need.version),
+            file=fetch_wheel(store, bench, need.wheel),
+            pinned=need.direct,
+        )
+        for need in bench.assignment.needs
+    ]
+
+
+def fetch_wheel(store: Store, bench: Workbench, wheel: Wheel) -> Path:
+    """Publishing moves a wheel from staging to its lasting key, so it is at one or the other."""
+    file = bench.workspace.folder("inputs") / Path(wheel.filename).name
+    problem = "is no longer in the store"
+    for key in (wheel.key, layout.file(wheel.sha256, wheel.filename)):
+        try:
+            if save(store.stream(key), file, bench.check) == wheel.sha256:
+                bench.journal.say(f"using {wheel.filename}")
+                return file
+            problem = "has another SHA-256 in the store than in its record"
+        except MissingKeyError:
+            continue
+    raise StopError(f"{wheel.filename} {problem}; rebuild it", "dependency")
+
+
+def save(pieces: Iterable[bytes], file: Path, check: Callable[[], None]) -> str:
+    """Write a file and return its SHA-256."""
+    digest = hashlib.sha256()
+    with file.open("wb") as stream:
+        for piece in pieces:
+            check()
+            digest.update(piece)
+            stream.write(piece)
+    return digest.hexdigest()

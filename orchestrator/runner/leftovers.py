@@ -1,0 +1,31 @@
+"""Clear what attempts left behind when their owner was killed."""
+
+from contextlib import suppress
+
+from orchestrator import process
+from orchestrator.logs import log
+from orchestrator.model.pool import PoolSettings
+from orchestrator.runner.engine import Engine
+from orchestrator.runner.workspace import PREFIX, Workspace, work_root
+
+
+def sweep(pool: PoolSettings) -> None:
+    """End their processes, and remove their containers and folders. Live attempts are spared."""
+    root = work_root(pool)
+    for folder in root.glob(f"{PREFIX}*/"):
+        # A lock that is held raises an OSError too, as does another user's.
+        with suppress(OSError):
+            _clear(Workspace(folder))
+    for engine in Engine.used_before(pool):
+        # A restart may have emptied the folder, but containers outlast it.
+        for owner in engine.owners():
+            if not (root / owner).exists():
+                log.info("removing the container of a dead attempt", owner=owner)
+                engine.remove(owner)
+
+
+def _clear(workspace: Workspace) -> None:
+    if workspace.root.is_dir():
+        with workspace.held():
+            killed = process.kill_owned(workspace.owner)
+            log.info("clearing after a dead attempt", folder=str(workspace.root), processes=killed)

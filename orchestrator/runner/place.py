@@ -1,0 +1,127 @@
+"""Where a job's commands run."""
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+from uv import find_uv_bin
+
+from orchestrator import process
+from orchestrator.model import placeholders
+from orchestrator.runner import installers, variables
+from orchestrator.runner.workbench import Workbench
+
+
+class Place(ABC):
+    """Paths are as the commands see them. `python` is the job's interpreter, outside any venv."""
+
+    windows: bool
+    python: PurePath
+    source: PurePath
+    scratch: PurePath
+
+    def __init__(self, bench: Workbench) -> None:
+        self.bench = bench
+
+    @property
+    def package(self) -> PurePath:
+        return self.source / self.bench.assignment.source.subdirectory
+
+    @property
+    def out(self) -> PurePath:
+        return self.scratch / "out"
+
+    def values(self) -> dict[str, str]:
+        paths = {"source": self.source, "package": self.package, "out": self.out}
+        return variables.placeholder_values(self.bench) | {k: str(v) for k, v in paths.items()}
+
+    def text(self, template: str) -> str:
+        return placeholders.expand(template, self.values())
+
+    def command(self, template: str, **more: str | PurePath) -> str:
+        values = self.values() | {name: str(value) for name, value in more.items()}
+        return placeholders.expand(template, values, "cmd" if self.windows else "sh")
+
+    def variables(self) -> dict[str, str]:
+        """What the job adds to `base`."""
+        return installers.with_uv(variables.named_variables(self.bench, self.values()))
+
+    def environment(
+        self, defaults: Mapping[str, str] | None = None, *last: Mapping[str, str]
+    ) -> dict[str, str]:
+        """All the variables of a command. The pool's and the recipe's win over `defaults`."""
+        layers = (self.base(), defaults or {}, self.variables(), *last)
+        return variables.resolved(variables.layered(*layers))
+
+    @abstractmethod
+    def base(self) -> dict[str, str]:
+        """The variables that the place has by itself."""
+
+    @property
+    @abstractmethod
+    def uv(self) -> str | None:
+        """The program, if this place has it."""
+
+    @abstractmethod
+    def bring(self, file: Path) -> PurePath:
+        """Make a file of this machine readable for commands."""
+
+    @abstractmethod
+    def run(
+        self,
+        command: list[str] | str,
+        *,
+        cwd: PurePath,
+        env: Mapping[str, str],
+        capture: bool = False,
+        check: bool = True,
+    ) -> process.Result:
+        """As `Workbench.run`. `cwd` is made if it is missing."""
+
+
+class Machine(Place):
+    """This machine."""
+
+    windows = sys.platform == "win32"
+
+    def __init__(self, bench: Workbench, python: Path) -> None:
+        super().__init__(bench)
+        self.python = python
+        self.source, self.scratch = bench.workspace.source, bench.workspace.root
+
+    def base(self) -> dict[str, str]:
+        return machine_environment(self.bench)
+
+    @property
+    def uv(self) -> str:
+        return find_uv_bin()
+
+    def bring(self, file: Path) -> Path:
+        return file
+
+    def run(
+        self,
+        command: list[str] | str,
+        *,
+        cwd: PurePath,
+        env: Mapping[str, str],
+        capture: bool = False,
+        check: bool = True,
+    ) -> process.Result:
+        Path(cwd).mkdir(exist_ok=True)
+        return self.bench.run(command, cwd=Path(cwd), env=env, capture=capture, check=check)
+
+
+def machine_environment(bench: Workbench) -> dict[str, str]:
+    """The allow-list, with temporary files kept in the attempt's folder."""
+    temporary = ("TMP", "TEMP") if Machine.windows else ("TMPDIR",)
+    return {
+        "PATH": os.defpath,
+        **installers.user_variables(),
+        **variables.defaults(bench.cores),
+        **dict.fromkeys(temporary, str(bench.workspace.folder("tmp"))),
+        # A source without git data must not take the version of a repository around work-dir.
+        "GIT_CEILING_DIRECTORIES": str(bench.workspace.root),
+    }

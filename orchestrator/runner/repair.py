@@ -1,0 +1,78 @@
+"""Copy into a wheel the libraries that it needs: auditwheel, delocate or delvewheel."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from orchestrator.runner.builder import only_wheel
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import Workbench
+
+_MODULES = {
+    "auditwheel repair": ("auditwheel", "repair"),
+    "delocate-wheel": ("delocate.cmd.delocate_wheel",),
+    "delvewheel repair": ("delvewheel", "repair"),
+}
+_TOOL = re.compile("|".join(_MODULES))
+_HERE = {"darwin": "delocate-wheel", "win32": "delvewheel repair"}.get(
+    sys.platform, "auditwheel repair"
+)
+
+
+def repair_here(
+    bench: Workbench, wheel: Path, out: Path, env: Mapping[str, str], leave_out: Sequence[str]
+) -> Path:
+    # auditwheel refuses such a wheel; verification decides whether it is acceptable.
+    if sys.platform == "linux" and not _has_elf(wheel):
+        bench.journal.say("nothing to repair: the wheel holds no ELF file")
+        return wheel
+    command = [sys.executable, "-I", "-m", *_MODULES[_HERE], *_exclusions(_HERE, leave_out)]
+    bench.run([*command, "-w", out, wheel], cwd=out, env=with_tools(bench, env))
+    return only_wheel(out, _HERE)
+
+
+def leaving_out(command: str, libraries: Sequence[str]) -> str:
+    """A project's own repair command, told to leave out `libraries` if it calls a known tool."""
+
+    def extend(tool: re.Match[str]) -> str:
+        quote = (lambda word: f'"{word}"') if "delvewheel" in tool[0] else shlex.quote
+        return " ".join((tool[0], *map(quote, _exclusions(tool[0], libraries))))
+
+    return _TOOL.sub(extend, command)
+
+
+def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
+    """`env`, with the repair tools that were installed with Nightwheel first on PATH.
+
+    Their folder also holds a `python`, which must not hide the job's, so it comes last.
+    """
+    installed, links = sysconfig.get_path("scripts"), bench.workspace.folder("repair-tools")
+    # auditwheel refuses the old patchelf that some systems have.
+    if (patchelf := shutil.which("patchelf", path=installed)) and not any(links.iterdir()):
+        (links / "patchelf").symlink_to(patchelf)
+    return {**env, "PATH": os.pathsep.join((str(links), env["PATH"], installed))}
+
+
+def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:
+    if tool == "delocate-wheel":
+        # It matches by substring, and knows no globs.
+        libraries = [max(re.split(r"[*?]|\[.*?\]", name), key=len) for name in libraries]
+    return [f"--exclude={library}" for library in libraries if library]
+
+
+def _has_elf(wheel: Path) -> bool:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            for member in archive.infolist():
+                with archive.open(member) as stream:
+                    if stream.read(4) == b"\x7fELF":
+                        return True
+    except zipfile.BadZipFile as error:
+        raise StopError(f"{wheel.name} is not a wheel: {error}", "unknown", "rejected") from None
+    return False

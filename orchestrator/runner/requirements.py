@@ -1,0 +1,47 @@
+"""Make installers take the exact files of needs and upstreams, never a public release."""
+
+from collections.abc import Iterable, Sequence
+
+from orchestrator.runner.inputs import Input
+from orchestrator.runner.pins import pin_requirements
+from orchestrator.runner.place import Place
+from orchestrator.runner.workbench import Workbench
+
+_CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+
+
+def pinned(bench: Workbench, requirements: Iterable[str], inputs: Sequence[Input]) -> list[str]:
+    """`requirements`, with the bounds on needs and upstreams replaced, and the rest pinned too."""
+    result, warnings = pin_requirements(requirements, {i.project: i.version for i in inputs})
+    bench.warn(*warnings)
+    return result
+
+
+def exact_files(place: Place, inputs: Sequence[Input]) -> list[str]:
+    return [f"{item.project} @ {place.bring(item.file).as_uri()}" for item in inputs]
+
+
+def installer_variables(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
+    """They also reach the installers that a project's scripts start, and their isolated builds."""
+    return _constraints(place, inputs) | _upstream_indexes(place.bench)
+
+
+def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
+    if not inputs:
+        return {}
+    file = place.bench.workspace.folder("inputs") / "constraints.txt"
+    file.write_text("".join(f"{line}\n" for line in exact_files(place, inputs)), encoding="utf-8")
+    # Both installers split the value at spaces, which a URL does not have.
+    return {name: f"${name} {place.bring(file).as_uri()}" for name in _CONSTRAINTS}
+
+
+def _upstream_indexes(bench: Workbench) -> dict[str, str]:
+    """An upstream's own dependencies may be on its index alone."""
+    upstreams = (*bench.job.upstreams, *bench.assignment.inherited_upstreams)
+    if not (indexes := " ".join(dict.fromkeys(upstream.index for upstream in upstreams))):
+        return {}
+    return {
+        **{name: f"${name} {indexes}" for name in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL")},
+        # Such an index often holds a few old copies of common packages.
+        "UV_INDEX_STRATEGY": "unsafe-best-match",
+    }

@@ -1,0 +1,161 @@
+"""The variables and placeholders that a job's commands get."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from orchestrator import environment
+from orchestrator.model import placeholders
+from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.attempt import Assignment
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.settings import BuildSettings
+from orchestrator.runner.workbench import Workbench
+
+_CORE_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
+_ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS")
+#: The keys to the store and the engine, which no recipe can ask for.
+_WITHHELD = (
+    *(
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_*",
+        "AWS_SE*_TOKEN",
+        "AWS_WEB_IDENTITY_*",
+        "AWS_CONTAINER_*",
+    ),
+    *("AWS_SHARED_CREDENTIALS_FILE", "ACTIONS_ID_TOKEN_*", "TEMPORAL_*"),
+)
+#: Passed on only by their full names, never by a glob.
+_GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
+
+
+def placeholder_values(bench: Workbench) -> dict[str, str]:
+    """Those that do not depend on where a command runs."""
+    job, assignment = bench.job, bench.assignment
+    target, version = job.target, Version(job.version)
+    return {
+        "version": job.version,
+        "public_version": version.public,
+        "base_version": version.base_version,
+        "build_number": str(assignment.build_number),
+        "date": f"{assignment.night:%Y%m%d}",
+        "python": str(target.python),
+        "python_tag": target.python.tag,
+        "platform": str(target.platform),
+        "variant": str(target.variant),
+        "identifier": target.identifier,
+        "target": str(target),
+        "archs": ";".join(map(str, job.settings.archs)),
+        "cores": str(bench.cores),
+        **_needed_versions(assignment),
+    }
+
+
+def _needed_versions(assignment: Assignment) -> dict[str, str]:
+    upstreams = (*assignment.inherited_upstreams, *assignment.job.upstreams)
+    versions = {upstream.project: upstream.version for upstream in upstreams}
+    for need in assignment.needs:
+        versions[need.project] = versions[need.recipe] = need.version
+    return {placeholders.needed(name): public(text) for name, text in versions.items()}
+
+
+def public(version: str) -> str:
+    return Version(version).public
+
+
+def defaults(cores: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(_CORE_COUNTS, str(cores)),
+        "MAKEFLAGS": f"-j{cores}",
+        "PYTHONUNBUFFERED": "1",
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+    }
+
+
+def arch_variables(archs: tuple[GpuArch, ...]) -> dict[str, str]:
+    listed = ";".join(map(str, archs))
+    if not archs:
+        return {}
+    if archs[0].toolkit == "rocm":
+        return dict.fromkeys(_ROCM_LISTS, listed)
+    # To CMake a bare number means native code and PTX.
+    for_cmake = ";".join(arch.sm if arch.ptx else f"{arch.sm}-real" for arch in archs)
+    return {"TORCH_CUDA_ARCH_LIST": listed, "CUDAARCHS": for_cmake}
+
+
+def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, str]:
+    """What the pool and the recipe ask for."""
+    build, job = bench.settings.build, bench.job
+
+    def expanded(table: Mapping[str, str]) -> dict[str, str]:
+        return {name: placeholders.expand(value, values) for name, value in table.items()}
+
+    return layered(
+        {"NIGHTWHEEL_VERSION": job.version, "NIGHTWHEEL_TARGET": str(job.target)},
+        {"NIGHTWHEEL_VARIANT": str(job.target.variant)},
+        passed(bench.pool.pass_env),
+        expanded(bench.pool.env),
+        passed((*build.pass_env, *build.secrets)),
+        arch_variables(job.settings.archs),
+        expanded(build.env),
+    )
+
+
+def layered(*layers: Mapping[str, str]) -> dict[str, str]:
+    """A later value replaces an earlier one, or extends it if it refers to its own variable."""
+    variables: dict[str, str] = {}
+    for layer in layers:
+        variables |= {
+            name: variables[name].join(around_itself(name, value)) if name in variables else value
+            for name, value in layer.items()
+        }
+    return variables
+
+
+def around_itself(name: str, value: str) -> list[str]:
+    """`value`, split where it refers to the variable's earlier value, as in `/opt/bin:$PATH`."""
+    own = re.escape(name)
+    return re.split(rf"\${own}\b|\$\{{{own}\}}|%{own}%", value)
+
+
+def resolved(variables: Mapping[str, str]) -> dict[str, str]:
+    """A reference that no layer has filled is to an empty value."""
+    return {name: "".join(around_itself(name, value)) for name, value in variables.items()}
+
+
+def passed(patterns: tuple[str, ...]) -> dict[str, str]:
+    found = environment.matching(patterns)
+    guarded = environment.matching(_GUARDED, found).keys() - set(patterns)
+    withheld = environment.matching(_WITHHELD, found)
+    return {n: value for n, value in found.items() if n not in guarded and n not in withheld}
+
+
+def passing_warnings(build: BuildSettings, pool: PoolSettings) -> list[str]:
+    names = (*pool.pass_env, *build.pass_env, *build.secrets)
+    withheld = environment.matching(_WITHHELD, dict.fromkeys(names, ""))
+    return [
+        *(
+            f"{name} is never passed to a build; give it a key under another name"
+            for name in withheld
+        ),
+        *(f"the secret {name} is not set here" for name in build.secrets if _is_unset(name)),
+    ]
+
+
+def _is_unset(pattern: str) -> bool:
+    return not environment.matching((pattern,))
+
+
+def secrets(build: BuildSettings, pool: PoolSettings, installer: Mapping[str, str]) -> set[str]:
+    """Every value that a log must not show."""
+    given = {**installer, **passed((*pool.pass_env, *build.pass_env)), **pool.env, **build.env}
+    named = environment.matching(build.secrets, {**os.environ, **pool.env})
+    in_urls = {word for value in given.values() for word in environment.url_passwords(value)}
+    return {
+        *named.values(),
+        *environment.credentials(),
+        *environment.credentials(given),
+        *(word for word in in_urls if len(word) >= 6),
+    }

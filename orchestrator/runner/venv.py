@@ -1,0 +1,86 @@
+"""A virtual environment in a place."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+
+from packaging.utils import canonicalize_name
+
+from orchestrator import process
+from orchestrator.runner.inputs import Input
+from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.requirements import exact_files, installer_variables
+
+_SITE_PACKAGES = "Lib/site-packages" if Machine.windows else "lib/python*/site-packages"
+_TRUE = ("1", "true", "yes", "on")
+_WHERE = """
+import json, site, sysconfig
+print(json.dumps([site.getsitepackages(), sysconfig.get_path("scripts")]))
+"""
+
+
+class Venv:
+    """`env` activates it. Whatever installs into it gets the exact files of `inputs`."""
+
+    def __init__(
+        self,
+        place: Place,
+        name: str,
+        inputs: Sequence[Input],
+        defaults: Mapping[str, str] | None = None,
+    ) -> None:
+        self.place, self.root = place, place.scratch / name
+        self.programs = self.root / ("Scripts" if place.windows else "bin")
+        self.python = self.programs / ("python.exe" if place.windows else "python")
+        self._inputs = inputs
+        self._separator = ";" if place.windows else ":"
+        active = {"VIRTUAL_ENV": str(self.root), "PATH": f"{self.programs}{self._separator}$PATH"}
+        self.env = place.environment(defaults, installer_variables(place, inputs), active)
+
+    def create(self, requirements: Sequence[str], *, with_pip: bool) -> None:
+        """Without a pip of its own, `pip` in a command would change some other Python."""
+        base, root = str(self.place.python), str(self.root)
+        if uv := self.place.uv:
+            self._manage([uv, "venv", "--quiet", "--no-project", "--python", base, root])
+            requirements = [*requirements, *["pip"] * with_pip]
+        else:
+            self._manage([base, "-m", "venv", root])
+        self.install([*dict.fromkeys(requirements), *exact_files(self.place, self._inputs)])
+
+    def install(self, requirements: Sequence[str]) -> None:
+        python = str(self.python)
+        if not requirements:
+            return
+        if uv := self.place.uv:
+            # uv has no variable for this.
+            offline = ["--no-index"] * (self.env.get("PIP_NO_INDEX", "").lower() in _TRUE)
+            self._manage([uv, "pip", "install", "--python", python, *offline, "--", *requirements])
+        else:
+            self._manage([python, "-m", "pip", "install", "--no-compile", "--", *requirements])
+
+    def run(self, command: list[str] | str, cwd: PurePath) -> process.Result:
+        return self.place.run(command, cwd=cwd, env=self.env)
+
+    def _manage(self, command: list[str]) -> None:
+        # Outside the source, uv does not take up the project's own workspace and indexes.
+        self.run(command, self.place.scratch)
+
+
+class BuildVenv(Venv):
+    """One on this machine, whose files can be read and written."""
+
+    def see_installed_packages(self) -> None:
+        """Unlike --system-site-packages, this also works for an interpreter in a venv."""
+        ask = [str(self.place.python), "-I", "-c", _WHERE]
+        answer = self.place.run(ask, cwd=self.place.scratch, env=self.env, capture=True)
+        folders, programs = json.loads(answer.stdout.splitlines()[-1])
+        lines = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders)
+        (next(Path(self.root).glob(_SITE_PACKAGES)) / "zz-installed.pth").write_text(
+            lines, encoding="ascii"
+        )
+        self.env["PATH"] += f"{self._separator}{programs}"
+
+    def versions(self) -> dict[str, str]:
+        found = Path(self.root).glob(f"{_SITE_PACKAGES}/*.dist-info")
+        names = (path.stem.partition("-") for path in found)
+        return dict(sorted((canonicalize_name(name), version) for name, _, version in names))

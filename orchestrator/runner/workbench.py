@@ -1,0 +1,129 @@
+"""What every step of an attempt works with: its assignment, folder, log and time limit."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from orchestrator import process
+from orchestrator.model.attempt import Assignment, DeviceTests, Tested
+from orchestrator.model.base import format_duration
+from orchestrator.model.diagnosis import FailureKind
+from orchestrator.model.finding import Finding
+from orchestrator.model.pool import PoolSettings
+from orchestrator.runner.journal import Journal
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.workspace import Workspace
+
+#: Standard-library programs that the job's own Python runs, in a container if need be.
+SCRIPTS = Path(__file__).with_name("scripts")
+_SCRIPT_VERDICT = re.compile(r"^nightwheel \((?P<kind>[a-z-]+)\): (?P<reason>.+)", re.MULTILINE)
+
+
+@dataclass
+class Notes:
+    """The fields of the outcome that steps fill in on the way, so that a failure has them too."""
+
+    findings: tuple[Finding, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+    tested: Tested | None = None
+    device_tests: DeviceTests | None = None
+    gpu_archs: tuple[str, ...] = ()
+    dependencies: dict[str, str] = field(default_factory=dict)
+    image: str | None = None
+    cache_hit_rate: float | None = None
+    steps: dict[str, float] = field(default_factory=dict)
+
+
+class Workbench:
+    def __init__(
+        self,
+        assignment: Assignment,
+        pool: PoolSettings,
+        workspace: Workspace,
+        journal: Journal,
+        *,
+        cores: int,
+        cancel: threading.Event,
+    ) -> None:
+        self.assignment = assignment
+        self.job, self.settings = assignment.job, assignment.job.settings
+        self.pool, self.workspace, self.journal, self.cores = pool, workspace, journal, cores
+        self.package = workspace.source / assignment.source.subdirectory
+        self.notes = Notes()
+        self.current_step = "start"
+        self._cancel = cancel
+        self._deadline = time.monotonic() + self.settings.build.timeout
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        self.check()
+        self.current_step = name
+        self.journal.say(f"==> {name}")
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            spent = self.notes.steps.get(name, 0) + time.monotonic() - start
+            self.notes.steps[name] = round(spent, 3)
+
+    def check(self) -> None:
+        """Stop if the attempt is cancelled or out of time."""
+        if self._cancel.is_set():
+            raise StopError(f"cancelled during {self.current_step}", state="cancelled")
+        if time.monotonic() >= self._deadline:
+            limit = format_duration(self.settings.build.timeout)
+            raise StopError(
+                f"timed out during {self.current_step}: build.timeout is {limit}", "timeout"
+            )
+
+    def warn(self, *warnings: str) -> None:
+        for warning in map(self.journal.mask, warnings):
+            if warning not in self.notes.warnings:
+                self.notes.warnings.append(warning)
+                self.journal.say(f"warning: {warning}")
+
+    def run(
+        self,
+        command: process.Command,
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        capture: bool = False,
+        check: bool = True,
+        shown: process.Command | None = None,
+    ) -> process.Result:
+        """Run a command into the log. A question (`capture`) leaves no trace unless it fails."""
+        if not capture:
+            self.journal.say(f"$ {process.display(shown or command)}")
+        result = process.run(
+            command,
+            timeout=self._deadline - time.monotonic(),
+            cwd=cwd,
+            env=env,
+            output=None if capture else self.journal.write,
+            capture=capture,
+            secrets=self.journal.secrets,
+            cancel=self._cancel,
+            owner=self.workspace.owner,
+        )
+        if not result.ok:
+            self.check()
+        if check and not result.ok:
+            if capture:
+                self.journal.say(f"$ {process.display(shown or command)}\n{result.tail}")
+            raise self.failure(result)
+        return result
+
+    def failure(self, result: process.Result) -> StopError:
+        verdict = _SCRIPT_VERDICT.search(result.tail)
+        for kind in get_args(FailureKind):
+            if verdict and verdict["kind"] == kind:
+                return StopError(verdict["reason"].strip(), kind)
+        ending = f"signal {-result.code}" if result.code < 0 else f"exit code {result.code}"
+        self.journal.say(f"The command ended with {ending}.")
+        return StopError(ending)

@@ -1,0 +1,90 @@
+"""An attempt's own folder, locked for as long as its owner lives."""
+
+import os
+import shutil
+import stat
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from orchestrator.model.pool import PoolSettings
+
+PREFIX = "nightwheel-job-"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def owner(self) -> str:
+        """What the attempt's processes and containers are marked with."""
+        return self.root.name
+
+    @property
+    def source(self) -> Path:
+        return self.root / "source"
+
+    def folder(self, name: str) -> Path:
+        path = self.root / name
+        path.mkdir(exist_ok=True)
+        return path
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Raises filelock.Timeout if the owner lives. On leaving, the folder is removed.
+
+        A lock tells that where a process id cannot: across restarts and between containers.
+        """
+        lock = self.root.with_suffix(".lock")
+        with FileLock(lock, blocking=False):
+            try:
+                yield
+            finally:
+                remove_tree(self.root)
+        with suppress(OSError):
+            lock.unlink()
+
+
+def work_root(pool: PoolSettings) -> Path:
+    return Path(pool.work_dir or tempfile.gettempdir()).expanduser().resolve()
+
+
+def cache_root(pool: PoolSettings) -> Path:
+    return Path(pool.cache_dir or user_cache_path("nightwheel")).expanduser().resolve()
+
+
+@contextmanager
+def new_workspace(pool: PoolSettings) -> Iterator[Workspace]:
+    workspace = Workspace(work_root(pool) / f"{PREFIX}{uuid.uuid4().hex[:12]}")
+    workspace.root.parent.mkdir(parents=True, exist_ok=True)
+    with workspace.held():
+        workspace.root.mkdir(mode=0o700)
+        yield workspace
+
+
+def link_or_copy(file: Path, to: Path) -> Path:
+    to.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file.resolve(), to)
+    except OSError:
+        shutil.copyfile(file, to)
+    return to
+
+
+def remove_tree(root: Path) -> None:
+    """Also removes what git, Go and Bazel make read-only."""
+    shutil.rmtree(root, ignore_errors=True)
+    for folder, folders, files in os.walk(root):
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            # A file may be a hard link into a cache, and only Windows cares for its mode.
+            if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
+                with suppress(OSError):
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(root, ignore_errors=True)
