@@ -1,9 +1,11 @@
 """Read a URL: over HTTP as pip would, from a folder, or through a store."""
 
 import re
+import shutil
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -12,9 +14,9 @@ import requests
 import tenacity
 
 from orchestrator.availability.sessions import CONNECTIONS, DiskCache, Trust, open_session
-from orchestrator.availability.settings import Settings
 from orchestrator.availability.urls import local_path, masked, split_credentials
 from orchestrator.errors import UnreachableError
+from orchestrator.index_settings import Settings
 from orchestrator.store.base import Store
 
 T = TypeVar("T")
@@ -26,6 +28,10 @@ _RETRY_SECONDS = 60
 
 class DeniedError(UnreachableError):
     """The server wants other credentials, so asking again will not help."""
+
+
+class BadFileError(UnreachableError):
+    """A listed file is not there, or is not what its name says."""
 
 
 class _BusyError(requests.RequestException):
@@ -100,11 +106,9 @@ class Fetcher:
 
         source = local_path(url)
         if source and source.is_file():
-            import shutil
-
             shutil.copyfile(source, to)
         elif source or not self._request(self._files, url, {"Accept-Encoding": "identity"}, write):
-            raise UnreachableError(f"{url} is listed, but is not there")
+            raise BadFileError(f"{url} is listed, but is not there")
 
     def _request(
         self,
@@ -163,7 +167,7 @@ def _is_there(response: requests.Response, url: str) -> bool:
     status = response.status_code
     if status in _PASSING:
         raise _BusyError(response)
-    if status in (404, 410) or (status == 403 and _hides_a_missing_key(response)):
+    if status in (403, 404, 410) and _is_absent(response, url):
         return False
     if status in (401, 403, 407):
         raise DeniedError(
@@ -174,11 +178,13 @@ def _is_there(response: requests.Response, url: str) -> bool:
     return True
 
 
-def _hides_a_missing_key(response: requests.Response) -> bool:
+def _is_absent(response: requests.Response, url: str) -> bool:
     """A bucket says 403 for a key that it lacks; an index says it of a wrong password."""
-    if "Authorization" not in response.request.headers:
-        return True
-    return b"<Code>AccessDenied</Code>" in next(response.iter_content(4096), b"")
+    body = b"".join(islice(response.iter_content(4096), 8))
+    if b"<Code>NoSuchBucket</Code>" in body:
+        raise UnreachableError(f"cannot read {url}: there is no such bucket")
+    refused = response.status_code == 403 and "Authorization" in response.request.headers
+    return not refused or b"<Code>AccessDenied</Code>" in body
 
 
 def _whole(response: requests.Response) -> Body:

@@ -67,11 +67,15 @@ class Index:
             raise UnreachableError(f"cannot read the index {self.url}: there is no folder {root}")
         return []
 
+    def status_url(self, project: str) -> str | None:
+        store = _STORE_PAGES.fullmatch(self.url)
+        return store[1] + layout.project_status(project) if store else None
+
     def status(self, project: str, fetcher: Fetcher) -> "ProjectStatus | None":
         """A Nightwheel store's public word on a project. Other indexes have the same layout."""
-        store = _STORE_PAGES.fullmatch(self.url)
+        url = self.status_url(project)
         try:
-            body = fetcher.get(store[1] + layout.project_status(project)) if store else None
+            body = fetcher.get(url) if url else None
             if body is None:
                 return None
             from orchestrator.model.status import ProjectStatus

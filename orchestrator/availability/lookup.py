@@ -14,8 +14,8 @@ from orchestrator.availability.indexes import Index
 from orchestrator.availability.machine import Machine
 from orchestrator.availability.misses import nearest_miss, on_newest_system
 from orchestrator.availability.releases import Release, group, newest_first
-from orchestrator.availability.settings import load_settings
 from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.index_settings import load_settings
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.target import Target
 

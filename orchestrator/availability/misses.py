@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from packaging.tags import Tag
 
@@ -14,6 +15,7 @@ from orchestrator.model.target import Platform, Python
 _NEWEST_SYSTEM = {"manylinux": (2, 99), "musllinux": (1, 9), "macosx": (40, 0)}
 
 
+@cache
 def on_newest_system(machine: Machine) -> Machine:
     return Machine(machine.target, _NEWEST_SYSTEM.get(machine.target.platform.family))
 
@@ -32,7 +34,7 @@ def nearest_miss(releases: Sequence[Release], machine: Machine) -> str:
     if yanked := [file.yanked for file in fitting if file.yanked is not None]:
         return "is yanked" + (f" ({yanked[0]})" if yanked[0] else "")
     if not wheels:
-        return "has only an sdist"
+        return "has only an sdist" if files[0].filename else "is given as source, not as a wheel"
     return _tag_miss([file for file in wheels if file.yanked is None] or wheels, machine)
 
 

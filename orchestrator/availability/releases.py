@@ -22,6 +22,8 @@ class Release:
     version: Version
     files: tuple[RemoteFile, ...]
     is_nightly: bool = False
+    #: A requirement names its URL.
+    is_direct: bool = False
 
     @cached_property
     def public(self) -> Version:
@@ -65,11 +67,11 @@ class Release:
         return max(found, key=lambda file: file.filename.endswith(".tar.gz"), default=None)
 
 
-def group(files: Iterable[RemoteFile], *, is_nightly: bool = False) -> list[Release]:
+def group(files: Iterable[RemoteFile]) -> list[Release]:
     by_version = defaultdict(list)
     for file in files:
         by_version[file.version].append(file)
-    return [Release(version, tuple(same), is_nightly) for version, same in by_version.items()]
+    return [Release(version, tuple(same)) for version, same in by_version.items()]
 
 
 def newest_first(releases: Iterable[Release], variant: Variant) -> list[Release]:

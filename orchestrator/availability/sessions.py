@@ -18,8 +18,8 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
 from orchestrator import __version__
-from orchestrator.availability.settings import Settings
 from orchestrator.errors import UsageError
+from orchestrator.index_settings import Settings
 
 CONNECTIONS = 16
 

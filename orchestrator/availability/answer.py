@@ -1,0 +1,110 @@
+"""The answer to a question, and its JSON."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from packaging.version import Version
+
+from orchestrator.availability.files import RemoteFile
+from orchestrator.model.target import Target
+
+#: `older` and `sdist` install; `inherited` does not, but neither does it on the baseline.
+State = Literal["ok", "older", "sdist", "blocked", "inherited"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageAnswer:
+    """`version` and `file` are what would be installed; a blocker has neither."""
+
+    name: str
+    state: State
+    version: Version | None = None
+    file: RemoteFile | None = None
+    #: The newest version that the requirements allow, with a wheel or not.
+    newest: Version | None = None
+    reason: str = ""
+    #: The packages through which it is needed, from one that the user named; empty if named.
+    chain: tuple[str, ...] = ()
+    #: On a Nightwheel index: the target's state tonight, and its last good version.
+    nightly_state: str | None = None
+    last_good: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "version": str(self.version) if self.version else None,
+            "reason": self.reason,
+            "state": self.state,
+            "newest": str(self.newest) if self.newest else None,
+            "chain": list(self.chain),
+            "file": self.file.filename if self.file else None,
+            "url": self.file.url if self.file else None,
+            "sha256": self.file.sha256 if self.file else None,
+            "nightly_state": self.nightly_state,
+            "last_good": self.last_good,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetAnswer:
+    """`system` is the glibc, musl or macOS assumed. `undecided` says why neither yes nor no."""
+
+    target: Target
+    python: str
+    system: str | None
+    packages: tuple[PackageAnswer, ...]
+    install: str | None = None
+    undecided: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def blockers(self) -> list[str]:
+        return [package.name for package in self.packages if package.state == "blocked"]
+
+    @property
+    def available(self) -> bool | None:
+        return None if self.undecided else not self.blockers
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "python": self.python,
+            "platform": str(self.target.platform),
+            "accelerator": str(self.target.variant),
+            "target": str(self.target),
+            "system": self.system,
+            "available": self.available,
+            "blockers": self.blockers,
+            "undecided": self.undecided,
+            "notes": list(self.notes),
+            "install": self.install,
+            "packages": [package.to_json() for package in self.packages],
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    targets: tuple[TargetAnswer, ...]
+    indexes: tuple[str, ...]
+    as_of: datetime | None = None
+    baseline: str | None = None
+
+    @property
+    def available(self) -> bool | None:
+        """One no is a no. None means that the resolver reached its limits, and is not a no."""
+        verdicts = {target.available for target in self.targets}
+        return False if False in verdicts else None if None in verdicts else True
+
+    @property
+    def blockers(self) -> list[str]:
+        return list(dict.fromkeys(name for target in self.targets for name in target.blockers))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "available": self.available,
+            "blockers": self.blockers,
+            "indexes": list(self.indexes),
+            "as_of": self.as_of.isoformat() if self.as_of else None,
+            "baseline": self.baseline,
+            "targets": [target.to_json() for target in self.targets],
+        }

@@ -1,0 +1,139 @@
+"""Is there a wheel yet, and what blocks it? The public names of this folder."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+
+import tenacity
+
+from orchestrator.availability.answer import Answer, PackageAnswer, TargetAnswer
+from orchestrator.availability.choices import Choices
+from orchestrator.availability.demands import Demands
+from orchestrator.availability.fetch import DeniedError, Fetcher
+from orchestrator.availability.install import install_command
+from orchestrator.availability.machine import Machine
+from orchestrator.availability.question import Question
+from orchestrator.availability.reasons import Reasons
+from orchestrator.availability.repository import Repository
+from orchestrator.availability.requirement_files import read_demands
+from orchestrator.availability.resolve import resolve
+from orchestrator.availability.sessions import CONNECTIONS
+from orchestrator.availability.sources import choose_sources
+from orchestrator.availability.workers import Workers
+from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.index_settings import load_settings
+from orchestrator.logs import log
+
+__all__ = ["Answer", "PackageAnswer", "Question", "TargetAnswer", "check"]
+
+_FIRST_PAUSE = 2
+_LONGEST_PAUSE = timedelta(minutes=10)
+
+
+def check(
+    question: Question, *, wait: timedelta | None = None, interval: timedelta | None = None
+) -> Answer:
+    """Answer it; with `wait`, ask again until the answer is yes or that time is up.
+
+    Raises UsageError for a wrong question, and UnreachableError when an index cannot be read.
+    """
+    demands = read_demands(question)
+    if not wait:
+        return _ask(question, demands)
+    if question.as_of:
+        raise UsageError("--wait and --as-of do not go together: the past will not change")
+    return _patience(wait, interval)(_ask, question, demands)
+
+
+def _ask(question: Question, demands: Demands) -> Answer:
+    settings = load_settings()
+    settings = replace(settings, trusted_hosts=(*settings.trusted_hosts, *demands.trusted_hosts))
+    with (
+        Fetcher(settings, cache=question.cache) as fetcher,
+        Workers(CONNECTIONS) as readers,
+        Workers(CONNECTIONS) as resolvers,
+    ):
+        sources = choose_sources(question, demands, settings, fetcher)
+        repository = Repository(sources, demands, question.cutoff, fetcher, readers)
+        machines = question.machines(sources.variant)
+        baselines = {machine: question.baseline_of(machine) for machine in machines}
+        asked = list(dict.fromkeys([*machines, *filter(None, baselines.values())]))
+        found = resolvers.map(lambda m: _answer(Choices(question, demands, repository, m)), asked)
+    answers = dict(zip(asked, found, strict=True))
+    return Answer(
+        targets=tuple(
+            _with_notes(_against(answers[new], answers[old] if old else None), new, demands)
+            for new, old in baselines.items()
+        ),
+        indexes=tuple(index.url for index in (*sources.indexes, *sources.flat)),
+        as_of=question.cutoff,
+        baseline=question.baseline,
+    )
+
+
+def _answer(choices: Choices) -> TargetAnswer:
+    outcome = resolve(choices)
+    picks = outcome.solution.picks
+    answer = TargetAnswer(
+        target=choices.machine.target,
+        python=str(choices.machine.target.python),
+        system=choices.machine.system,
+        packages=tuple(Reasons(project, outcome, choices).answer() for project in picks),
+    )
+    if outcome.gave_up:
+        why = f"gave up after {outcome.gave_up}; narrow the versions, or use --latest"
+        return replace(answer, undecided=why)
+    if answer.blockers or not picks:
+        return answer
+    return replace(answer, install=install_command(list(picks.values()), choices))
+
+
+def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswer:
+    """What blocks the baseline too is no blocker. If that is undecided, so is a no."""
+    if baseline is None or not answer.blockers:
+        return answer
+    packages = tuple(
+        replace(package, state="inherited")
+        if package.state == "blocked" and package.name in baseline.blockers
+        else package
+        for package in answer.packages
+    )
+    answer = replace(answer, packages=packages)
+    return replace(answer, undecided=answer.undecided or baseline.undecided)
+
+
+def _with_notes(answer: TargetAnswer, machine: Machine, demands: Demands) -> TargetAnswer:
+    notes = [
+        f"{name} itself requires Python {python}"
+        for name, python in demands.requires_python.items()
+        if not machine.runs(python)
+    ]
+    notes += [] if answer.packages or answer.undecided else ["no requirement applies"]
+    return replace(answer, notes=tuple(notes))
+
+
+def _patience(wait: timedelta, interval: timedelta | None) -> tenacity.Retrying:
+    """Pauses double, so that a short wait is quick and a long one polite. Outages are sat out."""
+    limit = wait.total_seconds()
+    doubling = tenacity.wait_exponential(_FIRST_PAUSE, max=min(_LONGEST_PAUSE, wait / 10))
+    pause: Callable[[tenacity.RetryCallState], float] = doubling
+    if interval is not None:
+        pause = tenacity.wait_fixed(interval)
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_result(lambda answer: not answer.available)
+        | tenacity.retry_if_exception(_may_pass),
+        wait=lambda state: min(max(pause(state), 1), limit - (state.seconds_since_start or 0)),
+        stop=tenacity.stop_after_delay(limit),
+        before_sleep=_log_waiting,
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, UnreachableError) and not isinstance(error, DeniedError)
+
+
+def _log_waiting(state: tenacity.RetryCallState) -> None:
+    assert state.outcome
+    why = state.outcome.exception() or ", ".join(state.outcome.result().blockers)
+    log.info("waiting", on=str(why), seconds=round(state.upcoming_sleep))

@@ -1,0 +1,59 @@
+"""What the user's arguments and files ask for."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+
+from orchestrator.availability.urls import masked
+from orchestrator.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Demand:
+    """`condition` is a marker that holds with `chosen`: a project's extra, a lock's groups."""
+
+    requirement: Requirement
+    condition: Marker | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    def applies(self, environment: dict[str, str]) -> bool:
+        markers = filter(None, (self.requirement.marker, self.condition))
+        try:
+            return all(marker.evaluate(environment | self.chosen) for marker in markers)
+        except (ValueError, KeyError) as error:
+            name = self.requirement.name
+            raise UsageError(f"the marker of {name} cannot be evaluated: {error}") from None
+
+
+@dataclass(repr=False)
+class Demands:
+    """Filled while the files are read. URLs may hold passwords."""
+
+    wanted: list[Demand] = field(default_factory=list)
+    constraints: list[Demand] = field(default_factory=list)
+    index: str | None = None
+    extra_indexes: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)
+    trusted_hosts: list[str] = field(default_factory=list)
+    no_index: bool = False
+    pre: bool = False
+    #: The files that a lock lists for each project, as entries of a PEP 691 page.
+    locked: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    #: Each project's and lock's own requires-python, by file name.
+    requires_python: dict[str, str] = field(default_factory=dict)
+    #: The extras and groups that some file defines.
+    extras: set[str] = field(default_factory=set)
+    groups: set[str] = field(default_factory=set)
+
+
+def parse_requirement(text: object, where: str) -> Requirement:
+    try:
+        return Requirement(str(text).strip())
+    except InvalidRequirement as error:
+        shown, why = masked(str(text).strip())[:200], str(error).splitlines()[0]
+        hint = "; did you mean '=='?" if "=" in shown and not set("<>~!@;") & set(shown) else ""
+        hint = "" if "==" in shown else hint
+        raise UsageError(f"{where}'{shown}' is not a requirement: {why}{hint}") from None

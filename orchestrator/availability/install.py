@@ -1,0 +1,51 @@
+"""The pip command that installs exactly what was found."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+
+from orchestrator.availability.choices import Choices
+from orchestrator.availability.needs import Pick
+from orchestrator.availability.urls import masked
+
+
+def install_command(picks: Sequence[Pick], choices: Choices) -> str:
+    """For the target's own shell. It pins every package, since pip would merge the indexes."""
+    from_source = [pick.project for pick in picks if pick.file and not pick.file.is_wheel]
+    words = ["python", "-m", "pip", "install", "--only-binary", ":all:"]
+    words += ["--no-binary", ",".join(from_source)] if from_source else []
+    words += [] if choices.question.deps else ["--no-deps"]
+    words += [*_index_flags(choices), *(_pin(pick, choices) for pick in picks)]
+    windows = choices.machine.target.platform.family == "win"
+    return " ".join(map(_quote_for_windows if windows else shlex.quote, words))
+
+
+def _index_flags(choices: Choices) -> Iterator[str]:
+    sources = choices.repository.sources.of(choices.machine.target.variant)
+    if sources.known_to_pip:
+        return
+    if not sources.indexes:
+        yield "--no-index"
+    for place, index in enumerate(sources.indexes):
+        yield from ("--extra-index-url" if place else "--index-url", index.url)
+    for index in sources.flat:
+        yield from ("--find-links", index.url)
+
+
+def _pin(pick: Pick, choices: Choices) -> str:
+    assert pick.release
+    assert pick.file
+    if pick.release.is_direct:
+        return f"{pick.project} @ {masked(pick.file.url)}"
+    version = pick.release.version
+    listing = choices.repository.listing(pick.project, choices.machine.target.variant)
+    # `==1.0` would also match 1.0+cu130, and pip prefers that.
+    rivals = (r.public == version and r.version.local for r in listing.releases)
+    return f"{pick.project}{'===' if any(rivals) else '=='}{version}"
+
+
+def _quote_for_windows(word: str) -> str:
+    """Safe in cmd and PowerShell. Only a URL can hold the characters that are encoded."""
+    if re.fullmatch(r"[\w.:/=+-]+", word):
+        return word
+    return '"' + re.sub(r'["$`]', lambda match: f"%{ord(match[0]):02X}", word) + '"'

@@ -1,0 +1,96 @@
+"""What a file says that it needs, read in the cheapest way that its index allows."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from email.parser import HeaderParser
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.availability.fetch import Fetcher
+from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.urls import local_path
+from orchestrator.errors import UnreachableError
+
+_CACHE_FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metadata:
+    name: str
+    requires: list[str]
+    requires_python: str | None
+    extras: list[str]
+
+
+def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
+    head = re.split(rb"\r?\n\r?\n", data, maxsplit=1)[0].decode(errors="replace")
+    fields = HeaderParser().parsestr(head)
+    requires = fields.get_all("Requires-Dist") or _from_requires_txt(requires_txt)
+    return Metadata(
+        name=canonicalize_name(fields.get("Name", "").strip()),
+        requires=[" ".join(line.split()) for line in requires],
+        requires_python=fields.get("Requires-Python", "").strip() or None,
+        extras=[canonicalize_name(e.strip()) for e in fields.get_all("Provides-Extra", [])],
+    )
+
+
+def _from_requires_txt(data: bytes) -> list[str]:
+    if not data:
+        return []
+    from importlib.metadata import Distribution
+
+    class EggInfo(Distribution):
+        def read_text(self, filename: str) -> str:
+            return data.decode(errors="replace") if filename == "requires.txt" else "Name: any"
+
+        locate_file = NotImplemented
+
+    return EggInfo().requires or []
+
+
+class MetadataReader:
+    """A file with a hash never changes, so what it says is kept on disk for good."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
+        self._without_sidecars: set[str] = set()
+
+    def read(self, file: RemoteFile) -> Metadata:
+        cache = self._fetcher.cache if file.sha256 and not local_path(file.url) else None
+        key = f"metadata {_CACHE_FORMAT} {file.url} {file.sha256}"
+        with suppress(ValueError, TypeError):
+            if cache and (kept := cache.get(key)):
+                return Metadata(**json.loads(kept))
+        metadata = self._sidecar(file) or self._from_archive(file)
+        if cache:
+            cache.set(key, json.dumps(asdict(metadata)).encode())
+        return metadata
+
+    def _sidecar(self, file: RemoteFile) -> Metadata | None:
+        """Mirrors often serve `.metadata` without saying so; one refusal ends the asking."""
+        server = urlsplit(file.url).netloc
+        worth_a_try = file.is_wheel and server and server not in self._without_sidecars
+        if not (file.has_metadata or worth_a_try):
+            return None
+        url = urlsplit(file.url)
+        with suppress(*() if file.has_metadata else (UnreachableError,)):
+            beside = url._replace(path=url.path + ".metadata").geturl()
+            body = self._fetcher.get(beside, cached=not file.sha256)
+            if body and file.metadata_sha256 in (None, hashlib.sha256(body.data).hexdigest()):
+                metadata = parse_metadata(body.data)
+                if metadata.name == file.project:
+                    return metadata
+        self._without_sidecars.add(server)
+        return None
+
+    def _from_archive(self, file: RemoteFile) -> Metadata:
+        from orchestrator.availability import archives
+
+        if file.is_wheel:
+            return parse_metadata(archives.wheel_metadata(file, self._fetcher))
+        members = archives.sdist_metadata(file, self._fetcher)
+        return parse_metadata(members.get("PKG-INFO", b""), members.get("requires.txt", b""))

@@ -1,0 +1,82 @@
+"""The two things that the resolver deals in: a need, and a pick that meets it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.releases import Release
+from orchestrator.availability.urls import masked
+
+#: A project, and one of its extras or the empty string. Each is resolved on its own.
+Key = tuple[str, str]
+
+_ANY = SpecifierSet()
+
+
+@dataclass(frozen=True, eq=False)
+class Need:
+    """`by` names the package that has this need; the user's own have none."""
+
+    project: str
+    extra: str = ""
+    specifier: SpecifierSet = _ANY
+    url: str | None = field(default=None, repr=False)
+    by: str | None = None
+    #: The version, whatever its label, that --latest insists on.
+    latest: Version | None = None
+    #: Ties an extra to the release that it is an extra of.
+    release: Release | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.project, self.extra
+
+    @property
+    def is_pin(self) -> bool:
+        exact = (s.operator in ("==", "===") and "*" not in s.version for s in self.specifier)
+        return any(exact) or bool(self.url or self.release)
+
+    def allows(self, release: Release) -> bool:
+        return (
+            self.release in (None, release)
+            and (self.latest is None or self.latest == release.public)
+            and self.specifier.contains(release.version, prereleases=True)
+        )
+
+    def __str__(self) -> str:
+        if self.url:
+            return f"{self.project} @ {masked(self.url)}"
+        return (
+            f"{self.project}=={self.latest}" if self.latest else f"{self.project}{self.specifier}"
+        )
+
+
+def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Need]:
+    for extra in ("", *sorted(map(canonicalize_name, requirement.extras))):
+        yield Need(
+            canonicalize_name(requirement.name), extra, requirement.specifier, requirement.url, by
+        )
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Without a `file` it is a blocker, and without a `release` no version meets every need."""
+
+    project: str
+    extra: str
+    release: Release | None
+    file: RemoteFile | None
+
+    @property
+    def key(self) -> Key:
+        return self.project, self.extra
+
+    def __str__(self) -> str:
+        name = f"{self.project}[{self.extra}]" if self.extra else self.project
+        is_known = self.release and self.release.files[0].filename
+        return f"{name} {self.release.version}" if self.release and is_known else name

@@ -1,0 +1,62 @@
+"""Do each piece of work once, and start it before it is needed."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar, cast
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Workers:
+    """Its threads are daemons, unlike an executor's: Ctrl-C need not wait for a silent server."""
+
+    def __init__(self, count: int) -> None:
+        self._results: dict[Hashable, Future[Any]] = {}
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(count)]
+        self._stopped = False
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._stopped = True
+        for _thread in self._threads:
+            self._queue.put(None)
+        for thread in self._threads:
+            thread.join(0 if failure else 0.25)
+
+    def once(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The first caller with a key does the work; all get its result, or its error."""
+        mine: Future[T] = Future()
+        result = self._results.setdefault(key, mine)
+        if result is mine:
+            try:
+                mine.set_result(work())
+            except BaseException as error:
+                mine.set_exception(error)
+        return cast(T, result.result())
+
+    def soon(self, work: Callable[[], object]) -> None:
+        """An error is dropped here; `once` repeats it to whoever needs the result."""
+        self._queue.put(work)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        def call(item: T) -> Callable[[], R]:
+            return lambda: self.once((work, item), lambda: work(item))
+
+        calls = [call(item) for item in items]
+        for each in calls[1:]:
+            self.soon(each)
+        return [each() for each in calls]
+
+    def _serve(self) -> None:
+        while (work := self._queue.get()) and not self._stopped:
+            with suppress(Exception):
+                work()

@@ -1,0 +1,151 @@
+"""`nightwheel check`: is there a wheel yet, and what blocks it?"""
+
+import os
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.availability.api import Question, check
+from orchestrator.availability.question import Channel
+from orchestrator.cli import check_view
+from orchestrator.cli.options import JsonOption, parsed
+from orchestrator.cli.output import print_json
+from orchestrator.errors import NightwheelError, UsageError
+
+Words = list[str] | None
+
+
+def _flag(names: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(*names.split(), metavar=metavar, help=text, show_default=False)
+
+
+def command(
+    requirements: Annotated[
+        Words, typer.Argument(metavar="[REQ]...", help="Requirements, as pip takes them.")
+    ] = None,
+    files: Annotated[
+        Words,
+        _flag("-r --requirement", "FILE", "A requirements file, pyproject.toml or pylock.toml."),
+    ] = None,
+    constraints: Annotated[Words, _flag("-c --constraint", "FILE", "A constraints file.")] = None,
+    extras: Annotated[Words, _flag("--extra", "NAME", "An extra of the project or lock.")] = None,
+    groups: Annotated[Words, _flag("--group", "NAME", "A dependency group.")] = None,
+    pythons: Annotated[Words, _flag("--python", "V", "3.9, 3.14t. Default: this one.")] = None,
+    platforms: Annotated[
+        Words, _flag("--platform", "P", "manylinux_x86_64, macosx_arm64. Default: this one.")
+    ] = None,
+    accelerators: Annotated[Words, _flag("--accelerator", "A", "cpu, cu130, rocm7.2.")] = None,
+    glibc: Annotated[str | None, _flag("--glibc", "V", "The glibc to assume.")] = None,
+    musl: Annotated[str | None, _flag("--musl", "V", "The musl to assume.")] = None,
+    macos: Annotated[str | None, _flag("--macos", "V", "The macOS to assume.")] = None,
+    indexes: Annotated[
+        Words,
+        _flag(
+            "-i --index --index-url",
+            "URL",
+            "An index, in place of the one that pip or uv uses, which is 'default'. "
+            "The first that has a project answers for it. {variant} takes the accelerator.",
+        ),
+    ] = None,
+    merge_indexes: Annotated[
+        bool, _flag("--merge-indexes", None, "Take the best from all indexes, as pip does.")
+    ] = False,
+    store: Annotated[
+        str | None, _flag("--store", "FOLDER|s3://…", "A Nightwheel store, as the first index.")
+    ] = None,
+    recipes: Annotated[
+        Path | None, _flag("--recipes", "DIR", "Ask the store that this folder's site file names.")
+    ] = None,
+    channel: Annotated[Channel, typer.Option(help="The store's channel.")] = "nightly",
+    no_deps: Annotated[bool, _flag("--no-deps", None, "Ask only about those named.")] = False,
+    pre: Annotated[bool, _flag("--pre", None, "Count pre-releases on every index.")] = False,
+    latest: Annotated[
+        bool, _flag("--latest", None, "Only the newest release of those named will do.")
+    ] = False,
+    allow_sdist: Annotated[Words, _flag("--allow-sdist", "NAME", "Accept its sdist.")] = None,
+    baseline: Annotated[
+        str | None, _flag("--baseline", "V", "Leave out what blocks this Python too.")
+    ] = None,
+    max_age: Annotated[str | None, _flag("--max-age", "2d", "Fail on an older nightly.")] = None,
+    as_of: Annotated[
+        str | None, _flag("--as-of", "DATE", "Answer as at the end of that day, in UTC.")
+    ] = None,
+    wait: Annotated[
+        str | None, _flag("--wait", "6h", "Ask again until the answer is yes, for this long.")
+    ] = None,
+    interval: Annotated[
+        str | None, _flag("--interval", "5m", "The pause while waiting. Default: it grows.")
+    ] = None,
+    no_cache: Annotated[bool, _flag("--no-cache", None, "Read and write no cache.")] = False,
+    markdown: Annotated[bool, _flag("--markdown", None, "Print the result as Markdown.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether requirements install from wheels, and name everything that blocks them.
+
+    Flags for Pythons, platforms, accelerators, indexes and files repeat. Exits with 0 for yes,
+    1 for no, and 3 when it could not tell.
+    """
+    if markdown and as_json:
+        raise UsageError("choose one of --markdown and --json")
+    question = Question(
+        requirements=requirements or (),
+        files=files or (),
+        constraints=constraints or (),
+        extras=extras or (),
+        groups=groups or (),
+        pythons=pythons or (),
+        platforms=platforms or (),
+        accelerators=accelerators or (),
+        glibc=glibc,
+        musl=musl,
+        macos=macos,
+        indexes=indexes or (),
+        merge_indexes=merge_indexes,
+        store=_store(store, recipes, bool(indexes)),
+        channel=channel,
+        cache=not no_cache,
+        deps=not no_deps,
+        pre=pre,
+        latest=latest,
+        allow_sdist=allow_sdist or (),
+        baseline=baseline,
+        max_age=_duration("--max-age", max_age),
+        as_of=None if as_of is None else parsed("--as-of", _moment, as_of),
+    )
+    answer = check(
+        question, wait=_duration("--wait", wait), interval=_duration("--interval", interval)
+    )
+    if as_json:
+        print_json(answer.to_json())
+    else:
+        typer.echo(check_view.as_markdown(answer) if markdown else check_view.as_text(answer))
+    raise typer.Exit({True: 0, False: 1, None: NightwheelError.exit_code}[answer.available])
+
+
+def _store(store: str | None, recipes: Path | None, has_index: bool) -> str | None:
+    """A recipes folder that merely lies here is no reason to stop asking the usual index."""
+    if store is None and recipes:
+        from orchestrator.cli.context import Context
+
+        return Context(recipes, None).store.location
+    return store if store is not None or has_index else os.environ.get("NIGHTWHEEL_STORE") or None
+
+
+def _duration(flag: str, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    from orchestrator.model.base import parse_duration
+
+    return timedelta(seconds=min(parsed(flag, parse_duration, text), 1e10))
+
+
+def _moment(text: str) -> date | datetime:
+    text = text.strip()
+    try:
+        return datetime.fromisoformat(text) if ":" in text else date.fromisoformat(text)
+    except ValueError:
+        raise ValueError(
+            f"'{text}' is not a date; write it like 2020-12-02 or 2020-12-02T15:00:00Z"
+        ) from None
