@@ -1,8 +1,8 @@
 """`nightwheel status`: show a night."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import date
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,62 +21,85 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import print_json
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
-from orchestrator.model.night import Night
 from orchestrator.night.owner import is_held
 from orchestrator.report.archive import read_history
 from orchestrator.report.digest import Digest
+from orchestrator.report.markdown import markdown
 from orchestrator.report.pools import PoolLoad, pool_loads
+from orchestrator.report.settings import ReportSettings
 from orchestrator.report.staleness import Staleness, staleness
-from orchestrator.report.summary import digest_json
+from orchestrator.report.summary import Json, digest_json
 from orchestrator.report.words import counted, some
 from orchestrator.store import nights
 from orchestrator.store.base import Store
 
 _MOST = 20
 
+MaxAgeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="2d",
+        help="Exit 1 only if, in this time, no night ran or a required target got no wheel.",
+    ),
+]
+AlertOption = Annotated[
+    bool, typer.Option("--alert", help="Also tell the site's alert URLs what has changed.")
+]
+MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the Markdown summary.")]
+
 
 def command(
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
     day: DateOption = None,
-    max_age: Annotated[
-        str | None,
-        typer.Option(
-            metavar="2d",
-            help="Exit 1 only if no night ran, or a required target got no wheel, in this time.",
-        ),
-    ] = None,
-    alert: Annotated[
-        bool, typer.Option("--alert", help="Also tell the site's alert URLs what has changed.")
-    ] = False,
+    max_age: MaxAgeOption = None,
+    alert: AlertOption = False,
     as_json: JsonOption = False,
+    as_markdown: MarkdownOption = False,
 ) -> None:
-    """Show a night; the latest one without --date.
+    """Show a night: the latest, without --date.
 
     Exits 1 if a required job is broken or no night ran.
     """
     wanted = parse_date(day)
     limit = parsed("--max-age", parse_duration, max_age) if max_age is not None else None
     context = Context(recipes, store)
-    if alert and not context.site.alerts.urls:
-        raise UsageError("--alert: the site file has no `urls` under [alerts]")
-    if alert and wanted:
-        raise UsageError("--alert is about the latest night; leave out --date")
-    night = _read(context.store, wanted, as_json)
-    digest = Digest(night, read_history(context.store, night), is_held)
+    site = context.site
+    settings = ReportSettings(
+        public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
+    )
+    if as_json and as_markdown:
+        raise UsageError("choose one of --json and --markdown")
+    if alert and (wanted or not site.alerts.urls):
+        raise UsageError(
+            "--alert needs `urls` under [alerts] in the site file, and takes no --date"
+        )
+
+    digest = _read(context.store, wanted, as_json)
+    loads = pool_loads(digest, site.pools)
     stale = staleness(digest, limit, now()) if limit is not None else None
-    _show(digest, pool_loads(digest, context.site.pools), stale, recipes, store, as_json)
+    if as_json:
+        print_json(digest_json(digest, copy_flags(recipes, store)) | _more_json(loads, stale))
+    elif as_markdown:
+        typer.echo(markdown(digest, settings), nl=False)
+    else:
+        print_digest(digest, copy_flags(recipes, store))
+        for line in (*_pool_lines(loads), *(_age_lines(digest, stale) if stale else ())):
+            typer.echo(digest.clean(line))
     if alert:
-        _alert(context, digest, stale)
+        from orchestrator.report.alerts import send_alerts
+
+        age = stale or staleness(digest, site.alerts.stale_after, now())
+        send_alerts(context.store, settings, digest, age)
     if (not stale.fresh) if stale else digest.health == "broken":
         raise typer.Exit(1)
 
 
-def _read(store: Store, wanted: date | None, as_json: bool) -> Night:
+def _read(store: Store, wanted: date | None, as_json: bool) -> Digest:
     dates = nights.dates(store)
     chosen = wanted or max(dates, default=None)
     if chosen and (night := nights.read_night(store, chosen)):
-        return night
+        return Digest(night, read_history(store, night), is_held)
     if as_json:
         print_json({"night": wanted, "jobs": []})
     if dates:
@@ -84,59 +107,31 @@ def _read(store: Store, wanted: date | None, as_json: bool) -> Night:
     raise RefusedError(f"no night has run in {store.location}; `nightwheel run` starts one")
 
 
-def _alert(context: Context, digest: Digest, stale: Staleness | None) -> None:
-    from orchestrator.report.alerts import send_alerts
-    from orchestrator.report.settings import ReportSettings
-
-    site = context.site
-    settings = ReportSettings(
-        public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
-    )
-    stale = stale or staleness(digest, site.alerts.stale_after, now())
-    send_alerts(context.store, settings, digest, stale)
+def _more_json(loads: list[PoolLoad], stale: Staleness | None) -> Json:
+    age = {"fresh": stale.fresh, "stale": [row.id for row in stale.rows]} if stale else {}
+    return {"pools": [asdict(load) for load in loads], **age}
 
 
-def _show(
-    digest: Digest,
-    loads: list[PoolLoad],
-    stale: Staleness | None,
-    recipes: Path,
-    store: str | None,
-    as_json: bool,
-) -> None:
-    flags = copy_flags(recipes, store)
-    if as_json:
-        document = digest_json(digest, flags) | {"pools": [asdict(load) for load in loads]}
-        if stale:
-            document |= {"fresh": stale.fresh, "stale": [row.id for row in stale.rows]}
-        print_json(document)
-        return
-    print_digest(digest, flags)
+def _pool_lines(loads: list[PoolLoad]) -> Iterator[str]:
     for load in loads:
         if load.running or load.waiting or load.engine != "local":
-            typer.echo(digest.clean(_pool_line(load)))
-    if stale:
-        typer.echo(digest.clean("\n".join(_age_lines(digest, stale))))
+            running = f"{len(load.running)} running" + f" ({some(load.running, 3)})" * bool(
+                load.running
+            )
+            yield f"Pool {load.name} ({load.engine}): {running}, {len(load.waiting)} waiting"
 
 
-def _pool_line(load: PoolLoad) -> str:
-    running = f"{len(load.running)} running" + f" ({some(load.running, 3)})" * bool(load.running)
-    return f"Pool {load.name} ({load.engine}): {running}, {len(load.waiting)} waiting"
-
-
-def _age_lines(digest: Digest, stale: Staleness) -> list[str]:
+def _age_lines(digest: Digest, stale: Staleness) -> Iterator[str]:
     limit = format_duration(stale.limit)
     if stale.fresh:
-        return [f"Fresh: every required target has a wheel from the last {limit}."]
-    lines = []
+        yield f"Fresh: no required target has gone {limit} without a wheel."
     if stale.silent:
         age = format_duration(stale.silence)
-        lines.append(f"Stale: no night ran in the last {limit}; {digest.night} is {age} old.")
+        yield f"Stale: no night ran in the last {limit}; {digest.night} is {age} old."
     if stale.rows:
-        lines.append(
-            f"Stale: {counted(len(stale.rows), 'required target')} got no wheel in {limit}:"
-        )
+        yield f"Stale: {counted(len(stale.rows), 'required target')} got no wheel in {limit}:"
     for row in stale.rows[:_MOST]:
         good = f"last good on {row.last_good.night}" if row.last_good else "never good"
-        lines.append(f"  {row.id} ({good})")
-    return lines + [f"  and {len(stale.rows) - _MOST} more"] * (len(stale.rows) > _MOST)
+        yield f"  {row.id} ({good})"
+    if len(stale.rows) > _MOST:
+        yield f"  and {len(stale.rows) - _MOST} more"

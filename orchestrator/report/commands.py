@@ -19,7 +19,7 @@ class Command(NamedTuple):
 
 
 def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> list[Command]:
-    """In the order of use. `flags` name the recipes folder and the store, if they need naming."""
+    """The likeliest fix first. `flags` name the recipes folder and the store, where needed."""
     row, verdict = group.example, group.verdict
     builder = row.job.served_by or row.id
 
@@ -29,15 +29,18 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
 
     if row.unread_source:
         return [command("Try again", "run")]
-    found = [command("Read the log", "logs", builder)] if row.record.attempts else []
     ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
+    again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
+    found = [command(again, "rebuild", *selectors(group.rows, digest))]
+    if ours and row.source.ref:
+        # A plain rebuild would build the broken commit once more.
+        respin = ("rebuild", f"{row.job.recipe}/*", "--ref", row.source.ref)
+        found.insert(0 if verdict.commits else 1, command("After a fix in the source", *respin))
     if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
         found.append(command("Find the commit", "bisect", builder))
-    if ours and row.source.ref:
-        respin = ("rebuild", f"{row.job.recipe}/*", "--ref", row.source.ref)
-        found.append(command("After a fix in the source", *respin))
-    again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
-    return [*found, command(again, "rebuild", *selectors(group.rows, digest))]
+    if row.record.attempts:
+        found.append(command("Read the log", "logs", builder))
+    return found
 
 
 def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:

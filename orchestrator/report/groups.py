@@ -9,11 +9,10 @@ from typing import get_args
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.finding import Finding
 from orchestrator.report.rows import Row
+from orchestrator.report.traits import Traits
 from orchestrator.report.verdict import Label, Verdict, judge
 from orchestrator.report.words import counted, some
 
-_SYSTEMS = {"manylinux": "Linux", "musllinux": "musl Linux", "macosx": "macOS", "win": "Windows"}
-_TOOLKITS = {"cuda": "CUDA", "rocm": "ROCm"}
 _ORDER: tuple[Label, ...] = get_args(Label)
 
 
@@ -91,7 +90,7 @@ def groups_of(rows: Mapping[str, Row]) -> list[Group]:
         elif row.broken:
             causes[row.id] = _cause(row)
             members.setdefault(causes[row.id], []).append(row)
-    traits = _traits_by_recipe(rows) if members else {}
+    traits = Traits(row.job for row in rows.values() if members)
     groups = [_group(found, blocked.get(cause, []), traits) for cause, found in members.items()]
     return sorted(
         groups, key=lambda g: (not g.required, _ORDER.index(g.verdict.label), -len(g.rows))
@@ -109,7 +108,7 @@ def _cause(row: Row) -> tuple[str, str]:
     return row.look, reason
 
 
-def _group(rows: list[Row], blocked: list[Row], traits: Mapping[str, list[set[str]]]) -> Group:
+def _group(rows: list[Row], blocked: list[Row], traits: Traits) -> Group:
     verdicts = [judge(row) for row in rows]
     votes = Counter(verdict.label for verdict in verdicts)
     label = max(_ORDER, key=lambda label: votes[label])
@@ -122,35 +121,5 @@ def _group(rows: list[Row], blocked: list[Row], traits: Mapping[str, list[set[st
         blocked=tuple(blocked),
         example=example,
         verdict=verdict,
-        common=_common(rows, traits),
+        common=traits.common([row.job for row in rows]),
     )
-
-
-def _traits(row: Row) -> tuple[str, ...]:
-    target = row.job.target
-    return (
-        _SYSTEMS[target.platform.family],
-        str(target.platform),
-        _TOOLKITS.get(target.variant.toolkit or "", str(target.variant)),
-        str(target.variant),
-        "free-threaded Python" if target.python.free_threaded else "",
-        f"Python {target.python}",
-    )
-
-
-def _traits_by_recipe(rows: Mapping[str, Row]) -> dict[str, list[set[str]]]:
-    found: dict[str, set[tuple[str, ...]]] = {}
-    for row in rows.values():
-        found.setdefault(row.job.recipe, set()).add(_traits(row))
-    return {name: [set(axis) for axis in zip(*all, strict=True)] for name, all in found.items()}
-
-
-def _common(rows: list[Row], traits: Mapping[str, list[set[str]]]) -> str:
-    """For platform, accelerator and Python, the broadest trait that they share and others lack."""
-    recipes = {row.job.recipe for row in rows}
-    shared = {}
-    for axis, values in enumerate(map(set, zip(*map(_traits, rows), strict=True))):
-        telling = any(traits[name][axis] - values for name in recipes)
-        if len(values) == 1 and "" not in values and telling:
-            shared.setdefault(axis // 2, values.pop())
-    return f"all on {' with '.join(shared.values())}" if shared else ""

@@ -73,7 +73,7 @@ class History:
 
     def retired(self) -> dict[str, date]:
         """The jobs that once were planned and tonight are not, with their first night away."""
-        left = {}
+        left: dict[str, date] = {}
         for sheet, following in zip(self.sheets, self.sheets[1:], strict=False):
             left |= dict.fromkeys(sheet.marks.keys() - following.marks.keys(), following.night)
         return {job_id: left[job_id] for job_id in sorted(left.keys() - self.tonight.marks.keys())}

@@ -40,12 +40,13 @@ def now_known(told: Told, digest: Digest, stale: Staleness) -> Told:
     rows = [row for row in digest.rows.values() if row.job.required]
     open_ids = {row.id for row in rows if not row.listed}
     moved_on = (digest.night, digest.updated) > (told.night, told.updated)
-    late = {row.id for row in stale.rows if not row.listed and waited(row, stale.at) > stale.limit}
+    # While no night runs everything is stale, and that is one piece of news.
+    late = {r.id for r in stale.rows if not stale.silent and waited(r, stale.at) > stale.limit}
     return Told(
         night=digest.night,
         updated=digest.updated,
         broken=told.broken & open_ids | {r.id for r in rows if r.broken and r.look != "cancelled"},
-        stale=told.stale & open_ids | late,
+        stale=(told.stale | late) & open_ids,
         silent=stale.silent or (told.silent and not moved_on),
     )
 

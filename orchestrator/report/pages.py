@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -24,6 +25,8 @@ from orchestrator.report.sheet import as_of
 from orchestrator.store import layout
 
 _TEMPLATES = Path(__file__).with_name("templates")
+#: A command wraps between its words, and not between a flag and its value.
+_UNBROKEN = re.compile(r"--\S+ \S+|\S+")
 
 
 def night_page(
@@ -133,5 +136,6 @@ def _environment() -> Environment:
         "counted": words.counted,
         "some": words.some,
         "utc": _utc,
+        "unbroken": _UNBROKEN.findall,
     }
     return environment

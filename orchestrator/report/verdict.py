@@ -8,7 +8,7 @@ from orchestrator.model.plan import Commit
 from orchestrator.report.history import Past
 from orchestrator.report.rows import Row
 from orchestrator.report.sheet import Inputs
-from orchestrator.report.words import counted
+from orchestrator.report.words import counted, some
 
 #: In the order in which they want attention.
 Label = Literal["new", "upstream", "flaky", "infrastructure", "ongoing", "cancelled"]
@@ -75,7 +75,7 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
         return "infrastructure", f"Not your change: the machine or the network failed.{since}"
     if earlier and _same_cause(earlier[0], tonight):
         days = counted((tonight.night - earlier[-1].night).days, "day")
-        return "ongoing", f"Broken since {earlier[-1].night}, {days} earlier."
+        return "ongoing", f"Broken since {earlier[-1].night}, for {days} now."
     if row.look == "blocked":
         return "upstream", f"Not your change: a wheel that it needs is missing.{since}"
     return None
@@ -87,15 +87,15 @@ def _by_inputs(
     good = row.last_good
     if good is None:
         return "new", "It has had no good night yet."
-    then = f"the last good night, {good.night}"
-    if commits:
-        return "new", f"Probably a change in the source: {counted(commits, 'commit')} since {then}."
+    then = f"it last passed, on {good.night}"
     if edited:
-        return "new", f"The source of {', '.join(edited)} has changed since {then}."
+        whose = "the source" if row.job.recipe in edited else f"{some(edited, 3)}, which it needs"
+        how = counted(commits, "commit") if commits else "it differs"
+        return "new", f"Probably a change in {whose}: {how} since {then}."
     if good.inputs.settings != row.failures[0].inputs.settings:
         return "new", f"The source is the same, but the recipe's settings changed since {then}."
     if changes:
-        return "upstream", f"Not your change: the source is the same as on {then}."
+        return "upstream", f"Not your change: the source is the same as when {then}."
     return "flaky", f"It passed on the same source and dependencies on {good.night}."
 
 

@@ -6,10 +6,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import now
 from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.finding import Finding
 from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
-from orchestrator.model.plan import Commit, Plan, PlannedRecipe
-from orchestrator.model.record import Attempt, JobRecord, Lease, Owner
+from orchestrator.model.plan import Commit, Plan, PlannedRecipe, Skipped
+from orchestrator.model.record import Attempt, JobRecord, Lease, Owner, Rebuild
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from orchestrator.report.reporter import Reporter
@@ -20,6 +21,8 @@ OLD_LINUX = "core/cp312-manylinux_x86_64-cpu"
 WINDOWS = "core/cp313-win_amd64-cpu"
 OLD_WINDOWS = "core/cp312-win_amd64-cpu"
 CORE = (OLD_LINUX, LINUX, OLD_WINDOWS, WINDOWS)
+#: Markup of HTML, Markdown, rich and the terminal.
+HOSTILE = "<script>window.hit=1</script><img src=x>\"' [red]x[/] [a](b) | `` \n```\n## \x1b[2Jend"
 
 
 def day(number):
@@ -60,10 +63,11 @@ def running(expires_in=60):
     return {"state": "running", "lease": lease, "outcome": None}
 
 
-def night(when, fates=(), *, ids=CORE, source="a", commits=(), jobs=(), minute=0, **plan):
+def night(when, fates=(), *, ids=CORE, source="a", commits=(), jobs=(), later=0, **plan):
     """Every job of `ids` is published unless `fates` says otherwise; None leaves it pending.
 
     `source` is one text for all recipes, or a text by recipe. `jobs` has more fields by job id.
+    The records are `later` seconds newer than they otherwise would be.
     """
     fates, jobs = dict(fates), dict(jobs)
     start = min(datetime.combine(when, time(2), UTC), now() - timedelta(minutes=1))
@@ -73,11 +77,26 @@ def night(when, fates=(), *, ids=CORE, source="a", commits=(), jobs=(), minute=0
     accelerated = {job_id.partition("/")[0] for job_id in ids if not job_id.endswith("-cpu")}
     planned = [_job(job_id, recipes, accelerated, jobs.get(job_id, {})) for job_id in ids]
     records = {
-        job.id: _record(job, when, start + timedelta(seconds=minute), fate)
+        job.id: _record(job, when, start + timedelta(seconds=later), fate)
         for job in planned
         if not job.served_by and (fate := fates.get(job.id, good()))
     }
     return Night(Plan(night=when, frozen_at=start, recipes=recipes, jobs=planned, **plan), records)
+
+
+def hostile_nights():
+    """Yesterday, and a tonight that has HOSTILE wherever a build or a person can put words."""
+    finding = Finding(rule="gpu", severity="error", path=HOSTILE, message=HOSTILE, fix=HOSTILE)
+    rebuild = Rebuild(by=HOSTILE, at=now(), reason=HOSTILE, after=0, ref=HOSTILE)
+    fates = {
+        LINUX: failed(HOSTILE, diagnosis={"hint": HOSTILE, "items": (HOSTILE,)}, image=HOSTILE),
+        OLD_LINUX: rejected(finding, finding),
+        WINDOWS: unbuilt("unroutable", HOSTILE),
+        OLD_WINDOWS: good(warnings=[HOSTILE], gpu_archs=[HOSTILE]) | {"rebuilds": [rebuild]},
+    }
+    skipped = [Skipped(id="core/cp39-win_arm64-cpu", reason=HOSTILE)]
+    words = {"commits": [HOSTILE], "notes": [HOSTILE], "skipped": skipped}
+    return night(days_ago(1)), night(days_ago(0), fates, source="b", **words)
 
 
 def save(store, night):

@@ -91,5 +91,8 @@ setInterval(showAge, MINUTE / 4);
 setInterval(reloadIfIdle, MINUTE / 4);
 openTarget();
 addEventListener("hashchange", openTarget);
-addEventListener("click", (event) => event.target.matches(".command button") && copy(event.target));
+addEventListener("click", (event) => {
+  if (event.target.closest(".command")) event.preventDefault(); // or its group would fold
+  if (event.target.matches(".command button")) copy(event.target);
+});
 if (byId("picker")) startPicker(byId("picker"), JSON.parse(byId("wheels").textContent));

@@ -1,0 +1,54 @@
+"""What sets some jobs apart from the rest of their recipes: "all on Windows with CUDA"."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import reduce
+from operator import and_, or_
+
+from orchestrator.model.job import Job
+
+_SYSTEMS = {"manylinux": "Linux", "musllinux": "musl Linux", "macosx": "macOS", "win": "Windows"}
+_TOOLKITS = {"cuda": "CUDA", "rocm": "ROCm"}
+#: Narrow traits are given up first, so that "Windows" is said where it is as exact as "win_amd64".
+_DROP_ORDER = (5, 3, 1, 4, 2, 0)
+
+
+class Traits:
+    """Sets of jobs are bit masks, which keeps thousands of groups quick."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._recipes: dict[str, int] = defaultdict(int)
+        self._having: dict[str, int] = defaultdict(int)
+        for number, job in enumerate(jobs):
+            self._recipes[job.recipe] |= 1 << number
+            for trait in _traits(job):
+                self._having[trait] |= 1 << number
+
+    def common(self, jobs: list[Job]) -> str:
+        """The fewest shared traits that rule out as many other jobs as all of them do."""
+        columns = enumerate(map(set, zip(*map(_traits, jobs), strict=True)))
+        shared = {at: values.pop() for at, values in columns if len(values) == 1 and all(values)}
+        siblings = reduce(or_, (self._recipes[job.recipe] for job in jobs))
+        exact = self._matching(siblings, shared)
+        for at in _DROP_ORDER:
+            fewer = {key: trait for key, trait in shared.items() if key != at}
+            if self._matching(siblings, fewer) == exact:
+                shared = fewer
+        first, *rest = shared.values() or [""]
+        return first and f"all on {first}" + f" with {' and '.join(rest)}" * bool(rest)
+
+    def _matching(self, jobs: int, traits: dict[int, str]) -> int:
+        return reduce(and_, (self._having[trait] for trait in traits.values()), jobs)
+
+
+def _traits(job: Job) -> tuple[str, ...]:
+    """A broad and a narrow one for each of platform, accelerator and Python."""
+    target = job.target
+    return (
+        _SYSTEMS[target.platform.family],
+        str(target.platform),
+        _TOOLKITS.get(target.variant.toolkit or "", ""),
+        str(target.variant),
+        "free-threaded Python" if target.python.free_threaded else "",
+        f"Python {target.python}",
+    )

@@ -1,0 +1,196 @@
+"""The pages, in headless Chromium."""
+
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pytest
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+from orchestrator.model.finding import Finding
+from orchestrator.model.job import Upstream
+from orchestrator.model.reporting import DashboardSettings
+from orchestrator.report.archive import Archive
+from orchestrator.report.grid import SYMBOLS
+from tests.report.browser import chromium, show
+from tests.report.nights import (
+    CORE,
+    HOSTILE,
+    LINUX,
+    WINDOWS,
+    days_ago,
+    failed,
+    finish,
+    good,
+    hostile_nights,
+    night,
+    pytorch_targets,
+    running,
+)
+from tests.support.cli import wait_until
+
+CUDA = "core/cp313-manylinux_x86_64-cu130"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("chromium")) as driver:
+        yield driver
+
+
+def front(store):
+    return f"{store.url}status/index.html"
+
+
+def one(browser, selector):
+    return browser.find_element(By.CSS_SELECTOR, selector)
+
+
+def every(browser, selector):
+    return browser.find_elements(By.CSS_SELECTOR, selector)
+
+
+def pick(browser, **choices):
+    for name, value in choices.items():
+        Select(one(browser, f"select[name={name}]")).select_by_visible_text(value)
+    return one(browser, "#picker .command code").text, one(browser, "#picker [role=status]").text
+
+
+def move_clock(browser, hours):
+    script = "const real = Date.now; Date.now = () => real() + arguments[0] * 3600e3; showAge()"
+    browser.execute_script(script, hours)
+
+
+def test_the_first_screen_says_what_broke_whose_change_and_the_command(browser, store):
+    finish(store, night(days_ago(1)))
+    finish(store, night(days_ago(0), {WINDOWS: failed()}, source="b", commits=["Use x"]))
+    show(browser, front(store))
+
+    assert "1 of 4 required targets broken" in one(browser, "h1").text
+    group = one(browser, ".group")
+    assert group.rect["y"] + group.rect["height"] < 900
+    for part in ("NEW TONIGHT", WINDOWS, "'x' undeclared", "Use x", "nightwheel rebuild"):
+        assert part in group.text
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+    one(browser, ".grid a.failed").click()
+    assert "undeclared" in one(browser, "details[open]").text
+    one(browser, "nav .site").click()
+    assert browser.current_url == front(store)
+    assert browser.get_log("browser") == []
+
+
+def test_copy_takes_the_command_and_leaves_its_group_open(browser, folder_store):
+    finish(folder_store, night(days_ago(0), {WINDOWS: failed()}))
+    show(browser, front(folder_store))
+    permissions = {"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]}
+    browser.execute_cdp_cmd("Browser.grantPermissions", permissions)
+    button = one(browser, ".group button")
+    button.click()
+    wait_until(lambda: button.text == "Copied", "the copy", timeout=10)
+    copied = browser.execute_script("return navigator.clipboard.readText()")
+    assert copied == f"nightwheel rebuild {WINDOWS} --date {days_ago(0)}"
+    assert every(browser, ".group[open]")
+
+
+def test_a_dead_cron_job_cannot_look_green(browser, folder_store):
+    finish(folder_store, night(days_ago(0)))
+    show(browser, front(folder_store))
+    green = one(browser, ".grid a").value_of_css_property("color")
+    assert not one(browser, "#stale").is_displayed()
+    move_clock(browser, 73)
+    assert "no night has run for 3 days" in one(browser, "#stale").text
+    assert one(browser, ".grid a").value_of_css_property("color") != green
+    assert one(browser, "h1 .mark").text == "?"
+
+
+def test_a_run_that_stopped_reporting_does_not_look_alive(browser, folder_store):
+    finish(folder_store, night(days_ago(0), {LINUX: running()}))
+    show(browser, front(folder_store))
+    assert "Building: 3 of 4" in one(browser, "h1").text
+    assert not one(browser, "#lost").is_displayed()
+    move_clock(browser, 1)
+    assert one(browser, "#lost").is_displayed()
+
+
+def test_the_picker_gives_the_last_good_wheel_of_a_target(browser, folder_store):
+    torch = Upstream(project="torch", version="2", filename="", url="", index="http://127.0.0.1/t")
+    matrix = {"ids": (*CORE, CUDA), "jobs": {CUDA: {"upstreams": [torch]}}}
+    finish(folder_store, night(days_ago(1), {LINUX: failed()}, **matrix))
+    finish(folder_store, night(days_ago(0), {LINUX: failed(), WINDOWS: failed()}, **matrix))
+    show(browser, front(folder_store))
+
+    index, extra = f"{folder_store.url}whl/nightly", "--extra-index-url"
+    assert pick(browser, python="3.13", accelerator="cu130") == (
+        f"pip install --pre {extra} {index}/cu130/ {extra} http://127.0.0.1/t "
+        f"core==1.0.dev{days_ago(0):%Y%m%d}+cu130",
+        "",
+    )
+    assert pick(browser, platform="win_amd64") == ("", "This combination is not built.")
+    command, note = pick(browser, accelerator="cpu", installer="uv")
+    assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1):%Y%m%d}+cpu")
+    assert f"last good wheel, of {days_ago(1)}" in note
+    assert "no wheel yet" in pick(browser, platform="manylinux_x86_64")[1]
+
+
+def test_the_picker_prefers_the_sites_public_url(browser, folder_store):
+    finish(folder_store, night(days_ago(0)), public_url="http://127.0.0.1/our wheels")
+    show(browser, front(folder_store))
+    assert '"http://127.0.0.1/our wheels/whl/nightly/cpu/"' in pick(browser)[0]
+
+
+def test_a_target_shows_its_history_trends_and_wheel(browser, folder_store):
+    for age in range(33, 0, -1):
+        fate = failed() if age == 3 else good(seconds=100 - age, size=10**6 * (40 - age))
+        Archive(folder_store).record(night(days_ago(age), {CUDA: fate}, ids=[CUDA]))
+    finding = Finding(rule="rpath", severity="warning", path="a.so", message="an odd RPATH")
+    facts = {"gpu_archs": ["8.0", "9.0"], "tested": "inspected", "device_tests": "not run"}
+    fates = {CUDA: good(findings=[finding], seconds=120, size=40 * 10**6, **facts)}
+    tonight = finish(folder_store, night(days_ago(0), fates, ids=[CUDA]))
+    show(browser, front(folder_store))
+    one(browser, ".grid a").click()
+
+    assert [title.get_attribute("textContent") for title in every(browser, "svg title")] == [
+        "29 good and 1 broken of the last 30 nights",
+        "1m11s to 2m",
+        "11.0 MB to 40.0 MB",
+    ]
+    commit = tonight.plan.recipes["core"].source.commit
+    for part in (commit, "8.0, 9.0", "never run; GPU tests not run", "an odd RPATH"):
+        assert part in one(browser, "details[open]").text
+    wheel = tonight.records[CUDA].wheel
+    link = url2pathname(urlsplit(one(browser, "details[open] dd a").get_attribute("href")).path)
+    assert link.replace("\\", "/").endswith(f"/store/files/{wheel.sha256}/{wheel.filename}")
+
+
+def test_words_stay_words(browser, folder_store):
+    for each in hostile_nights():
+        finish(folder_store, each, dashboard=DashboardSettings(title=HOSTILE), public_url=HOSTILE)
+    for page in ("index.html", f"nights/{days_ago(0)}/recipes/core.html"):
+        show(browser, f"{folder_store.url}status/{page}")
+        assert every(browser, "img, script:not(body > script, #wheels)") == []
+        assert browser.execute_script("return window.hit") is None
+        assert one(browser, "main").get_attribute("textContent").count(HOSTILE[:40]) > 8
+        assert browser.get_log("browser") == []
+
+
+def test_465_jobs_fit_a_desk_and_a_phone_in_light_and_dark(browser, folder_store):
+    recipes = ("torch", "torchvision", "torchaudio")
+    ids = [f"{name}/{target}" for name in recipes for target in pytorch_targets()]
+    fates = {job_id: failed("x" * 400) for job_id in ids if "win_amd64-cu" in job_id}
+    finish(folder_store, night(days_ago(0), fates, ids=ids))
+    show(browser, front(folder_store), width=1440)
+    assert len(every(browser, ".grid a")) == 465
+    assert one(browser, ".grids").rect["height"] < 900
+    light = one(browser, "body").value_of_css_property("background-color")
+
+    too_wide = """return [document.documentElement, ...document.querySelectorAll('.grids .card')]
+        .filter((box) => box.scrollWidth > box.clientWidth).length"""
+    for page in ("index.html", f"nights/{days_ago(0)}/recipes/torch.html#cp313-win_amd64-cu130"):
+        show(browser, f"{folder_store.url}status/{page}", width=390, dark=True)
+        assert browser.execute_script(too_wide) == 0
+        assert one(browser, "body").value_of_css_property("background-color") != light
+
+
+def test_no_two_states_share_a_glyph():
+    assert len({symbol.glyph for symbol in SYMBOLS.values()}) == len(SYMBOLS)
