@@ -1,7 +1,7 @@
 """Weigh the lines that rules matched, in the log's order, and keep the one to blame."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -11,6 +11,10 @@ from orchestrator.triage.reading import Block
 from orchestrator.triage.rules import Role, Rule
 
 MOST_ITEMS = 200
+#: A suspect or vague line is forgotten when the build goes on for this many lines.
+_PATIENCE = 100
+#: ninja prints its verdict above the command's output.
+_VERDICT_REACH = 4
 
 _STRENGTH: dict[Role, int] = {"decisive": 4, "cause": 3, "suspect": 2, "vague": 1, "verdict": 0}
 _ALL_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
@@ -23,6 +27,10 @@ class Blamed:
     #: By role, and then a site's rule before a built-in one.
     strength: tuple[int, bool]
 
+    @property
+    def is_firm(self) -> bool:
+        return self.strength[0] >= _STRENGTH["cause"]
+
 
 @dataclass(kw_only=True)
 class _Case:
@@ -30,6 +38,7 @@ class _Case:
 
     blamed: Blamed | None = None
     confirmed: bool = False
+    last_line: int = 0
     items: dict[str, None] = field(default_factory=dict)
 
 
@@ -39,23 +48,19 @@ class Blame:
     def __init__(self, site_rules: Collection[Rule]) -> None:
         self._site_rules = {id(rule) for rule in site_rules}
         self._cases: defaultdict[FailureKind, _Case] = defaultdict(_Case)
+        self._survived: dict[FailureKind, _Case] = {}
+        self._verdict_line = -_VERDICT_REACH
         #: The job has failed for a known reason, and the rest of the log is its clean-up.
         self.settled = False
 
-    def weigh(self, hit: Hit, block: Block) -> None:
-        rule = hit.rule
-        if rule.role == "success":
-            self._forget(rule.clears or _ALL_KINDS, even_confirmed=True)
-        elif rule.clears or rule.role == "progress":
-            self._forget(rule.clears or _ALL_KINDS, even_confirmed=rule.role == "decisive")
-        if rule.role in _STRENGTH:
-            self._accuse(hit, block)
-        if rule.role in ("verdict", "end"):
-            self._confirm()
-        if rule.role == "end" and (blamed := self.strongest()):
-            self.settled = blamed.strength[0] >= _STRENGTH["cause"]
-        if hit.items and len(items := self._cases[rule.kind].items) < MOST_ITEMS:
-            items.update(dict.fromkeys(hit.items))
+    def weigh_all(self, hits: Iterable[Hit], block: Block) -> None:
+        for hit in hits:
+            if hit.rule.role != "harmless":
+                self._expire(hit.number)
+                self._weigh(hit, block)
+            if self.settled:
+                return
+        self._expire(block.last)
 
     def strongest(self) -> Blamed | None:
         """Among equals the earliest, since later errors tend to follow from it."""
@@ -63,22 +68,57 @@ class Blame:
         return max(blamed, key=lambda each: (each.strength, -each.hit.number), default=None)
 
     def items(self, kind: FailureKind) -> tuple[str, ...]:
-        return tuple(self._cases[kind].items)[:MOST_ITEMS]
+        return tuple(self._cases[kind].items)
+
+    def _weigh(self, hit: Hit, block: Block) -> None:
+        rule = hit.rule
+        if rule.clears or rule.role in ("progress", "success"):
+            self._forget(rule.clears or _ALL_KINDS, for_good=rule.role in ("success", "decisive"))
+        self._revive(rule.revives)
+        if rule.role in _STRENGTH:
+            self._accuse(hit, block)
+        if hit.item and len(items := self._cases[rule.kind].items) < MOST_ITEMS:
+            items[hit.item] = None
+        if rule.role in ("verdict", "end"):
+            self._confirm(hit.number)
+        if rule.role == "end":
+            self.settled = self._has_firm_case()
+
+    def _expire(self, number: int) -> None:
+        for kind, case in list(self._cases.items()):
+            weak = case.blamed and not case.blamed.is_firm and not case.confirmed
+            if weak and number - case.last_line > _PATIENCE:
+                del self._cases[kind]
+
+    def _has_firm_case(self) -> bool:
+        return any(case.blamed and case.blamed.is_firm for case in self._cases.values())
 
     def _accuse(self, hit: Hit, block: Block) -> None:
         case = self._cases[hit.rule.kind]
+        case.last_line = hit.number
         strength = (_STRENGTH[hit.rule.role], id(hit.rule) in self._site_rules)
+        held = case.blamed.strength if case.blamed else (-1, False)
         # Of several vague lines, as in chained tracebacks, the last before a verdict ended it.
         newer_wins = hit.rule.role == "vague" and not case.confirmed
-        held = case.blamed.strength if case.blamed else (-1, False)
         if strength > held or (strength == held and newer_wins):
-            case.blamed, case.confirmed = Blamed(hit=hit, block=block, strength=strength), False
+            case.blamed = Blamed(hit=hit, block=block, strength=strength)
+            case.confirmed = hit.number - self._verdict_line <= _VERDICT_REACH
 
-    def _confirm(self) -> None:
+    def _confirm(self, number: int) -> None:
+        self._verdict_line = number
         for case in self._cases.values():
             case.confirmed = case.blamed is not None
 
-    def _forget(self, kinds: Collection[FailureKind], *, even_confirmed: bool) -> None:
-        for kind, case in list(self._cases.items()):
-            if kind in kinds and (even_confirmed or not case.confirmed):
+    def _forget(self, kinds: Collection[FailureKind], *, for_good: bool) -> None:
+        if for_good:
+            self._survived.clear()
+        for kind in [kind for kind in self._cases if kind in kinds]:
+            if for_good:
                 del self._cases[kind]
+            elif not self._cases[kind].confirmed:
+                self._survived[kind] = self._cases.pop(kind)
+
+    def _revive(self, kinds: Collection[FailureKind]) -> None:
+        """Only when nothing since then explains the failure."""
+        if kinds and not any(case.blamed for case in self._cases.values()):
+            self._cases.update({k: case for k, case in self._survived.items() if k in kinds})

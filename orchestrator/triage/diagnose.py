@@ -7,14 +7,15 @@ from pathlib import Path
 
 from orchestrator.model.diagnosis import Diagnosis, FailureKind
 from orchestrator.triage import lines
-from orchestrator.triage.blame import Blame, Blamed
+from orchestrator.triage.blame import Blame
 from orchestrator.triage.kinds import HINTS, ONE_CAUSE, OUTSIDE, STEP_KINDS, TRANSIENT
 from orchestrator.triage.matching import Hit, Matcher
 from orchestrator.triage.reading import blocks
 from orchestrator.triage.rules import built_in, load
 from orchestrator.triage.signature import essence, signature
 
-_LINES_BEFORE, _LINES_AFTER = 4, 8
+_LINES_BEFORE, _LINES_AFTER = 5, 8
+_LONGEST_HINT = 1000
 
 
 def diagnose(log: Path, *, rules: Sequence[str] = (), step: str | None = None) -> Diagnosis:
@@ -28,17 +29,20 @@ def diagnose_stream(
 ) -> Diagnosis:
     """Reads `stream` once, to its end."""
     site_rules = load(rules)
-    matcher = Matcher([r for r in (*site_rules, *built_in()) if not r.steps or step in r.steps])
-    blame = Blame(site_rules)
+    matcher, blame = Matcher([*site_rules, *built_in()], step or ""), Blame(site_rules)
     for block in blocks(stream):
-        for hit in () if blame.settled else matcher.hits(block):
-            if not blame.settled:
-                blame.weigh(hit, block)
-    fallback = STEP_KINDS.get(step or "", "unknown")
-    if blamed := blame.strongest():
-        kind = fallback if blamed.hit.rule.kind == "unknown" else blamed.hit.rule.kind
-        return _of_line(kind, blamed, blame.items(kind))
-    return _of_tail(fallback, block.tail())
+        if not blame.settled:
+            blame.weigh_all(matcher.hits(block), block)
+    fallback = STEP_KINDS.get(step or "") or STEP_KINDS.get(matcher.step, "unknown")
+    blamed = blame.strongest()
+    if blamed is None:
+        return _without_cause(fallback, block.tail())
+    hit = blamed.hit
+    kind = fallback if hit.rule.kind == "unknown" else hit.rule.kind
+    earlier, later = blamed.block.around(hit.number)
+    if hit.rule.role == "verdict" and hit.rule.kind == "unknown":
+        return _without_cause(kind, earlier, verdict=[hit.line, *later[:_LINES_AFTER]])
+    return _with_cause(kind, hit, blame.items(kind), earlier, later)
 
 
 def known(kind: FailureKind, cause: str, log: Path | None = None) -> Diagnosis:
@@ -57,49 +61,41 @@ def known(kind: FailureKind, cause: str, log: Path | None = None) -> Diagnosis:
     )
 
 
-def _of_line(kind: FailureKind, blamed: Blamed, items: tuple[str, ...]) -> Diagnosis:
-    hit, rule = blamed.hit, blamed.hit.rule
-    earlier, later = blamed.block.around(hit.number)
-    # A verdict says only that something failed; why is somewhere above it.
-    before = 3 * _LINES_BEFORE if rule.role == "verdict" else _LINES_BEFORE
+def _with_cause(
+    kind: FailureKind, hit: Hit, items: Sequence[str], earlier: list[str], later: list[str]
+) -> Diagnosis:
     return Diagnosis(
         kind=kind,
-        transient=kind in TRANSIENT if rule.transient is None else rule.transient,
+        transient=kind in TRANSIENT if hit.rule.transient is None else hit.rule.transient,
         line=hit.number,
         cause=lines.printable(hit.message),
-        excerpt=lines.excerpt([*earlier[-before:], hit.line, *later[:_LINES_AFTER]]),
-        hint=lines.printable(rule.hint.replace("{subject}", _subject(hit)), 1000) or HINTS[kind],
-        signature=signature(kind, *_identity(kind, hit, items, earlier)),
+        excerpt=lines.excerpt([*earlier[-_LINES_BEFORE:], hit.line, *later[:_LINES_AFTER]]),
+        hint=lines.printable(hit.filled(hit.rule.hint), _LONGEST_HINT) or HINTS[kind],
+        signature=signature(kind, *_identity(kind, hit, items)),
         items=tuple(map(lines.printable, items)),
     )
 
 
-def _of_tail(kind: FailureKind, tail: list[str]) -> Diagnosis:
+def _without_cause(kind: FailureKind, tail: list[str], verdict: Sequence[str] = ()) -> Diagnosis:
+    """All that is known of the failure is the last thing said before it."""
+    said = [words for line in tail if (words := essence(lines.message(lines.shown(line))))]
     return Diagnosis(
         kind=kind,
-        excerpt=lines.excerpt(tail),
+        excerpt=lines.excerpt([*tail, *verdict]),
         hint=HINTS[kind],
-        signature=signature(kind, *_last_words(tail)),
+        signature=signature(kind, *said[-1:]),
     )
 
 
-def _subject(hit: Hit) -> str:
-    return hit.subjects[-1] if hit.subjects else "it"
-
-
-def _identity(kind: FailureKind, hit: Hit, items: Sequence[str], earlier: list[str]) -> list[str]:
+def _identity(kind: FailureKind, hit: Hit, items: Sequence[str]) -> list[str]:
     """What tells this cause from others of its kind."""
     if kind in ONE_CAUSE:
         return []
     if items:
         return sorted({essence(item) for item in items})
     if hit.subjects or kind in OUTSIDE:
-        return [hit.rule.name or repr(hit.rule), *map(essence, hit.subjects)]
-    if hit.rule.role == "verdict":
-        return _last_words(earlier)
+        return [
+            hit.rule.name or repr(hit.rule.contains + hit.rule.pattern),
+            *map(essence, hit.subjects),
+        ]
     return [essence(hit.message)]
-
-
-def _last_words(tail: list[str]) -> list[str]:
-    said = (essence(lines.message(lines.shown(line))) for line in tail)
-    return [words for words in said if words][-2:]

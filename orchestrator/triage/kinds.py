@@ -2,7 +2,7 @@
 
 from orchestrator.model.diagnosis import FailureKind
 
-#: The same attempt may pass later. Out of memory is not: it needs fewer compile jobs or more memory.
+#: The same attempt may pass later. After running out of memory only a smaller one may.
 TRANSIENT: frozenset[FailureKind] = frozenset({"network", "runner", "disk-full"})
 #: Which line of the build they happened to strike says nothing about them.
 ONE_CAUSE: frozenset[FailureKind] = frozenset({"timeout", "out-of-memory", "disk-full"})
@@ -11,9 +11,12 @@ OUTSIDE: frozenset[FailureKind] = frozenset({"network", "runner"})
 
 #: The kind of a failure in a runner's step when no rule knows better.
 STEP_KINDS: dict[str, FailureKind] = {
-    "test": "test",
+    "environment": "dependency",
     "repair": "repair",
-    "compatibility": "compatibility",
+    "install": "dependency",
+    "import": "test",
+    "test": "test",
+    "device-test": "test",
 }
 
 #: For rules without a hint of their own.

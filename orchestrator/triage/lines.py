@@ -12,11 +12,11 @@ _CI_PREFIX = re.compile(
     rf"""(?:
         [^\t]{{1,200}}\t[^\t]{{1,200}}\t\ufeff?(?=\d{{4}}-)   # gh run view --log: job and step
       | \ufeff?{_STAMP}(?:\ [0-9a-f]{{2}}[OE][ +]|\ |$)       # GitHub, Azure, GitLab, Jenkins
-      | [A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}\ (?:\S+\ \S+\[\d+\]:\ )?   # ts and journalctl
+      | [A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}(?:\ \S+\ \S+\[\d+\]:)?(?:\ |$)   # ts and journalctl
       | \[{_STAMP}\][ ]?                                      # Jenkins pipelines
       | \#\d+\ (?:\d+\.\d+(?:\ |$))?                          # BuildKit
       | \d+\.\d{{1,3}}\ (?![a-zA-Z]?i?B\b)                    # BuildKit's summary of a failed step
-      | [a-z][\w.-]{{0,60}}[-_]\d{{1,3}}\ +\|\ (?!\ *\^)      # docker compose
+      | [a-z][\w.-]{{0,60}}[-_]\d{{1,3}}\ +\|(?:\ |$)      # docker compose
     )*""",
     re.VERBOSE,
 )
@@ -48,6 +48,12 @@ def with_plain_quotes(text: str) -> str:
 def printable(text: str, width: int = WIDTH) -> str:
     """Safe for a terminal, and no longer than `width`."""
     return _CONTROL.sub("", text if len(text) <= width else text[: width - 1] + "…")
+
+
+def starting_near(word: str, text: str) -> str:
+    """Cut from the start of a long `text` until its first WIDTH characters show `word`."""
+    start = text.lower().find(word) - WIDTH // 2 if len(text) > WIDTH else 0
+    return "…" + text[start:] if start > WIDTH // 4 else text
 
 
 def shown(line: str) -> str:

@@ -1,6 +1,6 @@
 """Find the lines that rules are about, and the first rule that fits each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -14,9 +14,14 @@ from orchestrator.triage.rules import Rule
 
 #: Patterns see no more of a line than this, so none is slowed by a long one.
 _WINDOW = 2000
+_MARGIN = 400
 _PATTERN_SECONDS = 1.0
 
 _compiled = cache(regex.compile)
+
+_Groups = dict[str, list[str]]
+#: Rules in their order, each once for each of its `contains`, in lower case.
+_Index = list[tuple[str, Rule]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,73 +32,107 @@ class Hit:
     number: int
     line: str
     message: str
-    subjects: tuple[str, ...] = ()
-    items: tuple[str, ...] = ()
+    subjects: tuple[str, ...]
+    item: str
+
+    def filled(self, template: str) -> str:
+        return template.replace("{subject}", self.subjects[-1] if self.subjects else "it")
 
 
 class Matcher:
-    """Nearly every line of a log holds no rule's `contains`, and is never seen by Python."""
+    """Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = [(tuple(map(str.lower, rule.contains)) or ("",), rule) for rule in rules]
-        self._words = tuple(dict.fromkeys(word for words, _ in self._rules for word in words))
-        self._may_match = _sieve(self._words).isinstance_python
-        self._too_slow: set[Rule] = set()
+    def __init__(self, rules: Sequence[Rule], step: str) -> None:
+        #: The step that the log has reached.
+        self.step = step
+        self._index = [(word.lower(), rule) for rule in rules for word in rule.contains or [""]]
+        words = (word for word, rule in self._index if rule.role != "harmless" and not rule.after)
+        self._may_match = _sieve(tuple(dict.fromkeys(words))).isinstance_python
+        self._reach = {
+            rule.after: max(other.within for other in rules if other.after == rule.after)
+            for rule in rules
+            if rule.after
+        }
+        #: The name and line of the latest rule that others may come `after`.
+        self._leader, self._led_at = "", 0
+        self._too_slow: set[int] = set()
 
     def hits(self, block: Block) -> Iterator[Hit]:
-        if not self._may_match(block.text):
+        if not self._is_led(block.first) and not self._may_match(block.text):
             return
-        candidates = list(self._candidates(block))
-        together = "\n".join(line for _, line in candidates).lower()
-        present = [
-            (word, rule) for words, rule in self._rules for word in words if word in together
-        ]
-        for number, line in candidates:
-            if hit := self._first_fit(present, number, line):
-                yield hit
+        raw = block.text.split("\n")
+        sieved = list(map(self._may_match, raw))
+        together = "\n".join(line for line, kept in zip(raw, sieved, strict=True) if kept).lower()
+        index = [(word, rule) for word, rule in self._index if rule.after or word in together]
+        following = [*raw[1:-1], block.after.partition("\n")[0], ""]
+        for at, kept in enumerate(sieved):
+            if kept or (self._leader and self._is_led(block.first + at)):
+                yield from self._hits_in(raw[at], block.first + at, following[at], index)
 
-    def _candidates(self, block: Block) -> Iterator[tuple[int, str]]:
-        for number, line in enumerate(block.text.split("\n"), start=block.first):
-            if self._may_match(line):
-                parts = filter(self._may_match, line.split("\r")) if "\r" in line else [line]
-                yield from ((number, piece) for part in parts for piece in self._pieces(part))
+    def _is_led(self, number: int) -> bool:
+        if self._leader and number - self._led_at > self._reach[self._leader]:
+            self._leader = ""
+        return bool(self._leader)
 
-    def _pieces(self, line: str) -> Iterator[str]:
+    def _hits_in(self, line: str, number: int, following: str, index: _Index) -> Iterator[Hit]:
+        for piece in self._pieces(line):
+            if (hit := self._first_fit(piece, number, following, index)) is None:
+                continue
+            if hit.rule.name in self._reach:
+                self._leader, self._led_at = hit.rule.name, number
+            elif hit.rule.after and hit.rule.role == "detail":
+                self._led_at = number
+            self.step = hit.filled(hit.rule.enters).lower() or self.step
+            yield hit
+
+    def _pieces(self, line: str) -> Iterable[str]:
+        """What a progress bar drew, one by one; and overlapping parts of what is too long."""
+        line = line.rstrip("\r")
         if len(line) <= _WINDOW:
-            return iter([line])
-        starts = range(0, len(line) - _WINDOW // 2, _WINDOW // 2)
-        return filter(self._may_match, (line[start : start + _WINDOW] for start in starts))
+            return line.split("\r")
+        return (
+            part[max(start - _MARGIN, 0) : start + _WINDOW - _MARGIN]
+            for part in line.split("\r")
+            for start in range(0, len(part), _WINDOW // 2)
+            if self._may_match(part[start : start + _WINDOW // 2 + _MARGIN // 2])
+        )
 
-    def _first_fit(self, rules: list[tuple[str, Rule]], number: int, line: str) -> Hit | None:
+    def _first_fit(self, line: str, number: int, following: str, index: _Index) -> Hit | None:
         message, lowered = lines.message(line), line.lower()
         text = lines.with_plain_quotes(message)
-        for word, rule in rules:
-            if word in lowered and (groups := self._fit(rule, text)) is not None:
-                subjects, items = (tuple(groups.get(name, ())) for name in ("subject", "item"))
+        for word, rule in [entry for entry in index if entry[0] in lowered]:
+            if self._applies(rule, number) and (groups := self._fit(rule, text, following)):
                 return Hit(
                     rule=rule,
                     number=number,
-                    line=line,
-                    message=message,
-                    subjects=subjects,
-                    items=items,
+                    line=lines.starting_near(word, line),
+                    message=lines.starting_near(word, message),
+                    subjects=tuple(groups["subject"]),
+                    item="".join(groups["item"]),
                 )
         return None
 
-    def _fit(self, rule: Rule, text: str) -> dict[str, list[str]] | None:
+    def _applies(self, rule: Rule, number: int) -> bool:
+        if rule.after and (rule.after != self._leader or number - self._led_at > rule.within):
+            return False
+        return (not rule.steps or self.step in rule.steps) and id(rule) not in self._too_slow
+
+    def _fit(self, rule: Rule, text: str, following: str) -> _Groups | None:
         """What the rule's named groups caught, or None if it does not fit."""
-        if self._too_slow and rule in self._too_slow:
-            return None
         try:
             groups = _search(rule.pattern, text) if rule.pattern else {}
-            return groups if groups is None or _search(rule.unless, text) is None else None
+            if groups is None or _search(rule.unless, text) is not None:
+                return None
+            if rule.before and _search(rule.before, lines.message(following[:_WINDOW])) is None:
+                return None
         except TimeoutError:
             log.warning("a triage rule is too slow and is left out", rule=rule.name or rule.pattern)
-            self._too_slow.add(rule)
+            self._too_slow.add(id(rule))
             return None
+        return {"subject": [], "item": []} | groups
 
 
-def _search(patterns: Sequence[str], text: str) -> dict[str, list[str]] | None:
+def _search(patterns: Sequence[str], text: str) -> _Groups | None:
     for pattern in patterns:
         if found := _compiled(pattern).search(text, timeout=_PATTERN_SECONDS):
             return found.capturesdict()

@@ -1,13 +1,13 @@
 """Any log as numbered blocks of plain text, in constant memory."""
 
 import codecs
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-
-from zlib_ng import gzip_ng, zlib_ng
 
 from orchestrator.errors import UsageError
 from orchestrator.logs import log
@@ -37,6 +37,10 @@ class Block:
     text: str
     before: str
     after: str
+
+    @property
+    def last(self) -> int:
+        return self.first + self.text.count("\n")
 
     def around(self, number: int) -> tuple[list[str], list[str]]:
         """Some lines before line `number`, and some after it."""
@@ -73,13 +77,13 @@ def _inflated(stream: io.BufferedReader) -> Iterator[bytes]:
     """A machine that died leaves a log that is cut short, and what is there still counts."""
     held = b""
     try:
-        with gzip_ng.open(stream, "rb") as packed:
+        with gzip.open(stream, "rb") as packed:
             while data := packed.read1(_BLOCK):
                 held += data
                 if len(held) >= _BLOCK:
                     yield held
                     held = b""
-    except (EOFError, gzip_ng.BadGzipFile, zlib_ng.error) as error:
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         log.warning("the gzip file is damaged; reading what comes before that", why=str(error))
     yield held
 

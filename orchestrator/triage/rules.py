@@ -7,7 +7,7 @@ from importlib import resources
 from typing import Annotated, Any, Literal, Self, get_args
 
 import regex
-from pydantic import StrictBool, StringConstraints, ValidationError, model_validator
+from pydantic import PositiveInt, StrictBool, StringConstraints, ValidationError, model_validator
 
 from orchestrator.errors import ConfigError, suggestion
 from orchestrator.model.base import Many, Table
@@ -41,8 +41,13 @@ class Rule(Table):
     contains: Many[_Text] = ()
     pattern: Many[_Text] = ()
     unless: Many[_Text] = ()
+    after: str = ""
+    within: PositiveInt = 8
+    before: Many[_Text] = ()
     steps: Many[_Text] = ()
+    enters: str = ""
     clears: Many[FailureKind] = ()
+    revives: Many[FailureKind] = ()
     hint: str = ""
     transient: StrictBool | None = None
 
@@ -82,7 +87,8 @@ def mistakes(text: str) -> list[str]:
         return [*found, "start each rule with [[rule]], in double brackets"]
     for number, table in enumerate(tables, start=1):
         name = f" ({table['name']})" if "name" in table else ""
-        found += [f"rule {number}{name}: {mistake}" for mistake in _mistakes_in(table)]
+        wrong = [*_mistakes_in(table), *_unknown_leader(table, tables)]
+        found += [f"rule {number}{name}: {mistake}" for mistake in wrong]
     return found
 
 
@@ -99,11 +105,18 @@ def _mistakes_in(table: Mapping[str, object]) -> Iterator[str]:
         Rule.model_validate(table)
     except ValidationError as error:
         yield from map(_in_words, error.errors())
-    for key in ("pattern", "unless"):
+    for key in ("pattern", "unless", "before"):
         value = table.get(key)
         for pattern in value if isinstance(value, list) else [value]:
             if isinstance(pattern, str) and pattern.strip() and (fault := _fault(pattern)):
                 yield f"{key}: '{pattern}' {fault}"
+
+
+def _unknown_leader(table: Mapping[str, object], tables: list[dict[str, Any]]) -> Iterator[str]:
+    if isinstance(leader := table.get("after"), str):
+        names = [str(other.get("name")) for other in tables] + [rule.name for rule in built_in()]
+        if leader not in names:
+            yield f"after: no rule is named '{leader}'{suggestion(leader, names)}"
 
 
 def _in_words(error: Mapping[str, Any]) -> str:

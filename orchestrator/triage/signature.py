@@ -9,14 +9,15 @@ from orchestrator.triage.lines import with_plain_quotes
 _PLATFORM = r"(?:(?:many|musl)?linux|macosx|win32|win_|win-|darwin)"
 _MACHINE = r"(?:x86[_-]64|aarch64|arm64|amd64|i686|ppc64le|s390x|armv7l|riscv64|universal2)"
 _LEAVE_OUT = [
-    # The project that MSBuild appends
-    r"\s\[[^\[\]]+\.vcxproj\]$",
+    # What compilers append: MSBuild's project, the warning's flag, a guess
+    r"\s\[[^\[\]]+\.vcxproj\]$|\s\[-W[^\]]+\]$|; did you mean .*",
     # Scheme, host and folders of a URL; then the folders of a path, with spaces on Windows
     r"\b[a-z][a-z+]{1,12}://[^\s/'\"`]*",
     r"\b[A-Za-z]:\\(?:[^\\:'\"`]{0,80}\\)*",
     r"(?<![^\s'\"`(\[<=,:])[^\s'\"`()\[\]<>=,:]*[/\\]",
     # Temporary names, identifiers and addresses
-    r"\.?\b(?:tmp|temp|tmpxft|pip-[a-z-]+-|build-env-|build-via-sdist-|cibw-run-|cmTC_)[\w-]{5,}",
+    r"\btmp[a-z0-9_]{8}\b|\.tmp\w{6}\b|\btmp\.\w{6,}|\btmpxft_[\w-]+|\bcmTC_\w+",
+    r"\b(?:pip-[a-z-]+|build-env|build-via-sdist|cibw-run|mesonpy|nightwheel)-\w{8}\b",
     r"\bcc\w{6}(?=\.(?:ltrans\d*\.)*(?:ltrans\.)?[os]\b)",
     r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-fA-F]+\b",
     r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b",
@@ -32,7 +33,9 @@ _LEAVE_OUT = [
     r"(?<!\w)v?\d[\d.]*(?:(?:a|b|rc|dev|post)[\d.]*)*(?:\s?(?:[kKMG]i?B|ms|[smh]))?\b",
 ]
 _PATTERNS = [re.compile(pattern) for pattern in _LEAVE_OUT]
-_WORD = re.compile(r"\w+|[;{}*&]")
+#: The folders in `cub/version.h` are part of a header's name.
+_HEADER = re.compile(r"[\w-]+(?:/[\w-]+)+\.(?:h|hh|hpp|cuh)")
+_WORD = re.compile(r"\w+|(?<=')[^\w\s']{1,2}(?=')")
 
 
 def signature(kind: FailureKind, *texts: str) -> str:
@@ -43,7 +46,7 @@ def signature(kind: FailureKind, *texts: str) -> str:
 
 def essence(text: str) -> str:
     """The words of a message that do not depend on where and when it was printed."""
-    text = with_plain_quotes(text)
+    text = text.replace("/", " ") if _HEADER.fullmatch(text) else with_plain_quotes(text)
     for pattern in _PATTERNS:
         text = pattern.sub(" ", text)
     return " ".join(_WORD.findall(text))
