@@ -35,6 +35,18 @@ DateOption = Annotated[
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be done and change nothing.")
 ]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option("--only", metavar="SEL", help="Only the jobs that match; may be repeated."),
+]
+ProfileOption = Annotated[
+    str | None, typer.Option("--profile", metavar="NAME", help="Lay this profile over the recipes.")
+]
+SelectorsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[SEL]...", help="Globs over jobs, such as 'torch/cp313-*'."),
+]
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A selector that matches one job.")]
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:

@@ -48,7 +48,9 @@ def arch_mistake(variant: Variant, arch: GpuArch, admitted: set[str]) -> str | N
     if arch.name in admitted:
         return None
     version, table = variant.toolkit_version, _TABLES[arch.toolkit]
-    builds = [name for first, end, names in table if first <= version < end for name in names.split()]
+    builds = [
+        name for first, end, names in table if first <= version < end for name in names.split()
+    ]
     if arch.name in builds:
         return None
     toolkit = f"{_NAMES[arch.toolkit]} {_dotted(version)}"

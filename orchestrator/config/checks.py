@@ -77,7 +77,10 @@ def _upstreams(layer: Layer) -> Iterator[Mistake]:
         try:
             SpecifierSet(table.version)
         except InvalidSpecifier:
-            yield ("upstream", name, "version"), f"'{table.version}' is not a specifier like '>=2.1'"
+            yield (
+                ("upstream", name, "version"),
+                f"'{table.version}' is not a specifier like '>=2.1'",
+            )
 
 
 def _device_pool(table: Layer | AcceleratorTable, pools: Collection[str]) -> Iterator[Mistake]:

@@ -52,13 +52,17 @@ class Resolved:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """A recipe with the site's defaults, and the chosen profile if it has that one."""
+    """A recipe with the site's defaults, and the chosen profile if it has that one.
+
+    `other_source` is given on the command line.
+    """
 
     name: str
     path: Path
     file: RecipeFile
     defaults: Defaults
     profile: str | None = None
+    other_source: SourceTable | None = None
     _resolved: dict[object, Resolved] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -71,6 +75,8 @@ class Recipe:
 
     @cached_property
     def source(self) -> SourceTable:
+        if self.other_source:
+            return self.other_source
         source = SourceTable()
         for table in filter(None, (part.source for part in self._parts)):
             if table.model_fields_set.intersection(SOURCE_KINDS):

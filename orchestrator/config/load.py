@@ -39,7 +39,10 @@ def load_config(folder: Path, profile: str | None = None) -> Config:
     read = {path.stem: _read_recipe(path, site, profile, mistakes) for path in paths}
     recipes = {name: recipe for name, recipe in read.items() if recipe}
     for recipe in recipes.values():
-        found = [*checks.table_mistakes(recipe.file, site.pools), *checks.recipe_mistakes(recipe, read)]
+        found = [
+            *checks.table_mistakes(recipe.file, site.pools),
+            *checks.recipe_mistakes(recipe, read),
+        ]
         mistakes += [f"{recipe.path}: {mistake}" for mistake in found]
     order = checks.dependency_order(recipes, mistakes)
     if mistakes:

@@ -22,7 +22,9 @@ def _python(value: object) -> Python | Literal["installed"]:
         return "installed"
     python = Python.parse(str(value))
     if python < OLDEST_PYTHON:
-        raise ValueError(f"Python {python} is too old: Nightwheel builds for {OLDEST_PYTHON} and up")
+        raise ValueError(
+            f"Python {python} is too old: Nightwheel builds for {OLDEST_PYTHON} and up"
+        )
     return python
 
 

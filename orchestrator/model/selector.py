@@ -64,6 +64,14 @@ def select(texts: Sequence[str], job_ids: Iterable[str]) -> list[str]:
     return [job_id for job_id in job_ids if job_id in chosen]
 
 
+def select_one(text: str, job_ids: Iterable[str]) -> str:
+    found = select([text], job_ids)
+    if len(found) > 1:
+        some = ", ".join(found[:3]) + ", …" * (len(found) > 3)
+        raise UsageError(f"'{text}' matches {len(found)} jobs ({some}); name one")
+    return found[0]
+
+
 def _hint(text: str, job_ids: list[str]) -> str:
     for wider in (f"{text}/*", f"{text}-*"):
         if any(map(Selector(wider).matches, job_ids)):

@@ -1,0 +1,102 @@
+"""Ask a project's build backend for its metadata, in an environment of its own."""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator import process
+from orchestrator.errors import NightwheelError
+from orchestrator.model.settings import BuildSettings
+from orchestrator.plan.project import TIMEOUT, Project, from_metadata
+
+_ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """`ours` are needs and upstreams: not built yet, and never taken from the public index."""
+
+    package: Path
+    scratch: Path
+    python: Path
+    build: BuildSettings
+    env: dict[str, str]
+    secrets: Collection[str]
+    ours: Collection[str]
+
+    def ask(self) -> Project:
+        from uv import find_uv_bin
+
+        self._run([find_uv_bin(), "venv", "--quiet", "--python", self.python, self._venv])
+        self._install(self.build.requires)
+        try:
+            return self._metadata()
+        except NightwheelError:
+            steps = [command for command in self.build.before if "{" not in command]
+            if not steps:
+                raise
+        # The steps before a build may make files that the backend reads.
+        for command in steps:
+            self._run(command)
+        return self._metadata()
+
+    @property
+    def _venv(self) -> Path:
+        return self.scratch / "environment"
+
+    @property
+    def _scripts(self) -> Path:
+        return self._venv / ("Scripts" if sys.platform == "win32" else "bin")
+
+    def _metadata(self) -> Project:
+        import build
+
+        try:
+            builder = build.ProjectBuilder(self.package, str(self._scripts / "python"), self._hook)
+            self._install(builder.build_system_requires)
+            self._install(builder.get_requires_for_build("wheel"))
+            folder = builder.metadata_path(self.scratch / "metadata")
+        except build.BuildBackendException as error:
+            cause = error.exception if isinstance(error.exception, NightwheelError) else error
+            raise NightwheelError(f"{cause}") from None
+        except build.BuildException as error:
+            raise NightwheelError(f"the source cannot be built: {error}. {_ADVICE}") from None
+        return from_metadata((Path(folder) / "METADATA").read_bytes())
+
+    def _install(self, requirements: Iterable[str]) -> None:
+        from uv import find_uv_bin
+
+        if wanted := [text for text in requirements if self._is_public(text)]:
+            self._run([find_uv_bin(), "pip", "install", "--python", self._venv, "--", *wanted])
+
+    def _is_public(self, text: str) -> bool:
+        with suppress(InvalidRequirement):
+            return canonicalize_name(Requirement(text).name) not in self.ours
+        return False
+
+    def _hook(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._run(cmd, extra_environ)
+
+    def _run(self, command: process.Command, extra: Mapping[str, str] | None = None) -> None:
+        path = os.pathsep.join((str(self._scripts), self.env.get("PATH", "")))
+        env = {**self.env, "PATH": path, **(extra or {})}
+        result = process.run(
+            command, cwd=self.package, env=env, timeout=TIMEOUT, secrets=self.secrets
+        )
+        if not result.ok:
+            lines = [line.strip() for line in result.tail.splitlines() if line.strip()]
+            said = " ".join(lines[-2:]) if result.ending == "exited" else "it took too long"
+            raise NightwheelError(
+                f"the project could not be asked for its version: {said}. {_ADVICE}"
+            )

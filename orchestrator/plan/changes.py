@@ -1,0 +1,64 @@
+"""What differs from a recipe's last night: whether its wheels still serve, and what to warn of."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.version import Version
+
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan, PlannedRecipe
+from orchestrator.model.record import LISTED
+
+
+def reason_to_build(
+    name: str, recipes: Mapping[str, PlannedRecipe], jobs: Sequence[Job], last: Night
+) -> str | None:
+    """Why `name`, with these jobs, needs a new version; None if it can keep that of `last`."""
+    new, old = recipes[name], last.plan.recipes[name]
+    if _content(new) != _content(old):
+        return "its source changed"
+    needs = {need.partition("/")[0] for job in jobs for need in job.needs}
+    for need in sorted(needs):
+        if (
+            need not in last.plan.recipes
+            or recipes[need].version != last.plan.recipes[need].version
+        ):
+            return f"{need} has a new version"
+    before = {job.id: (job, record) for job, record in last if job.recipe == name}
+    if not any(record.state in LISTED for _, record in before.values()):
+        return "its last night has no wheel"
+    for job in jobs:
+        if job.id in before and (reason := _difference(job, before[job.id][0])):
+            return reason
+    return None
+
+
+def warnings(name: str, new: PlannedRecipe, jobs: Sequence[Job], last: Plan) -> Iterator[str]:
+    old = last.recipes[name]
+    if Version(new.version) < Version(old.version):
+        yield (
+            f"{name}: version {new.version} is lower than {old.version} of {last.night}, "
+            "so installers will keep choosing the older nightly"
+        )
+    archs = {job.id: job.settings.archs for job in last.jobs if job.recipe == name}
+    for job in jobs:
+        kept = {(arch.name, ptx) for arch in job.settings.archs for ptx in (False, arch.ptx)}
+        for arch in archs.get(job.id, ()):
+            if (arch.name, arch.ptx) not in kept:
+                yield f"{name}: {job.target.variant} dropped {arch}, which {last.night} had"
+
+
+def _content(recipe: PlannedRecipe) -> object:
+    return recipe.project, recipe.declared, recipe.source.digest, recipe.source.subdirectory
+
+
+def _difference(new: Job, old: Job) -> str | None:
+    if (new.settings, new.needs, new.accelerated) != (old.settings, old.needs, old.accelerated):
+        return "its settings changed"
+    if not new.blocked and not old.blocked and _upstreams(new) != _upstreams(old):
+        return "an upstream changed"
+    return None
+
+
+def _upstreams(job: Job) -> object:
+    return {(u.project, u.version, u.sha256 or u.filename, u.pin) for u in job.upstreams}

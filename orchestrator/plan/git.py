@@ -1,0 +1,155 @@
+"""Repositories, fetched so that no credential lands in them."""
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from orchestrator import environment, process
+from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.model.plan import Commit
+
+_TIMEOUT = 3600
+_NO_SUCH_REF = re.compile(
+    r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
+)
+# A hook or a CI step may point these at another repository.
+_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def is_remote(location: str) -> bool:
+    """A URL, or `host:path` as ssh writes it; a drive letter is no host."""
+    return bool(re.match(r"[\w@.+-]{2,}:", location))
+
+
+def public_url(url: str) -> str:
+    """Without a password or token. The user name of an ssh URL is no secret, and is needed."""
+    return environment.without_credentials(url) if url.startswith("http") else url
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`url`, which may hold credentials, reaches git only through its environment."""
+
+    folder: Path
+    url: str = ""
+    cancel: threading.Event | None = None
+
+    def fetch(self, ref: str | None) -> str:
+        """Fetch `ref` with its history and the tags, and return its commit."""
+        if not (self.folder / ".git").exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.run("init", "--quiet", "--template=")
+            self.run("remote", "add", "--", "origin", public_url(self.url))
+        for name in _spellings(ref):
+            if self._download(name):
+                return self.run("rev-parse", "FETCH_HEAD^{commit}")
+        # A short hash, or `main~3`, is known only once all branches are here.
+        self._download("+refs/heads/*:refs/remotes/origin/*")
+        for name in (ref, f"origin/{ref}") if ref else ():
+            if commit := self.ask(
+                "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+            ):
+                return commit
+        raise UsageError(f"{public_url(self.url)} has no branch, tag or commit '{ref or 'HEAD'}'")
+
+    def check_out(self, commit: str) -> None:
+        self._patiently("checkout", "--quiet", "--force", "--detach", commit)
+        if (self.folder / ".gitmodules").exists():
+            self._patiently("submodule", "update", "--init", "--recursive", "--force")
+
+    def describe(self) -> str:
+        return self.ask("describe", "--tags", "--long", "--always", "--abbrev=40") or ""
+
+    def commits(self, since: str, most: int | None = None) -> tuple[Commit, ...]:
+        """Those on the way from `since` to HEAD, newest first, not looking inside merges."""
+        limit = [f"--max-count={most}"] if most else []
+        lines = self.ask("log", "--first-parent", "--format=%H %s", *limit, f"{since}..HEAD", "--")
+        pairs = (line.partition(" ") for line in (lines or "").split("\n") if line)
+        return tuple(Commit(sha=sha, subject=subject[:200]) for sha, _, subject in pairs)
+
+    def ask(self, *arguments: str) -> str | None:
+        """Git's answer, or None if it has none."""
+        result = self._git(arguments)
+        return result.stdout.strip("\r\n") if result.ok else None
+
+    def run(self, *arguments: str) -> str:
+        result = self._git(arguments)
+        if not result.ok:
+            said = (
+                " ".join(result.tail.split("\n")[-6:]) if result.ending == "exited" else "no answer"
+            )
+            where = public_url(self.url) or self.folder
+            raise UnreachableError(
+                f"git {arguments[0]} failed for {where}: {' '.join(said.split())}"
+            )
+        return result.stdout.strip("\r\n")
+
+    def _download(self, ref: str) -> bool:
+        # Without old file contents a large history stays small, and `describe` still works.
+        slim = ["--filter=blob:none"] if self._is_distant else []
+        try:
+            self._patiently("fetch", "--quiet", "--force", "--tags", *slim, "--", "origin", ref)
+        except UnreachableError as error:
+            if not _NO_SUCH_REF.search(str(error)):
+                raise
+            return False
+        return True
+
+    def _patiently(self, *arguments: str) -> None:
+        Retrying(
+            retry=retry_if_exception_type(UnreachableError),
+            stop=lambda state: (
+                stop_after_attempt(3 if self._is_distant else 1)(state)
+                or bool(state.outcome and _NO_SUCH_REF.search(str(state.outcome.exception())))
+            ),
+            wait=wait_exponential(),
+            reraise=True,
+        )(self.run, *arguments)
+
+    @property
+    def _is_distant(self) -> bool:
+        return is_remote(self.url) and not self.url.startswith("file:")
+
+    def _git(self, arguments: tuple[str, ...]) -> process.Result:
+        return process.run(
+            ["git", *arguments],
+            cwd=self.folder,
+            env=self._environment(),
+            timeout=_TIMEOUT,
+            capture=True,
+            secrets=environment.url_passwords(self.url) | environment.credentials(),
+            cancel=self.cancel,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        settings = {
+            "http.lowSpeedLimit": "1",
+            "http.lowSpeedTime": "120",
+            "core.autocrlf": "false",
+            "gc.auto": "0",
+            "maintenance.auto": "false",
+        }
+        if not self._is_distant:
+            settings["protocol.file.allow"] = "always"
+        if self.url != public_url(self.url):
+            parts = urlsplit(self.url)
+            host = f"{parts.scheme}://{parts.netloc}/"
+            settings[f"url.{host}.insteadOf"] = public_url(host)
+        env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(settings.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        count = str(first + len(settings))
+        return env | {"GIT_CONFIG_COUNT": count, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+
+
+def _spellings(ref: str | None) -> list[str]:
+    """A number may be a pull request on GitHub or a merge request on GitLab."""
+    if match := re.fullmatch(r"#?(\d+)", ref or ""):
+        return [match[0], f"refs/pull/{match[1]}/head", f"refs/merge-requests/{match[1]}/head"]
+    return [ref or "HEAD"]

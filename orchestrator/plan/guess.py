@@ -1,0 +1,50 @@
+"""Guess a project's `build.kind`. A wrong guess is harmless: verification names the key."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from orchestrator.model.settings import Kind
+from orchestrator.plan.project import pyproject
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "Cargo.toml", "meson.build")
+_COMPILING_BACKENDS = (
+    "maturin",
+    "mesonpy",
+    "scikit_build",
+    "py_build_cmake",
+    "sipbuild",
+    "enscons",
+)
+_COMPILES = re.compile(
+    r"ext[_-]modules|Extension\s*\(|cythonize|cffi_modules|rust_extensions|setuptools-rust|skbuild"
+    r"|build\.(targets\.wheel\.)?hooks\.(mypyc|cython|scikit-build)|\[tool\.poetry\.build\]"
+)
+_STABLE_ABI = re.compile(
+    r"""py[_-]limited[_-]api["']?\s*[=:]\s*["']?cp3|py-api\s*=\s*["']cp3|limited[_-]api\s*[=:]\s*"""
+    r"""(true|')|features\s*=\s*\[[^\]]*["/]abi3"""
+)
+
+
+def kind_of_source(package: Path) -> Kind:
+    files = (package / name for name in _BUILD_FILES)
+    text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
+    text = re.sub(r"(?m)^\s*#.*", "", text)
+    backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
+    if not backend.startswith(_COMPILING_BACKENDS) and not _COMPILES.search(text):
+        return "pure"
+    return "abi3" if _STABLE_ABI.search(text) else "native"
+
+
+def kind_of_wheels(filenames: Collection[str]) -> Kind | None:
+    """What a project has published is better evidence than its build files."""
+    tags = {tag for name in filenames for tag in parse_wheel_filename(name)[3]}
+    compiled = {tag.abi for tag in tags if tag.platform != "any"}
+    if not tags:
+        return None
+    if not compiled:
+        return "pure"
+    ordinary = {abi for abi in compiled if re.fullmatch(r"cp\d+m?", abi)}
+    return "abi3" if "abi3" in compiled and not ordinary else "native"

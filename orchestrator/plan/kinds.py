@@ -1,0 +1,78 @@
+"""An abi3 or pure wheel is built once: choose the job that builds it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from orchestrator.interpreters import find_interpreters
+from orchestrator.model.settings import Settings
+from orchestrator.model.target import Platform, Target
+
+
+class Member(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def recipe(self) -> str: ...
+    @property
+    def target(self) -> Target: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def required(self) -> bool: ...
+    @property
+    def accelerated(self) -> bool: ...
+
+
+def for_target(settings: Settings, target: Target) -> Settings:
+    """Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them."""
+    if settings.build.kind == "abi3" and target.python.free_threaded:
+        return settings.model_copy(
+            update={"build": settings.build.model_copy(update={"kind": "native"})}
+        )
+    return settings
+
+
+def builders(members: Sequence[Member], frozen: Collection[str] = ()) -> dict[str, str]:
+    """For each job that another's wheel serves, that other's id. `frozen` jobs stay builders."""
+    groups: dict[object, list[Member]] = defaultdict(list)
+    for member in members:
+        if key := _group(member):
+            groups[key].append(member)
+    served: dict[str, str] = {}
+    for group in groups.values():
+        chosen: list[Member] = []
+        for member in sorted(group, key=lambda m: (m.id not in frozen, _preference(m))):
+            builder = next((other for other in chosen if _covers(other, member)), None)
+            if builder and member.id not in frozen:
+                served[member.id] = builder.id
+            else:
+                chosen.append(member)
+    return served
+
+
+def _group(member: Member) -> object:
+    kind, target = member.settings.build.kind, member.target
+    if kind == "abi3":
+        return member.recipe, target.variant, target.platform
+    if kind == "pure":
+        return member.recipe, target.variant, _has_own_version(member)
+    return None
+
+
+def _has_own_version(member: Member) -> bool:
+    """With an accelerator axis, macOS gets another file name: one without the label."""
+    return member.accelerated and member.target.platform.family == "macosx"
+
+
+def _preference(member: Member) -> tuple[bool, bool, bool, Target]:
+    """The oldest Python builds an abi3 wheel; a pure one is built where a machine is likeliest."""
+    target = member.target
+    if member.settings.build.kind == "abi3":
+        return False, False, False, target
+    missing = member.settings.build.builder == "host" and target.python not in find_interpreters()
+    return target.platform != Platform.host(), missing, not member.required, target
+
+
+def _covers(builder: Member, member: Member) -> bool:
+    return builder.settings.build.kind == "pure" or builder.target.python <= member.target.python

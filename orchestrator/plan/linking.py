@@ -1,0 +1,53 @@
+"""Cells of the matrix become jobs of a frozen recipe."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from orchestrator.model.job import Job
+from orchestrator.model.plan import PlannedRecipe
+from orchestrator.model.target import Target
+from orchestrator.plan import kinds, versions
+from orchestrator.plan.matrix import Cell, missing_need
+from orchestrator.plan.project import admits
+from orchestrator.plan.upstreams import Found
+
+
+def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str | None:
+    if not admits(recipe.requires_python, cell.target.python.version):
+        return f"the project has requires-python {recipe.requires_python}"
+    return missing_need(cell, jobs.__contains__)
+
+
+def job_of(cell: Cell, recipe: PlannedRecipe, found: Found) -> Job:
+    return Job(
+        recipe=cell.recipe,
+        target=cell.target,
+        project=recipe.project,
+        version=versions.for_job(recipe.version, cell.target, cell.accelerated),
+        settings=cell.settings,
+        accelerated=cell.accelerated,
+        required=cell.required,
+        needs=cell.needs,
+        upstreams=found.upstreams,
+        blocked=found.blocked,
+    )
+
+
+def with_version(job: Job, version: str) -> Job:
+    return job.model_copy(
+        update={"version": versions.for_job(version, job.target, job.accelerated)}
+    )
+
+
+def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
+    """`jobs`, with abi3 and pure ones linked to their builders, which may be among the `frozen`."""
+    members = [job for job in (*frozen, *jobs) if not job.blocked and not job.served_by]
+    served = kinds.builders(members, {job.id for job in frozen})
+    covers: dict[str, tuple[Target, ...]] = defaultdict(tuple)
+    for job in jobs:
+        if job.id in served:
+            covers[served[job.id]] += (job.target,)
+    return [
+        job.model_copy(update={"served_by": served.get(job.id), "covers": covers[job.id]})
+        for job in jobs
+    ]

@@ -1,0 +1,113 @@
+"""Python by platform by accelerator, for every recipe. Touches no source."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import Config
+from orchestrator.config.recipe import UpstreamTable
+from orchestrator.config.site import Site
+from orchestrator.errors import UsageError
+from orchestrator.interpreters import find_interpreters
+from orchestrator.model.accelerator import CPU
+from orchestrator.model.plan import Skipped
+from orchestrator.model.selector import any_matches
+from orchestrator.model.settings import Settings
+from orchestrator.model.target import Platform, Python, Target
+from orchestrator.plan import existence, kinds
+
+MOST_COMBINATIONS = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """A job before its source is known."""
+
+    recipe: str
+    target: Target
+    settings: Settings
+    upstreams: Mapping[str, UpstreamTable]
+    accelerated: bool
+    required: bool
+    needs: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return f"{self.recipe}/{self.target}"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`cells` is by id, in dependency order."""
+
+    cells: dict[str, Cell] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def expand(config: Config) -> Matrix:
+    matrix, recipes = Matrix(), config.recipes
+    for recipe in recipes.values():
+        for target in _targets(recipe, config.site):
+            cell = _cell(recipe, target, recipes)
+            if reason := _left_out(recipe, cell) or missing_need(cell, matrix.cells.__contains__):
+                matrix.skipped.append(Skipped(id=cell.id, reason=reason))
+            else:
+                matrix.cells[cell.id] = cell
+            if len(matrix.cells) + len(matrix.skipped) > MOST_COMBINATIONS:
+                raise UsageError(f"the recipes have more than {MOST_COMBINATIONS:,} combinations")
+    return matrix
+
+
+def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
+    for need in cell.needs:
+        if not is_job(need):
+            recipe, _, target = need.partition("/")
+            return f"it needs {recipe}, which is not built for {target}"
+    return None
+
+
+def _installed(site: Site) -> list[Python]:
+    pools = (pool for pool in site.pools.values() if pool.engine == "local")
+    return list(find_interpreters([entry for pool in pools for entry in pool.interpreters]))
+
+
+def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
+    table = recipe.matrix
+    pythons = [
+        python
+        for choice in table.python
+        for python in (_installed(site) if choice == "installed" else [choice])
+    ]
+    platforms = [Platform.host() if choice == "host" else choice for choice in table.platform]
+    axes = product(
+        dict.fromkeys(pythons), dict.fromkeys(platforms), dict.fromkeys(table.accelerator or [CPU])
+    )
+    return (Target(*combination) for combination in axes)
+
+
+def _cell(recipe: Recipe, target: Target, recipes: Mapping[str, Recipe]) -> Cell:
+    resolved = recipe.resolve(target)
+    plain = Target(target.python, target.platform)
+    return Cell(
+        recipe=recipe.name,
+        target=target,
+        settings=kinds.for_target(resolved.settings, target),
+        upstreams=resolved.upstreams,
+        accelerated=bool(recipe.matrix.accelerator),
+        required=not any_matches(recipe.matrix.experimental, f"{recipe.name}/{target}"),
+        needs=tuple(
+            f"{need}/{target if recipes[need].matrix.accelerator else plain}"
+            for need in recipe.needs
+        ),
+    )
+
+
+def _left_out(recipe: Recipe, cell: Cell) -> str | None:
+    if reason := existence.impossible(cell.target):
+        return reason
+    reason = existence.unknown(cell.target, cell.settings.build.builder)
+    if reason and not any_matches(recipe.matrix.include, cell.id):
+        return reason
+    excluding = (selector for selector in recipe.matrix.exclude if selector.matches(cell.id))
+    return next((f"excluded by '{selector}'" for selector in excluding), None)

@@ -1,0 +1,218 @@
+"""Freeze a night, or add to a frozen one what is new."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import date
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import Config
+from orchestrator.errors import ConfigError, NightwheelError, UnreachableError
+from orchestrator.logs import log
+from orchestrator.model.base import now
+from orchestrator.model.job import Job, Source
+from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
+from orchestrator.plan import changes, linking, sources
+from orchestrator.plan.matrix import Cell, Matrix
+from orchestrator.plan.past import Past
+from orchestrator.plan.survey import Surveyor
+from orchestrator.plan.upstreams import Found, Upstreams
+from orchestrator.store import documents, layout
+
+_NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
+
+
+@dataclass
+class _Draft:
+    recipes: dict[str, PlannedRecipe]
+    jobs: dict[str, Job]
+    skipped: dict[str, Skipped]
+    notes: list[str]
+    upstreams: Upstreams = field(default_factory=Upstreams)
+
+
+@dataclass(kw_only=True)
+class Planner:
+    """A recipe that cannot be planned costs only itself and its dependents; see `errors`.
+
+    The jobs of recipes in `relink` are laid out afresh; their source and version stay.
+    """
+
+    config: Config
+    matrix: Matrix
+    surveyor: Surveyor
+    past: Past
+    force: bool = False
+    relink: frozenset[str] = frozenset()
+    errors: dict[str, NightwheelError] = field(default_factory=dict)
+    _surveyed: dict[str, PlannedRecipe] = field(default_factory=dict)
+
+    @property
+    def night(self) -> date:
+        return self.surveyor.night
+
+    def check_sources(self) -> None:
+        """Refuse sources that are plainly wrong, before anything is written."""
+        names = dict.fromkeys(cell.recipe for cell in self.matrix.cells.values())
+        _check_sources([self.config.recipes[name] for name in names])
+
+    def freeze(self) -> Plan:
+        """Of two first runs at once, one stores its plan and the other extends that."""
+        key = layout.plan(self.night)
+        plan = documents.update(self.surveyor.store, key, Plan, self.extend)
+        assert plan
+        return plan
+
+    def extend(self, plan: Plan | None) -> Plan:
+        plan = plan or Plan(night=self.night, frozen_at=now())
+        cells: dict[str, list[Cell]] = defaultdict(list)
+        for cell in self.matrix.cells.values():
+            cells[cell.recipe].append(cell)
+        draft = self._open(plan, cells)
+        self._survey({name: cells[name][0] for name in cells if name not in draft.recipes})
+        for name in cells:
+            if name in draft.recipes:
+                self._add_targets(draft, name, cells[name])
+            else:
+                self._add_recipe(draft, name, cells[name])
+        return _close(plan, draft)
+
+    def _open(self, plan: Plan, names: Collection[str]) -> _Draft:
+        """What is frozen. What waited for a recipe that could not be planned is not."""
+        again = {name for name in names if name in plan.recipes and plan.recipes[name].error}
+        recipes = {name: recipe for name, recipe in plan.recipes.items() if name not in again}
+        for job in plan.jobs:
+            if job.recipe in names and any(need.partition("/")[0] in again for need in job.needs):
+                again.add(job.recipe)
+        draft = _Draft(
+            recipes=recipes,
+            jobs={job.id: job for job in plan.jobs if job.recipe not in again | self.relink},
+            skipped={skipped.id: skipped for skipped in (*plan.skipped, *self.matrix.skipped)},
+            notes=list(plan.notes),
+        )
+        draft.upstreams.remember(plan.jobs)
+        return draft
+
+    def _survey(self, first_cells: dict[str, Cell]) -> None:
+        recipes = [self.config.recipes[name] for name in first_cells if name not in self._surveyed]
+        _check_sources(recipes)
+        with ThreadPoolExecutor(4) as threads:
+            surveys = {
+                recipe.name: threads.submit(
+                    self.surveyor.survey,
+                    recipe,
+                    first_cells[recipe.name].settings.build,
+                    self.past.last_recipe(recipe.name),
+                )
+                for recipe in recipes
+            }
+        for name, survey in surveys.items():
+            try:
+                self._surveyed[name] = survey.result()
+            except NightwheelError as error:
+                self._surveyed[name] = self._unplanned(name, error)
+
+    def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
+        draft.recipes[name] = self._surveyed[name]
+        try:
+            jobs = _link(draft, name, cells)
+        except NightwheelError as error:
+            draft.recipes[name] = self._unplanned(name, error)
+            jobs = _link(draft, name, cells)
+        if not draft.recipes[name].error and (last := self.past.last_plan(name)):
+            draft.recipes[name] = recipe = self._reused(draft, name, jobs) or draft.recipes[name]
+            draft.notes += changes.warnings(name, recipe, jobs, last)
+            jobs = [linking.with_version(job, recipe.version) for job in jobs]
+        _enter(draft, name, jobs)
+
+    def _add_targets(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
+        new = [cell for cell in cells if cell.id not in draft.jobs]
+        try:
+            jobs = _link(draft, name, new)
+        except UnreachableError as error:
+            jobs = [linking.job_of(c, draft.recipes[name], Found(blocked=str(error))) for c in new]
+        _enter(draft, name, jobs)
+
+    def _reused(self, draft: _Draft, name: str, jobs: Sequence[Job]) -> PlannedRecipe | None:
+        last = self.past.last_night(name)
+        if self.force or not last:
+            return None
+        old = last.plan.recipes[name]
+        if (self.night - old.built_on).total_seconds() >= self.config.site.reuse.max_age:
+            reason: str | None = f"its wheels are from {old.built_on}"
+        else:
+            reason = changes.reason_to_build(name, draft.recipes, jobs, last)
+        if reason:
+            log.info("building anew", recipe=name, why=reason)
+            return None
+        kept = {"version": old.version, "built_on": old.built_on, "reused_from": last.plan.night}
+        return draft.recipes[name].model_copy(update=kept)
+
+    def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
+        log.error("cannot plan", recipe=name, why=str(error))
+        self.errors[name] = error
+        known = self._surveyed.get(name) or self.past.last_recipe(name)
+        named = self.config.recipes[name].source.project or name
+        return PlannedRecipe(
+            project=known.project if known else canonicalize_name(named),
+            version=f"0.dev{self.night:%Y%m%d}",
+            built_on=self.night,
+            source=_NO_SOURCE,
+            error=str(error),
+        )
+
+
+def _check_sources(recipes: Sequence[Recipe]) -> None:
+    wrong = [
+        (recipe.path, sources.source_mistake(recipe.source, recipe.path)) for recipe in recipes
+    ]
+    if mistakes := [f"{path}: {mistake}" for path, mistake in wrong if mistake]:
+        raise ConfigError(mistakes)
+
+
+def _link(draft: _Draft, name: str, cells: Sequence[Cell]) -> list[Job]:
+    recipe, wanted = draft.recipes[name], []
+    for cell in cells:
+        if reason := linking.left_out(cell, recipe, draft.jobs):
+            draft.skipped[cell.id] = Skipped(id=cell.id, reason=reason)
+        else:
+            wanted.append(cell)
+    if recipe.error:
+        return [linking.job_of(cell, recipe, Found(blocked=recipe.error)) for cell in wanted]
+    found = draft.upstreams.resolve({cell.target: cell.upstreams for cell in wanted})
+    return [linking.job_of(cell, recipe, found[cell.target]) for cell in wanted]
+
+
+def _enter(draft: _Draft, name: str, jobs: Sequence[Job]) -> None:
+    if jobs:
+        frozen = [job for job in draft.jobs.values() if job.recipe == name]
+        draft.jobs |= {job.id: job for job in linking.share_wheels(jobs, frozen)}
+
+
+def _close(plan: Plan, draft: _Draft) -> Plan:
+    return plan.model_copy(
+        update={
+            "recipes": draft.recipes,
+            "jobs": tuple(_needs_first(draft.jobs)),
+            "skipped": tuple(s for s in draft.skipped.values() if s.id not in draft.jobs),
+            "notes": tuple(dict.fromkeys(draft.notes)),
+        }
+    )
+
+
+def _needs_first(by_id: dict[str, Job]) -> list[Job]:
+    ordered: dict[str, Job] = {}
+
+    def visit(job: Job) -> None:
+        if job.id not in ordered:
+            for other in (*job.needs, job.served_by):
+                if other in by_id:
+                    visit(by_id[other])
+            ordered[job.id] = job
+
+    for job in by_id.values():
+        visit(job)
+    return list(ordered.values())

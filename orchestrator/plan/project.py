@@ -1,0 +1,153 @@
+"""A project's name, version and Python bound, read as cheaply as they can be."""
+
+import configparser
+import os
+import re
+import sys
+import sysconfig
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from orchestrator import process
+from orchestrator.config.reading import read_text
+from orchestrator.config.recipe import VersionRule
+from orchestrator.errors import UsageError
+
+TIMEOUT = 900
+
+_ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """None stands for what is not known yet."""
+
+    name: str | None = None
+    version: str | None = None
+    requires_python: str | None = None
+
+    def filled_from(self, other: "Project") -> "Project":
+        return replace(other, **{key: value for key, value in vars(self).items() if value})
+
+
+def read_static(package: Path) -> Project:
+    """What the project's files state without running anything."""
+    project = _from_pyproject(package)
+    if (package / "PKG-INFO").is_file():
+        project = project.filled_from(from_metadata((package / "PKG-INFO").read_bytes()))
+    return project.filled_from(_from_setup_cfg(package))
+
+
+def pyproject(package: Path) -> dict[str, Any]:
+    path = package / "pyproject.toml"
+    try:
+        return tomllib.loads(read_text(path)) if path.exists() else {}
+    except ValueError as error:
+        raise UsageError(f"the project's pyproject.toml cannot be read: {error}") from None
+
+
+def from_metadata(data: bytes) -> Project:
+    fields = HeaderParser().parsestr(data.decode(errors="replace"))
+    return Project(
+        name=fields["Name"], version=fields["Version"], requires_python=fields["Requires-Python"]
+    )
+
+
+def has_build_files(package: Path) -> bool:
+    return (package / "pyproject.toml").is_file() or (package / "setup.py").is_file()
+
+
+def version_by_rule(
+    rule: VersionRule, package: Path, env: dict[str, str], secrets: set[str]
+) -> str:
+    if rule.file:
+        return _version_in_file(package, rule.file)
+    if rule.command:
+        return _version_from_command(package, rule.command, env, secrets)
+    assert rule.literal
+    return rule.literal
+
+
+def parse_version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise UsageError(
+            f"the project's version '{text[:80]}' is not a PEP 440 version; set source.version"
+        ) from None
+
+
+def admits(requires_python: str | None, python: Version) -> bool:
+    """Whether any release of that minor version will do: `>=3.9.2` admits 3.9."""
+    try:
+        bound = SpecifierSet(requires_python or "")
+    except InvalidSpecifier:
+        return True
+    return any(bound.contains(f"{python}.{micro}") for micro in range(40))
+
+
+def _with_python(env: dict[str, str]) -> dict[str, str]:
+    """Under cron, or on Debian, PATH may have no `python`; ours comes last."""
+    folders = [env.get("PATH", ""), sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
+    return env | {"PATH": os.pathsep.join(folders)}
+
+
+def _from_pyproject(package: Path) -> Project:
+    table = pyproject(package).get("project")
+    values = (
+        {k: v for k, v in table.items() if isinstance(v, str)} if isinstance(table, dict) else {}
+    )
+    return Project(
+        name=values.get("name"),
+        version=values.get("version"),
+        requires_python=values.get("requires-python"),
+    )
+
+
+def _from_setup_cfg(package: Path) -> Project:
+    """Not the version, which setup.py and plug-ins often replace."""
+    parser = configparser.ConfigParser(interpolation=None)
+    with suppress(OSError, ValueError, configparser.Error):
+        parser.read_string(read_text(package / "setup.cfg"))
+    return Project(
+        name=parser.get("metadata", "name", fallback=None),
+        requires_python=parser.get("options", "python_requires", fallback=None),
+    )
+
+
+def _version_in_file(package: Path, name: str) -> str:
+    try:
+        text = read_text(package / name.replace("\\", "/"))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"source.version: cannot read '{name}' in the source: {cause}") from None
+    if match := _ASSIGNED.search(text):
+        return match[1]
+    lines = [line.strip() for line in text.splitlines()]
+    if first := next((line for line in lines if line and not line.startswith("#")), None):
+        return first
+    raise UsageError(f"source.version: '{name}' in the source is empty")
+
+
+def _version_from_command(
+    package: Path, command: str, env: dict[str, str], secrets: set[str]
+) -> str:
+    result = process.run(
+        command,
+        cwd=package,
+        env=_with_python(env),
+        timeout=TIMEOUT,
+        capture=True,
+        secrets=secrets,
+    )
+    if not result.ok or not result.stdout.strip():
+        said = result.tail.rpartition("\n")[2] or "it printed nothing"
+        raise UsageError(f"source.version: `{command}` gave no version: {said}")
+    return result.stdout.strip().splitlines()[-1].strip()

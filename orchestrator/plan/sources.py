@@ -1,0 +1,169 @@
+"""Git, path and sdist sources, each brought into a folder and pinned."""
+
+import hashlib
+import shutil
+import tarfile
+import tempfile
+import threading
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from orchestrator.config.load import beside
+from orchestrator.config.recipe import SourceTable
+from orchestrator.errors import UsageError
+from orchestrator.model.job import Source
+from orchestrator.plan.folders import copy_folder
+from orchestrator.plan.git import Repository, is_remote, public_url
+from orchestrator.store import layout
+
+ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A source in a folder of our own. `repository` is set when it has a history."""
+
+    source: Source
+    root: Path
+    repository: Repository | None = None
+
+    @property
+    def package(self) -> Path:
+        return self.root / self.source.subdirectory
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="nightwheel-", ignore_cleanup_errors=True) as name:
+        yield Path(name).resolve()
+
+
+def source_mistake(table: SourceTable, recipe_file: Path) -> str | None:
+    """What is wrong with a source, as far as can be seen without the network."""
+    if table.path and not (folder := beside(recipe_file, table.path)).is_dir():
+        return f"source.path: there is no folder {folder}"
+    if table.git and not is_remote(table.git) and not beside(recipe_file, table.git).exists():
+        return f"source.git: there is no repository at {beside(recipe_file, table.git)}"
+    if table.sdist and table.sdist.lower().endswith(ARCHIVES):
+        if not (file := beside(recipe_file, table.sdist)).is_file():
+            return f"source.sdist: there is no file {file}"
+    elif table.sdist:
+        try:
+            Requirement(table.sdist)
+        except InvalidRequirement:
+            return f"source.sdist: '{table.sdist}' is neither a requirement nor an archive's path"
+    return None
+
+
+def fetch(
+    table: SourceTable,
+    recipe_file: Path,
+    into: Path,
+    *,
+    without: Collection[Path] = (),
+    cancel: threading.Event | None = None,
+) -> Checkout:
+    """`into` does not exist yet, or holds an earlier checkout of the same git source."""
+    if table.git:
+        url = table.git if is_remote(table.git) else str(beside(recipe_file, table.git))
+        checkout = from_git(table, Repository(into, url.removeprefix("git+"), cancel), table.ref)
+    elif table.path:
+        checkout = _from_path(table, beside(recipe_file, table.path), into, without)
+    else:
+        checkout = _from_sdist(table, recipe_file, into)
+    if not checkout.package.is_dir():
+        raise UsageError(f"the source has no folder '{table.subdirectory}' (source.subdirectory)")
+    return checkout
+
+
+def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
+    """The same package at another commit. A folder stands for the repository that it is in."""
+    if table.git:
+        return table.model_copy(update={"ref": ref})
+    folder = beside(recipe_file, table.path or ".")
+    top = table.path and folder.is_dir() and Repository(folder).ask("rev-parse", "--show-toplevel")
+    if not top:
+        raise UsageError(f"{recipe_file}: the source is no git repository, so it has no '{ref}'")
+    inside = (folder / table.subdirectory).relative_to(Path(top).resolve()).as_posix()
+    return table.model_copy(update={"git": top, "path": None, "ref": ref, "subdirectory": inside})
+
+
+def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:
+    commit = repository.fetch(ref)
+    repository.check_out(commit)
+    origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
+    # A new tag on the same commit changes the version that the project gives.
+    source = _source("git", origin or "", table, commit, repository.describe())
+    return Checkout(
+        source.model_copy(update={"ref": ref, "commit": commit}), repository.folder, repository
+    )
+
+
+def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection[Path]) -> Checkout:
+    content = copy_folder(folder, into, [path for path in without if path != folder])
+    if not (folder / ".git").exists() or not Repository(folder).ask(
+        "rev-parse", "--verify", "HEAD"
+    ):
+        return Checkout(_source("path", table.path or "", table, content), into)
+    # The history is fetched, not copied: the user's own .git may hold credentials.
+    repository = Repository(into, str(folder))
+    commit = repository.fetch("HEAD")
+    repository.run("reset", "--quiet", commit)
+    source = _source("path", table.path or "", table, content, repository.describe())
+    return Checkout(source.model_copy(update={"commit": commit}), into, repository)
+
+
+def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
+    assert table.sdist
+    into.mkdir(parents=True)
+    if table.sdist.lower().endswith(ARCHIVES):
+        archive = beside(recipe_file, table.sdist)
+    else:
+        from orchestrator.availability import lookup
+
+        remote = lookup.newest_sdist(Requirement(table.sdist))
+        archive = into / Path(remote.filename).name
+        lookup.download(remote, archive)
+    with archive.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    return Checkout(
+        _source("sdist", archive.name, table, content), _unpack(archive, into / "files")
+    )
+
+
+def _unpack(archive: Path, into: Path) -> Path:
+    """Returns the sdist's one top folder."""
+    into.mkdir()
+    try:
+        if zipfile.is_zipfile(archive):
+            shutil.unpack_archive(archive, into, "zip")
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(into, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UsageError(
+            f"{archive.name} is not a sound sdist: {str(error).splitlines()[0]}"
+        ) from None
+    top = list(into.iterdir())
+    return top[0] if len(top) == 1 and top[0].is_dir() else into
+
+
+def _source(
+    kind: Literal["git", "path", "sdist"], origin: str, table: SourceTable, *identity: str
+) -> Source:
+    digest = hashlib.sha256("\0".join((kind, *identity)).encode()).hexdigest()
+    subdirectory = PureWindowsPath(table.subdirectory).as_posix()
+    return Source(
+        kind=kind,
+        origin=origin,
+        digest=digest,
+        snapshot=layout.snapshot(digest),
+        subdirectory="" if subdirectory == "." else subdirectory,
+    )

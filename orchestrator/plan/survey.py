@@ -1,0 +1,145 @@
+"""Freeze one recipe's source and learn what project it holds."""
+
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
+
+from orchestrator import environment
+from orchestrator.config.layers import Recipe
+from orchestrator.errors import UsageError
+from orchestrator.interpreters import find_interpreters
+from orchestrator.logs import log
+from orchestrator.model.job import Source
+from orchestrator.model.plan import Commit, PlannedRecipe
+from orchestrator.model.settings import BuildSettings
+from orchestrator.plan import project as projects
+from orchestrator.plan import snapshot, sources, versions
+from orchestrator.plan.backend import Backend
+from orchestrator.plan.project import Project
+from orchestrator.plan.sources import Checkout, scratch_folder
+from orchestrator.store.base import Store
+
+_MOST_COMMITS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surveyor:
+    """With `dry_run` the snapshot is not stored. It never holds the store, nor `without`."""
+
+    store: Store
+    night: date
+    dry_run: bool = False
+    without: tuple[Path, ...] = ()
+
+    def survey(
+        self, recipe: Recipe, build: BuildSettings, last: PlannedRecipe | None
+    ) -> PlannedRecipe:
+        """The recipe as it is planned if nothing can be reused."""
+        with scratch_folder() as scratch:
+            checkout = self._snapshot(recipe, scratch, last)
+            commits = _commits_since(last, checkout)
+            project, asked = identify(recipe, build, checkout, scratch, last)
+        assert project.name
+        assert project.version
+        return PlannedRecipe(
+            project=_canonical(project.name),
+            version=versions.nightly(projects.parse_version(project.version), self.night),
+            built_on=self.night,
+            source=checkout.source,
+            requires_python=project.requires_python,
+            commits=commits,
+            declared=project.version,
+            asked=asked,
+        )
+
+    def freeze_source(self, recipe: Recipe) -> Source:
+        with scratch_folder() as scratch:
+            return self._snapshot(recipe, scratch, None).source
+
+    def _snapshot(self, recipe: Recipe, scratch: Path, last: PlannedRecipe | None) -> Checkout:
+        """Comes first, because asking a project for its version writes into its folder."""
+        without = [folder.resolve() for folder in (Path(self.store.location), *self.without)]
+        checkout = sources.fetch(recipe.source, recipe.path, scratch / "source", without=without)
+        key = checkout.source.snapshot
+        if not self.dry_run and not (last and last.source.snapshot == key and self.store.stat(key)):
+            snapshot.upload(self.store, checkout, scratch)
+        return checkout
+
+
+def _commits_since(last: PlannedRecipe | None, checkout: Checkout) -> tuple[Commit, ...]:
+    if checkout.repository and last and last.source.commit:
+        return checkout.repository.commits(last.source.commit, _MOST_COMMITS)
+    return ()
+
+
+def identify(
+    recipe: Recipe,
+    build: BuildSettings,
+    checkout: Checkout,
+    scratch: Path,
+    last: PlannedRecipe | None,
+) -> tuple[Project, bool]:
+    """The project, and whether its backend gave the version."""
+    table, source = recipe.source, checkout.source
+    env, secrets = _environment(build)
+    rule = table.version
+    ruled = projects.version_by_rule(rule, checkout.package, env, secrets) if rule else None
+    known = Project(name=table.project, version=ruled)
+    known = known.filled_from(projects.read_static(checkout.package))
+    asked = not known.version
+    if last and (last.source.digest, last.source.subdirectory) == (
+        source.digest,
+        source.subdirectory,
+    ):
+        answer = last.declared if last.asked else None
+        known = known.filled_from(
+            Project(name=last.project, version=answer, requires_python=last.requires_python)
+        )
+    if known.name and known.version:
+        return known, asked
+    if known.version and (build.command or not projects.has_build_files(checkout.package)):
+        return known.filled_from(Project(name=recipe.name)), asked
+    log.info("asking the project for its name and version", recipe=recipe.name)
+    backend = Backend(
+        package=checkout.package,
+        scratch=scratch,
+        python=_interpreter(known.requires_python),
+        build=build,
+        env=env,
+        secrets=secrets,
+        ours=_ours(recipe),
+    )
+    return known.filled_from(backend.ask()), asked
+
+
+def _environment(build: BuildSettings) -> tuple[dict[str, str], set[str]]:
+    """What a build would see, less the values that depend on its target or its version."""
+    secrets = environment.matching(build.secrets)
+    fixed = {name: value for name, value in build.env.items() if "{" not in value}
+    env = environment.allowed() | environment.matching(build.pass_env) | secrets | fixed
+    return env, environment.credentials() | set(secrets.values())
+
+
+def _ours(recipe: Recipe) -> Collection[str]:
+    upstreams = (name for layer in recipe.layers for name in layer.upstream)
+    return {canonicalize_name(name) for name in (*recipe.needs, *upstreams)}
+
+
+def _interpreter(requires_python: str | None) -> Path:
+    own = Path(sys.executable)
+    if projects.admits(requires_python, Version(f"3.{sys.version_info.minor}")):
+        return own
+    found = find_interpreters().items()
+    return next((path for py, path in found if projects.admits(requires_python, py.version)), own)
+
+
+def _canonical(name: str) -> str:
+    try:
+        return canonicalize_name(name.strip(), validate=True)
+    except InvalidName:
+        raise UsageError(f"'{name}' is not a project name; set source.project") from None
