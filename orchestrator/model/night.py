@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan
@@ -19,6 +20,14 @@ class Night:
         """The job's record, or that of the abi3 or pure job that serves it."""
         builder = job.served_by or job.id
         return self.records.get(builder) or JobRecord(id=builder, night=self.plan.night)
+
+    def record_by_id(self, job_id: str) -> JobRecord | None:
+        return self.record(self.jobs[job_id]) if job_id in self.jobs else None
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        """As planned, by id."""
+        return {job.id: job for job in self.plan.jobs}
 
     def __iter__(self) -> Iterator[tuple[Job, JobRecord]]:
         """Each job, with the settings of its last rebuild, and its record."""

@@ -70,6 +70,8 @@ class Kept(Value):
 
     state: State
     made: Outcome
+    job: Job | None = None
+    delivered: bool = False
 
 
 class JobRecord(Document):
@@ -78,12 +80,14 @@ class JobRecord(Document):
     `wheel` is the job's current wheel, and `made` is the outcome that gave it, also if that was
     on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
     `source` is what a respin builds from. While `respin` is set, a staged wheel is held back.
+    `delivered` says that the site's `after-publish` command has had the wheel.
     """
 
     id: str
     night: date
     state: State = "pending"
     reason: str = ""
+    revision: int = 0
     updated: datetime | None = None
     lease: Lease | None = None
     attempts: tuple[Attempt, ...] = ()
@@ -94,6 +98,7 @@ class JobRecord(Document):
     kept: Kept | None = None
     respin: str | None = None
     cancel: Action | None = None
+    delivered: bool = False
 
     @property
     def wheel(self) -> Wheel | None:
@@ -102,3 +107,12 @@ class JobRecord(Document):
     @property
     def last_outcome(self) -> Outcome | None:
         return self.attempts[-1].outcome if self.attempts else None
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and not self.last_outcome else None
+
+    @property
+    def recent_attempts(self) -> tuple[Attempt, ...]:
+        """Those since the last request for a rebuild."""
+        return self.attempts[self.rebuilds[-1].after if self.rebuilds else 0 :]

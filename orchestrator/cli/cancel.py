@@ -1,0 +1,36 @@
+"""`nightwheel cancel`."""
+
+import typer
+
+from orchestrator.cli import working
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    DateOption,
+    JsonOption,
+    RecipesOption,
+    SelectorsArgument,
+    StoreOption,
+    parse_date,
+)
+from orchestrator.cli.output import print_json
+from orchestrator.night.cancel import cancel
+from orchestrator.report.summary import night_json
+
+
+def command(
+    selectors: SelectorsArgument = None,
+    reason: working.ReasonOption = "",
+    day: DateOption = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop running and pending jobs of a night; all of them without a selector."""
+    night = parse_date(day)
+    result = cancel(working.means_of(Context(recipes, store)), night, selectors or (), reason)
+    if as_json:
+        print_json(night_json(result.night) | {"cancelled": result.chosen})
+    else:
+        lines = [f"Cancelled {job_id}" for job_id in result.chosen]
+        typer.echo("\n".join(lines) or "None of those jobs is running or pending.")

@@ -1,0 +1,34 @@
+"""`nightwheel logs`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    DateOption,
+    JobArgument,
+    RecipesOption,
+    StoreOption,
+    parse_date,
+)
+from orchestrator.night.build_logs import read_log
+
+
+def command(
+    job: JobArgument,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Default: the last.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing until the attempt ends.")
+    ] = False,
+    day: DateOption = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+) -> None:
+    """Print the log of a job, wherever it is built."""
+    night = parse_date(day)
+    for piece in read_log(Context(recipes, store).store, night, job, attempt, follow):
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()

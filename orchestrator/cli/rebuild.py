@@ -1,0 +1,95 @@
+"""`nightwheel rebuild`."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import working
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    DateOption,
+    DryRunOption,
+    JsonOption,
+    RecipesOption,
+    SelectorsArgument,
+    StoreOption,
+    parse_date,
+)
+from orchestrator.cli.output import print_json
+from orchestrator.model.record import JobRecord
+from orchestrator.night.rebuild import RebuildRequest, rebuild
+from orchestrator.night.run import Result
+from orchestrator.report.summary import night_json
+
+
+def command(
+    selectors: SelectorsArgument = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="The jobs without a wheel, among those selected.")
+    ] = False,
+    dependents: Annotated[
+        bool, typer.Option("--dependents", help="Also redo dependents that are already built.")
+    ] = False,
+    ref: Annotated[
+        str | None,
+        typer.Option(help="Respin the whole recipe, and its dependents, from this commit."),
+    ] = None,
+    reason: working.ReasonOption = "",
+    day: DateOption = None,
+    dry_run: DryRunOption = False,
+    plan_only: Annotated[
+        bool, typer.Option("--plan-only", help="Record the request, for `run` to carry out.")
+    ] = False,
+    here: working.HereOption = False,
+    slots: working.SlotsOption = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+    log_format: working.LogFormatOption = "text",
+    quiet: working.QuietOption = False,
+) -> None:
+    """Build chosen jobs of a night again; of the latest one without --date.
+
+    The night's source and version stay, and today's settings apply. If a rebuild fails, the
+    earlier wheel stays listed and the exit code is 1.
+    """
+    working.set_logging(log_format, quiet)
+    request = RebuildRequest(
+        selectors=selectors or (),
+        day=parse_date(day),
+        failed=failed,
+        dependents=dependents,
+        ref=ref,
+        reason=reason,
+        dry_run=dry_run,
+        plan_only=plan_only,
+    )
+    context = Context(recipes, store)
+    config = context.config
+    means = working.means_of(context, here=working.REMOTE if here else (), slots=slots)
+    result = rebuild(means, config, request)
+    if dry_run or (not result.chosen and not as_json):
+        _print_choice(result, as_json)
+    else:
+        working.show(result.night, context.store, recipes, store, as_json)
+    working.conclude(
+        result, lambda record: dry_run or plan_only or _is_rebuilt(record), strict=True
+    )
+
+
+def _is_rebuilt(record: JobRecord) -> bool:
+    """A listed job has a reason only when its rebuild failed."""
+    return record.state == "published" and not record.reason
+
+
+def _print_choice(result: Result, as_json: bool) -> None:
+    night = working.only(result.night, result.chosen)
+    if as_json:
+        print_json(night_json(night))
+        return
+    heading = "Would rebuild for {}:" if result.chosen else "Nothing to rebuild for {}."
+    typer.echo(heading.format(night.plan.night))
+    for job, record in night:
+        old = record.kept.made.wheel if record.kept else None
+        typer.echo(f"  {job.id}  {job.version}" + (f"  replaces {old.filename}" if old else ""))

@@ -1,0 +1,91 @@
+"""`nightwheel run`."""
+
+from collections import defaultdict
+from typing import Annotated
+
+import typer
+
+from orchestrator import process
+from orchestrator.cli import working
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    DateOption,
+    DryRunOption,
+    JsonOption,
+    OnlyOption,
+    RecipesOption,
+    StoreOption,
+    parse_date,
+)
+from orchestrator.errors import UsageError
+from orchestrator.index.lookup import index_url, root_url
+from orchestrator.model.night import Night
+from orchestrator.model.record import BUILT, LISTED
+from orchestrator.night.run import RunRequest, run_night
+from orchestrator.store import layout
+
+
+def command(
+    day: DateOption = None,
+    only: OnlyOption = None,
+    dry_run: DryRunOption = False,
+    plan_only: Annotated[
+        bool, typer.Option("--plan-only", help="Freeze the night, and stop.")
+    ] = False,
+    no_publish: Annotated[
+        bool, typer.Option("--no-publish", help="Leave the wheels staged.")
+    ] = False,
+    no_build: Annotated[
+        bool, typer.Option("--no-build", help="Publish what is staged; report what is missing.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Build even what has not changed.")
+    ] = False,
+    here: working.HereOption = False,
+    slots: working.SlotsOption = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+    log_format: working.LogFormatOption = "text",
+    quiet: working.QuietOption = False,
+) -> None:
+    """Plan the night or take it up; build, verify and publish.
+
+    Without --date it takes up an unfinished night frozen in the last 12 hours, else today's.
+    Exits 1 if a required job has no wheel.
+    """
+    working.set_logging(log_format, quiet)
+    request = RunRequest(
+        day=parse_date(day),
+        only=only or (),
+        force=force,
+        dry_run=dry_run,
+        plan_only=plan_only,
+        build=not no_build,
+        publish=not no_publish,
+    )
+    if no_build and no_publish:
+        raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
+    context = Context(recipes, store)
+    config = context.config
+    # This is how a job of hosted CI calls: it is itself the external pool's machine.
+    engines = working.REMOTE if here else ["external"] if only and no_publish else []
+    result = run_night(working.means_of(context, here=engines, slots=slots), config, request)
+    working.show(result.night, context.store, recipes, store, as_json)
+    if not as_json and not dry_run:
+        _print_addresses(result.night, context)
+    wanted = BUILT if no_publish else LISTED
+    working.conclude(result, lambda record: dry_run or plan_only or record.state in wanted)
+
+
+def _print_addresses(night: Night, context: Context) -> None:
+    projects: dict[str, dict[str, None]] = defaultdict(dict)
+    for job, record in night:
+        if record.state in LISTED:
+            projects[str(job.target.variant)][job.project] = None
+    root = root_url(context.store, context.site.public_url)
+    typer.echo(f"\nDashboard: {root}{layout.STATUS}index.html")
+    for variant, names in projects.items():
+        url = process.quote(index_url(context.store, context.site.public_url, "nightly", variant))
+        typer.echo(f"Install ({variant}):\n  pip install --pre --index-url {url} {' '.join(names)}")

@@ -1,0 +1,68 @@
+"""What the commands that build have in common: their flags, their means and their ending."""
+
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.night_view import copy_flags, print_night
+from orchestrator.cli.output import print_json
+from orchestrator.cli.progress import progress
+from orchestrator.logs import log
+from orchestrator.model.night import Night
+from orchestrator.model.record import JobRecord
+from orchestrator.night import routing
+from orchestrator.night.run import Result
+from orchestrator.night.shift import Means
+from orchestrator.report.summary import night_json
+from orchestrator.store.base import Store
+
+SlotsOption = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="Jobs at once on this machine.")
+]
+HereOption = Annotated[
+    bool, typer.Option("--here", help="Build on this machine, whatever the job's pool is.")
+]
+LogFormatOption = Annotated[
+    Literal["text", "json"],
+    typer.Option(envvar="NIGHTWHEEL_LOG_FORMAT", help="Log lines on standard error."),
+]
+QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings and errors.")]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is recorded.")]
+
+REMOTE = ("temporal", "external")
+
+
+def set_logging(log_format: Literal["text", "json"], quiet: bool) -> None:
+    log.format, log.level = log_format, "warning" if quiet else "info"
+
+
+def means_of(context: Context, *, here: Collection[str] = (), slots: int | None = None) -> Means:
+    pools = routing.adjusted(context.site.pools, here=here, slots=slots)
+    return Means(store=context.store, site=context.site, pools=pools, progress=progress)
+
+
+def show(night: Night, store: Store, recipes: Path, location: str | None, as_json: bool) -> None:
+    if as_json:
+        print_json(night_json(night, store))
+    else:
+        print_night(night, store, copy_flags(recipes, location))
+
+
+def only(night: Night, job_ids: Sequence[str]) -> Night:
+    jobs = tuple(night.jobs[job_id] for job_id in job_ids)
+    return Night(night.plan.model_copy(update={"jobs": jobs}), night.records)
+
+
+def conclude(result: Result, good: Callable[[JobRecord], bool], *, strict: bool = False) -> None:
+    """Exit 1 unless each required job is `good`. With `strict`, all count if none is required."""
+    for error in result.errors[:-1]:
+        log.error(str(error))
+    if result.errors:
+        raise result.errors[-1]
+    jobs = [result.night.jobs[job_id] for job_id in result.chosen if job_id in result.night.jobs]
+    counted = [job for job in jobs if job.required] or (jobs if strict else [])
+    if not all(good(result.night.record(job)) for job in counted):
+        raise typer.Exit(1)

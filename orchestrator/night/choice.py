@@ -1,0 +1,36 @@
+"""Which night a command means."""
+
+from datetime import date, timedelta
+
+from orchestrator.errors import UsageError
+from orchestrator.model.base import now
+from orchestrator.model.night import Night
+from orchestrator.store import nights
+from orchestrator.store.base import Store
+
+_TAKE_UP_WITHIN = timedelta(hours=12)
+_LOOK_BACK = 3
+
+
+def to_run(store: Store) -> date:
+    """An unfinished night that was frozen lately, so that a retry after midnight takes it up."""
+    for day in reversed(nights.dates(store)[-_LOOK_BACK:]):
+        plan = nights.read_plan(store, day)
+        if plan and now() - plan.frozen_at < _TAKE_UP_WITHIN:
+            night = nights.read_night(store, day)
+            if night and any(
+                record.state in ("pending", "running", "staged") for _, record in night
+            ):
+                return day
+    return now().date()
+
+
+def existing(store: Store, day: date | None) -> Night:
+    """That night, or the latest."""
+    known = nights.dates(store)
+    if not known:
+        raise UsageError(f"no night has run in {store.location}; `nightwheel run` starts one")
+    night = nights.read_night(store, day or known[-1])
+    if night is None:
+        raise UsageError(f"no night ran on {day}; the store has {known[0]} to {known[-1]}")
+    return night

@@ -1,0 +1,158 @@
+"""Build chosen jobs of a night again: that night's source and version, today's settings."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import Config
+from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.identity import who
+from orchestrator.model.base import now
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan, Respin
+from orchestrator.model.record import BROKEN, Action, JobRecord
+from orchestrator.model.selector import select
+from orchestrator.night import choice, respin, transitions
+from orchestrator.night.cancel import abandon_attempts
+from orchestrator.night.graph import Graph
+from orchestrator.night.ledger import Ledger
+from orchestrator.night.run import Result
+from orchestrator.night.shift import Means, Shift
+from orchestrator.plan import sources
+from orchestrator.plan.past import Past
+from orchestrator.plan.revision import replanned, with_todays_settings
+from orchestrator.plan.survey import Surveyor
+
+
+@dataclass(frozen=True, kw_only=True)
+class RebuildRequest:
+    """With `plan_only` the request is recorded, for hosted CI or a running night to carry out."""
+
+    selectors: Sequence[str] = ()
+    day: date | None = None
+    failed: bool = False
+    dependents: bool = False
+    ref: str | None = None
+    reason: str = ""
+    dry_run: bool = False
+    plan_only: bool = False
+
+
+def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
+    if not request.selectors and not request.failed:
+        raise UsageError("name the jobs to rebuild, such as 'torch/cp313-*', or give --failed")
+    night = choice.existing(means.store, request.day)
+    day = night.plan.night
+    past, surveyor = (
+        Past(means.store, day),
+        Surveyor(store=means.store, night=day, dry_run=request.dry_run),
+    )
+    selected = _selected(night, request)
+    recipes = {night.jobs[job_id].recipe for job_id in selected}
+    night = Night(replanned(night, recipes, config, surveyor, past), night.records)
+    graph = Graph(night.plan.jobs)
+    chosen = _with_followers(night, graph, [j for j in selected if j in graph.jobs], request)
+    # A request would freeze the placeholders of a recipe that still cannot be planned.
+    planned = [j for j in chosen if not night.plan.recipes[graph.jobs[j].recipe].error]
+    jobs = with_todays_settings(night, planned, config)
+    action = Action(by=who(), at=now(), reason=request.reason)
+    again = (
+        _respin(night, config, surveyor, recipes, jobs, request, action) if request.ref else None
+    )
+    asked = graph.with_served(chosen)
+    if request.dry_run or not jobs:
+        return Result(_foreseen(night, jobs, action), asked)
+    ledger = Ledger(means.store, day)
+    plan = _record(ledger, night.plan, jobs, action, again)
+    abandon_attempts(means, [night.record(job) for job in jobs])
+    if request.plan_only:
+        means.reporter().update(ledger.view(plan))
+        return Result(ledger.view(plan), asked)
+    shift = Shift(
+        means=means, plan=plan, ledger=ledger, past=past, job_ids=graph.with_needs(chosen)
+    )
+    return _carry_out(shift, asked, again)
+
+
+def _selected(night: Night, request: RebuildRequest) -> list[str]:
+    selectors = [
+        f"{text}/*" if request.ref and text in night.plan.recipes else text
+        for text in request.selectors
+    ]
+    job_ids = select(selectors, night.jobs)
+    if request.failed:
+        return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
+    return job_ids
+
+
+def _with_followers(
+    night: Night, graph: Graph, selected: list[str], request: RebuildRequest
+) -> list[str]:
+    if request.ref:
+        recipes = {graph.jobs[job_id].recipe for job_id in selected}
+        selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
+    if request.ref or request.dependents:
+        return graph.with_dependents(selected)
+    return graph.with_dependents(selected, lambda j: night.record(graph.jobs[j]).state == "blocked")
+
+
+def _respin(
+    night: Night,
+    config: Config,
+    surveyor: Surveyor,
+    names: set[str],
+    jobs: Sequence[Job],
+    request: RebuildRequest,
+    action: Action,
+) -> Respin:
+    assert request.ref
+    if len(names) != 1:
+        found = ", ".join(sorted(names)) or "none"
+        raise UsageError(f"--ref respins one recipe, and the selection has {found}")
+    recipe: Recipe = config.recipes[next(iter(names))]
+    recipe = replace(recipe, other_source=sources.at_ref(recipe.source, recipe.path, request.ref))
+    return Respin(
+        id=uuid.uuid4().hex[:12],
+        recipe=recipe.name,
+        source=surveyor.freeze_source(recipe),
+        jobs=tuple(jobs),
+        request=action,
+    )
+
+
+def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:
+    asked: dict[str, JobRecord] = {}
+    for job in jobs:
+        record = night.record(job)
+        asked[job.id] = transitions.request_rebuild(record, job, action) or record
+    return Night(night.plan, {**night.records, **asked})
+
+
+def _record(
+    ledger: Ledger, plan: Plan, jobs: Sequence[Job], action: Action, again: Respin | None
+) -> Plan:
+    """Needs come first, so that a running night cannot build a dependent against an old wheel."""
+    ledger.refresh()
+    if again:
+        return respin.begin(ledger, again)
+    for job in jobs:
+        ledger.change(job.id, partial(transitions.request_rebuild, job=job, action=action))
+    return plan
+
+
+def _carry_out(shift: Shift, asked: list[str], again: Respin | None) -> Result:
+    night = shift.work()
+    errors: list[NightwheelError] = [
+        RefusedError(done.reason)
+        for done in night.plan.respins
+        if again and done.id == again.id and done.state == "abandoned"
+    ]
+    try:
+        shift.deliver()
+    except NightwheelError as error:
+        errors.append(error)
+    return Result(night, asked, errors)

@@ -1,0 +1,156 @@
+"""Plan a night or take it up; build, verify and publish; then keep house."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import partial
+
+from orchestrator.config.load import Config
+from orchestrator.errors import NightwheelError
+from orchestrator.index import lookup, nightly
+from orchestrator.logs import log
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import JobRecord
+from orchestrator.model.selector import select
+from orchestrator.night import choice, reuse, transitions
+from orchestrator.night.graph import Graph
+from orchestrator.night.ledger import Ledger
+from orchestrator.night.shift import Means, Shift
+from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.plan.past import Past
+from orchestrator.plan.planner import Planner
+from orchestrator.plan.survey import Surveyor
+from orchestrator.store import nights
+from orchestrator.store.base import Store
+from orchestrator.store.probe import require_conditional_writes
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    day: date | None = None
+    only: Sequence[str] = ()
+    force: bool = False
+    dry_run: bool = False
+    plan_only: bool = False
+    build: bool = True
+    publish: bool = True
+
+
+@dataclass(frozen=True)
+class Result:
+    """`chosen` are the jobs asked for. `errors` did not stop the work, but must not go unseen."""
+
+    night: Night
+    chosen: list[str]
+    errors: list[NightwheelError] = field(default_factory=list)
+
+
+def run_night(means: Means, config: Config, request: RunRequest) -> Result:
+    store, matrix = means.store, expand(config)
+    day = request.day or choice.to_run(store)
+    past, ledger = Past(store, day), Ledger(store, day)
+    stored = nights.read_plan(store, day)
+    # A wrong selector is refused before anything is fetched or written.
+    select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
+    surveyor = Surveyor(store=store, night=day, dry_run=request.dry_run)
+    planner = Planner(
+        config=config, matrix=matrix, surveyor=surveyor, past=past, force=request.force
+    )
+    if stored is None and not request.dry_run:
+        planner.check_sources()
+        require_conditional_writes(store)
+    plan = planner.extend(stored) if request.dry_run else planner.freeze()
+    ledger.refresh()
+    chosen = select(request.only, (job.id for job in plan.jobs))
+    _announce(ledger.view(plan), matrix, frozen_before=stored is not None, force=request.force)
+    errors = list(planner.errors.values())
+    if request.dry_run:
+        return Result(_foreseen(store, ledger.view(plan), past), chosen, errors)
+    mark_reused(ledger, plan, past)
+    if request.plan_only:
+        means.reporter().update(ledger.view(plan))
+        return Result(ledger.view(plan), chosen, errors)
+    shift = Shift(
+        means=means,
+        plan=plan,
+        ledger=ledger,
+        past=past,
+        job_ids=Graph(plan.jobs).with_needs(chosen),
+        build=request.build,
+        publish=request.publish,
+    )
+    night = shift.work()
+    nothing_planned = all(recipe.error for recipe in plan.recipes.values())
+    return Result(night, chosen, (errors if nothing_planned else []) + _keep_house(shift, night))
+
+
+def mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
+    keep = partial(nightly.keep, ledger.store, night=plan.night)
+    for job_id, made in reuse.reusable(plan, ledger.records(), past, keep).items():
+        ledger.change(job_id, partial(transitions.reuse, made=made))
+
+
+def _foreseen(store: Store, night: Night, past: Past) -> Night:
+    def live(project: str, _: Collection[str]) -> Collection[str]:
+        return lookup.live_files(store, project)
+
+    reused = {
+        job_id: JobRecord(id=job_id, night=night.plan.night, state="reused", made=made)
+        for job_id, made in reuse.reusable(night.plan, night.records, past, live).items()
+    }
+    return Night(night.plan, {**night.records, **reused})
+
+
+def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) -> None:
+    plan = night.plan
+    log.info(
+        "taking up the night" if frozen_before else "planned",
+        night=str(plan.night),
+        jobs=len(plan.jobs),
+    )
+    for note in plan.notes:
+        log.warning(note)
+    if not frozen_before:
+        return
+    edited = {
+        job.recipe
+        for job, _ in night
+        if not job.served_by
+        and (cell := matrix.cells.get(job.id))
+        and cell.settings != job.settings
+    }
+    for recipe in sorted(edited):
+        log.warning(
+            f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
+        )
+    if any(record.state in ("failed", "rejected", "cancelled") for _, record in night):
+        log.warning("failed jobs are not repeated; `nightwheel rebuild --failed` does that")
+    if force:
+        log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
+
+
+def _keep_house(shift: Shift, night: Night) -> list[NightwheelError]:
+    """Each of these is tried whatever became of the others."""
+    errors = []
+    for chore in (shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)):
+        try:
+            if shift.publish:
+                chore()
+        except NightwheelError as error:
+            errors.append(error)
+    return errors
+
+
+def _third_party(shift: Shift, night: Night) -> None:
+    if settings := shift.means.site.third_party:
+        from orchestrator.night import third_party
+
+        third_party.refresh(shift.means.store, settings, night)
+
+
+def _prune(shift: Shift) -> None:
+    if settings := shift.means.site.retention:
+        from orchestrator.index import retention
+
+        retention.prune(shift.means.store, settings, today=shift.plan.night)

@@ -1,0 +1,130 @@
+"""Carry out some jobs of a frozen night: what `run` and `rebuild` have in common."""
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from dataclasses import dataclass
+
+from orchestrator.config.site import Site
+from orchestrator.index import nightly
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.record import BUILT
+from orchestrator.night import after_publish, experience, respin
+from orchestrator.night.assignments import Assigner
+from orchestrator.night.board import Board
+from orchestrator.night.chore import Chore
+from orchestrator.night.graph import Graph
+from orchestrator.night.ledger import Ledger
+from orchestrator.night.publisher import Publisher
+from orchestrator.night.routing import Router
+from orchestrator.night.scheduler import Scheduler
+from orchestrator.plan.past import Past
+from orchestrator.report.reporter import Reporter
+from orchestrator.store import nights
+from orchestrator.store.base import Store
+
+#: Is given a way to look at the night, and shows it until its context ends.
+Progress = Callable[[Callable[[], Night]], AbstractContextManager[object]]
+
+_PUBLISH_EVERY = 0.5
+_REPORT_EVERY = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Means:
+    """What a command works with. `pools` are the site's, as its flags adjust them."""
+
+    store: Store
+    site: Site
+    pools: Mapping[str, PoolSettings]
+    progress: Progress = lambda _: nullcontext()
+
+    def reporter(self) -> Reporter:
+        site = self.site
+        return Reporter(
+            self.store, public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
+        )
+
+
+def schedule(
+    means: Means, assigner: Assigner, job_ids: Collection[str], build: bool = True
+) -> None:
+    """Return once each of the jobs is staged or has ended otherwise."""
+    graph = assigner.graph
+    unbuilt = [job_id for job_id in job_ids if assigner.ledger[job_id].state not in BUILT]
+    if not unbuilt:
+        return
+    priority = graph.remaining_paths(experience.expected_seconds(assigner.past, graph))
+    with closing(Router(means.pools, means.store, unbuilt)) as router:
+        Scheduler(assigner, router, Board(assigner, router, job_ids, priority, build=build)).run()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shift:
+    """`job_ids` are builders in dependency order, with all their needs."""
+
+    means: Means
+    plan: Plan
+    ledger: Ledger
+    past: Past
+    job_ids: list[str]
+    build: bool = True
+    publish: bool = True
+
+    def work(self) -> Night:
+        reporter = self.means.reporter()
+        try:
+            self._carry_out(reporter)
+        except KeyboardInterrupt:
+            reporter.update(self._view())
+            raise
+        # A respin may have changed the plan, and another run may have added to it.
+        night = self.ledger.view(nights.read_plan(self.means.store, self.plan.night) or self.plan)
+        if self.publish:
+            nightly.settle(self.means.store, night)
+        (reporter.finish if self.publish else reporter.update)(night)
+        return night
+
+    def deliver(self) -> None:
+        if self.publish and self.means.site.after_publish:
+            after_publish.deliver(self.means.site.after_publish, self.ledger, self.job_ids)
+
+    def _carry_out(self, reporter: Reporter) -> None:
+        means, graph = self.means, Graph(self.plan.jobs)
+        assigner = Assigner(
+            store=means.store,
+            site=means.site,
+            plan=self.plan,
+            graph=graph,
+            ledger=self.ledger,
+            past=self.past,
+        )
+        publisher = Publisher(self.plan, graph, self.ledger, self.job_ids)
+        if self.publish:
+            nightly.begin(means.store, self.plan)
+        respin.follow(self.ledger, self.plan)
+
+        def report() -> None:
+            reporter.update(self._view())
+
+        while True:
+            with ExitStack() as meanwhile:
+                meanwhile.enter_context(means.progress(self._view))
+                meanwhile.enter_context(Chore("update the status pages", report, _REPORT_EVERY))
+                if self.publish:
+                    chore = Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY)
+                    meanwhile.enter_context(chore)
+                schedule(means, assigner, self.job_ids, self.build)
+            self.ledger.refresh()
+            if self.publish:
+                publisher.publish()
+            # Publishing may send a job back, and so may somebody's `rebuild`.
+            if not self.build or not any(self._is_due(job_id) for job_id in self.job_ids):
+                return
+
+    def _is_due(self, job_id: str) -> bool:
+        return self.ledger[job_id].state in ("pending", "running")
+
+    def _view(self) -> Night:
+        return self.ledger.view(self.plan)

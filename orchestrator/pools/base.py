@@ -1,0 +1,54 @@
+"""What every pool does."""
+
+import threading
+from abc import ABC, abstractmethod
+
+from orchestrator.model.attempt import Assignment, Outcome
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+
+
+class Stop:
+    """Asks an attempt to end. `cancel` ends its build; `leave` only ends our wait for it."""
+
+    def __init__(self) -> None:
+        self.event = threading.Event()
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self.event.set()
+
+    def leave(self) -> None:
+        self.event.set()
+
+
+class Pool(ABC):
+    """Runs attempts. `run` and `attach` block, and are called from one thread per attempt."""
+
+    #: Whether a build goes on without the coordinator, for the next one to attach to.
+    detaches = False
+
+    def __init__(self, name: str, settings: PoolSettings, slots: int) -> None:
+        self.name, self.settings, self.slots = name, settings, slots
+
+    def refusal(self, job: Job) -> str | None:
+        """Why this pool cannot build the job, if that is known without trying."""
+        return None
+
+    @abstractmethod
+    def run(self, assignment: Assignment, stop: Stop) -> Outcome:
+        """A failed build is an outcome; only an unreachable store or engine raises.
+
+        After `stop` the outcome is `cancelled`, unless the attempt had already ended.
+        """
+
+    def attach(self, staging: str, stop: Stop) -> Outcome | None:
+        """Wait, as `run` does, for another coordinator's attempt. None if it is gone."""
+        return None
+
+    def abandon(self, staging: str) -> None:  # noqa: B027
+        """End an attempt that may have no coordinator watching it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of connections and threads."""

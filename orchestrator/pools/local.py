@@ -1,0 +1,62 @@
+"""Builds on this machine, in threads of the coordinator."""
+
+import os
+import threading
+
+import psutil
+
+from orchestrator.model.attempt import Assignment, Outcome
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.pools.base import Pool, Stop
+from orchestrator.store.base import Store
+
+_MOST_DEFAULT_SLOTS = 4
+
+
+def usable_cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def default_slots() -> int:
+    return min(usable_cores(), _MOST_DEFAULT_SLOTS)
+
+
+class LocalPool(Pool):
+    """`expected` is the number of jobs to come: a lone rebuild gets all the cores."""
+
+    def __init__(self, name: str, settings: PoolSettings, store: Store, expected: int) -> None:
+        super().__init__(name, settings, settings.slots or default_slots())
+        self._store = store
+        self._cores = max(1, usable_cores() // max(1, min(self.slots, expected)))
+        self._swept = False
+        self._sweeping = threading.Lock()
+
+    def refusal(self, job: Job) -> str | None:
+        from orchestrator.runner.capability import refusal
+
+        return refusal(job, self.settings)
+
+    def run(self, assignment: Assignment, stop: Stop) -> Outcome:
+        from orchestrator.runner.attempt import run_assignment
+
+        self._sweep()
+        return run_assignment(
+            self._store, assignment, self.settings, cores=self._cores, cancel=stop.event
+        )
+
+    def attach(self, staging: str, stop: Stop) -> None:
+        self._sweep()
+
+    def abandon(self, staging: str) -> None:
+        self._sweep()
+
+    def _sweep(self) -> None:
+        """A killed coordinator leaves its compilers and containers running."""
+        from orchestrator.runner.leftovers import sweep
+
+        with self._sweeping:
+            if not self._swept:
+                sweep(self.settings)
+                self._swept = True
