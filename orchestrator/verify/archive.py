@@ -97,7 +97,7 @@ def _inflated(raw: Iterator[bytes]) -> Iterator[bytes]:
                 data = inflater.unconsumed_tail
             if inflater.eof:
                 break
-    except zlib_ng.error as problem:
+    except zlib_ng.error as problem:  # type: ignore[misc]
         raise ZipError("cannot be inflated", problem, "a deflate stream") from None
     if not inflater.eof or inflater.unused_data or next(raw, None):
         raise ZipError("cannot be inflated", "a stream of another length", "its compressed size")

@@ -1,4 +1,4 @@
-"""The `consistency` rule: lock files read one wheel's metadata and trust it for the whole version."""
+"""The `consistency` rule: lock files trust one wheel's metadata for the whole version."""
 
 from collections.abc import Mapping
 

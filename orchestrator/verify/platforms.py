@@ -41,13 +41,14 @@ class Promise:
     def format(self) -> str:
         return _FORMATS[self.family]
 
-    def spelt(self, arch: str) -> str:
-        """A processor as this family's tags write it."""
-        names = {
-            "macosx": {"aarch64": "arm64", "i686": "i386"},
-            "win": {"aarch64": "arm64", "i686": "x86", "x86_64": "amd64"},
-        }
-        return names.get(self.family, {}).get(arch, arch)
+
+def spelt(binary_format: str, arch: str) -> str:
+    """A processor as the tags of that format's system write it."""
+    names = {
+        "Mach-O": {"aarch64": "arm64", "i686": "i386"},
+        "PE": {"aarch64": "arm64", "i686": "x86", "x86_64": "amd64"},
+    }
+    return names.get(binary_format, {}).get(arch, arch)
 
 
 def processors(arch: str) -> tuple[str, ...]:

@@ -34,11 +34,12 @@ _TOOLKITS = {
     ),
 }
 
-#: Projects whose libraries are not named after them. Each GPU build of torch brings its toolkit.
-_BROUGHT_BY = {
+_ANY_TOOLKIT = (*_TOOLKITS["cuda"], *_TOOLKITS["rocm"])
+#: Projects whose names mislead: they bring other libraries than they suggest, or none.
+_BROUGHT_BY: dict[str, tuple[str, ...]] = {
     "torch": (
-        *("libc10*", "c10*.dll", "libcaffe2*", "caffe2*.dll", "libshm.*", "libgomp.so.1"),
-        *("libomp.dylib", "libiomp5*", *_TOOLKITS["cuda"], *_TOOLKITS["rocm"]),
+        *("libtorch[._]*", "torch.dll", "torch_*.dll", "libc10*", "c10*.dll", "libcaffe2*"),
+        *("caffe2*.dll", "libshm.*", "libgomp.so.1", "libomp.dylib", "libiomp5*", *_ANY_TOOLKIT),
     ),
     "pyarrow": ("libarrow*", "arrow*.dll", "libparquet*", "parquet*.dll"),
     "intel-openmp": ("libiomp5*",),
@@ -46,9 +47,12 @@ _BROUGHT_BY = {
     "nvidia-cuda-runtime": _globs("cudart"),
     "cuda-toolkit": _TOOLKITS["cuda"],
     "rocm": _TOOLKITS["rocm"],
-    "pyside6": ("*Qt*",),
+    "pyside6": ("*Qt*", "*pyside6*", "*shiboken6*"),
     "pyside6-essentials": ("*Qt*", "*pyside6*", "libicu*"),
+    "pyqt5-qt5": ("*Qt*",),
+    "pyqt6-qt6": ("*Qt*",),
     "pywin32": ("pywintypes*.dll", "pythoncom*.dll"),
+    **dict.fromkeys(("protobuf", "lz4", "zstd", "opencv-python", "opencv-python-headless"), ()),
 }
 #: Parts of a project's name that say nothing about which library it holds.
 _FILLER = re.compile(r"nvidia|cuda\d*|cu\d+|rocm\d*|intel|python|py|lib|libs|core|bin|sdk|cpu|gpu")
@@ -72,7 +76,7 @@ def toolkit_libraries(variant: Variant) -> tuple[str, ...]:
 def is_toolkit_library(library: str) -> bool:
     """Also under the name that a repair tool gave it."""
     plain = re.sub(r"-[0-9a-f]{8,}(?=\.)", "", library)
-    return any(matches(plain, globs) for globs in _TOOLKITS.values())
+    return matches(plain, _ANY_TOOLKIT)
 
 
 def matches(library: str, globs: Iterable[str]) -> bool:
@@ -81,12 +85,15 @@ def matches(library: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(library, glob) for glob in globs)
 
 
-def project_brings(project: str, library: str) -> bool:
-    """Whether installing a project brings a library, as far as their names can tell."""
-    if project.startswith("nvidia-") and matches(library, ("libcuda.so*", "nvcuda.dll")):
+def known_to_bring(project: str, library: str) -> bool | None:
+    """Whether installing a project brings a library; None for a project that is not known here."""
+    from_nvidia = project.startswith("nvidia-")
+    if from_nvidia and matches(library, ("libcuda.so*", "nvcuda.dll")):
         return True
-    known = _BROUGHT_BY.get(re.sub(r"-cu\d+$", "", project), ())
-    return matches(library, known) or named_after(project, library)
+    globs = _BROUGHT_BY.get(re.sub(r"-cu\d+$", "", project))
+    if globs is not None:
+        return matches(library, globs)
+    return True if from_nvidia and named_after(project, library) else None
 
 
 def named_after(project: str, library: str) -> bool:

@@ -2,25 +2,24 @@
 
 import re
 
-_SYSTEM = frozenset(
-    """
-    activeds advapi32 advpack amsi apphelp authz avicap32 avifil32 avrt bcrypt bcryptprimitives
-    bluetoothapis bthprops cabinet cfgmgr32 cldapi clusapi combase comctl32 comdlg32 coremessaging
-    credui crypt32 cryptbase cryptnet cryptsp cryptui d2d1 d3d10 d3d10_1 d3d11 d3d12 d3d8 d3d9
-    d3dcompiler_47 dbgcore dbgeng dbghelp dcomp ddraw devobj dhcpcsvc dhcpcsvc6 dinput dinput8
-    directml dnsapi dsound dwmapi dwrite dxcore dxgi dxva2 esent evr faultrep fltlib fontsub
-    fwpuclnt gdi32 gdiplus glu32 hid httpapi icu icuin icuuc imagehlp imm32 iphlpapi kernel32
-    kernelbase ksuser ktmw32 loadperf logoncli lz32 magnification mapi32 mf mfcore mfplat mfplay
-    mfreadwrite mfsensorgroup mmdevapi mpr mprapi msacm32 mscms mscoree msctf msdmo msi msimg32
-    msvcp_win msvcrt msvfw32 mswsock ncrypt netapi32 netutils newdev normaliz ntdll ntdsapi odbc32
-    odbccp32 ole32 oleacc oleaut32 oledlg opengl32 pdh powrprof profapi propsys psapi qwave rasapi32
-    rpcrt4 rstrtmgr rtworkq samcli schannel sechost secur32 sensapi setupapi sfc shcore shell32
-    shfolder shlwapi srvcli sspicli synchronization tbs tdh ucrtbase uiautomationcore urlmon user32
-    userenv usp10 uxtheme version virtdisk vssapi webauthn websocket wer wevtapi wimgapi winbio
-    windowscodecs winhttp wininet winmm winscard winspool winsta wintrust winusb wkscli wlanapi
-    wldap32 ws2_32 wsock32 wtsapi32 xaudio2_9 xinput1_4 xinput9_1_0 xmllite
-    """.split()
-)
+_NAMES = """
+aclui activeds advapi32 advpack amsi apphelp authz avicap32 avifil32 avrt bcrypt bcryptprimitives
+bluetoothapis bthprops cabinet cfgmgr32 cldapi clusapi combase comctl32 comdlg32 coremessaging
+credui crypt32 cryptbase cryptdlg cryptnet cryptsp cryptui d2d1 d3d10 d3d10_1 d3d11 d3d12 d3d8 d3d9
+d3dcompiler_47 dbgcore dbgeng dbghelp dcomp ddraw devobj dhcpcsvc dhcpcsvc6 dinput dinput8 directml
+dnsapi dsound dsrole dwmapi dwrite dxcore dxgi dxva2 esent evr faultrep fltlib fontsub fwpuclnt
+gdi32 gdiplus glu32 hid httpapi icu icuin icuuc imagehlp imm32 iphlpapi kernel32 kernelbase ksuser
+ktmw32 loadperf logoncli lz32 magnification mapi32 mf mfcore mfplat mfplay mfreadwrite mfsensorgroup
+mmdevapi mpr mprapi msacm32 mscms mscoree msctf msdmo msi msimg32 msvcp_win msvcrt msvfw32 mswsock
+ncrypt netapi32 netutils newdev normaliz ntdll ntdsapi odbc32 odbccp32 ole32 oleacc oleaut32 oledlg
+opengl32 pdh powrprof profapi propsys psapi query qwave rasapi32 rasdlg rpcrt4 rstrtmgr rtworkq
+samcli schannel sechost secur32 sensapi setupapi sfc shcore shell32 shfolder shlwapi snmpapi srvcli
+sspicli sti synchronization tapi32 tbs tdh traffic ucrtbase uiautomationcore urlmon user32 userenv
+usp10 uxtheme version virtdisk vssapi webauthn websocket wer wevtapi wimgapi winbio windowscodecs
+winhttp wininet winmm winscard winspool winsqlite3 winsta wintrust winusb wkscli wlanapi wldap32 wmi
+ws2_32 wsnmp32 wsock32 wtsapi32 xaudio2_9 xinput1_4 xinput9_1_0 xmllite
+"""
+_SYSTEM = frozenset(_NAMES.split())
 #: API sets, and the part of the C runtime that comes with Python.
 _ALWAYS = re.compile(r"(api|ext)-ms-[\w-]+|vcruntime140(_1)?")
 _REDISTRIBUTABLE = re.compile(

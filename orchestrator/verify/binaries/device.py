@@ -60,7 +60,7 @@ def _containers(view: View) -> set[DeviceCode]:
     found: set[DeviceCode] = set()
     at = 0
     while at < view.size:
-        head = view.peek(at, 4096)
+        head = view.peek(at, len(_BUNDLE))
         if reader := next((r for magic, r in _READERS.items() if head.startswith(magic)), None):
             at += reader(view.rest(at), found)
             bounded(len(found), "GPU architectures")
@@ -117,17 +117,22 @@ def _compressed(view: View, found: set[DeviceCode]) -> int:
     if version not in _COMPRESSED_HEADERS or method not in (0, 1):
         raise DamagedError(f"a compressed offload bundle of version {version}, method {method}")
     layout, header_size = _COMPRESSED_HEADERS[version]
-    # Version 1 does not give its length; the search for the next magic finds its end.
-    (total,) = view.unpack(layout, 8)
-    data = view.part(header_size, (total or view.size) - header_size).peek(0, 4 * _BUNDLE_HEAD)
+    total: int = view.unpack(layout, 8)[0] or _distance_to_next_page(view)
+    data = view.part(header_size, total - header_size).peek(0, 4 * _BUNDLE_HEAD)
     _targets(_unzstd(data) if method else _unzlib(data), found)
-    return int(total or header_size)
+    return total
+
+
+def _distance_to_next_page(view: View) -> int:
+    """Version 1 does not give its length, but clang begins each bundle on a page of its own."""
+    pages = range(4096, view.size, 4096)
+    return next((at for at in pages if view.peek(at, len(_BUNDLE)).startswith(MAGICS)), view.size)
 
 
 def _unzlib(data: bytes) -> bytes:
     try:
         return zlib_ng.decompressobj().decompress(data, _BUNDLE_HEAD)
-    except zlib_ng.error as problem:
+    except zlib_ng.error as problem:  # type: ignore[misc]
         raise DamagedError(f"an offload bundle that cannot be inflated ({problem})") from None
 
 

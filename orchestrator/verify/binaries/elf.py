@@ -71,16 +71,21 @@ class _Elf:
             return self._device_object()
         arch = _ARCHS.get((self.machine, self.wide, self.order == "<"))
         arch = arch or f"ELF machine {self.machine} ({64 if self.wide else 32} bits)"
-        if self.type not in (_ET_EXEC, _ET_DYN):
-            return Binary(format="ELF", arch=arch)
-        self.segments = list(self._segments())
         sections = list(self._sections())
+        # A file of debugging symbols has a library's headers and none of its content.
+        hollow = any((name, kind) == (".dynamic", _SHT_NOBITS) for name, kind, _ in sections)
+        if self.type not in (_ET_EXEC, _ET_DYN) or hollow:
+            return Binary(format="ELF", arch=arch)
+        return self._loadable(arch, sections)
+
+    def _loadable(self, arch: str, sections: list[tuple[str, int, View]]) -> Binary:
+        self.segments = list(self._segments())
         self.dynamic = self._dynamic()
         self.strings = self._pointed_at(_DT_STRTAB)
         if size := self.dynamic[_DT_STRSZ]:
             self.strings = self.strings.part(0, min(size[0], self.strings.size))
         symbols = self._symbol_count(sections)
-        interpreter = "".join(s.text(0) for s in self._contents(_PT_INTERP) if s.size)
+        interpreter = "".join(part.text(0) for part in self._contents(_PT_INTERP))
         rpaths = self._names(_DT_RUNPATH) or self._names(_DT_RPATH)
         return Binary(
             format="ELF",
@@ -127,8 +132,13 @@ class _Elf:
         )
         names = self.view.part(*rows[self.names_index][4:6])
         for name, kind, _, _, offset, size, *_ in rows:
-            if kind != _SHT_NOBITS and size and name < names.size:
-                yield names.text(name)[:32], kind, self.view.part(offset, size)
+            if size and name < names.size:
+                extent = (0, 0) if kind == _SHT_NOBITS else (offset, size)
+                yield (
+                    names.peek(name, 32).partition(b"\0")[0].decode("latin-1"),
+                    kind,
+                    self.view.part(*extent),
+                )
 
     def _dynamic(self) -> defaultdict[int, list[int]]:
         values: defaultdict[int, list[int]] = defaultdict(list)
@@ -157,8 +167,7 @@ class _Elf:
         is_pie = any(flags & _DF_1_PIE for flags in self.dynamic[_DT_FLAGS_1])
         if self.type == _ET_EXEC or is_pie or (interpreter and not self.dynamic[_DT_SONAME]):
             return "program"
-        # A file of debugging symbols has the headers of a library and none of the content.
-        return "library" if self.strings.size else "object"
+        return "library"
 
     def _exec_stack(self) -> bool | None:
         stacks = [segment for segment in self.segments if segment.kind == _PT_GNU_STACK]

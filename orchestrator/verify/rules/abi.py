@@ -3,10 +3,9 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from orchestrator.model.finding import Finding
-from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify import cpython
 from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.platforms import Promise
 from orchestrator.verify.subject import Subject
@@ -16,22 +15,7 @@ _SUFFIX = re.compile(
     r"|cp(?P<windows>\d+t?)-(?P<platform>\w+)\.pyd"
     r"|(?P<other>pypy|graalpy)[\w-]+\.(?:so|pyd))$"
 )
-_PYTHON_LIBRARY = re.compile(
-    r"(?:^python|(?:^|/)libpython)(\d)\.?(\d*)(t?)[dmu]*(?:_d)?\.(?:dll|so|dylib)"
-    r"|Python(?:3|T)?\.framework/Versions/(\d)\.(\d+)()",
-    re.IGNORECASE,
-)
 _TRIPLET_ARCHS = {"i686": "i386", "armv7l": "arm", "ppc64le": "powerpc64le", "ppc64": "powerpc64"}
-#: CPython's families of names that have no member in the stable ABI. Others, such as PySide's,
-#: are somebody else's.
-_UNSTABLE_FAMILIES = frozenset(
-    "PyAST PyArena PyAsyncGen PyBytesWriter PyCell PyCode PyCompile PyConfig PyContext "
-    "PyContextToken PyContextVar PyCoro PyCriticalSection PyCriticalSection2 PyFrozenDict "
-    "PyFunction PyGen PyHash PyInitConfig PyInstanceMethod PyLongWriter PyMarshal PyMethod "
-    "PyMonitoring PyMutex PyODict PyParser PyPickleBuffer PyPreConfig PyRefTracer PyRun PySignal "
-    "PyStaticMethod PyClassMethod PyStatus PyStdPrinter PySymtable PyTime PyToken PyTraceMalloc "
-    "PyUnicodeWriter PyUnstable PyWideStringList".split()
-)
 _CLEAN = "Build in a clean folder, with the interpreter and headers of the target."
 
 
@@ -46,13 +30,9 @@ def check(wheel: Subject) -> Iterator[Finding]:
     for name, binary, _ in wheel.loaded():
         libraries = [*binary.needed, *binary.optional]
         embedded = [each for each in libraries if posixpath.basename(each).lower() in bundled]
-        if not any(map(is_python_library, embedded)):
+        if not any(map(cpython.python_of, embedded)):
             yield from _python_libraries(name, libraries, pythons)
-            yield from _stable_abi(wheel, name, binary, defined)
-
-
-def is_python_library(library: str) -> bool:
-    return bool(_PYTHON_LIBRARY.search(library))
+            yield from _stable_abi(wheel, name, sorted(binary.imports - defined))
 
 
 def _pythons(wheel: Subject) -> set[str]:
@@ -109,55 +89,37 @@ def _platforms(promise: Promise, python: str) -> list[str]:
 
 
 def _python_libraries(name: str, libraries: list[str], pythons: set[str]) -> Iterator[Finding]:
-    free_threaded = all(each.endswith("t") for each in pythons)
+    """python3.dll serves every Python with a GIL, and python3t.dll all of them."""
+    if any(each.startswith(("pp", "graalpy")) for each in pythons):
+        return
+    free_threaded = any(each.endswith("t") for each in pythons)
+    fitting = {None, "3t", *pythons} | (set() if free_threaded else {"3"})
     for library in libraries:
-        if not (match := _PYTHON_LIBRARY.search(library)):
-            continue
-        python = "".join(filter(None, match.groups())).lower() + "t" * ("PythonT." in library)
-        stable = python == "3t" or (
-            python == "3" and not any(each.endswith("t") for each in pythons)
-        )
-        if (
-            not stable
-            and python not in pythons
-            and not any(each.startswith("pp") for each in pythons)
-        ):
+        if cpython.python_of(library) not in fitting:
             yield error(
                 "abi",
                 name,
                 "links to the library of another Python",
                 found=library,
                 expected=f"one for {_shown(pythons)}",
-                fix=_CLEAN + " Under abi3, define Py_LIMITED_API." * (not free_threaded),
+                fix=f"{_CLEAN} For abi3, define Py_LIMITED_API.",
             )
 
 
-def _stable_abi(wheel: Subject, name: str, binary: Binary, defined: set[str]) -> Iterator[Finding]:
-    oldest = [
-        re.fullmatch(r"cp3(\d+)", t.interpreter) for t in wheel.tags if t.abi.startswith("abi3")
-    ]
-    if not any(oldest) or not (symbols := sorted(binary.imports - defined)):
+def _stable_abi(wheel: Subject, name: str, symbols: list[str]) -> Iterator[Finding]:
+    tags = (tag.interpreter for tag in wheel.tags if tag.abi.startswith("abi3"))
+    minors = [int(match[1]) for tag in tags if (match := re.fullmatch(r"cp3(\d+)", tag))]
+    if not minors or not symbols:
         return
-    minor = min(int(match[1]) for match in oldest if match)
-    added = _added()
-    families = _UNSTABLE_FAMILIES | {symbol.partition("_")[0] for symbol in added}
+    minor, joined = min(minors), cpython.stable_abi()
     fix = f"Define Py_LIMITED_API=0x03{minor:02X}0000 for every file, or change the tag."
-    if outside := [s for s in symbols if s not in added and s.partition("_")[0] in families]:
+    if outside := [each for each in symbols if each not in joined and cpython.owns(each)]:
         problem = "uses symbols outside the stable ABI"
         yield error(
             "abi", name, problem, found=listed(outside), expected="none under abi3", fix=fix
         )
-    if newer := [f"{s} (3.{added[s]})" for s in symbols if added.get(s, 0) > minor]:
+    if newer := [f"{each} (3.{joined[each]})" for each in symbols if joined.get(each, 0) > minor]:
         problem = "uses symbols that joined the stable ABI later than the tag says"
         yield error(
             "abi", name, problem, found=listed(newer), expected=f"those of 3.{minor}", fix=fix
         )
-
-
-@cache
-def _added() -> dict[str, int]:
-    """The minor version in which each symbol joined. Private names make the empty family."""
-    import abi3info
-
-    functions = {symbol.name: each.added.minor for symbol, each in abi3info.FUNCTIONS.items()}
-    return functions | {symbol.name: each.added.minor for symbol, each in abi3info.DATAS.items()}

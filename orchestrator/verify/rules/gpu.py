@@ -23,7 +23,7 @@ _GENERIC = {
 _REPAIRED_INTO = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
 _CUDA_RUNTIME = re.compile(r"libcudart(?:-[0-9a-f]+)?\.so\.(\d\d)|cudart64_(\d\d)", re.IGNORECASE)
 _FIXES = {
-    "cuda": "Pass the architectures to nvcc, as with TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES.",
+    "cuda": "Pass the list to nvcc, as with TORCH_CUDA_ARCH_LIST or CMAKE_CUDA_ARCHITECTURES.",
     "rocm": "Pass the architectures to the compiler, as with PYTORCH_ROCM_ARCH or --offload-arch.",
 }
 
@@ -34,9 +34,8 @@ def check(wheel: Subject) -> Iterator[Finding]:
     # A pure wheel serves every variant, unless architectures were asked of it.
     if target and target.variant.toolkit and not wheel.is_pure:
         toolkits.add(target.variant.toolkit)
-        yield from _runtime(
-            wheel, target.variant.toolkit_version[0] * (target.variant.toolkit == "cuda")
-        )
+        if target.variant.toolkit == "cuda":
+            yield from _runtime(wheel, target.variant.toolkit_version[0])
     for toolkit in sorted(toolkits):
         wanted = [arch for arch in archs if arch.toolkit == toolkit]
         holders = _holders(wheel, toolkit)
@@ -73,7 +72,7 @@ def _natural(name: str) -> tuple[bool, int, str]:
 
 
 def _holders(wheel: Subject, toolkit: str) -> dict[str, set[DeviceCode]]:
-    """By library. Loose files have one architecture each, so they count together, as the wheel's."""
+    """By library. Loose files have one architecture each, so they count together."""
     libraries, loose = {}, set()
     for member in wheel.files:
         codes = {
@@ -118,7 +117,7 @@ def _no_code(wheel: Subject, toolkit: str, wanted: list[GpuArch]) -> Finding:
         f"has no {'CUDA' if toolkit == 'cuda' else 'ROCm'} device code of its own",
         found=f"only a vendor's or another toolkit's, in {listed(others, 3)}" if others else "none",
         expected=f"code for {listed(wanted, 50)}" if wanted else "code for some architecture",
-        fix="Many projects skip their kernels on a machine without a GPU: set FORCE_CUDA=1 or the like.",
+        fix="Many projects skip their kernels without a GPU: set FORCE_CUDA=1 or the like.",
     )
 
 
@@ -126,7 +125,7 @@ def _runtime(wheel: Subject, major: int) -> Iterator[Finding]:
     """A toolkit of another major version on the build machine's PATH makes another variant."""
     for name, binary, _ in wheel.loaded():
         for match in filter(None, map(_CUDA_RUNTIME.match, binary.needed)):
-            if major and int(match[1] or match[2]) != major:
+            if int(match[1] or match[2]) != major:
                 yield error(
                     "gpu",
                     name,

@@ -64,7 +64,7 @@ def _versions(name: str, binary: Binary, promise: Promise, bundled: set[str]) ->
                 name,
                 f"needs a newer {prefix} than {promise.tag} allows",
                 found=listed(
-                    f"{prefix}_{each}" for each in sorted(beyond, key=_order, reverse=True)
+                    [f"{prefix}_{each}" for each in sorted(beyond, key=_order, reverse=True)], 3
                 ),
                 expected=f"at most {prefix}_{dotted(newest)}" if newest else "none",
                 fix="Build in an older image, or let auditwheel choose the tag.",

@@ -1,4 +1,4 @@
-"""The `metadata` rule: the file's name, its folders and METADATA agree, and installers can read it."""
+"""The `metadata` rule: file name, folders and METADATA agree, and installers can read them."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

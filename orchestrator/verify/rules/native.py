@@ -9,7 +9,7 @@ from orchestrator.model.finding import Finding, Severity
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import dotted, error, finding, listed, warning
 from orchestrator.verify.members import Member
-from orchestrator.verify.platforms import Promise
+from orchestrator.verify.platforms import Promise, spelt
 from orchestrator.verify.subject import Subject
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3t?\.so|pyd)$")
@@ -64,11 +64,8 @@ def _readable(wheel: Subject, member: Member) -> Iterator[Finding]:
 
 def _described(member: Member) -> str:
     first = member.binaries[0]
-    archs = (
-        each.arch.replace("aarch64", "aarch64" if each.format == "ELF" else "arm64")
-        for each in member.binaries
-    )
-    return f"{first.format} for {listed(archs)}" + f" on {first.system}" * bool(first.system)
+    archs = listed(spelt(binary.format, binary.arch) for binary in member.binaries)
+    return f"{first.format} for {archs}" + f" on {first.system}" * bool(first.system)
 
 
 def _purity(member: Member, severity: Severity) -> Iterator[Finding]:
@@ -92,7 +89,7 @@ def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Findin
     if {promise.arch for promise in unkept} <= {each.arch for each in member.binaries}:
         problem = "is for another operating system"
         severity = "warning" if _is_cargo(wheel, member) else severity
-    expected = listed(f"{p.format} for {p.spelt(p.arch)} ({p.tag})" for p in unkept)
+    expected = listed(f"{p.format} for {spelt(p.format, p.arch)} ({p.tag})" for p in unkept)
     yield finding(
         severity,
         "arch",
@@ -123,7 +120,7 @@ def _macos_version(
         "macos-version",
         name,
         "needs a newer macOS than the tag says",
-        found=f"{dotted(binary.minimum_os)} for {promise.spelt(binary.arch)}",
+        found=f"{dotted(binary.minimum_os)} for {spelt(binary.format, binary.arch)}",
         expected=f"at most {dotted(promise.floor)} ({promise.tag})",
         fix="Set MACOSX_DEPLOYMENT_TARGET for the build and for every library that it bundles.",
     )

@@ -31,7 +31,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
             f"changed in size by {wheel.size / last - 1:+.0%} since the last good one",
             found=f"{wheel.size:,} bytes",
             expected=f"about {last:,}",
-            fix="Compare the two for debugging symbols, or for libraries and kernels that came or went.",
+            fix="Compare the two for debugging symbols, libraries or kernels that came or went.",
         )
 
 

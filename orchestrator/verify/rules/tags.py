@@ -31,7 +31,7 @@ _ACCEPTED = re.compile(
 )
 _PLATFORM_FIXES = {
     "linux": "Repair the wheel with auditwheel, which gives it a manylinux or musllinux tag.",
-    "macosx": "Set MACOSX_DEPLOYMENT_TARGET: arm64 begins at 11.0, and from 11 on the minor part is 0.",
+    "macosx": "Set MACOSX_DEPLOYMENT_TARGET: arm64 begins at 11.0, and later tags end in _0.",
 }
 
 
@@ -121,7 +121,7 @@ def _pythons(tags: frozenset[Tag]) -> Iterator[Finding]:
             "",
             "has a Python and ABI that no installer accepts together",
             found=listed(sorted(map(str, dead))),
-            expected="tags like cp313-cp313, cp314-cp314t, cp39-abi3 or py3-none (with `any`, only none)",
+            expected="a pair like cp314-cp314t, cp39-abi3 or py3-none (with `any`, only none)",
             fix=_RETAG,
         )
 

@@ -14,7 +14,7 @@ from orchestrator.verify.subject import Subject
 
 _FLOOR_FIXES = {
     "manylinux": "Build in an older image, or raise verify.glibc.",
-    "macosx": "Lower MACOSX_DEPLOYMENT_TARGET for the build and its libraries, or raise verify.macos.",
+    "macosx": "Lower MACOSX_DEPLOYMENT_TARGET, also for libraries, or raise verify.macos.",
 }
 
 
@@ -91,10 +91,11 @@ def _floors(wheel: Subject) -> Iterator[Finding]:
     for promise in wheel.promises:
         floor = wheel.expected.floor(promise.family)
         if floor and promise.floor > lowest(promise.family, promise.arch, floor):
+            system = "macOS" if promise.family == "macosx" else "glibc"
             yield error(
                 "target",
                 "",
-                f"needs a newer {'macOS' if promise.family == 'macosx' else 'glibc'} than was asked for",
+                f"needs a newer {system} than was asked for",
                 found=f"{dotted(promise.floor)} ({promise.tag})",
                 expected=f"at most {dotted(floor)}",
                 fix=_FLOOR_FIXES[promise.family],
@@ -111,7 +112,7 @@ def _installs(wheel: Subject, target: Target) -> Iterator[Finding]:
             f"is for another Python than {target.identifier}",
             found=listed(sorted(pythons)),
             expected=f"{target.python.interpreter}-{target.python.tag} or a tag that covers it",
-            fix="Check which interpreter the build used. abi3 does not cover free-threaded Pythons.",
+            fix="Check which interpreter the build used. abi3 does not cover free-threading.",
         )
     every = [promise for platform in platforms for promise in promises(platform)]
     if not wheel.is_pure and not serving(every, target.platform):

@@ -1,0 +1,120 @@
+"""Where a library that is not the system's will come from on a user's machine."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.verify import provided
+from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify.cpython import python_of
+from orchestrator.verify.subject import Subject, install_path
+
+RELATIVE = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
+
+
+class Source(Enum):
+    CERTAIN = auto()
+    #: In the wheel, but not where the loader looks.
+    OFF_THE_PATH = auto()
+    #: A declared dependency has a name like the library's.
+    NAMESAKE = auto()
+
+
+class Sources:
+    def __init__(self, wheel: Subject) -> None:
+        binaries = (m for m in wheel.files if m.binaries or m.damage or m.unreadable)
+        self._paths = {install_path(member.name) for member in binaries}
+        self._names = {posixpath.basename(path).lower() for path in self._paths}
+        self._folders = {_folder(name) for name in wheel.names}
+        self._own_names = {binary.own_name for _, binary, _ in wheel.loaded()}
+        # A library inherits the search path of whatever loaded it, so all of them count.
+        self._searched = {
+            folder for name, binary, _ in wheel.loaded() for folder in _search_path(name, binary)
+        } & self._folders
+        self._dependencies = set(_dependencies(wheel))
+        self._provided = {name.lower() for name in wheel.expected.provided_libraries}
+        self._for_target = wheel.expected.target is not None
+        self._allowed = [
+            *(wheel.expected.settings.allow_libraries if wheel.expected.settings else ()),
+            *(provided.toolkit_libraries(wheel.variant) if wheel.variant else ()),
+        ]
+
+    def of(self, library: str, member: str, binary: Binary) -> Source | None:
+        name = posixpath.basename(library)
+        if provided.matches(name, self._allowed) or provided.matches(library, self._allowed):
+            return Source.CERTAIN
+        if library.startswith("/"):
+            return None
+        if name.lower() in self._provided:
+            return Source.CERTAIN
+        bundled = self._bundled(library, member, binary)
+        if bundled is Source.CERTAIN:
+            return bundled
+        declared = self._declared(library, member, binary)
+        return declared if declared is Source.CERTAIN else bundled or declared
+
+    def _bundled(self, library: str, member: str, binary: Binary) -> Source | None:
+        held = posixpath.basename(library).lower() in self._names
+        if binary.format == "PE":
+            # The package adds folders with os.add_dll_directory, which no header shows.
+            return Source.CERTAIN if held else None
+        if exact := _resolved(library, member):
+            places, held = {exact}, False
+        else:
+            tail = library.removeprefix("@rpath/")
+            places = {posixpath.normpath(f"{folder}/{tail}") for folder in self._searched}
+        if not places.isdisjoint(self._paths):
+            return Source.CERTAIN
+        return Source.OFF_THE_PATH if held or library in self._own_names else None
+
+    def _declared(self, library: str, member: str, binary: Binary) -> Source | None:
+        name = posixpath.basename(library)
+        answers = {each: provided.known_to_bring(each, name) for each in self._dependencies}
+        if self._for_target:
+            # The variant's toolkit is allowed already, and torch for this variant has no other.
+            answers["torch"] = answers.get("torch", False) and not provided.is_toolkit_library(name)
+        if any(answers.values()):
+            return Source.CERTAIN
+        if python_of(library):
+            return None
+        unknown = [project for project, answer in answers.items() if answer is None]
+        folders = {*_search_path(member, binary), _resolved(posixpath.dirname(library), member)}
+        outside = set(filter(None, folders)) - self._folders
+        if any(_is_folder_of(project, folder) for project in unknown for folder in outside):
+            return Source.CERTAIN
+        return Source.NAMESAKE if any(provided.named_after(p, name) for p in unknown) else None
+
+
+def _folder(member: str) -> str:
+    return posixpath.dirname(install_path(member)) or "."
+
+
+def _resolved(path: str, member: str) -> str | None:
+    """A path that is relative to the member, from site-packages; None for any other."""
+    match = RELATIVE.match(path)
+    return posixpath.normpath(_folder(member) + path[match.end() :]) if match else None
+
+
+def _search_path(member: str, binary: Binary) -> Iterator[str]:
+    return filter(None, (_resolved(path, member) for path in binary.rpaths))
+
+
+def _dependencies(wheel: Subject) -> Iterator[str]:
+    """Those of a plain install. Any marker but `extra` is taken to hold."""
+    for text in wheel.parsed_metadata[0].get("requires_dist", ()):
+        try:
+            requirement = Requirement(text)
+        except (ValueError, RecursionError):
+            continue
+        if not re.search(r"\bextra ==|== extra\b", str(requirement.marker)):
+            yield canonicalize_name(requirement.name)
+
+
+def _is_folder_of(project: str, folder: str) -> bool:
+    """`PyQt5/Qt5/lib` is of pyqt5-qt5, and `scipy_openblas32/lib` of scipy-openblas32."""
+    words = canonicalize_name(folder.replace("/", "-")).strip("-")
+    return f"{words}-".startswith(re.sub(r"-(cu|rocm)\d+$", "", project) + "-")
