@@ -141,7 +141,7 @@ def _rule(text: str) -> str:
 
 
 def _settings(**values: Any) -> VerifySettings | None:
-    """None without any such flag, which saves importing pydantic."""
+    """None without any such flag, which saves building the model."""
     if not (given := {key: value for key, value in values.items() if value}):
         return None
     from orchestrator.model.base import parse_size
@@ -180,6 +180,7 @@ def _json(report: Report) -> dict[str, object]:
         "sha256": report.sha256,
         "size": report.size,
         "gpu_archs": report.gpu_archs,
+        "profile": report.profile,
         "findings": list(map(asdict, report.findings)),
     }
 

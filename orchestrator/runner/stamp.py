@@ -19,6 +19,7 @@ from orchestrator.runner.pins import parse_requirement, pin_requirements
 from orchestrator.runner.zipwriter import ZipWriter
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.recordfile import SIGNATURES, Row, format_hash, format_record, parse_record
+from orchestrator.verify.subject import PROFILE_HEADER
 from orchestrator.verify.zipformat import Entry, ZipError
 
 _OWN_FOLDER = re.compile(r"([^/]+)-[^/-]+\.(dist-info|data)/")
@@ -31,16 +32,27 @@ class Stamped:
 
 
 def stamp(
-    wheel: Path, out_dir: Path, *, version: str, pins: Mapping[str, str], build_number: int
+    wheel: Path,
+    out_dir: Path,
+    *,
+    version: str,
+    pins: Mapping[str, str],
+    build_number: int,
+    profile: str | None = None,
 ) -> Stamped:
     """Write the stamped wheel into `out_dir`. Build number 0 means no build tag.
 
+    A `profile` is noted in WHEEL, so that a trial build can be kept off the index.
     Raises RefusedError if `wheel` is not a readable wheel.
     """
     out_dir.mkdir(parents=True, exist_ok=True)
     try:
         project = parse_wheel_filename(wheel.name)[0]
-        stamper = _Stamper(project, Version(version), pins, str(build_number or ""))
+        about = {
+            "Build": [str(build_number or "")],
+            PROFILE_HEADER: [" ".join((profile or "").split())],
+        }
+        stamper = _Stamper(project, Version(version), pins, about)
         path = out_dir / stamper.filename(wheel.name)
         with TemporaryDirectory(dir=out_dir) as scratch:
             partial = Path(scratch, "wheel")
@@ -58,8 +70,15 @@ def stamp(
 
 
 class _Stamper:
-    def __init__(self, project: str, version: Version, pins: Mapping[str, str], build: str) -> None:
-        self._project, self._version, self._pins, self._build = project, version, pins, build
+    def __init__(
+        self,
+        project: str,
+        version: Version,
+        pins: Mapping[str, str],
+        about: Mapping[str, list[str]],
+    ) -> None:
+        """`about` holds the headers for WHEEL."""
+        self._project, self._version, self._pins, self._about = project, version, pins, about
         self._stem = f"{project.replace('-', '_')}-{version}"
         self._info = f"{self._stem}.dist-info/"
         self._signatures = [self._info + name for name in SIGNATURES]
@@ -68,12 +87,12 @@ class _Stamper:
         self.warnings: list[str] = []
 
     def filename(self, old: str) -> str:
-        return "-".join(filter(None, (self._stem, self._build, *old.split("-")[-3:])))
+        return "-".join(filter(None, (self._stem, *self._about["Build"], *old.split("-")[-3:])))
 
     def rewrite(self, archive: Archive, writer: ZipWriter) -> None:
         editors: dict[str, Callable[[bytes], bytes]] = {
             self._info + "METADATA": self._metadata,
-            self._info + "WHEEL": lambda old: _with_headers(old, {"Build": [self._build]}),
+            self._info + "WHEEL": lambda old: _with_headers(old, self._about),
             self._info + "RECORD": self._record,
         }
         for entry in sorted(archive.entries, key=self._is_record):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from email.message import Message
+from email.parser import HeaderParser
 from functools import cached_property
 
 from packaging.metadata import RawMetadata, parse_email
@@ -16,6 +18,9 @@ from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.members import Member
 from orchestrator.verify.platforms import Promise, promises
+
+#: In WHEEL: the profile that a trial build was made with.
+PROFILE_HEADER = "Nightwheel-Profile"
 
 _SITE_PACKAGES = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 
@@ -52,6 +57,11 @@ class Subject:
     def parsed_metadata(self) -> tuple[RawMetadata, dict[str, list[str]]]:
         """The fields, and those that could not be read."""
         return parse_email(self.documents.get("METADATA", b""))
+
+    @cached_property
+    def about(self) -> Message:
+        """The headers of WHEEL."""
+        return HeaderParser().parsestr(self.documents.get("WHEEL", b"").decode(errors="replace"))
 
     @property
     def is_pure(self) -> bool:

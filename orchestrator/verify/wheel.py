@@ -28,7 +28,7 @@ from orchestrator.verify.rules import (
     tags,
     target,
 )
-from orchestrator.verify.subject import Subject
+from orchestrator.verify.subject import PROFILE_HEADER, Subject
 from orchestrator.verify.zipformat import Entry, ZipError
 
 _CHECKS = (
@@ -48,7 +48,10 @@ _CHECKS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`file` is the file's name. `gpu_archs` is the device code of the project's own libraries."""
+    """`file` is the file's name. `gpu_archs` is the device code of the project's own libraries.
+
+    `profile` is that of a trial build, which is no fault but must not be published.
+    """
 
     file: str
     findings: tuple[Finding, ...]
@@ -56,6 +59,7 @@ class Report:
     size: int
     metadata: bytes | None = None
     gpu_archs: tuple[str, ...] = ()
+    profile: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -79,6 +83,7 @@ def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None
         size=size,
         metadata=read.documents.get("METADATA"),
         gpu_archs=gpu.found_archs(read),
+        profile=read.about.get(PROFILE_HEADER, "").strip() or None,
     )
 
 

@@ -17,6 +17,7 @@ MAGICS = (_FATBIN, _BUNDLE, *(_COMPRESSED + bytes([version, 0]) for version in (
 _SECTIONS = (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
 _PTX, _CUBIN = 1, 2
 _SPECIFIC, _FAMILY = 1 << 20, 1 << 21
+_SPECIFIC_ATTRIBUTE = b"\x02\x09\x01\x00"
 #: By version: the layout after magic, version and method, and the size of the whole header.
 _COMPRESSED_HEADERS = {1: ("<0s", 20), 2: ("<I", 24), 3: ("<Q", 32)}
 #: A bundle's list of targets lies within this many bytes of its start.
@@ -34,10 +35,12 @@ def in_sections(sections: Iterable[tuple[str, View]]) -> frozenset[DeviceCode]:
     return frozenset(code for view in views.values() for code in _containers(view))
 
 
-def of_cubin(abi_version: int, flags: int) -> set[DeviceCode]:
-    """From its ELF header. ABI 8 (CUDA 12.8) moved the number up by a byte."""
+def of_cubin(abi_version: int, flags: int, sections: Iterable[tuple[str, View]]) -> set[DeviceCode]:
+    """ABI 8 moved the number up by a byte, and CUDA 13 moved the `a` of 9.0a into a section."""
     number, specific = (flags >> 8, flags & 0x8) if abi_version >= 8 else (flags, flags & 0x800)
-    return {_cuda(number & 0xFF, "a" * bool(specific))}
+    compat = b"".join(view.peek(0, 256) for name, view in sections if name == ".nv.compat")
+    attributes = {compat[at : at + 4] for at in range(0, len(compat), 4)}
+    return {_cuda(number & 0xFF, "a" if specific or _SPECIFIC_ATTRIBUTE in attributes else "")}
 
 
 def of_code_object(view: View) -> set[DeviceCode]:

@@ -106,7 +106,8 @@ class _Elf:
     def _device_object(self) -> Binary:
         code = set()
         if self.machine == _EM_CUDA:
-            code = device.of_cubin(self.abi_version, self.flags)
+            sections = ((name, part) for name, _, part in self._sections())
+            code = device.of_cubin(self.abi_version, self.flags, sections)
         elif self.machine == _EM_AMDGPU:
             code = device.of_code_object(self.view)
         return Binary(format="GPU", arch="", device_code=frozenset(code))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from email.parser import HeaderParser
 
 from packaging.metadata import InvalidMetadata, Metadata
 from packaging.requirements import Requirement
@@ -85,8 +84,7 @@ def _folders(wheel: Subject) -> Iterator[Finding]:
 
 
 def _wheel_version(wheel: Subject) -> Iterator[Finding]:
-    headers = HeaderParser().parsestr(wheel.documents["WHEEL"].decode(errors="replace"))
-    version = headers.get("Wheel-Version", "").strip()
+    version = wheel.about.get("Wheel-Version", "").strip()
     if not re.fullmatch(r"1\.\d+", version):
         yield error(
             "metadata",

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from email.parser import HeaderParser
 
 from packaging.tags import Tag, parse_tag
 
@@ -43,8 +42,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def _repeated(wheel: Subject, path: str) -> Iterator[Finding]:
-    text = wheel.documents["WHEEL"].decode(errors="replace")
-    headers, expected = HeaderParser().parsestr(text), listed(sorted(map(str, wheel.tags)))
+    headers, expected = wheel.about, listed(sorted(map(str, wheel.tags)))
     found: set[Tag] = set()
     for line in headers.get_all("Tag", [])[: limits.TAGS + 1]:
         if tags := _parsed(line.strip()):
@@ -59,10 +57,9 @@ def _repeated(wheel: Subject, path: str) -> Iterator[Finding]:
                 fix=_RETAG,
             )
     if "Tag" not in headers:
-        hidden = "only Tag lines below a blank line, which ends the headers" * ("\nTag:" in text)
-        yield error(
-            "tags", path, "has no Tag", found=hidden or "none", expected=expected, fix=_RETAG
-        )
+        hidden = b"\nTag:" in wheel.documents["WHEEL"]
+        where = "only Tag lines below a blank line, which ends the headers" if hidden else "none"
+        yield error("tags", path, "has no Tag", found=where, expected=expected, fix=_RETAG)
     elif found != wheel.tags:
         problem = "has other tags than the file name"
         yield error(

@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.binaries import elf, fatbin
+from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.wheels import make_wheel
+
+LINUX = "cp312-cp312-manylinux_2_28_x86_64"
+
+
+def rules(wheel):
+    return [(finding["rule"], finding["severity"]) for finding in wheel["findings"]]
+
+
+def test_each_wheel_gets_a_verdict_and_one_rejection_is_exit_1(tmp_path):
+    good, bad = make_wheel(tmp_path), make_wheel(tmp_path, "bad", files={"bad/x": elf()})
+    first, second = nightwheel_json("verify", good, bad, code=1)["wheels"]
+    assert (first["file"], first["ok"], first["findings"]) == (good.name, True, [])
+    assert (second["ok"], rules(second), second["findings"][0]["path"]) == (
+        False,
+        [("purity", "error")],
+        "bad/x",
+    )
+    lines = nightwheel("verify", tmp_path, code=1).stdout.splitlines()
+    assert (lines[0], lines[2]) == (f"{bad.name}: rejected", f"{good.name}: ok")
+    assert lines[1].startswith("  error [purity] bad/x is native code")
+
+
+def test_flags_become_expectations(tmp_path):
+    library = elf(
+        needed=["libx.so", "libk.so"],
+        sections={".nv_fatbin": fatbin("sm_80", "sm_90", "compute_90")},
+    )
+    wheel = make_wheel(tmp_path, tag=LINUX, files={"a.so": library})
+    need = make_wheel(tmp_path, "core", files={"libk.so": elf()})
+    fitting = [
+        "--target",
+        "cp312-manylinux_x86_64-cu130",
+        "--allow-library",
+        "libx*",
+        "--provided-by",
+        need,
+    ]
+    (good,) = nightwheel_json("verify", wheel, *fitting, "--archs", "8.0; 9.0 + PTX,")["wheels"]
+    assert (good["findings"], good["gpu_archs"]) == ([], ["8.0", "9.0+PTX"])
+    strict = ["--archs", "8.6", "--glibc", "2.17", "--contents", "*.pyi", "--max-size", "100"]
+    (bad,) = nightwheel_json("verify", wheel, *fitting, *strict, code=1)["wheels"]
+    assert [rule for rule, _ in rules(bad)] == ["target", "gpu", "contents", "size"]
+
+
+def test_wheels_of_one_full_version_are_compared(tmp_path):
+    wheels = [
+        make_wheel(tmp_path, tag=LINUX, requires=["triton"]),
+        make_wheel(tmp_path, tag="cp312-cp312-win_amd64"),
+        make_wheel(tmp_path, version="1.0+cpu"),
+    ]
+    found = [rules(wheel) for wheel in nightwheel_json("verify", *wheels)["wheels"]]
+    assert found == [[], [("consistency", "warning")], []]
+    nightwheel("verify", tmp_path / "*.whl", "--error", "consistency", code=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.whl", "missing.whl: no such file"),
+        ("--target cp312", "--target: 'cp312' is not a target"),
+        ("--archs ampere", "--archs: 'ampere'"),
+        ("--archs gfx90a --target cp312-manylinux_x86_64-cu130", "gfx90a is a rocm architecture"),
+        ("--glibc new", "--glibc: 'new'"),
+        ("--error rpaths", "did you mean 'rpath'"),
+    ],
+)
+def test_wrong_usage_is_exit_2(tmp_path, arguments, message):
+    done = nightwheel("verify", make_wheel(tmp_path), *arguments.split(), code=2)
+    assert (done.stdout, message in done.stderr) == ("", True)
+
+
+def test_it_imports_nothing_dear(tmp_path):
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "orchestrator",
+        "verify",
+        make_wheel(tmp_path, tag=LINUX),
+    ]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "zlib_ng" in imported
+    assert not imported & {"boto3", "structlog", "auditwheel", "abi3info", "zstandard"}
