@@ -6,11 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from orchestrator import installers
 from orchestrator.errors import NightwheelError
 from orchestrator.model.attempt import Assignment, Outcome, Wheel
 from orchestrator.model.base import now
 from orchestrator.model.pool import PoolSettings
-from orchestrator.runner import capability, failures, gate, installers, variables
+from orchestrator.runner import capability, failures, gate, variables
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.stop import StopError

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
 
-from orchestrator import environment, process
-from orchestrator.runner import installers, variables
+from orchestrator import environment, installers, process
+from orchestrator.runner import variables
 from orchestrator.runner.engine import SETTINGS, Engine
 from orchestrator.runner.place import Place
 from orchestrator.runner.workbench import Workbench

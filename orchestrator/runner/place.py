@@ -8,9 +8,9 @@ from pathlib import Path, PurePath
 
 from uv import find_uv_bin
 
-from orchestrator import process
+from orchestrator import installers, process
 from orchestrator.model import placeholders
-from orchestrator.runner import installers, variables
+from orchestrator.runner import variables
 from orchestrator.runner.workbench import Workbench
 
 

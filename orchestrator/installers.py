@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestrator import environment
-from orchestrator.availability.settings import load_settings
+from orchestrator.index_settings import load_settings
 
 _OWN_TO_UV = ("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX")
 
