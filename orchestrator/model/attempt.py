@@ -59,6 +59,7 @@ class Assignment(Document):
     cores: int | None = None
     device_test: Wheel | None = None
     triage_rules: tuple[str, ...] = ()
+    profile: str | None = None
 
 
 class Outcome(Document):

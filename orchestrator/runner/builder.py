@@ -37,7 +37,7 @@ class Builder(ABC):
         """Where the wheel can run; None if it can only be inspected."""
 
     def test(self, wheel: Path) -> None:
-        trial.try_wheel(self.bench, self.test_place(), wheel, self.inputs)
+        trial.try_wheel(self.bench, self.test_place, wheel, self.inputs)
 
     def close(self) -> None:  # noqa: B027 - most builders hold nothing
         """Release whatever lies outside the attempt's folder."""

@@ -113,7 +113,9 @@ class CibuildwheelBuilder(Builder):
         given = variables.layered(
             cache.variables, place.variables(), installer_variables(place, self.inputs), cache.path
         )
-        assignments, values = cibw_options.by_reference(given)
+        private = variables.passed((*bench.pool.pass_env, *self.settings.pass_env)).keys()
+        secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
+        assignments, values = cibw_options.environment_option(given, private | secret)
         replaced, own = self._replaced_options(), machine_environment(bench)
         if isinstance(place, Container):
             bench.notes.image = self._own.image

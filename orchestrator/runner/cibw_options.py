@@ -3,8 +3,9 @@
 cibuildwheel promises no Python API. It is pinned exactly, so this one file uses its reader.
 """
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ from orchestrator.runner.variables import around_itself
 
 System = Literal["linux", "macos", "windows"]
 
+_PLAIN = re.compile(r"[\w./:+,; -]+", re.ASCII)
 #: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
 _WITHOUT_GROUPS = {"CIBW_ENABLE": "", "CIBW_INHERIT": "enable: none"}
 
@@ -79,20 +81,28 @@ def as_variables(
     }
 
 
-def by_reference(variables: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """An `environment` option that holds no value, and the variables that it refers to.
+def environment_option(
+    variables: Mapping[str, str], private: Collection[str]
+) -> tuple[str, dict[str, str]]:
+    """The `environment` option, and the further variables that it refers to.
 
-    cibuildwheel prints the option, and evaluates it as shell code.
+    cibuildwheel prints the option and evaluates it as shell code, so it holds only plain values
+    of variables that are not `private`.
     """
-    values: dict[str, str] = {}
+    carried: dict[str, str] = {}
+
+    def written(name: str, part: str) -> str:
+        if not part or (name not in private and _PLAIN.fullmatch(part)):
+            return part
+        carrier = f"NIGHTWHEEL_VALUE_{len(carried)}"
+        carried[carrier] = part
+        return f"${{{carrier}}}"
+
     assignments = []
     for name, value in variables.items():
-        parts = around_itself(name, value)
-        carried = {f"NIGHTWHEEL_VALUE_{len(values) + i}": part for i, part in enumerate(parts)}
-        values |= carried
-        references = f"${{{name}}}".join(f"${{{carrier}}}" for carrier in carried)
-        assignments.append(f'{name}="{references}"')
-    return " ".join(assignments), values
+        text = f"${{{name}}}".join(written(name, part) for part in around_itself(name, value))
+        assignments.append(f'{name}="{text}"' if text else f"{name}=")
+    return " ".join(assignments), carried
 
 
 def with_arguments(name: str, field: str, arguments: Sequence[str]) -> str:

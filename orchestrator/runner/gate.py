@@ -24,6 +24,7 @@ def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
             version=bench.job.version,
             pins={item.project: item.version for item in inputs if item.pinned},
             build_number=bench.assignment.build_number,
+            profile=bench.assignment.profile,
         )
     except RefusedError as error:
         raise StopError(str(error), "unknown", "rejected") from None
@@ -49,8 +50,7 @@ def verified(bench: Workbench, wheel: Path, provided_libraries: Collection[str])
     bench.notes.findings = tuple(report.findings)
     bench.notes.gpu_archs = tuple(map(str, report.gpu_archs))
     for finding in report.findings:
-        fix = f"\n  {finding.fix}" if finding.fix else ""
-        bench.journal.say(f"{finding.severity}: {_described(finding)}{fix}")
+        bench.journal.say(f"{finding.severity}: {_described(finding)}")
     if errors := [finding for finding in report.findings if finding.severity == "error"]:
         more = f" (and {len(errors) - 1} more)" if errors[1:] else ""
         raise StopError(_described(errors[0]) + more, "unknown", "rejected")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 
+from orchestrator.backend_warnings import take_warnings
 from orchestrator.interpreters import find_interpreters
 from orchestrator.model.job import Job
 from orchestrator.model.pool import PoolSettings
@@ -93,6 +94,9 @@ class HostBuilder(Builder):
             raise StopError(str(error)) from None
         except BuildException as error:
             raise StopError(str(error), "unknown") from None
+        except FileNotFoundError:
+            # Not a fault of the runner, and no use to try again.
+            raise StopError("the build backend exited without an answer", "unknown") from None
         return only_wheel(Path(place.out), "the build backend")
 
     def _call_backend(self, venv: BuildVenv) -> None:
@@ -104,6 +108,8 @@ class HostBuilder(Builder):
             env = {**venv.env, **(extra_environ or {})}
             shown = f"python: the build backend's {cmd[-2]}"
             self.bench.run(cmd, cwd=self.bench.package, env=env, shown=shown)
+            for warning in take_warnings(cmd):
+                self.bench.journal.say(f"the backend warns: {warning}")
 
         backend = ProjectBuilder(self.bench.package, str(venv.python), run_hook)
         settings = self.config_settings(venv.place)

@@ -1,4 +1,4 @@
-"""The `[build-system]` of the job's own copy of a project."""
+"""The requirements in the job's own copy of pyproject.toml."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,15 +13,12 @@ _DEFAULT_REQUIRES = ("setuptools>=40.8.0",)
 
 
 def build_requires(package: Path) -> list[str]:
-    requires = _read(package).unwrap().get("build-system", {}).get("requires", _DEFAULT_REQUIRES)
-    if not isinstance(requires, list | tuple) or not all(isinstance(r, str) for r in requires):
-        raise StopError("pyproject.toml: build-system.requires is not a list of strings", "unknown")
-    return list(requires)
+    return _get(package, "build-system", "requires", _DEFAULT_REQUIRES)
 
 
 def dependencies(package: Path) -> list[str]:
     """Those that are written in pyproject.toml."""
-    return list(_read(package).unwrap().get("project", {}).get("dependencies", ()))
+    return _get(package, "project", "dependencies", ())
 
 
 def set_build_requires(package: Path, requires: Sequence[str]) -> None:
@@ -32,6 +29,14 @@ def set_build_requires(package: Path, requires: Sequence[str]) -> None:
 def set_dependencies(package: Path, requires: Sequence[str]) -> None:
     if list(requires) != dependencies(package):
         _set(package, "project", "dependencies", requires)
+
+
+def _get(package: Path, table: str, key: str, default: Sequence[str]) -> list[str]:
+    found = _read(package).unwrap().get(table, {})
+    value = found.get(key, list(default)) if isinstance(found, dict) else None
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise StopError(f"pyproject.toml: {table}.{key} is not a list of strings", "unknown")
+    return value
 
 
 def _set(package: Path, table: str, key: str, value: Sequence[str]) -> None:

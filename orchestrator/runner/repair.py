@@ -1,6 +1,7 @@
 """Copy into a wheel the libraries that it needs: auditwheel, delocate or delvewheel."""
 
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.model.target import Platform
 from orchestrator.runner.builder import only_wheel
 from orchestrator.runner.stop import StopError
 from orchestrator.runner.workbench import Workbench
@@ -19,6 +21,7 @@ _MODULES = {
     "delocate-wheel": ("delocate.cmd.delocate_wheel",),
     "delvewheel repair": ("delvewheel", "repair"),
 }
+_POLICIES = (17, 28, 31, 34, 36, 39)
 _TOOL = re.compile("|".join(_MODULES))
 _HERE = {"darwin": "delocate-wheel", "win32": "delvewheel repair"}.get(
     sys.platform, "auditwheel repair"
@@ -33,7 +36,13 @@ def repair_here(
         bench.journal.say("nothing to repair: the wheel holds no ELF file")
         return wheel
     command = [sys.executable, "-I", "-m", *_MODULES[_HERE], *_exclusions(_HERE, leave_out)]
-    bench.run([*command, "-w", out, wheel], cwd=out, env=with_tools(bench, env))
+    command += ["-w", str(out), str(wheel)]
+    result = bench.run(command, cwd=out, env=with_tools(bench, env), check=False)
+    if not result.ok and "InvalidLibcError" in result.tail:
+        # An abi3 module that calls nothing in libc does not show which one it is for.
+        bench.run([*command, f"--plat={_own_policy()}"], cwd=out, env=with_tools(bench, env))
+    elif not result.ok:
+        raise bench.failure(result)
     return only_wheel(out, _HERE)
 
 
@@ -57,6 +66,15 @@ def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
     if (patchelf := shutil.which("patchelf", path=installed)) and not any(links.iterdir()):
         (links / "patchelf").symlink_to(patchelf)
     return {**env, "PATH": os.pathsep.join((str(links), env["PATH"], installed))}
+
+
+def _own_policy() -> str:
+    """auditwheel adds the tags of any older policy that the wheel also meets."""
+    host = Platform.host()
+    if host.family == "musllinux":
+        return f"musllinux_1_2_{host.arch}"
+    glibc = int(platform.libc_ver()[1].split(".")[1])
+    return f"manylinux_2_{max(n for n in _POLICIES if n <= glibc)}_{host.arch}"
 
 
 def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:

@@ -37,26 +37,31 @@ class Venv:
         active = {"VIRTUAL_ENV": str(self.root), "PATH": f"{self.programs}{self._separator}$PATH"}
         self.env = place.environment(defaults, installer_variables(place, inputs), active)
 
-    def create(self, requirements: Sequence[str], *, with_pip: bool) -> None:
+    def create(
+        self, requirements: Sequence[str], *, with_pip: bool, files: Sequence[str] = ()
+    ) -> None:
         """Without a pip of its own, `pip` in a command would change some other Python."""
         base, root = str(self.place.python), str(self.root)
-        if uv := self.place.uv:
-            self._manage([uv, "venv", "--quiet", "--no-project", "--python", base, root])
-            requirements = [*requirements, *["pip"] * with_pip]
-        else:
+        files = [*files, *exact_files(self.place, self._inputs)]
+        if not (uv := self.place.uv):
             self._manage([base, "-m", "venv", root])
-        self.install([*dict.fromkeys(requirements), *exact_files(self.place, self._inputs)])
+            self.install([*requirements, *files])
+            return
+        self._manage([uv, "venv", "--quiet", "--no-project", "--python", base, root])
+        if files and isinstance(self.place, Machine):
+            # uv's cache would keep every night's wheels, unpacked, for ever.
+            self.install(files, "--no-deps", "--no-cache")
+        self.install([*requirements, *["pip"] * with_pip, *files])
 
-    def install(self, requirements: Sequence[str]) -> None:
-        python = str(self.python)
+    def install(self, requirements: Sequence[str], *options: str) -> None:
         if not requirements:
             return
+        command = [str(self.python), "-m", "pip", "install", "--no-compile"]
         if uv := self.place.uv:
-            # uv has no variable for this.
+            # uv has no variable for --no-index.
             offline = ["--no-index"] * (self.env.get("PIP_NO_INDEX", "").lower() in _TRUE)
-            self._manage([uv, "pip", "install", "--python", python, *offline, "--", *requirements])
-        else:
-            self._manage([python, "-m", "pip", "install", "--no-compile", "--", *requirements])
+            command = [uv, "pip", "install", "--python", str(self.python), *offline]
+        self._manage([*command, *options, "--", *dict.fromkeys(requirements)])
 
     def run(self, command: list[str] | str, cwd: PurePath) -> process.Result:
         return self.place.run(command, cwd=cwd, env=self.env)

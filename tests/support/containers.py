@@ -7,6 +7,7 @@ machine's glibc, so it serves tests and benchmarks, and is no manylinux image.
 import io
 import json
 import os
+import platform
 import subprocess
 import sys
 import sysconfig
@@ -37,7 +38,7 @@ _FROM_HOST = (
     *("etc/ld.so.cache", "etc/ld.so.conf", "etc/ld.so.conf.d", "etc/alternatives"),
 )
 _PATH = "/opt/tools:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-IMAGE = "localhost/nightwheel-test:1"
+IMAGE = "localhost/nightwheel-test:2"
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,10 @@ def _import_image():
         for name in _FROM_HOST:
             if os.path.lexists(f"/{name}"):
                 tar.add(f"/{name}", name)
-    _podman("import", f"--change=ENV=PATH={_PATH}", "-", IMAGE, data=content.getvalue())
+    # As in a manylinux image.
+    policy = f"manylinux_{platform.libc_ver()[1].replace('.', '_')}_{platform.machine()}"
+    variables = [f"--change=ENV=PATH={_PATH}", f"--change=ENV=AUDITWHEEL_PLAT={policy}"]
+    _podman("import", *variables, "-", IMAGE, data=content.getvalue())
 
 
 def _link_tools():

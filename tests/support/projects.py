@@ -19,10 +19,10 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", NULL, 0, m
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&module); }
 """
 _QUICK_BACKEND = """\
-import base64, hashlib, os, platform, subprocess, sys, sysconfig, time, zipfile
+import base64, hashlib, json, os, platform, re, subprocess, sys, sysconfig, time, zipfile
 from pathlib import Path
 
-NAME, VERSION, NATIVE, DEPENDENCIES = {facts!r}
+NAME, VERSION, NATIVE = {facts!r}
 
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
@@ -40,7 +40,8 @@ def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
 {script}
     info = "%s-%s.dist-info/" % (name, version)
     metadata = ["Metadata-Version: 2.1", "Name: " + name, "Version: " + version]
-    metadata += ["Requires-Dist: " + dependency for dependency in DEPENDENCIES]
+    listed = re.search("^dependencies = (.*)", Path("pyproject.toml").read_text(), re.MULTILINE)
+    metadata += ["Requires-Dist: " + dependency for dependency in json.loads(listed[1])]
     wheel = ["Wheel-Version: 1.0", "Generator: quick", "Tag: " + tag]
     wheel.append("Root-Is-Purelib: " + ("false" if NATIVE else "true"))
     files[info + "METADATA"] = "\\n".join(metadata).encode() + b"\\n"
@@ -103,7 +104,7 @@ def quick_project(folder, name="demo", version="1.0", *, native=True, script="",
     """
     package = name.replace("-", "_")
     backend = _QUICK_BACKEND.format(
-        facts=(package, version, native, list(more.get("dependencies", ()))),
+        facts=(package, version, native),
         script=textwrap.indent(textwrap.dedent(script), "    "),
     )
     own = {"backend.py": backend, **_package(package, native)}

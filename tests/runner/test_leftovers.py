@@ -1,0 +1,77 @@
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from orchestrator.runner.leftovers import sweep
+from orchestrator.runner.workspace import remove_tree
+from tests.support.cli import wait_until
+from tests.support.containers import IMAGE, containers
+from tests.support.projects import quick_project
+from tests.support.tools import ROOT
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
+
+OWNER = """
+import json, pathlib, sys
+from tests.support.attempts import Runner
+folder, pool, source, settings = sys.argv[1:]
+Runner(pathlib.Path(folder), **json.loads(pool)).run(source, settings)
+"""
+
+
+def kill_in_mid_build(runner, source, settings):
+    """Returns the build's processes, after checking that a sweep spares a live attempt."""
+    settings += '\nbefore = "echo $((6 * 7))!; sleep 600"'
+    arguments = [runner.folder, json.dumps(runner.pool), quick_project(source), settings]
+
+    def is_building():
+        return any("42!" in log.read_text() for log in runner.work.glob("*/build.log"))
+
+    with subprocess.Popen([sys.executable, "-c", OWNER, *arguments], cwd=ROOT) as owner:
+        try:
+            wait_until(is_building, "the build")
+            processes = psutil.Process(owner.pid).children(recursive=True)
+            sweep(runner.settings)
+            assert is_building()
+            assert living(processes) == processes != []
+        finally:
+            owner.kill()
+    return processes
+
+
+def living(processes):
+    def lives(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(lives, processes))
+
+
+def test_a_dead_owners_processes_and_folder_are_cleared(runner, source):
+    processes = kill_in_mid_build(runner, source, "[build]")
+    (runner.work / "not-ours").mkdir()
+    assert living(processes)
+
+    sweep(runner.settings)
+
+    wait_until(lambda: not living(processes), "the processes to end", timeout=10)
+    assert [path.name for path in runner.work.iterdir()] == ["not-ours"]
+
+
+def test_a_dead_owners_container_is_removed_even_without_its_folder(runner, source):
+    runner.pool |= containers().pool
+    processes = kill_in_mid_build(
+        runner, source, f'[build]\nbuilder = "cibuildwheel"\nimage = "{IMAGE}"'
+    )
+    remove_tree(runner.work)
+    assert containers().made_from(runner.work)
+
+    sweep(runner.settings)
+
+    assert containers().made_from(runner.work) == []
+    wait_until(lambda: not living(processes), "cibuildwheel to end", timeout=60)

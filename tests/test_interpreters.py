@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from orchestrator import interpreters
+from orchestrator.interpreters import find_interpreters
+from orchestrator.model.target import Python
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
+
+
+def stand_in(file, minor, *, cpython=True, free=False, headers=True, platform=None):
+    answer = json.dumps([cpython, platform or sysconfig.get_platform(), minor, free, headers])
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(f"#!/bin/sh\necho '{answer}'\n")
+    file.chmod(0o755)
+    return file
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    for name in (
+        "PYENV_ROOT",
+        "XDG_DATA_HOME",
+        "UV_PYTHON_INSTALL_DIR",
+        "MAMBA_ROOT_PREFIX",
+        "CONDA_EXE",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    for cached in (interpreters._find, interpreters._installed):
+        monkeypatch.setattr(interpreters, cached.__name__, cached.__wrapped__)
+    return tmp_path.resolve()
+
+
+def test_each_interpreter_found_is_the_python_that_it_is_listed_as():
+    found = find_interpreters()
+
+    assert Python(sys.version_info.minor) in found
+    for python, program in found.items():
+        said = subprocess.check_output([program, "-V"], text=True)
+        assert said.startswith(f"Python {python.version}.")
+
+
+@posix
+def test_path_uv_pyenv_and_conda_are_searched(home):
+    expected = {
+        Python(20): stand_in(home / "bin/python3.20", 20),
+        Python(20, True): stand_in(home / "bin/python3.20t", 20, free=True),
+        Python(21): stand_in(home / ".local/share/uv/python/cpython-3.21/bin/python", 21),
+        Python(22): stand_in(home / ".pyenv/versions/3.22.10/bin/python", 22),
+        Python(23): stand_in(home / "anywhere/bin/python3", 23),
+    }
+    stand_in(home / "bin/python3.21", 21, headers=False)
+    stand_in(home / ".pyenv/versions/3.22.9/bin/python", 22)
+    (home / ".conda").mkdir()
+    (home / ".conda/environments.txt").write_text(f"{home}/removed\n{home}/anywhere\n")
+
+    assert find_interpreters().items() >= expected.items()
+
+
+@posix
+def test_what_cannot_build_for_this_machine_is_passed_over(home):
+    stand_in(home / "bin/python3", 8)
+    stand_in(home / "bin/python3.20", 20, cpython=False)
+    stand_in(home / "bin/python3.21", 21, platform="linux-other")
+    (home / "bin/python3.22").write_text("not a program")
+
+    assert not {Python(minor) for minor in (8, 20, 21, 22)} & find_interpreters().keys()
+
+
+@posix
+@pytest.mark.parametrize("named", ["own/a/bin/python", "own/a", "own", "own/*/bin/python"])
+def test_the_pools_interpreters_come_first(home, named):
+    stand_in(home / "bin/python3.20", 20)
+    own = stand_in(home / "own/a/bin/python", 20)
+
+    assert find_interpreters([f"~/{named}"])[Python(20)] == own
