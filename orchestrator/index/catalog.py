@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from pydantic import Field
 
+from orchestrator.identity import who
 from orchestrator.index import tags
 from orchestrator.model.base import Document, Value, now
 from orchestrator.model.record import Action
@@ -19,7 +20,17 @@ from orchestrator.store.base import Store
 _version = lru_cache(maxsize=1 << 12)(Version)
 
 
-class Yank(Action):
+class Note(Action):
+    """Who did something to the index, when and why."""
+
+    @classmethod
+    def made(cls, reason: str, **more: Any) -> Self:
+        """By this user, now. The reason becomes one printable line, since installers show it."""
+        words = "".join(char if char.isprintable() else " " for char in reason).split()
+        return cls(by=who(), at=now(), reason=" ".join(words), **more)
+
+
+class Yank(Note):
     """`replaced_by` names the rebuild. `because_of` names the yanked file that this one pins."""
 
     replaced_by: str | None = None
@@ -46,7 +57,7 @@ class File(Value):
     targets: tuple[str, ...] = ()
     pins: dict[str, str] = Field(default={})
     yanked: Yank | None = None
-    restored: Action | None = None
+    restored: Note | None = None
     unlisted: datetime | None = None
     times_unlisted: int = 0
     deleting: bool = False
@@ -70,6 +81,13 @@ class File(Value):
     @property
     def live(self) -> bool:
         return not self.unlisted and not self.yanked
+
+    @property
+    def replaced(self) -> bool:
+        return bool(self.yanked and self.yanked.replaced_by)
+
+    def unlist(self, at: datetime) -> Self:
+        return self.but(unlisted=at, times_unlisted=self.times_unlisted + 1)
 
     def is_under(self, variant: str) -> bool:
         return self.variants is None or variant in self.variants
@@ -95,7 +113,7 @@ class Pin(Value):
         return now() - self.at > timedelta(days=1)
 
 
-class Hold(Action):
+class Hold(Note):
     specifier: str
 
     def matches(self, file: File) -> bool:
@@ -145,6 +163,9 @@ class Catalog(Document):
     def with_files(self, files: Iterable[File]) -> Self:
         """With these added, or in place of those of the same name."""
         return self.but(files=tuple((self.by_name() | {f.filename: f for f in files}).values()))
+
+    def is_held(self, file: File) -> bool:
+        return any(hold.matches(file) for hold in self.holds)
 
     def with_variants(self, variants: Iterable[str]) -> Self:
         return self.but(variants=tuple(sorted({*self.variants, *variants})))

@@ -6,7 +6,10 @@ from collections.abc import Iterable, Mapping
 from packaging.version import Version
 
 from orchestrator.index.catalog import Catalog, File
+from orchestrator.index.commit import commit
 from orchestrator.index.coverage import Coverage
+from orchestrator.index.pins import needs_first
+from orchestrator.store.base import Store
 
 
 def is_whole(files: Iterable[File], required: Iterable[str]) -> bool:
@@ -28,3 +31,16 @@ def with_complete(catalog: Catalog, others: Mapping[str, Catalog]) -> Catalog:
         )
 
     return catalog.but(complete=tuple(filter(belongs, sorted(catalog.required))))
+
+
+def only_whole(catalog: Catalog) -> Catalog:
+    """Without the versions that have lost a required target."""
+    files = catalog.by_version()
+    whole = (v for v in catalog.complete if is_whole(files[Version(v)], catalog.required[v]))
+    return catalog.but(complete=tuple(whole))
+
+
+def restore_complete(store: Store, catalogs: dict[str, Catalog]) -> None:
+    """Let versions back in after files came back. Keeps `catalogs` up to date."""
+    for project in needs_first(catalogs):
+        catalogs[project] = commit(store, project, lambda stored: with_complete(stored, catalogs))

@@ -12,7 +12,7 @@ from orchestrator.model.base import Document, Value
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 
-_KEY = f"{layout.STATE}constraints.json"
+NIGHTS = f"{layout.STATE}constraints.json"
 _MOST_PASSES = 5
 
 
@@ -31,7 +31,7 @@ Nights = dict[date, NightVersions]
 
 
 def read_nights(store: Store) -> Nights:
-    return (documents.read(store, _KEY, _Nights) or _Nights()).nights
+    return (documents.read(store, NIGHTS, _Nights) or _Nights()).nights
 
 
 def change_nights(store: Store, edit: Callable[[Nights], Nights]) -> None:
@@ -39,7 +39,7 @@ def change_nights(store: Store, edit: Callable[[Nights], Nights]) -> None:
         nights = edit(stored.nights if stored else {})
         return _Nights(nights=nights) if stored or nights else None
 
-    documents.update(store, _KEY, _Nights, change)
+    documents.update(store, NIGHTS, _Nights, change)
 
 
 def latest_complete(nights: Nights, catalogs: Mapping[str, Catalog]) -> date | None:

@@ -37,6 +37,19 @@ class Need:
         wanted = dependent.variants or variants
         return [name for name in wanted if not any(file.is_under(name) for file in live)]
 
+    def stranding(self, dependent: File, variants: Sequence[str]) -> list[File]:
+        """The yanked files that were the last for some target of `dependent`."""
+        files = self.files_for(dependent)
+
+        def was_last(yanked: File, variant: str) -> bool:
+            live = (tags.places(f.name.tags) for f in files if f.live and f.is_under(variant))
+            shared = tags.places(yanked.name.tags) & tags.places(dependent.name.tags)
+            return yanked.is_under(variant) and bool(shared.difference(*live))
+
+        wanted = dependent.variants or variants
+        yanked = (file for file in files if file.yanked and not file.replaced)
+        return [file for file in yanked if any(was_last(file, variant) for variant in wanted)]
+
 
 def in_order(needs: Mapping[str, Iterable[str]]) -> list[str]:
     """The keys, each after those that it needs. A cycle is cut at any point."""

@@ -116,8 +116,13 @@ class _Batch:
         return check_pin(file, need, self._variants) if self._pins(file, need.project) else file
 
     def _store_bytes(self, file: File) -> File:
-        keys = (file.key, file.metadata_key)
-        if file.filename in self._before and all(map(self._store.stat, keys)):
+        known = self._before.get(file.filename)
+        # An unlisted file is stored again: `fsck` may have unlisted it for its damage.
+        if (
+            known
+            and not known.unlisted
+            and all(map(self._store.stat, (file.key, file.metadata_key)))
+        ):
             return file
         metadata = take_in(self._store, file, self._candidates[file.filename].origin)
         self._metadata[file.filename] = metadata

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from orchestrator.identity import who
 from orchestrator.index import tags
 from orchestrator.index.catalog import Catalog, File, Yank
 from orchestrator.index.coverage import Coverage
-from orchestrator.model.base import now
 
 
 def yank_replaced(catalog: Catalog, arrivals: Mapping[str, str]) -> Catalog:
@@ -36,7 +34,7 @@ def _replaced(live: Sequence[File], arrivals: Mapping[str, str]) -> Iterator[Fil
         if newer and involved and not Coverage(newer).lacks(old):
             name = max(newer, key=lambda file: file.name.build).filename
             reason = ": ".join(filter(None, [f"replaced by {name}", arrivals.get(name)]))
-            yield old.but(yanked=Yank(by=who(), at=now(), reason=reason, replaced_by=name))
+            yield old.but(yanked=Yank.made(reason, replaced_by=name))
 
 
 def shown(files: Sequence[File]) -> list[File]:

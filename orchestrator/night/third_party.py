@@ -16,12 +16,12 @@ from orchestrator.availability.machine import Machine
 from orchestrator.availability.metadata import MetadataReader, parse_metadata
 from orchestrator.availability.misses import on_newest_system
 from orchestrator.availability.releases import group, newest_first
-from orchestrator.availability.settings import load_settings
 from orchestrator.errors import NightwheelError
 from orchestrator.index import third_party
 from orchestrator.index.catalog import Catalog
 from orchestrator.index.registry import read_registry, readable_catalogs
 from orchestrator.index.render import Link
+from orchestrator.index_settings import load_settings
 from orchestrator.logs import log
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.night import Night

@@ -14,6 +14,10 @@ from orchestrator.store.base import ABSENT, ConflictError, Store
 D = TypeVar("D", bound=Document)
 
 
+class NewerFormatError(FormatError):
+    """The document is not damaged, so nothing may repair or replace it."""
+
+
 def encode(document: Document) -> bytes:
     return document.model_dump_json().encode()
 
@@ -81,7 +85,7 @@ def _format_of(data: bytes) -> int:
 
 def _refuse_newer(key: str, found: int, kind: type[Document]) -> None:
     if found > kind.FORMAT:
-        raise FormatError(
+        raise NewerFormatError(
             f"{key} has format {found}, and this Nightwheel reads formats up to {kind.FORMAT}; "
             "upgrade Nightwheel on this machine"
         )

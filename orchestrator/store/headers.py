@@ -10,6 +10,7 @@ _BY_SUFFIX = {
     ".html": _HTML,
     ".json": "application/json",
     ".txt": _TEXT,
+    ".md": _TEXT,
     ".log": _TEXT,
     ".metadata": _TEXT,
     ".css": "text/css; charset=utf-8",
@@ -27,6 +28,11 @@ def content_type(key: str) -> str:
     if key.endswith("/"):
         return _HTML
     return _BY_SUFFIX.get(PurePosixPath(key).suffix, "application/octet-stream")
+
+
+def index_name(address: str) -> str:
+    """The file that answers for an address that ends in a slash."""
+    return "index.json" if address.startswith(layout.JSON) else "index.html"
 
 
 def cache_control(key: str) -> str:

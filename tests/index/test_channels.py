@@ -3,23 +3,17 @@ import pytest
 from orchestrator.index import lookup, nightly
 from orchestrator.index.catalog import read_catalog
 from tests.support.index import (
+    BOTH,
     add,
     candidate,
     day,
-    fetch,
     listed,
     night_of,
+    pinned,
     run_night,
     version_of,
 )
 from tests.support.installers import INSTALLERS, install
-
-BOTH = {"core": ["cp311", "cp312"], "app": ["cp311"]}
-
-
-def pinned(store, night=None, variant="cpu"):
-    text = fetch(lookup.constraints_url(store, None, variant, night and day(night)))
-    return text and [line for line in text.decode().splitlines() if not line.startswith("#")]
 
 
 def test_complete_waits_for_required_targets_and_for_what_is_pinned(store, tmp_path):

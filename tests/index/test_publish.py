@@ -96,7 +96,7 @@ def test_one_bad_candidate_is_refused_and_the_others_are_listed(store, tmp_path)
         "staged under another name": replace(misnamed, origin=good.origin),
         "its METADATA is that of core": liar,
         "Invalid wheel filename": replace(good, filename="core.zip"),
-        "no wheel's name has": replace(good, filename="core-1-py3-none-../x.whl"),
+        "no wheel's name has": replace(good, filename="core-1-1 a-py3-none-any.whl"),
     }
     listings = publish(store, [good, *wheels.values()])
     for reason, wheel in wheels.items():

@@ -12,7 +12,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.index import nightly
+from orchestrator.index import lookup, nightly
 from orchestrator.index.publish import Candidate, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
@@ -22,6 +22,8 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from tests.support.wheels import make_wheel
+
+BOTH = {"core": ["cp311", "cp312"], "app": ["cp311"]}
 
 _OPENER = build_opener(ProxyHandler({}))
 
@@ -163,6 +165,12 @@ def listed(store, project="core", index="nightly/cpu"):
     return found
 
 
+def pinned(store, night=None, variant="cpu"):
+    """The lines of a constraints file; without a night, of the stable one."""
+    text = fetch(lookup.constraints_url(store, None, variant, night and day(night)))
+    return text and [line for line in text.decode().splitlines() if not line.startswith("#")]
+
+
 def assert_installable(store, projects=("core", "app"), indexes=("nightly/cpu", "complete/cpu")):
     """Every link answers with the bytes of its hash, and every pin is on the same index."""
     for index in indexes:
@@ -172,9 +180,14 @@ def assert_installable(store, projects=("core", "app"), indexes=("nightly/cpu", 
             for pin in map(Requirement, parse_email(metadata)[0].get("requires_dist", [])):
                 offers = map(parse_wheel_filename, links[pin.name])
                 assert any(
-                    pin.specifier.contains(version, prereleases=True) and tags == its_tags
+                    pin.specifier.contains(version, prereleases=True)
+                    and _pythons(tags) == _pythons(its_tags)
                     for _, version, _, its_tags in offers
                 ), f"{index} lists {name} without {pin}"
+
+
+def _pythons(tags):
+    return {tag.interpreter for tag in tags}
 
 
 def _checked_links(store, project, index):

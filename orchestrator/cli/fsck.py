@@ -1,0 +1,54 @@
+"""`nightwheel fsck`: compare catalog, files and pages."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
+from orchestrator.cli.output import print_json
+from orchestrator.errors import UsageError
+from orchestrator.index.fsck.check import Checked, fsck
+from orchestrator.report.words import counted
+
+
+def command(
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Rebuild pages, metadata files and a lost catalog.")
+    ] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Compare the sizes of files; do not read them.")
+    ] = False,
+    public_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read here as a user. Default: the site's.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare catalog, files and pages, also as users see them. Exits 1 if an error remains."""
+    if public_url and not public_url.startswith(("http://", "https://", "file://")):
+        raise UsageError(
+            f"--public-url: '{public_url}' must begin with https://, http:// or file://"
+        )
+    context = Context(recipes, store)
+    public_url = public_url or context.site.public_url
+    checked = fsck(context.store, repair=repair, quick=quick, public_url=public_url)
+    if as_json:
+        print_json({"ok": checked.ok, **asdict(checked)})
+    else:
+        for problem in checked.problems:
+            label = "repaired" if problem.repaired else problem.severity
+            typer.echo(f"{label} [{problem.kind}] {problem.key}: {problem.message}")
+        typer.echo(_summary(checked, context.store.location, repair))
+    if not checked.ok:
+        raise typer.Exit(1)
+
+
+def _summary(checked: Checked, location: str, repaired: bool) -> str:
+    scope = f"{counted(checked.files, 'file')} of {counted(checked.projects, 'project')}"
+    if checked.ok:
+        return f"Sound: {scope} in {location}."
+    hint = " `nightwheel fsck --repair` mends what it can." * (not repaired)
+    return f"{counted(len(checked.errors), 'error')} among {scope} in {location}.{hint}"

@@ -1,0 +1,118 @@
+"""`nightwheel publish`: verify and list wheels that were built elsewhere."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from packaging.utils import canonicalize_name
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption, parsed
+from orchestrator.cli.output import print_json
+from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.index import tags
+from orchestrator.index.imports import ImportOptions, import_wheels, variants_in
+from orchestrator.index.lookup import index_url
+from orchestrator.index.pages import NIGHTLY
+from orchestrator.index.publish import Listing
+from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.settings import VerifySettings
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.wheel import Report
+
+_MOST_FINDINGS = 10
+
+
+def command(
+    wheels: Annotated[
+        list[Path], typer.Argument(metavar="WHEEL...", help="Wheels, or folders to search.")
+    ],
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="V", help="List them here, whatever their local label. Repeats."),
+    ] = None,
+    external: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PROJECT", help="A pinned nightly from another index. Repeats."),
+    ] = None,
+    allow_library: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="A library that users provide. Repeats."),
+    ] = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Shown on files that a higher build replaces.")
+    ] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Verify and list wheels that were built elsewhere. Exits 1 if one is refused."""
+    paths = list(dict.fromkeys(path for given in wheels for path in _wheels_at(given)))
+    options = ImportOptions(
+        variants=[parsed("--variant", Variant.parse, name) for name in variant or ()],
+        external={canonicalize_name(name.strip()) for name in external or ()},
+        reason=reason,
+        expectations=Expectations(settings=VerifySettings(allow_libraries=tuple(allow_library)))
+        if allow_library
+        else None,
+    )
+    context = Context(recipes, store)
+    public_url = context.site.public_url
+    results = import_wheels(context.store, paths, options)
+    variants = sorted({v for r, x in results if not x.refusal for v in _variants(r, options)})
+    urls = [index_url(context.store, public_url, NIGHTLY, each) for each in variants]
+    if as_json:
+        print_json({"wheels": [_json(*result) for result in results], "indexes": urls})
+    else:
+        lines = [line for result in results for line in _lines(*result)]
+        typer.echo("\n".join([*lines, *(f"Index: {url}" for url in urls)]))
+    if after_publish := context.site.after_publish:
+        from orchestrator.night.after_publish import hand_over
+
+        listed = {p.name: p for p, (_, x) in zip(paths, results, strict=True) if not x.refusal}
+        hand_over(after_publish, list(listed.values()))
+    if refused := [listing for _, listing in results if listing.refusal]:
+        damaged = any(listing.damaged for listing in refused)
+        raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    # Windows shells leave `dist/*.whl` as it is.
+    found = path.rglob("*.whl") if path.is_dir() else path.parent.glob(path.name)
+    if wheels := sorted(filter(Path.is_file, found)):
+        return wheels
+    raise UsageError(f"{path} holds no wheels" if path.is_dir() else f"{path}: no such file")
+
+
+def _variants(report: Report, options: ImportOptions) -> list[Variant]:
+    return list(options.variants or variants_in(tags.parse(report.file).version) or [CPU])
+
+
+def _state(listing: Listing) -> str:
+    return "refused" if listing.refusal else "published" if listing.new else "already published"
+
+
+def _json(report: Report, listing: Listing) -> dict[str, object]:
+    return {
+        "file": report.file,
+        "ok": not listing.refusal,
+        "state": _state(listing),
+        "reason": listing.refusal or "",
+        "sha256": report.sha256,
+        "findings": list(map(asdict, listing.findings)),
+    }
+
+
+def _lines(report: Report, listing: Listing) -> Iterator[str]:
+    yield ": ".join(filter(None, [report.file, _state(listing), listing.refusal]))
+    findings = sorted(listing.findings, key=lambda finding: finding.severity)
+    for finding in findings[:_MOST_FINDINGS]:
+        yield f"  {finding.severity} [{finding.rule}] {finding.message}"
+    if len(findings) > _MOST_FINDINGS:
+        yield f"  and {len(findings) - _MOST_FINDINGS} more, which --json lists"
+    if listing.refusal and listing.refusal.startswith("it pins"):
+        yield "  If that nightly comes from another index, name its project with --external."

@@ -1,0 +1,64 @@
+"""`nightwheel serve`: serve the public part of a store."""
+
+import logging
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+from waitress.server import create_server
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
+from orchestrator.cli.output import print_json
+from orchestrator.errors import NightwheelError
+from orchestrator.index.lookup import index_url
+from orchestrator.index.pages import NIGHTLY
+from orchestrator.index.registry import read_registry
+from orchestrator.index.server import PublicSite
+from orchestrator.store.base import Store
+
+
+def command(
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen; 0.0.0.0 is everywhere.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")
+    ] = 8000,
+    as_json: JsonOption = False,
+) -> None:
+    """Serve the index, the files and the dashboard over HTTP, and never state/."""
+    opened = Context(recipes, store).store
+    variants = read_registry(opened).variants
+    # Requests that wait for a thread are no fault; waitress would warn of each.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    with closing(_listen(opened, host, port)) as server:
+        url = _url(server)
+        urls = [index_url(opened, url, NIGHTLY, variant) for variant in variants]
+        if as_json:
+            print_json({"url": url, "indexes": urls})
+        else:
+            typer.echo("\n  ".join([f"Serving {opened.location} at {url}", *urls]))
+        server.run()
+    # waitress returns only after it has swallowed an interrupt.
+    raise KeyboardInterrupt
+
+
+def _listen(store: Store, host: str, port: int) -> Any:
+    try:
+        return create_server(
+            PublicSite(store), host=host, port=port, threads=16, max_request_body_size=1 << 16
+        )
+    except (OSError, ValueError) as error:
+        raise NightwheelError(
+            f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
+        ) from None
+
+
+def _url(server: Any) -> str:
+    """A name with several addresses gives another kind of server."""
+    several = getattr(server, "effective_listen", None)
+    host, port = several[0] if several else (server.effective_host, server.effective_port)
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"

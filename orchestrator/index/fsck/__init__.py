@@ -1,0 +1,1 @@
+"""Compare catalog, files and pages, and repair what can be derived again."""

@@ -1,0 +1,116 @@
+"""Is everything that is derived from the catalogs what they would give now?"""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+from orchestrator.errors import FormatError
+from orchestrator.index import constraints
+from orchestrator.index.catalog import Catalog, read_catalog
+from orchestrator.index.commit import commit
+from orchestrator.index.fsck.problem import Found, Problem, set_aside
+from orchestrator.index.pages import content, indexes, page_keys
+from orchestrator.index.pins import needs_first
+from orchestrator.index.registry import (
+    REGISTRY,
+    Registry,
+    declare_variants,
+    read_registry,
+    register,
+)
+from orchestrator.index.render import Page, revision_of, root_page
+from orchestrator.index.views import page_of
+from orchestrator.store import documents
+from orchestrator.store.base import ABSENT, Store
+
+#: What each wrong key holds; None if it is missing.
+Wrong = dict[str, bytes | None]
+
+
+def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+    try:
+        registry = read_registry(store)
+    except documents.NewerFormatError:
+        raise
+    except FormatError:
+        yield Problem("catalog", REGISTRY, "is damaged"), partial(_new_registry, store, catalogs)
+        return
+    page = root_page(registry.projects, registry.revision)
+    wrong = _wrong(store, dict.fromkeys(indexes(registry.variants), page)) if catalogs else {}
+    rebuild = partial(_new_registry, store, catalogs)
+    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    if lacking := (catalogs.keys() - registry.projects) | (variants - set(registry.variants)):
+        yield Problem("catalog", REGISTRY, f"lacks {', '.join(sorted(lacking))}"), rebuild
+    else:
+        yield from ((_page_problem(key, data), rebuild) for key, data in wrong.items())
+
+
+def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    with suppress(FormatError):
+        variants.update(read_registry(store).variants)
+    for project in needs_first(catalogs):
+        catalog = read_catalog(store, project)
+        wrong = _wrong(store, {f"{i}/{project}": page_of(catalog, i) for i in catalog.pages})
+        for index in indexes(sorted(variants - set(catalog.variants))):
+            wrong[page_keys(store, f"{index}/{project}")[0]] = None
+        # Pages that a publisher is writing just now are not wrong.
+        if wrong and read_catalog(store, project).revision == catalog.revision:
+            rewrite = partial(commit, store, project, partial(_outdated, wrong, variants))
+            yield from ((_page_problem(key, data), rewrite) for key, data in wrong.items())
+
+
+def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Found]:
+    try:
+        stale = constraints.stale_constraints(store)
+    except FormatError as error:
+        # The other documents that it reads have checks of their own.
+        if str(error).startswith(f"{constraints.NIGHTS} is damaged"):
+            yield Problem("constraints", constraints.NIGHTS, "is damaged"), partial(_forget, store)
+        return
+    rewrite = partial(constraints.write_constraints, store)
+    for key in stale:
+        yield Problem("constraints", key, "is not what the catalogs give"), rewrite
+
+
+def _forget(store: Store) -> None:
+    set_aside(store, constraints.NIGHTS)
+    store.delete(constraints.NIGHTS)
+
+
+def _wrong(store: Store, pages: Mapping[str, Page]) -> Wrong:
+    wanted = {k: content(page, k) for path, page in pages.items() for k in page_keys(store, path)}
+    with ThreadPoolExecutor(8) as threads:
+        found = (blob.data if blob else None for blob in threads.map(store.get, wanted))
+        return {key: data for key, data in zip(wanted, found, strict=True) if data != wanted[key]}
+
+
+def _page_problem(key: str, data: bytes | None) -> Problem:
+    return Problem("page", key, "is missing" if data is None else "is not what the catalog gives")
+
+
+def _highest(wrong: Wrong) -> int:
+    return max((revision_of(data) for data in wrong.values() if data), default=0)
+
+
+def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
+    """Makes the wrong pages new in a revision that is above whatever they claim to be."""
+    stale = {"/".join(key.split("/")[1:3]) for key in wrong}
+    marks = {index: mark for index, mark in catalog.pages.items() if index not in stale}
+    revision = max(catalog.revision, _highest(wrong))
+    return catalog.but(pages=marks, revision=revision).with_variants(variants)
+
+
+def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
+    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    blob, old = store.get(REGISTRY), Registry()
+    try:
+        old = documents.decode(REGISTRY, blob.data, Registry) if blob else old
+    except FormatError:
+        set_aside(store, REGISTRY)
+    written = _wrong(store, dict.fromkeys(indexes(variants), root_page((), 0)))
+    new = old.model_copy(update={"revision": max(old.revision, _highest(written)) + 1})
+    store.put(REGISTRY, documents.encode(new), expect=blob.etag if blob else ABSENT)
+    declare_variants(store, variants)
+    register(store, catalogs.values())

@@ -1,0 +1,112 @@
+"""Are the files that the catalogs list there, and the nightlies that they pin?"""
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from orchestrator.index import tags
+from orchestrator.index.catalog import Catalog, File, read_catalog
+from orchestrator.index.fsck.problem import Found, Problem
+from orchestrator.index.intake import confirm, metadata_of
+from orchestrator.index.pins import Need
+from orchestrator.index.yank import withdraw, yank
+from orchestrator.model.base import now
+from orchestrator.store import layout
+from orchestrator.store.base import Entry, MissingKeyError, Store
+
+_WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.whl)")
+
+#: The wheels under `files/`, by project and key.
+Stored = dict[str, dict[str, Entry]]
+
+
+def stored_wheels(store: Store) -> Stored:
+    found: Stored = {}
+    for entry in store.list(layout.FILES):
+        with suppress(ValueError):
+            if match := _WHEEL.fullmatch(entry.key):
+                found.setdefault(tags.parse(match[1]).project, {})[entry.key] = entry
+    return found
+
+
+def check_files(
+    store: Store, catalogs: Mapping[str, Catalog], *, stored: Stored, quick: bool
+) -> Iterator[Found]:
+    for project, catalog in catalogs.items():
+        entries = stored.get(project, {})
+        listed = [file for file in catalog.files if not file.unlisted]
+        with ThreadPoolExecutor(8) as threads:
+            results = threads.map(partial(_check_file, store, entries, quick), listed)
+            faulty = {f.filename: found for f, found in zip(listed, results, strict=True) if found}
+        # A prune may have removed a file in the meantime.
+        for file in read_catalog(store, project).files if faulty else ():
+            if file.filename in faulty and not file.unlisted:
+                yield faulty[file.filename]
+        for key in sorted(entries.keys() - {file.key for file in catalog.files}):
+            message = "is in no catalog: its publish is running, was interrupted or was refused"
+            yield Problem("orphan", key, message, "warning"), None
+
+
+def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+    # The catalogs were read one by one, perhaps beside a publisher, so a fault must show twice.
+    if not (suspects := _broken_pins(catalogs)):
+        return
+    again = _broken_pins({project: read_catalog(store, project) for project in catalogs})
+    for key in sorted(suspects.keys() & again.keys()):
+        why = f"pins {again[key]}, which is yanked or not listed"
+        yield Problem("pin", key, why), partial(yank, store, key.rpartition("/")[2], why)
+
+
+def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:
+    needs = {project: Need(catalog) for project, catalog in catalogs.items()}
+    return {
+        file.key: f"{project}=={version}"
+        for catalog in catalogs.values()
+        for file in catalog.files
+        for project, version in file.pins.items()
+        if file.live and project in needs and needs[project].lacking(file, catalog.variants)
+    }
+
+
+def read_metadata(store: Store, file: File) -> bytes:
+    """From the stored wheel itself. Raises RefusedError if that is damaged."""
+    with tempfile.TemporaryDirectory(prefix="nightwheel-fsck-") as folder:
+        wheel = Path(folder, "wheel")
+        store.download(file.key, wheel)
+        confirm(file, wheel)
+        return metadata_of(file, wheel)
+
+
+def _check_file(
+    store: Store, entries: Mapping[str, Entry], quick: bool, file: File
+) -> Found | None:
+    if fault := _fault(store, file, entries.get(file.key) or store.stat(file.key), quick):
+        message = f"{fault}; a repair unlists it, and publishing the same wheel brings it back"
+        unlist = partial(withdraw, store, file.filename, "it is damaged", lambda f: f.unlist(now()))
+        return Problem("file", file.key, message), unlist
+    blob = store.get(file.metadata_key)
+    if blob and hashlib.sha256(blob.data).hexdigest() == file.metadata_sha256:
+        return None
+    problem = Problem("metadata", file.metadata_key, "is not its wheel's" if blob else "is missing")
+    return problem, lambda: store.put(file.metadata_key, read_metadata(store, file))
+
+
+def _fault(store: Store, file: File, entry: Entry | None, quick: bool) -> str | None:
+    if entry is None:
+        return "is missing"
+    if entry.size != file.size:
+        return f"has {entry.size} bytes, not {file.size}"
+    if quick:
+        return None
+    digest = hashlib.sha256()
+    try:
+        for piece in store.stream(file.key):
+            digest.update(piece)
+    except MissingKeyError:
+        return "is missing"
+    return None if digest.hexdigest() == file.sha256 else f"has the SHA-256 {digest.hexdigest()}"

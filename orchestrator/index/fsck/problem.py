@@ -1,0 +1,32 @@
+"""What `fsck` finds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.model.finding import Severity
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+
+Kind = Literal["catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`key` is a key of the store, or a URL."""
+
+    kind: Kind
+    key: str
+    message: str
+    severity: Severity = "error"
+    repaired: bool = False
+
+
+#: A problem, and what repairs it. Problems may share a repair.
+Found = tuple[Problem, Callable[[], object] | None]
+
+
+def set_aside(store: Store, key: str) -> None:
+    """Keep a copy of a document that a repair is about to replace."""
+    if store.stat(key):
+        store.copy(key, f"{layout.STATE}damaged/{key.removeprefix(layout.STATE)}")

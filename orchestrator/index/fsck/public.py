@@ -1,0 +1,141 @@
+"""Read the store at its public address without credentials, as an installer does."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import requests
+from tenacity import (
+    retry,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_random_exponential,
+)
+
+from orchestrator.environment import without_credentials
+from orchestrator.errors import UnreachableError
+from orchestrator.index.catalog import Catalog, File, catalog_key, read_catalog
+from orchestrator.index.fsck.problem import Problem
+from orchestrator.index.lookup import root_url
+from orchestrator.index.pages import content
+from orchestrator.index.views import page_of
+from orchestrator.model.finding import Severity
+from orchestrator.store import headers, layout
+from orchestrator.store.base import Store
+from orchestrator.store.location import open_store
+
+_THREADS = 8
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    size: int | None = None
+    body: bytes = b""
+    content_type: str | None = None
+
+
+def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list[Problem]:
+    root = without_credentials(root_url(store, public_url))
+    problems: list[Problem] = []
+    with requests.Session() as session:
+        # Any `auth` keeps requests from taking a password out of ~/.netrc.
+        session.auth = lambda request: request
+        reader = _Reader(root, session)
+        for project in projects:
+            catalog = read_catalog(store, project)
+            found = list(reader.check(catalog))
+            # What a publisher or a prune changed in the meantime is not wrong.
+            if found and read_catalog(store, project).revision == catalog.revision:
+                problems += found
+        if projects and reader.exposes(catalog_key(projects[0])):
+            message = "anyone can read state/, with its sources and logs; close it"
+            problems.append(Problem("public", root + layout.STATE, message))
+    return problems
+
+
+class _Reader:
+    def __init__(self, root: str, session: requests.Session) -> None:
+        self._root, self._session = root, session
+        self._folder = open_store(root) if root.startswith("file:") else None
+
+    def check(self, catalog: Catalog) -> Iterator[Problem]:
+        listed = [file for file in catalog.files if not file.unlisted]
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for found in threads.map(lambda index: self._pages(catalog, index), catalog.pages):
+                yield from found
+            for found in threads.map(self._file, listed):
+                yield from found
+
+    def exposes(self, key: str) -> bool:
+        return not self._folder and b'"revision"' in self._read("GET", key).body
+
+    def _pages(self, catalog: Catalog, index: str) -> list[Problem]:
+        page, found = page_of(catalog, index), []
+        for tree in (layout.HTML, layout.JSON):
+            key = f"{tree}{index}/{catalog.project}/"
+            if fault := _page_fault(key, self._read("GET", key), content(page, key)):
+                # Installers do not need the JSON pages unless they are given their address.
+                severity: Severity = "error" if tree == layout.HTML else "warning"
+                found.append(Problem("public", self._root + key, fault, severity))
+        return found
+
+    def _file(self, file: File) -> list[Problem]:
+        found = []
+        for key, size in ((file.key, file.size), (file.metadata_key, None)):
+            answer = self._read("HEAD", key)
+            if answer.status != 200:
+                found.append(Problem("public", self._root + quote(key), f"answers {answer.status}"))
+            elif size and answer.size not in (None, size):
+                fault = f"has {answer.size} bytes, not {size}"
+                found.append(Problem("public", self._root + quote(key), fault))
+        return found
+
+    def _read(self, method: str, key: str) -> _Answer:
+        if self._folder:
+            return _from_folder(self._folder, key)
+        try:
+            return _request(self._session, method, self._root + quote(key))
+        except requests.RequestException as error:
+            raise UnreachableError(f"cannot read the public-url {self._root}: {error}") from None
+
+
+def _page_fault(key: str, answer: _Answer, wanted: bytes) -> str | None:
+    kind = headers.content_type(key).partition(";")[0]
+    if answer.status != 200:
+        return f"answers {answer.status}; the address that ends in a slash must be public"
+    if answer.body != wanted:
+        return "is not what the catalog gives; a cache may hold an old copy"
+    if answer.content_type is not None and not answer.content_type.lower().startswith(kind):
+        return f"has the type '{answer.content_type}', and installers need {kind}"
+    return None
+
+
+def _from_folder(folder: Store, key: str) -> _Answer:
+    if not key.endswith("/"):
+        entry = folder.stat(key)
+        return _Answer(200, entry.size) if entry else _Answer(404)
+    blob = folder.get(key + headers.index_name(key))
+    return _Answer(200, body=blob.data) if blob else _Answer(404)
+
+
+@retry(
+    retry=retry_if_exception_type(requests.RequestException),
+    wait=wait_random_exponential(multiplier=0.2, max=2),
+    stop=stop_after_attempt(4) | stop_after_delay(15),
+    reraise=True,
+)
+def _request(session: requests.Session, method: str, url: str) -> _Answer:
+    plain = {"Accept-Encoding": "identity"} if method == "HEAD" else {}
+    answer = session.request(method, url, headers=plain, timeout=15)
+    if answer.status_code >= 500 or answer.status_code == 429:
+        answer.raise_for_status()
+    length = answer.headers.get("Content-Length", "")
+    return _Answer(
+        answer.status_code,
+        int(length) if length.isdigit() else None,
+        answer.content,
+        answer.headers.get("Content-Type", ""),
+    )

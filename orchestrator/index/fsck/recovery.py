@@ -1,0 +1,180 @@
+"""Rebuild a catalog from the stored wheels, its pages, and whatever is left of it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote
+
+from packaging.version import Version
+
+from orchestrator.errors import FormatError, RefusedError
+from orchestrator.index import tags
+from orchestrator.index.catalog import Catalog, File, Yank, catalog_key, read_catalog
+from orchestrator.index.commit import Rendered, commit, read_rendered, rendered_key
+from orchestrator.index.fsck.files import Stored, read_metadata
+from orchestrator.index.fsck.problem import set_aside
+from orchestrator.index.imports import exact_pins, night_in, variants_in
+from orchestrator.index.intake import described
+from orchestrator.index.pages import COMPLETE, NIGHTLY
+from orchestrator.index.removed import removed_files
+from orchestrator.index.render import revision_of
+from orchestrator.index.replacement import yank_replaced
+from orchestrator.index.views import next_revision
+from orchestrator.logs import log
+from orchestrator.model.base import now
+from orchestrator.store import documents, layout
+from orchestrator.store.base import ABSENT, Entry, Store
+
+
+@dataclass
+class _Pages:
+    """What a project's surviving pages say. `links` are by variant and key, from `nightly`."""
+
+    revision: int = 0
+    links: dict[str, dict[str, Any]] = field(default_factory=dict)
+    complete: set[str] = field(default_factory=set)
+
+
+def recover(store: Store, project: str, stored: Stored) -> None:
+    key = catalog_key(project)
+    blob = store.get(key)
+    old, rendered = _remains(store, project)
+    pages = _read_pages(store, project)
+    files = _recover_files(store, old, pages, stored)
+    versions = {file.public_version for file in files if file.live}
+    complete = sorted(pages.complete & versions)
+    catalog = old.but(
+        revision=max(old.revision, rendered.revision, pages.revision),
+        pages={},
+        files=tuple(files),
+        holds=tuple(dict.fromkeys((*old.holds, *rendered.holds))),
+        required=dict.fromkeys(complete, ()) | old.required,
+        complete=tuple(complete),
+    ).with_variants([*pages.links, *(variant for f in files for variant in f.variants or ())])
+    catalog = _unlist_unseen(catalog, pages)
+    set_aside(store, key)
+    store.put(key, documents.encode(next_revision(catalog)), expect=blob.etag if blob else ABSENT)
+    documents.write(store, rendered_key(project), rendered)
+    commit(store, project, lambda unchanged: unchanged)
+
+
+def _remains(store: Store, project: str) -> tuple[Catalog, Rendered]:
+    old, rendered = Catalog(project=project), Rendered()
+    with suppress(FormatError):
+        old = read_catalog(store, project)
+    with suppress(FormatError):
+        rendered = read_rendered(store, project)
+    return old, rendered
+
+
+def _read_pages(store: Store, project: str) -> _Pages:
+    pages = _Pages()
+    for channel, variant, key, data in _stored_pages(store, project):
+        pages.revision = max(pages.revision, revision_of(data))
+        if not key.endswith("index.json") or not revision_of(data):
+            continue
+        with suppress(ValueError, LookupError, TypeError):
+            page = json.loads(data)
+            if channel == COMPLETE:
+                pages.complete.update(Version(version).public for version in page["versions"])
+            elif channel == NIGHTLY:
+                pages.links[variant] = {unquote(f["url"]).lstrip("./"): f for f in page["files"]}
+    return pages
+
+
+def _stored_pages(store: Store, project: str) -> Iterator[tuple[str, str, str, bytes]]:
+    for entry in (*store.list(layout.HTML), *store.list(layout.JSON)):
+        parts = entry.key.split("/")
+        if parts[3:-1] == [project] and (blob := store.get(entry.key)):
+            yield parts[1], parts[2], entry.key, blob.data
+
+
+def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) -> list[File]:
+    """Of two files with one name the one that was listed wins, or else the first stored."""
+    ours = {
+        (project, tags.parse(key.rpartition("/")[2]).version.public)
+        for project, entries in stored.items()
+        for key in entries
+    }
+    listed = {key for links in pages.links.values() for key in links}
+    files = old.by_name()
+    entries = stored.get(old.project, {}).values()
+    for entry in sorted(entries, key=lambda entry: (entry.key not in listed, entry.modified)):
+        filename = entry.key.rpartition("/")[2]
+        removed = removed_files(store, old.project, tags.parse(filename).version)
+        if filename not in files and filename not in removed:
+            try:
+                files[filename] = _read_file(store, entry, ours)
+            except RefusedError as error:
+                log.warning("not recovered", key=entry.key, reason=str(error))
+    known = old.by_name()
+    recovered = (_as_listed(file, pages, file.filename in known) for file in files.values())
+    return sorted(recovered, key=lambda file: (file.uploaded, file.filename))
+
+
+def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
+    _, sha256, filename = entry.key.split("/")
+    name = tags.parse(filename)
+    night = night_in(name.version) or entry.modified.date()
+    file = File(
+        filename=filename,
+        version=str(name.version),
+        sha256=sha256,
+        size=entry.size,
+        uploaded=entry.modified,
+        night=night,
+        used=night,
+    )
+    metadata = read_metadata(store, file)
+    store.put(file.metadata_key, metadata)
+    with suppress(ValueError):
+        file = file.but(variants=tuple(map(str, variants_in(name.version) or ())) or None)
+    pins = {
+        project: str(version)
+        for project, version in exact_pins(name, metadata)
+        if project != name.project and (project, version.public) in ours
+    }
+    return described(file, metadata).but(pins=pins)
+
+
+def _as_listed(file: File, pages: _Pages, known: bool) -> File:
+    under = sorted(variant for variant, links in pages.links.items() if file.key in links)
+    if not under:
+        return file
+    link = pages.links[under[0]][file.key]
+    if not known:
+        everywhere = file.variants is None and len(under) == len(pages.links)
+        file = file.but(
+            variants=None if everywhere else tuple(under),
+            uploaded=datetime.fromisoformat(link["upload-time"]),
+        )
+    return file.but(yanked=_yank(link["yanked"]) if link["yanked"] else None, unlisted=None)
+
+
+def _yank(shown: str | bool) -> Yank:
+    reason = shown if isinstance(shown, str) else ""
+    words = [word.rstrip(":,") for word in reason.split()]
+    return Yank.made(
+        reason,
+        replaced_by=words[2] if words[:2] == ["replaced", "by"] and words[2:] else None,
+        because_of=words[1] if words[:1] == ["needs"] and ", which is yanked" in reason else None,
+    )
+
+
+def _unlist_unseen(catalog: Catalog, pages: _Pages) -> Catalog:
+    """A file that its surviving pages do not show was replaced, pruned, or never listed."""
+    unseen = [
+        file
+        for file in catalog.files
+        if file.live and not any(file.key in links for links in pages.links.values())
+    ]
+    ranked = yank_replaced(catalog, {file.filename: "" for file in unseen})
+    files = ranked.by_name()
+    return ranked.with_files(
+        file.unlist(now())
+        for file in unseen
+        if files[file.filename].live and any(map(file.is_under, pages.links))
+    )

@@ -1,0 +1,96 @@
+"""A crash at each write. Dying just after one write is dying just before the next."""
+
+from contextlib import suppress
+from itertools import count
+
+import pytest
+
+from orchestrator.index.catalog import read_catalog
+from orchestrator.index.fsck.check import fsck
+from orchestrator.index.retention import prune
+from orchestrator.index.yank import yank
+from orchestrator.model.retention import RetentionSettings
+from tests.support.faults import Crash, Watched
+from tests.support.index import add, assert_installable, candidate, day, listed, run_night
+
+
+def first_publish(store, folder):
+    wheels = [candidate(folder), candidate(folder, "app", pins=["core"])]
+    add(store, wheels[0])
+    return lambda dying: add(dying, wheels[1])
+
+
+def rebuild(store, folder):
+    add(store, candidate(folder), candidate(folder, "app", pins=["core"]))
+    return lambda dying: add(dying, candidate(folder, build=1))
+
+
+def pruning(store, folder):
+    for night in (1, 2):
+        add(store, candidate(folder, night=night), candidate(folder, "app", night, pins=["core"]))
+    return lambda dying: prune(dying, RetentionSettings(grace=0), today=day(300))
+
+
+def whole_night(store, folder):
+    return lambda dying: run_night(dying, folder, 1, {"core": ["cp311"], "app": ["cp311"]})
+
+
+def yanking(store, folder):
+    core, _ = run_night(store, folder, 1, {"core": ["cp311"], "app": ["cp311"]})
+    return lambda dying: yank(dying, core, "broken")
+
+
+class Life:
+    """Lets so many writes through, and remembers what each key held before."""
+
+    def __init__(self, store):
+        self.store, self.writes_left, self.before = store, -1, {}
+        self.mortal = Watched(store, self._request)
+
+    def _request(self, verb, key):
+        if verb in Watched.WRITES and key != "state/probe":
+            if self.writes_left == 0:
+                raise Crash
+            self.writes_left -= 1
+            if key not in self.before:
+                self.before[key] = self.store.get(key)
+
+    def rewind(self):
+        for key, blob in self.before.items():
+            self.store.put(key, blob.data) if blob else self.store.delete(key)
+
+
+def outcome(store):
+    return {
+        project: (listed(store, project), [f.filename for f in read_catalog(store, project).files])
+        for project in ("core", "app")
+    }
+
+
+def crash_at_each_write(store, work):
+    life = Life(store)
+    work(life.mortal)
+    wanted, keys = outcome(store), [entry.key for entry in store.list("")]
+    for writes in count():
+        life.rewind()
+        life.writes_left = writes
+        with suppress(Crash):
+            work(life.mortal)
+            return writes
+        assert_installable(store)
+        life.writes_left = -1
+        work(life.mortal)
+        assert outcome(store) == wanted
+        assert [entry.key for entry in store.list("")] == keys
+        assert fsck(store, quick=True).problems == []
+    return None
+
+
+@pytest.mark.parametrize("scene", [first_publish, rebuild, pruning])
+def test_no_crash_leaves_a_dead_link_and_the_next_run_finishes(store, tmp_path, scene):
+    assert crash_at_each_write(store, scene(store, tmp_path)) >= 6
+
+
+@pytest.mark.parametrize("scene", [whole_night, yanking])
+def test_the_complete_channel_installs_after_any_crash(folder_store, tmp_path, scene):
+    assert crash_at_each_write(folder_store, scene(folder_store, tmp_path)) >= 6

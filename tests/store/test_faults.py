@@ -1,0 +1,118 @@
+import errno
+import os
+import random
+from contextlib import ExitStack
+from itertools import count, cycle
+
+import pytest
+
+from orchestrator.errors import UnreachableError
+from orchestrator.index.fsck.check import fsck
+from orchestrator.store.base import ABSENT
+from orchestrator.store.location import open_store
+from orchestrator.store.s3 import S3Store
+from tests.support.faults import faulty_proxy
+from tests.support.index import add, assert_installable, candidate, listed
+from tests.support.servers import free_port
+
+
+@pytest.fixture
+def behind(minio, s3_location, monkeypatch):
+    """Opens the bucket through a proxy that injects faults."""
+
+    def open_behind(fault_for, patience=15):
+        with monkeypatch.context() as patch:
+            patch.setenv("AWS_ENDPOINT_URL", stack.enter_context(faulty_proxy(minio, fault_for)))
+            return S3Store(*s3_location.split("/")[2:], patience=patience)
+
+    with ExitStack() as stack:
+        yield open_behind
+
+
+def every_other(fault, methods=("GET", "HEAD", "PUT", "POST", "DELETE")):
+    """Each request fails once and then goes through."""
+    turns = {}
+
+    def fault_for(method, path):
+        return (
+            next(turns.setdefault((method, path), cycle([fault, None])))
+            if method in methods
+            else None
+        )
+
+    return fault_for
+
+
+@pytest.mark.parametrize(
+    ("fault", "methods"),
+    [
+        ("503", ["GET", "HEAD", "PUT"]),
+        ("409", ["PUT"]),
+        ("drop", ["GET", "HEAD", "PUT"]),
+        ("lost", ["PUT"]),
+        ("lied", ["PUT"]),
+        ("cut", ["GET"]),
+    ],
+)
+def test_a_publish_survives_passing_faults(behind, s3_location, tmp_path, fault, methods):
+    [name] = add(behind(every_other(fault, methods)), candidate(tmp_path))
+    direct = open_store(s3_location)
+    assert listed(direct) == {name: False}
+    assert fsck(direct).problems == []
+
+
+def test_a_conditional_write_whose_answer_was_lost_is_no_conflict(behind):
+    store = behind(every_other("lost", ["PUT"]))
+    assert store.put("state/key", b"mine", expect=ABSENT) == store.get("state/key").etag
+
+
+def test_a_large_file_survives_failed_parts_and_a_cut_download(behind, tmp_path):
+    data = random.Random(0).randbytes(17 << 20)
+    (tmp_path / "in").write_bytes(data)
+    behind(every_other("503")).upload("files/large", tmp_path / "in")
+    faults = iter(["cut", "drop", "cut"])
+    behind(lambda *_: next(faults, None)).download("files/large", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == data
+
+
+def test_a_server_that_stays_busy_or_full_is_named(behind):
+    with pytest.raises(
+        UnreachableError, match=r"cannot read state/key in the store s3://.*SlowDown"
+    ):
+        behind(lambda *_: "503", patience=0).get("state/key")
+    with pytest.raises(UnreachableError, match=r"cannot write state/key .*StorageFull"):
+        behind(lambda *_: "full").put("state/key", b"")
+
+
+def test_a_server_that_is_down_and_a_missing_bucket_are_named(s3_location, monkeypatch):
+    with pytest.raises(UnreachableError, match="the bucket does not exist"):
+        open_store("s3://no-such-bucket").get("state/key")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(UnreachableError, match="Could not connect"):
+        S3Store("wheels", patience=0).get("state/key")
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
+    old, new = candidate(tmp_path), candidate(tmp_path, night=2)
+    for room in count():
+        store = open_store(str(tmp_path / f"store{room}"))
+        add(store, old)
+        writes = count()
+
+        def fsync(_, writes=writes, room=room):
+            if next(writes) >= room:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", fsync)
+            try:
+                add(store, new)
+                break
+            except UnreachableError as error:
+                message = str(error)
+        assert message.endswith(f"in the store {store.location}: No space left on device")
+        assert list(store.list("state/.work/partial/")) == []
+        assert_installable(store)
+        add(store, new)
+        assert listed(store).keys() == {old.filename, new.filename}
+    assert room >= 5
