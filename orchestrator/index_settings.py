@@ -2,10 +2,13 @@
 
 import configparser
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -33,11 +36,16 @@ class Settings:
 
     @property
     def main_index(self) -> str:
-        if self.index:
-            return self.index
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+        return self.index or _public_index()
 
-        return PYPI_SIMPLE_ENDPOINT
+
+def _public_index() -> str:
+    """pypi-simple's constant, from its source if possible: importing it takes half a second."""
+    spec = find_spec("pypi_simple")
+    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
+    if match := re.search(rb'^PYPI_SIMPLE_ENDPOINT\b.* = "(.+)"', source, re.MULTILINE):
+        return match[1].decode()
+    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
 
 
 def default_index() -> str:

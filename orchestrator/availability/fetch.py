@@ -165,26 +165,23 @@ class Fetcher:
 
 def _is_there(response: requests.Response, url: str) -> bool:
     status = response.status_code
+    if status in (200, 203, 206):
+        return True
+    # Reading it also frees the connection, and the cache's temporary file.
+    body = b"".join(islice(response.iter_content(4096), 16))
+    if b"<Code>NoSuchBucket</Code>" in body:
+        raise UnreachableError(f"cannot read {url}: there is no such bucket")
     if status in _PASSING:
         raise _BusyError(response)
-    if status in (403, 404, 410) and _is_absent(response, url):
+    # A bucket says 403 for a key that it lacks; an index says it of a wrong password.
+    hidden = "Authorization" not in response.request.headers or b"<Code>AccessDenied<" in body
+    if status in (404, 410) or (status == 403 and hidden):
         return False
     if status in (401, 403, 407):
         raise DeniedError(
             f"cannot read {url}: HTTP {status}; give valid credentials in the URL or in .netrc"
         )
-    if status not in (200, 203, 206):
-        raise UnreachableError(f"cannot read {url}: HTTP {status}")
-    return True
-
-
-def _is_absent(response: requests.Response, url: str) -> bool:
-    """A bucket says 403 for a key that it lacks; an index says it of a wrong password."""
-    body = b"".join(islice(response.iter_content(4096), 8))
-    if b"<Code>NoSuchBucket</Code>" in body:
-        raise UnreachableError(f"cannot read {url}: there is no such bucket")
-    refused = response.status_code == 403 and "Authorization" in response.request.headers
-    return not refused or b"<Code>AccessDenied</Code>" in body
+    raise UnreachableError(f"cannot read {url}: HTTP {status}")
 
 
 def _whole(response: requests.Response) -> Body:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from email.parser import HeaderParser
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
@@ -16,6 +16,10 @@ from orchestrator.availability.urls import local_path
 from orchestrator.errors import UnreachableError
 
 _CACHE_FORMAT = 1
+# The email parser would spend most of a grid's time on the licence texts in these headers.
+_FIELD = re.compile(
+    r"\n(name|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +31,15 @@ class Metadata:
 
 
 def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
-    head = re.split(rb"\r?\n\r?\n", data, maxsplit=1)[0].decode(errors="replace")
-    fields = HeaderParser().parsestr(head)
-    requires = fields.get_all("Requires-Dist") or _from_requires_txt(requires_txt)
+    head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8-sig", "replace")
+    fields = defaultdict(list)
+    for name, value in _FIELD.findall("\n" + head):
+        fields[name.lower()].append(" ".join(value.split()))
     return Metadata(
-        name=canonicalize_name(fields.get("Name", "").strip()),
-        requires=[" ".join(line.split()) for line in requires],
-        requires_python=fields.get("Requires-Python", "").strip() or None,
-        extras=[canonicalize_name(e.strip()) for e in fields.get_all("Provides-Extra", [])],
+        name=canonicalize_name("".join(fields["name"][:1])),
+        requires=fields["requires-dist"] or _from_requires_txt(requires_txt),
+        requires_python="".join(fields["requires-python"][:1]) or None,
+        extras=[canonicalize_name(extra) for extra in fields["provides-extra"]],
     )
 
 
@@ -57,7 +62,7 @@ class MetadataReader:
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
-        self._without_sidecars: set[str] = set()
+        self._has_sidecars: dict[str, bool] = {}
 
     def read(self, file: RemoteFile) -> Metadata:
         cache = self._fetcher.cache if file.sha256 and not local_path(file.url) else None
@@ -71,9 +76,9 @@ class MetadataReader:
         return metadata
 
     def _sidecar(self, file: RemoteFile) -> Metadata | None:
-        """Mirrors often serve `.metadata` without saying so; one refusal ends the asking."""
+        """Mirrors often serve `.metadata` without saying so. One that never has is spared."""
         server = urlsplit(file.url).netloc
-        worth_a_try = file.is_wheel and server and server not in self._without_sidecars
+        worth_a_try = file.is_wheel and server and self._has_sidecars.get(server, True)
         if not (file.has_metadata or worth_a_try):
             return None
         url = urlsplit(file.url)
@@ -83,8 +88,9 @@ class MetadataReader:
             if body and file.metadata_sha256 in (None, hashlib.sha256(body.data).hexdigest()):
                 metadata = parse_metadata(body.data)
                 if metadata.name == file.project:
+                    self._has_sidecars[server] = True
                     return metadata
-        self._without_sidecars.add(server)
+        self._has_sidecars.setdefault(server, False)
         return None
 
     def _from_archive(self, file: RemoteFile) -> Metadata:

@@ -14,6 +14,7 @@ import requests
 from cachecontrol.adapter import CacheControlAdapter
 from cachecontrol.cache import BaseCache
 from cachecontrol.caches.file_cache import FileCache
+from cachecontrol.serialize import Serializer
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
 
@@ -43,6 +44,14 @@ class DiskCache(FileCache):
     def delete(self, key: str) -> None:
         with suppress(OSError):
             super().delete(key)
+
+
+class _Serializer(Serializer):
+    def loads(self, request: Any, data: bytes, body_file: Any = None) -> Any:
+        """A damaged entry is as good as none."""
+        with suppress(AttributeError, LookupError, TypeError):
+            return super().loads(request, data, body_file)
+        return None
 
 
 class Trust:
@@ -102,7 +111,7 @@ class _CachingAdapter(CacheControlAdapter, _Adapter):
 
 def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
     adapter = (
-        _CachingAdapter(cache, pool_maxsize=CONNECTIONS)
+        _CachingAdapter(cache, serializer=_Serializer(), pool_maxsize=CONNECTIONS)
         if cache
         else _Adapter(pool_maxsize=CONNECTIONS)
     )

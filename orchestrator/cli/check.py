@@ -80,6 +80,9 @@ def command(
     ] = None,
     no_cache: Annotated[bool, _flag("--no-cache", None, "Read and write no cache.")] = False,
     markdown: Annotated[bool, _flag("--markdown", None, "Print the result as Markdown.")] = False,
+    summary: Annotated[
+        Path | None, _flag("--summary", "FILE", "Also write the Markdown to this file.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether requirements install from wheels, and name everything that blocks them.
@@ -117,6 +120,8 @@ def command(
     answer = check(
         question, wait=_duration("--wait", wait), interval=_duration("--interval", interval)
     )
+    if summary:
+        summary.write_text(check_view.as_markdown(answer) + "\n", encoding="utf-8")
     if as_json:
         print_json(answer.to_json())
     else:
