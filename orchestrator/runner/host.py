@@ -19,7 +19,7 @@ from orchestrator.runner.venv import BuildVenv
 
 
 class HostBuilder(Builder):
-    """Another platform's builder overrides `refusal`, `build_variables`, `repair` and `test`."""
+    """Another platform's builder overrides the public methods."""
 
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
@@ -34,21 +34,19 @@ class HostBuilder(Builder):
     def build(self) -> Path:
         place = self.machine()
         with compilers.compiler_cache(place) as cache:
-            venv = BuildVenv(
-                place, "build-env", self.inputs, cache.variables | self.build_variables()
-            )
+            venv = self.build_venv(place, cache.variables)
             try:
                 self._prepare(venv)
                 with self.bench.step("build"):
-                    wheel = self._make_wheel(venv, cache)
+                    wheel = self.make_wheel(venv, cache)
             finally:
                 self.bench.notes.dependencies = venv.versions()
         with self.bench.step("repair"):
             return self._repaired(wheel, venv)
 
-    def build_variables(self) -> dict[str, str]:
-        """Variables for the build alone; the pool's and the recipe's win over them."""
-        return {}
+    def build_venv(self, place: Place, defaults: Mapping[str, str]) -> BuildVenv:
+        """The pool's and the recipe's variables win over `defaults`."""
+        return BuildVenv(place, "build-env", self.inputs, defaults)
 
     def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
         """The platform's usual repair."""
@@ -77,7 +75,7 @@ class HostBuilder(Builder):
                 # The steps may have written or changed pyproject.toml.
                 venv.install([r for r in self.build_requirements(place) if r not in installed])
 
-    def _make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
+    def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
         place = venv.place
         for script in compilers.preparation(place, cache):
             venv.run([str(venv.python), *script], place.scratch)
@@ -90,13 +88,12 @@ class HostBuilder(Builder):
         except BuildBackendException as error:
             if isinstance(error.exception, StopError):
                 raise error.exception from None
+            if isinstance(error.exception, FileNotFoundError):
+                raise StopError("the build backend exited without an answer", "unknown") from None
             self.bench.journal.say(f"{getattr(error.exception, 'traceback', '')}error: {error}")
             raise StopError(str(error)) from None
         except BuildException as error:
             raise StopError(str(error), "unknown") from None
-        except FileNotFoundError:
-            # Not a fault of the runner, and no use to try again.
-            raise StopError("the build backend exited without an answer", "unknown") from None
         return only_wheel(Path(place.out), "the build backend")
 
     def _call_backend(self, venv: BuildVenv) -> None:

@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from orchestrator import installers, process
 from orchestrator.model import placeholders
+from orchestrator.model.attempt import Tested
 from orchestrator.runner import variables
 from orchestrator.runner.workbench import Workbench
 
@@ -21,6 +22,7 @@ class Place(ABC):
     python: PurePath
     source: PurePath
     scratch: PurePath
+    tested: Tested = "run"
 
     def __init__(self, bench: Workbench) -> None:
         self.bench = bench

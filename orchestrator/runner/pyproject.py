@@ -16,6 +16,10 @@ def build_requires(package: Path) -> list[str]:
     return _get(package, "build-system", "requires", _DEFAULT_REQUIRES)
 
 
+def build_backend(package: Path) -> str:
+    return str(_read(package).unwrap().get("build-system", {}).get("build-backend", ""))
+
+
 def dependencies(package: Path) -> list[str]:
     """Those that are written in pyproject.toml."""
     return _get(package, "project", "dependencies", ())

@@ -16,7 +16,11 @@ IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
 
 
 def try_wheel(
-    bench: Workbench, find_place: Callable[[], Place | None], wheel: Path, inputs: Sequence[Input]
+    bench: Workbench,
+    find_place: Callable[[], Place | None],
+    wheel: Path,
+    inputs: Sequence[Input],
+    venv: type[Venv] = Venv,
 ) -> None:
     """Without a place the wheel counts as inspected."""
     bench.notes.device_tests = "not run" if bench.settings.test.device_command else None
@@ -26,7 +30,7 @@ def try_wheel(
             bench.journal.say("the wheel cannot run on this machine, so it was only inspected")
             return
         with_device = _runs_device_tests(place)
-        trial = _Trial(place, wheel, inputs)
+        trial = _Trial(place, wheel, inputs, venv)
         trial.install(for_commands=with_device or bool(bench.settings.test.command))
     if not bench.assignment.device_test:
         trial.run_tests()
@@ -60,10 +64,12 @@ def _runs_device_tests(place: Place) -> bool:
 
 
 class _Trial:
-    def __init__(self, place: Place, wheel: Path, inputs: Sequence[Input]) -> None:
+    def __init__(
+        self, place: Place, wheel: Path, inputs: Sequence[Input], venv: type[Venv]
+    ) -> None:
         self._place, self._bench, self._test = place, place.bench, place.bench.settings.test
         self._wheel, self._inputs = wheel, inputs
-        self._venv = Venv(place, "test-env", inputs)
+        self._venv = venv(place, "test-env", inputs)
         # In the source folder, `import` would find the source and not the wheel.
         self._folder = place.scratch / "test"
 
@@ -75,7 +81,7 @@ class _Trial:
 
     def run_tests(self) -> None:
         modules, command = modules_to_import(self._bench, self._wheel), self._test.command
-        self._bench.notes.tested = "run" if modules or command else "inspected"
+        self._bench.notes.tested = self._place.tested if modules or command else "inspected"
         if modules:
             with self._bench.step("import"):
                 python = [str(self._venv.python), "-I", "-X", "faulthandler"]

@@ -36,6 +36,7 @@ class Venv:
         self._separator = ";" if place.windows else ":"
         active = {"VIRTUAL_ENV": str(self.root), "PATH": f"{self.programs}{self._separator}$PATH"}
         self.env = place.environment(defaults, installer_variables(place, inputs), active)
+        self.installer_env: Mapping[str, str] | None = None
 
     def create(
         self, requirements: Sequence[str], *, with_pip: bool, files: Sequence[str] = ()
@@ -68,7 +69,7 @@ class Venv:
 
     def _manage(self, command: list[str]) -> None:
         # Outside the source, uv does not take up the project's own workspace and indexes.
-        self.run(command, self.place.scratch)
+        self.place.run(command, cwd=self.place.scratch, env=self.installer_env or self.env)
 
 
 class BuildVenv(Venv):

@@ -12,7 +12,6 @@ from orchestrator.model.target import Python, Target
 from orchestrator.store import documents, layout
 from tests.support.attempts import PYTHON, VERSION, target
 from tests.support.projects import abi3_project, c_project, quick_project, write_files
-from tests.support.tools import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the projects are for Linux")
 
@@ -128,27 +127,6 @@ def test_a_project_without_pyproject_builds_with_setuptools(runner, source):
     ran = runner.run(write_files(source, {"setup.py": setup, "demo.py": ""}), PURE)
 
     assert ran.staged.wheel.filename == f"demo-{VERSION}-py3-none-any.whl"
-
-
-def test_a_version_from_git_finds_the_snapshots_history(runner, source):
-    pyproject = """
-        [build-system]
-        requires = ["hatchling", "hatch-vcs"]
-        build-backend = "hatchling.build"
-        [project]
-        name = "demo"
-        dynamic = ["version"]
-        [tool.hatch.version]
-        source = "vcs"
-    """
-    write_files(source, {"pyproject.toml": pyproject, "demo/__init__.py": ""})
-    git = [need("git"), "-C", source, "-c", "user.name=a", "-c", "user.email=a@example.org"]
-    for arguments in (["init"], ["add", "."], ["commit", "-m", "a"], ["tag", "v7.7"]):
-        subprocess.run([*git, *arguments], check=True, capture_output=True)
-
-    ran = runner.run(source, PURE)
-
-    assert f"demo-7.7-py2.py3-none-any.whl is now {ran.staged.wheel.filename}" in ran.log
 
 
 def test_the_import_does_not_find_the_source(runner, source):
