@@ -32,6 +32,10 @@ class Place(ABC):
         return self.source / self.bench.assignment.source.subdirectory
 
     @property
+    def separator(self) -> str:
+        return ";" if self.windows else ":"
+
+    @property
     def out(self) -> PurePath:
         return self.scratch / "out"
 
@@ -48,7 +52,12 @@ class Place(ABC):
 
     def variables(self) -> dict[str, str]:
         """What the job adds to `base`."""
-        return installers.with_uv(variables.named_variables(self.bench, self.values()))
+        named = installers.with_uv(variables.named_variables(self.bench, self.values()))
+        if self.bench.job.target.variant.toolkit != "cuda" or not named.get("CUDA_HOME"):
+            return named
+        # Every way to find nvcc must lead to the one that is confirmed, and through ccache.
+        path = f"{named['CUDA_HOME']}/bin{self.separator}$PATH"
+        return variables.layered({"PYTORCH_NVCC": "nvcc"}, named, {"PATH": path})
 
     def environment(
         self, defaults: Mapping[str, str] | None = None, *last: Mapping[str, str]

@@ -33,8 +33,7 @@ class Venv:
         self.programs = self.root / ("Scripts" if place.windows else "bin")
         self.python = self.programs / ("python.exe" if place.windows else "python")
         self._inputs = inputs
-        self._separator = ";" if place.windows else ":"
-        active = {"VIRTUAL_ENV": str(self.root), "PATH": f"{self.programs}{self._separator}$PATH"}
+        active = {"VIRTUAL_ENV": str(self.root), "PATH": f"{self.programs}{place.separator}$PATH"}
         self.env = place.environment(defaults, installer_variables(place, inputs), active)
         self.installer_env: Mapping[str, str] | None = None
 
@@ -84,7 +83,7 @@ class BuildVenv(Venv):
         (next(Path(self.root).glob(_SITE_PACKAGES)) / "zz-installed.pth").write_text(
             lines, encoding="ascii"
         )
-        self.env["PATH"] += f"{self._separator}{programs}"
+        self.env["PATH"] += f"{self.place.separator}{programs}"
 
     def versions(self) -> dict[str, str]:
         found = Path(self.root).glob(f"{_SITE_PACKAGES}/*.dist-info")

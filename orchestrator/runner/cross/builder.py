@@ -1,0 +1,132 @@
+"""The host builder's steps, with the target's compilers, headers and names."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.errors import MissingExtraError
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.target import Platform
+from orchestrator.runner import compilers, pyproject, trial
+from orchestrator.runner.cross import backends, naming, toolchain
+from orchestrator.runner.cross.emulators import EmulatedVenv, Emulator, Qemu, Wine
+from orchestrator.runner.cross.pythons import target_python
+from orchestrator.runner.cross.systems import SUPPORTED, System
+from orchestrator.runner.host import HostBuilder, missing_python
+from orchestrator.runner.inputs import Input
+from orchestrator.runner.place import Place
+from orchestrator.runner.venv import BuildVenv
+from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workspace import link_or_copy
+
+
+class CrossBuilder(HostBuilder):
+    """The backend runs in this machine's Python of the target's version."""
+
+    def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:
+        super().__init__(bench, inputs)
+        self._tools: toolchain.Toolchain | None = None
+        self._held = ExitStack()
+
+    @staticmethod
+    def refusal(job: Job, pool: PoolSettings) -> str | None:
+        if _runs_anywhere(job):
+            return missing_python(job, pool)
+        if job.target.platform not in SUPPORTED:
+            return (
+                f"builder 'cross' builds for {', '.join(map(str, SUPPORTED))}, not for "
+                f"{job.target.platform}; add a pool for it, and use 'cibuildwheel'"
+            )
+        if not sys.platform.startswith("linux"):
+            return "builder 'cross' runs on Linux; send the job to a Linux pool"
+        if job.target.variant.toolkit and job.settings.build.kind != "pure":
+            return f"builder 'cross' has no compiler for {job.target.variant}; use 'cibuildwheel'"
+        if not toolchain.find_zig():
+            return str(MissingExtraError("builder 'cross'", "cross"))
+        if pool.cross_pythons and not Path(pool.cross_pythons).expanduser().is_dir():
+            return f"the pool's `cross-pythons`, {pool.cross_pythons}, is not a folder"
+        return missing_python(job, pool)
+
+    def build(self) -> Path:
+        if self.settings.kind == "pure":
+            return super().build()
+        with self.bench.step("toolchain"):
+            python = target_python(self.bench, self._system)
+            self._tools = toolchain.set_up(self.machine(), self._system, python)
+        try:
+            return super().build()
+        finally:
+            self.bench.notes.dependencies |= self._tools.versions
+
+    def build_venv(self, place: Place, defaults: Mapping[str, str]) -> BuildVenv:
+        inputs = list(map(self._installable, self.inputs))
+        compiling = backends.compiler_variables(self._tools) if self._tools else {}
+        venv = BuildVenv(place, "build-env", inputs, {**defaults, **compiling})
+        # A build requirement that comes as source runs here, so it is compiled for here.
+        venv.installer_env = BuildVenv(place, "build-env", inputs, defaults).env
+        return venv
+
+    def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
+        if not self._tools:
+            return super().make_wheel(venv, cache)
+        venv.env = backends.naming_variables(self._tools) | venv.env
+        wheel = super().make_wheel(venv, cache)
+        return naming.renamed(wheel, self.bench.workspace.folder("renamed"), self._system)
+
+    def config_settings(self, place: Place) -> dict[str, str | list[str]]:
+        settings = super().config_settings(place)
+        if self._tools and pyproject.build_backend(self.bench.package) == "mesonpy":
+            own = settings.get("setup-args", [])
+            cross_file = f"--cross-file={backends.meson_file(self._tools)}"
+            settings["setup-args"] = [cross_file, *([own] if isinstance(own, str) else own)]
+        return settings
+
+    def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
+        if self.bench.job.target.platform.is_linux:
+            return super().repair(wheel, out, venv)
+        self.bench.journal.say("no libraries are copied into a cross built macOS or Windows wheel")
+        return wheel
+
+    def test(self, wheel: Path) -> None:
+        job = self.bench.job
+        if job.target.platform == Platform.host() or _runs_anywhere(job):
+            trial.try_wheel(self.bench, self.machine, wheel, self.inputs)
+        else:
+            trial.try_wheel(self.bench, self.test_place, wheel, self.inputs, EmulatedVenv)
+
+    def test_place(self) -> Emulator | None:
+        system = self._system
+        kind = Wine if system.windows else Qemu
+        if lack := "nothing emulates macOS" if system.macos else kind.lack(system):
+            self.bench.journal.say(lack)
+            return None
+        guest = target_python(self.bench, system)
+        emulator = kind(self.bench, Path(self.machine().python), system, guest)
+        if failure := emulator.start(self._held):
+            self.bench.warn(f"the Python for {system.identifier} does not run here: {failure}")
+            return None
+        return emulator
+
+    def close(self) -> None:
+        self._held.close()
+
+    @cached_property
+    def _system(self) -> System:
+        return System.of(self.bench.job, self.machine().environment())
+
+    def _installable(self, item: Input) -> Input:
+        """Under a name that installers accept here: a build reads its headers and .pxd files."""
+        if self.bench.job.target.platform == Platform.host():
+            return item
+        name = f"{item.file.name.rsplit('-', 3)[0]}-py3-none-any.whl"
+        return replace(
+            item, file=link_or_copy(item.file, self.bench.workspace.folder("any") / name)
+        )
+
+
+def _runs_anywhere(job: Job) -> bool:
+    return job.settings.build.kind == "pure" and not job.needs and not job.upstreams

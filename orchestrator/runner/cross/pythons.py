@@ -1,0 +1,150 @@
+"""The target's own Python: its headers to compile with, and its program to test with."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from uv import find_uv_bin
+
+from orchestrator import environment
+from orchestrator.model.diagnosis import FailureKind
+from orchestrator.runner.cross.systems import System
+from orchestrator.runner.place import machine_environment
+from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.triage.diagnose import diagnose
+
+_CONDAS = ("micromamba", "mamba", "conda")
+#: Mirrors, caches and permissions to download. They reach the fetching tool, never a build.
+_TOOL_SETTINGS = ("CONDA*", "MAMBA*", "UV_PYTHON_INSTALL_MIRROR", "UV_PYTHON_DOWNLOADS*")
+#: As conda leaves it, as python-build-standalone unpacks, and as uv installs.
+_PREFIXES = ("include", "python/include", "cpython-*/include")
+_WHOLE = ".nightwheel-whole"
+
+
+@dataclass(frozen=True)
+class TargetPython:
+    prefix: Path
+    include: Path
+
+
+def target_python(bench: Workbench, system: System) -> TargetPython:
+    """From the pool's `cross-pythons`, else from its cache, where it is fetched once."""
+    if bench.pool.cross_pythons:
+        given = Path(bench.pool.cross_pythons).expanduser().absolute() / system.identifier
+        if given.exists():
+            return _examined(given, system)
+    folder = cache_root(bench.pool) / "cross-pythons" / system.identifier
+    if not (folder / _WHOLE).exists():
+        with _turn(bench, folder.parent):
+            if not (folder / _WHOLE).exists():
+                _fetch(bench, system, folder)
+    return _examined(folder, system)
+
+
+@contextmanager
+def _turn(bench: Workbench, folder: Path) -> Iterator[None]:
+    """One lock serves all targets, because conda's tools share their own cache badly."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "fetch.lock")
+    while not lock.is_locked:
+        bench.check()
+        with suppress(Timeout):
+            lock.acquire(timeout=0.5)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _fetch(bench: Workbench, system: System, folder: Path) -> None:
+    """In place, since conda writes the folder's name into what it installs."""
+    env = machine_environment(bench) | environment.matching(_TOOL_SETTINGS) | _as_target(system)
+    conda = next(filter(None, map(shutil.which, _CONDAS)), None)
+    commands = [*([_by_conda(conda, system, folder)] if conda else []), _by_uv(system, folder)]
+    for command in commands:
+        remove_tree(folder)
+        if bench.run(command, cwd=bench.workspace.root, env=env, check=False).ok:
+            _examined(folder, system)
+            (folder / _WHOLE).touch()
+            return
+    remove_tree(folder)
+    tried = f"neither {Path(conda).name} nor uv could" if conda else "uv could not"
+    raise StopError(
+        f"there are no Python headers for {system.identifier}: {tried} fetch them; "
+        f"{'' if conda else 'install micromamba, or '}put that Python in a folder named "
+        f"{system.identifier} inside the pool's `cross-pythons`",
+        _kind_of_failure(bench),
+    )
+
+
+def _kind_of_failure(bench: Workbench) -> FailureKind:
+    """An outage is worth another attempt."""
+    diagnosis = diagnose(bench.journal.path)
+    return diagnosis.kind if diagnosis.transient else "toolchain"
+
+
+def _as_target(system: System) -> dict[str, str]:
+    return {
+        "CONDA_SUBDIR": system.conda_subdir,
+        # The solver cannot ask this machine which macOS it is.
+        **({"CONDA_OVERRIDE_OSX": "15.0"} if system.macos else {}),
+        "CONDA_REGISTER_ENVS": "false",
+        "MAMBA_REGISTER_ENVS": "false",
+    }
+
+
+def _by_conda(program: str, system: System, folder: Path) -> list[str]:
+    python = system.python
+    build = python.tag if python.minor >= 13 else "cpython"
+    command = [program, "create", "--yes", "--quiet", "--prefix", str(folder)]
+    command += ["--override-channels", "--channel", "conda-forge"]
+    # Nothing runs macOS's Python here, so it needs no libraries.
+    return [*command, *["--no-deps"] * system.macos, f"python={python.version}.*=*_{build}"]
+
+
+def _by_uv(system: System, folder: Path) -> list[str]:
+    python, cpu = system.python, system.cpu
+    name = f"cpython-{python.version}{'+freethreaded' * python.free_threaded}-" + system.choose(
+        linux=f"linux-{cpu}-gnu", macos=f"macos-{cpu}-none", windows=f"windows-{cpu}-none"
+    )
+    return [find_uv_bin(), "python", "install", "--no-bin", "--install-dir", str(folder), name]
+
+
+def _examined(folder: Path, system: System) -> TargetPython:
+    """Another Python's headers compile without complaint, into a module that crashes."""
+    for include in sorted(path for pattern in _PREFIXES for path in folder.glob(pattern)):
+        for headers in (include / f"python{system.python}", include):
+            if all((headers / name).is_file() for name in ("Python.h", "pyconfig.h")):
+                if problem := _mismatch(headers, system):
+                    raise StopError(
+                        f"the headers in {headers} are for another {problem} than "
+                        f"{system.identifier}; replace or remove that folder",
+                        "toolchain",
+                    )
+                return TargetPython(include.parent, headers)
+    raise StopError(
+        f"{folder} holds no headers of Python {system.python}: Python.h and pyconfig.h must be "
+        f"in include/python{system.python} or in include",
+        "toolchain",
+    )
+
+
+def _mismatch(headers: Path, system: System) -> str | None:
+    files = filter(Path.is_file, (headers / "patchlevel.h", headers / "pyconfig.h"))
+    text = "\n".join(file.read_text(errors="replace") for file in files)
+    defined = dict(re.findall(r"^#\s*define\s+(\w+)[ \t]*(\w*)", text, re.MULTILINE))
+    if defined.get("PY_MINOR_VERSION") != str(system.python.minor):
+        return "Python"
+    if system.choose(linux="HAVE_EPOLL", macos="HAVE_KQUEUE", windows="MS_WIN32") not in defined:
+        return "operating system"
+    if system.platform.is_linux and ("HAVE_GCC_ASM_FOR_X64" in defined) != (system.cpu == "x86_64"):
+        return "processor"
+    if not system.windows and ("Py_GIL_DISABLED" in defined) != system.python.free_threaded:
+        return "Python"
+    return None

@@ -1,0 +1,79 @@
+"""A cross compiler's front: `cc.py PLAN.json c|c++ ARGUMENTS...`.
+
+Build backends take flags and folders from the Python that runs them, which is this machine's. Here
+its headers become the target's, and what suits only this machine is left out.
+
+The job's own Python runs this, so it keeps to Python 3.9 and the standard library.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PORTABLE = re.compile(r"-(O\w?|g\d?|DNDEBUG|Wall|fPIC|fwrapv|fno-strict-\w+|pthread)")
+SEARCH = re.compile(r"(-I|-isystem|-L|-Wl,(?:--enable-new-dtags,)?-(?:rpath(?:-link)?|R)[,=]?)(.*)")
+CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
+
+
+def own_flags() -> set[str]:
+    """Those that this machine's Python was compiled with, such as -march=nocona."""
+    words = (sysconfig.get_config_var("CFLAGS") or "").split()
+    return {w for w in words if w[0] == "-" and not PORTABLE.fullmatch(w) and not SEARCH.match(w)}
+
+
+def own_folders() -> set[Path]:
+    multiarch = sysconfig.get_config_var("MULTIARCH") or ""
+    names = ("include", f"include/{multiarch}", "lib", "lib64", f"lib/{multiarch}")
+    roots = ("/", "/usr", "/usr/local", sys.base_prefix)
+    return {Path(root, name).resolve() for root in roots for name in names}
+
+
+def for_target(arguments: list[str], include: str) -> Iterator[str]:
+    flags, folders = own_flags(), own_folders()
+    own_headers = Path(sysconfig.get_path("include")).resolve()
+    words = iter(arguments)
+    for word in words:
+        if not (search := SEARCH.fullmatch(word)):
+            if word not in flags:
+                yield word
+            continue
+        given = [word] if search[2] else [word, next(words, "")]
+        folder = Path(search[2] or given[1]).resolve()
+        if folder.is_relative_to(own_headers):
+            yield f"-I{Path(include, folder.relative_to(own_headers))}"
+        elif folder not in folders:
+            yield from given
+
+
+def links(arguments: list[str]) -> bool:
+    has_input = any(word == "-" or Path(word).suffix or word[:1] == "@" for word in arguments)
+    return has_input and not {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"} & set(arguments)
+
+
+def main(plan: dict[str, Any], language: str, arguments: list[str]) -> None:
+    # Older setuptools hands C++ to the C compiler.
+    if any(word.endswith(CPP) for word in arguments):
+        language = "c++"
+    if not plan[language]:
+        sys.exit(f"nightwheel (toolchain): {plan['lack']}")
+    arguments = list(for_target(arguments, plan["include"]))
+    before, after = plan["compile"], []
+    if links(arguments):
+        is_library = {"-shared", "-bundle", "-dynamiclib"} & set(arguments)
+        before = before + plan["link"]
+        after = plan["library"] if is_library else []
+    cached = ["ccache"] if "CCACHE_STATSLOG" in os.environ else []
+    command = [*cached, *plan[language], *before, *arguments, *after]
+    os.environ.update(setting.split("=", 1) for setting in plan["env"])
+    os.execvp(command[0], command)
+
+
+if __name__ == "__main__":
+    main(json.loads(Path(sys.argv[1]).read_bytes()), sys.argv[2], sys.argv[3:])
