@@ -55,9 +55,8 @@ class Blame:
 
     def weigh_all(self, hits: Iterable[Hit], block: Block) -> None:
         for hit in hits:
-            if hit.rule.role != "harmless":
-                self._expire(hit.number)
-                self._weigh(hit, block)
+            self._expire(hit.number)
+            self._weigh(hit, block)
             if self.settled:
                 return
         self._expire(block.last)

@@ -11,7 +11,7 @@ from orchestrator.triage.blame import Blame
 from orchestrator.triage.kinds import HINTS, ONE_CAUSE, OUTSIDE, STEP_KINDS, TRANSIENT
 from orchestrator.triage.matching import Hit, Matcher
 from orchestrator.triage.reading import blocks
-from orchestrator.triage.rules import built_in, load
+from orchestrator.triage.rules import load
 from orchestrator.triage.signature import essence, signature
 
 _LINES_BEFORE, _LINES_AFTER = 5, 8
@@ -29,7 +29,7 @@ def diagnose_stream(
 ) -> Diagnosis:
     """Reads `stream` once, to its end."""
     site_rules = load(rules)
-    matcher, blame = Matcher([*site_rules, *built_in()], step or ""), Blame(site_rules)
+    matcher, blame = Matcher(site_rules, step or ""), Blame(site_rules)
     for block in blocks(stream):
         if not blame.settled:
             blame.weigh_all(matcher.hits(block), block)

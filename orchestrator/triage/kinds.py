@@ -25,7 +25,7 @@ HINTS: dict[FailureKind, str] = {
     "link": "Check the extension's list of sources and libraries, and the library search path.",
     "dependency": "Check that the requirement exists for this Python and platform.",
     "toolchain": "Install or update the tool on the pool or in the image, or exclude the target.",
-    "test": "The wheel was built, but its tests fail. Run them against the installed wheel.",
+    "test": "Run the failing tests against the installed wheel, on this Python and platform.",
     "compatibility": (
         "A change breaks what earlier releases offered. Restore it, or add it to the check's "
         "allow-list if the break is meant."

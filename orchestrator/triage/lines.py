@@ -11,10 +11,10 @@ _STAMP = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}(?:Z|[ ]?[+-]\d\d:?\d\d|[
 _CI_PREFIX = re.compile(
     rf"""(?:
         [^\t]{{1,200}}\t[^\t]{{1,200}}\t\ufeff?(?=\d{{4}}-)   # gh run view --log: job and step
-      | \ufeff?{_STAMP}(?:\ [0-9a-f]{{2}}[OE][ +]|\ |$)       # GitHub, Azure, GitLab, Jenkins
-      | [A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}(?:\ \S+\ \S+\[\d+\]:)?(?:\ |$)   # ts and journalctl
+      | [\ufeff ]*{_STAMP}(?:\ [0-9a-f]{{2}}[OE](?:[ +]|$)|\ |$) # GitHub, Azure, GitLab, Jenkins
+      | \ *[A-Z][a-z]{{2}}\ [ \d]\d\ {_CLOCK}(?:\ \S+\ \S+\[\d+\]:)?(?:\ |$)   # ts and journalctl
       | \[{_STAMP}\][ ]?                                      # Jenkins pipelines
-      | \#\d+\ (?:\d+\.\d+(?:\ |$))?                          # BuildKit
+      | \ *\#\d+\ (?:\d+\.\d+(?:\ |$))?                       # BuildKit
       | \d+\.\d{{1,3}}\ (?![a-zA-Z]?i?B\b)                    # BuildKit's summary of a failed step
       | [a-z][\w.-]{{0,60}}[-_]\d{{1,3}}\ +\|(?:\ |$)      # docker compose
     )*""",

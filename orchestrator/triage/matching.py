@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import compress
 
 import regex
 from pydantic_core import SchemaValidator, core_schema
@@ -10,7 +11,7 @@ from pydantic_core import SchemaValidator, core_schema
 from orchestrator.logs import log
 from orchestrator.triage import lines
 from orchestrator.triage.reading import Block
-from orchestrator.triage.rules import Rule
+from orchestrator.triage.rules import Rule, built_in
 
 #: Patterns see no more of a line than this, so none is slowed by a long one.
 _WINDOW = 2000
@@ -42,7 +43,10 @@ class Hit:
 class Matcher:
     """Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it."""
 
-    def __init__(self, rules: Sequence[Rule], step: str) -> None:
+    def __init__(self, site_rules: Sequence[Rule], step: str) -> None:
+        rules = [*site_rules, *built_in()]
+        # Watching the clock costs more than most searches, so only a site's patterns are timed.
+        self._time_limits = {id(rule): _PATTERN_SECONDS for rule in site_rules}
         #: The step that the log has reached.
         self.step = step
         self._index = [(word.lower(), rule) for rule in rules for word in rule.contains or [""]]
@@ -62,28 +66,38 @@ class Matcher:
             return
         raw = block.text.split("\n")
         sieved = list(map(self._may_match, raw))
-        together = "\n".join(line for line, kept in zip(raw, sieved, strict=True) if kept).lower()
+        together = "\n".join(set(compress(raw, sieved))).lower()
         index = [(word, rule) for word, rule in self._index if rule.after or word in together]
         following = [*raw[1:-1], block.after.partition("\n")[0], ""]
+        # A warning in a header comes again for each file that includes it.
+        idle: set[tuple[str, str, str]] = set()
         for at, kept in enumerate(sieved):
-            if kept or (self._leader and self._is_led(block.first + at)):
-                yield from self._hits_in(raw[at], block.first + at, following[at], index)
+            led = self._leader and self._is_led(block.first + at)
+            if led or (kept and (raw[at], following[at], self.step) not in idle):
+                hits = self._hits_in(raw[at], block.first + at, following[at][:_WINDOW], index)
+                yield from hits
+                if not hits:
+                    idle.add((raw[at], following[at], self.step))
 
     def _is_led(self, number: int) -> bool:
         if self._leader and number - self._led_at > self._reach[self._leader]:
             self._leader = ""
         return bool(self._leader)
 
-    def _hits_in(self, line: str, number: int, following: str, index: _Index) -> Iterator[Hit]:
-        for piece in self._pieces(line):
-            if (hit := self._first_fit(piece, number, following, index)) is None:
-                continue
-            if hit.rule.name in self._reach:
-                self._leader, self._led_at = hit.rule.name, number
-            elif hit.rule.after and hit.rule.role == "detail":
-                self._led_at = number
-            self.step = hit.filled(hit.rule.enters).lower() or self.step
-            yield hit
+    def _hits_in(self, line: str, number: int, following: str, index: _Index) -> list[Hit]:
+        fits = (self._first_fit(piece, number, following, index) for piece in self._pieces(line))
+        hits = [hit for hit in fits if hit]
+        for hit in hits:
+            self._follow(hit)
+        return hits
+
+    def _follow(self, hit: Hit) -> None:
+        if hit.rule.name in self._reach:
+            self._leader, self._led_at = hit.rule.name, hit.number
+        elif hit.rule.after and hit.rule.role == "detail":
+            self._led_at = hit.number
+        if hit.rule.enters:
+            self.step = hit.filled(hit.rule.enters).lower()
 
     def _pieces(self, line: str) -> Iterable[str]:
         """What a progress bar drew, one by one; and overlapping parts of what is too long."""
@@ -102,6 +116,8 @@ class Matcher:
         text = lines.with_plain_quotes(message)
         for word, rule in [entry for entry in index if entry[0] in lowered]:
             if self._applies(rule, number) and (groups := self._fit(rule, text, following)):
+                if rule.role == "harmless":
+                    return None
                 return Hit(
                     rule=rule,
                     number=number,
@@ -119,11 +135,12 @@ class Matcher:
 
     def _fit(self, rule: Rule, text: str, following: str) -> _Groups | None:
         """What the rule's named groups caught, or None if it does not fit."""
+        limit = self._time_limits.get(id(rule))
         try:
-            groups = _search(rule.pattern, text) if rule.pattern else {}
-            if groups is None or _search(rule.unless, text) is not None:
+            groups = _search(rule.pattern, text, limit) if rule.pattern else {}
+            if groups is None or _search(rule.unless, text, limit) is not None:
                 return None
-            if rule.before and _search(rule.before, lines.message(following[:_WINDOW])) is None:
+            if rule.before and _search(rule.before, lines.message(following), limit) is None:
                 return None
         except TimeoutError:
             log.warning("a triage rule is too slow and is left out", rule=rule.name or rule.pattern)
@@ -132,9 +149,9 @@ class Matcher:
         return {"subject": [], "item": []} | groups
 
 
-def _search(patterns: Sequence[str], text: str) -> _Groups | None:
+def _search(patterns: Sequence[str], text: str, limit: float | None) -> _Groups | None:
     for pattern in patterns:
-        if found := _compiled(pattern).search(text, timeout=_PATTERN_SECONDS):
+        if found := _compiled(pattern).search(text, timeout=limit):
             return found.capturesdict()
     return None
 

@@ -118,4 +118,6 @@ def _whole_lines(texts: Iterator[str]) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
+    # A log that was copied from a web page has no-break spaces.
+    text = text.replace("\xa0", " ")
     return _ESCAPE.sub("", text) if "\x1b" in text else text

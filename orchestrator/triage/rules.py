@@ -64,7 +64,8 @@ class Rule(Table):
 def built_in() -> tuple[Rule, ...]:
     """In the order of the files' names, since the first rule that fits a line has it."""
     files = sorted(resources.files(__package__).joinpath("rulebook").iterdir(), key=str)
-    return tuple(rule for file in files for rule in _parse(file.read_text("utf-8")))
+    texts = (file.read_text("utf-8") for file in files if file.name.endswith(".toml"))
+    return tuple(rule for text in texts for rule in _parse(text))
 
 
 def load(texts: Sequence[str]) -> tuple[Rule, ...]:
@@ -139,7 +140,7 @@ def _fault(pattern: str) -> str | None:
         compiled = regex.compile(pattern)
     except regex.error as error:
         return f"is not a regular expression: {error}"
-    if compiled.search("") and compiled.search("\0"):
+    if all(compiled.search(line) for line in ("", "\0", "Failed to build 1 wheel")):
         return "matches every line"
     if strange := set(compiled.groupindex).difference(_GROUPS):
         return f"names the group '{min(strange)}', but only 'subject' and 'item' have a meaning"

@@ -33,6 +33,7 @@ FORMS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "crlf-twice": lambda text: text.replace("\n", "\r\r\n").encode(),
     "cr": lambda text: text.replace("\r", "").replace("\n", "\r").encode(),
+    "no-break-spaces": lambda text: text.replace(" ", "\xa0").encode(),
     "utf-8-bom": lambda text: text.encode("utf-8-sig"),
     "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
@@ -42,6 +43,10 @@ FORMS = {
 samples = st.sampled_from(
     [sample for sample in SAMPLES if sample.cause and "\r" not in sample.text]
 )
+
+
+def without_filler(excerpt):
+    return excerpt.replace(".", "").strip("…\n")
 
 
 def gist(diagnosis):
@@ -62,12 +67,13 @@ def test_encodings_and_line_endings_change_nothing(sample, form):
 
 @given(samples, st.floats(0, 1), st.integers(1, 3))
 def test_it_does_not_matter_where_a_block_ends(sample, share, blocks):
+    ending = ("\n" + "." * 8000) * 20
     rows, rest = divmod(blocks * BLOCK - int(len(sample.text) * share), 64)
-    text = ("." * 63 + "\n") * rows + "." * rest + "\n" + sample.text + "\n..." * 20_000
-    alone = diagnosed("...\n" * 30 + sample.text + "\n..." * 20_000)
+    text = ("." * 63 + "\n") * rows + "." * rest + "\n" + sample.text + ending
+    alone = diagnosed("...\n" * 30 + sample.text + ending)
     found = diagnosed(text)
     assert gist(found) == replace(gist(alone), line=alone.line - 30 + rows + 1)
-    assert found.excerpt.replace(".", "") == alone.excerpt.replace(".", "")
+    assert without_filler(found.excerpt) == without_filler(alone.excerpt)
 
 
 @given(samples, st.lists(st.tuples(st.integers(0, 5000), st.binary(max_size=30)), max_size=8))
