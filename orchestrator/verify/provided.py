@@ -14,7 +14,11 @@ _LIBRARY = re.compile(r".+\.(so(\.\w+)*|dylib|dll|pyd)", re.IGNORECASE)
 
 
 def _globs(stems: str) -> tuple[str, ...]:
-    return tuple(glob for stem in stems.split() for glob in (f"lib{stem}.so*", f"{stem}*.dll"))
+    return tuple(
+        glob
+        for stem in stems.split()
+        for glob in (f"lib{stem}.so*", f"{stem}*.dll", f"lib{stem}.dll")
+    )
 
 
 _TOOLKITS = {
@@ -49,6 +53,7 @@ _BROUGHT_BY: dict[str, tuple[str, ...]] = {
     "rocm": _TOOLKITS["rocm"],
     "pyside6": ("*Qt*", "*pyside6*", "*shiboken6*"),
     "pyside6-essentials": ("*Qt*", "*pyside6*", "libicu*"),
+    "shiboken6": ("*shiboken6*",),
     "pyqt5-qt5": ("*Qt*",),
     "pyqt6-qt6": ("*Qt*",),
     "pywin32": ("pywintypes*.dll", "pythoncom*.dll"),

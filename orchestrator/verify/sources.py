@@ -8,7 +8,7 @@ from enum import Enum, auto
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.verify import provided
+from orchestrator.verify import limits, provided
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.cpython import python_of
 from orchestrator.verify.subject import Subject, install_path
@@ -29,7 +29,7 @@ class Sources:
         binaries = (m for m in wheel.files if m.binaries or m.damage or m.unreadable)
         self._paths = {install_path(member.name) for member in binaries}
         self._names = {posixpath.basename(path).lower() for path in self._paths}
-        self._folders = {_folder(name) for name in wheel.names}
+        self._folders = _with_parents({_folder(name) for name in wheel.names})
         self._own_names = {binary.own_name for _, binary, _ in wheel.loaded()}
         # A library inherits the search path of whatever loaded it, so all of them count.
         self._searched = {
@@ -91,6 +91,11 @@ class Sources:
 
 def _folder(member: str) -> str:
     return posixpath.dirname(install_path(member)) or "."
+
+
+def _with_parents(folders: set[str]) -> set[str]:
+    split = (folder.split("/")[: limits.FOLDER_DEPTH] for folder in folders)
+    return {".", *("/".join(parts[: depth + 1]) for parts in split for depth in range(len(parts)))}
 
 
 def _resolved(path: str, member: str) -> str | None:

@@ -15,6 +15,7 @@ END64 = struct.Struct("<4sQHHIIQQQQ")
 LOCATOR = struct.Struct("<4sIQI")
 #: In a 32-bit field: the value is in the ZIP64 field.
 IN_ZIP64 = 0xFFFFFFFF
+_FARTHEST = 1 << 40
 STORED, DEFLATED = 0, 8
 ENCRYPTED, HAS_DESCRIPTOR, UTF8 = 0x1, 0x8, 0x800
 
@@ -84,11 +85,12 @@ def _agree(problem: str, found: object, expected: object) -> None:
 
 
 def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    length = file.seek(0, os.SEEK_END)
-    if offset + size > length:
+    """Callers bound `size`. An offset that no file can have reads nothing."""
+    file.seek(min(offset, _FARTHEST))
+    if len(data := file.read(size)) < size:
+        length = file.seek(0, os.SEEK_END)
         raise ZipError("is cut short", f"{length} bytes", f"at least {offset + size}")
-    file.seek(offset)
-    return file.read(size)
+    return data
 
 
 def _read_end(file: BinaryIO) -> tuple[int, int, int]:
@@ -163,6 +165,8 @@ def _name(raw: bytes, flags: int) -> str:
 
 def _widened(extra: bytes, *values: int) -> tuple[int, ...]:
     """The values, with those that did not fit taken from the ZIP64 field."""
+    if not extra and IN_ZIP64 not in values:
+        return values
     fields = [data for kind, data in _extra_fields(extra) if kind == 1]
     if len(fields) > 1:
         raise ZipError("has a repeated ZIP64 field", len(fields), 1)

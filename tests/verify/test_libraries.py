@@ -69,10 +69,11 @@ def test_bundled_libraries_are_found_as_each_repair_tool_leaves_them(judge):
     }
     mac = {
         "demo/a.so": macho(
-            needed=["@loader_path/.dylibs/b.dylib", "@rpath/F.framework/F"], rpaths=["@loader_path"]
+            needed=["@loader_path/.dylibs/b.dylib", "@rpath/F.framework/F"],
+            rpaths=["@loader_path/lib"],
         ),
         "demo/.dylibs/b.dylib": macho(),
-        "demo/F.framework/F": macho(),
+        "demo/lib/F.framework/F": macho(),
     }
     windows = needing(WINDOWS, "B.DLL") | {"demo.libs/b.dll": pe()}
     for tag, files in ((LINUX, linux), (MAC, mac), (WINDOWS, windows)):

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, BinaryIO, Literal
 
 from orchestrator.model.accelerator import Toolkit
@@ -11,8 +12,11 @@ from orchestrator.verify import limits
 Format = Literal["ELF", "Mach-O", "PE", "GPU"]
 Role = Literal["library", "program", "object"]
 
-PYTHON_PREFIXES = (b"Py", b"_Py")
 _LONGEST_NAME = 1 << 16
+#: Python's symbols are shorter than this.
+_SYMBOL = 100
+#: A string table up to this size is read at once.
+_SMALL_TABLE = 16 << 20
 
 
 class DamagedError(Exception):
@@ -66,19 +70,22 @@ class View:
     start: int
     size: int
 
-    def part(self, offset: int, size: int) -> "View":
+    def _require(self, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > self.size:
             raise DamagedError(f"a reference to bytes {offset} to {offset + size} of {self.size}")
+
+    def part(self, offset: int, size: int) -> "View":
+        self._require(offset, size)
         return View(self.file, self.start + offset, size)
 
     def rest(self, offset: int) -> "View":
         return self.part(offset, max(0, self.size - offset))
 
     def read(self, offset: int, size: int) -> bytes:
-        start = self.part(offset, size).start
+        self._require(offset, size)
         if size > limits.TABLE_BYTES:
             raise DamagedError(f"a table of {size} bytes, past the limit of {limits.TABLE_BYTES}")
-        self.file.seek(start)
+        self.file.seek(self.start + offset)
         return self.file.read(size)
 
     def peek(self, offset: int, size: int) -> bytes:
@@ -90,7 +97,7 @@ class View:
 
     def table(self, layout: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
         size = struct.calcsize(layout)
-        self.part(offset, size * count)
+        self._require(offset, size * count)
         if size * count > limits.TABLE_BYTES:
             raise DamagedError(f"a table of {count} entries, past the limit")
         for first in range(0, count, 4096):
@@ -113,11 +120,13 @@ def bounded(count: int, what: str) -> int:
 
 def python_names(strings: View, offsets: Iterator[int], prefix: bytes = b"") -> frozenset[str]:
     """The names at these offsets of a string table that begin like Python's, without `prefix`."""
-    starts = tuple(prefix + start for start in PYTHON_PREFIXES)
-    if strings.size <= 16 << 20:
-        table = strings.read(0, strings.size)
-        wanted = {at for at in offsets if table.startswith(starts, at)}
+    starts = (prefix + b"Py", prefix + b"_Py")
+    if strings.size > _SMALL_TABLE:
+        heads = (strings.peek(at, _SYMBOL) for at in offsets)
+        wanted = (head for head in heads if head.startswith(starts))
     else:
-        wanted = {at for at in offsets if strings.peek(at, 4).startswith(starts)}
-    bounded(len(wanted), "Python symbols")
-    return frozenset(strings.text(at + len(prefix))[:200] for at in wanted)
+        table = strings.read(0, strings.size)
+        wanted = (table[at : at + _SYMBOL] for at in offsets if table.startswith(starts, at))
+    names = [head.partition(b"\0")[0] for head in islice(wanted, limits.LIST_ENTRIES + 1)]
+    bounded(len(names), "Python symbols")
+    return frozenset(name[len(prefix) :].decode("latin-1") for name in names)
