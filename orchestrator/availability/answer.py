@@ -97,7 +97,8 @@ class Answer:
 
     @property
     def blockers(self) -> list[str]:
-        return list(dict.fromkeys(name for target in self.targets for name in target.blockers))
+        decided = (target for target in self.targets if not target.undecided)
+        return list(dict.fromkeys(name for target in decided for name in target.blockers))
 
     def to_json(self) -> dict[str, Any]:
         return {

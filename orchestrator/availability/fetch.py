@@ -3,8 +3,10 @@
 import re
 import shutil
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
@@ -91,12 +93,12 @@ class Fetcher:
                 blob = store.get(key + "index.html" * key.endswith("/"))
                 return Body(blob.data, url) if blob else None
         headers = {"Accept": accept, "Cache-Control": "max-age=0"}
-        return self._request(self._pages if cached else self._files, url, headers, _whole)
+        return self._request(self._pages if cached else self._files, url, headers, self._whole)
 
     def get_range(self, url: str, span: str) -> Body | None:
         """The bytes `span` (`0-99`, `-100`), or None if the server will not give a part."""
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-        return self._request(self._files, url, headers, _part, refusals=(400, 405, 416, 501))
+        return self._request(self._files, url, headers, self._part, refusals=(400, 405, 416, 501))
 
     def save(self, url: str, to: Path) -> None:
         def write(response: requests.Response) -> Path:
@@ -139,6 +141,21 @@ class Fetcher:
             return self._retrying()(attempt)
         except (requests.RequestException, ValueError) as error:
             raise UnreachableError(f"cannot read {url}: {_cause(error)}") from None
+
+    def _whole(self, response: requests.Response) -> Body:
+        data = bytearray()
+        with _within(10 * self._settings.timeout, response):
+            for piece in response.iter_content(1 << 18):
+                data += piece
+                if len(data) > LARGEST_DOCUMENT:
+                    raise ValueError(f"it is larger than {LARGEST_DOCUMENT >> 20} MiB")
+        return Body(bytes(data), split_credentials(response.url)[0])
+
+    def _part(self, response: requests.Response) -> Body | None:
+        place = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        if response.status_code != 206 or not place:
+            return None
+        return replace(self._whole(response), start=int(place[1]), total=int(place[2]))
 
     def _auth(self, url: str) -> tuple[str, str] | None:
         """Those of the longest admitted URL that `url` lies below, else any of its server's."""
@@ -184,20 +201,23 @@ def _is_there(response: requests.Response, url: str) -> bool:
     raise UnreachableError(f"cannot read {url}: HTTP {status}")
 
 
-def _whole(response: requests.Response) -> Body:
-    data = bytearray()
-    for piece in response.iter_content(1 << 18):
-        data += piece
-        if len(data) > LARGEST_DOCUMENT:
-            raise ValueError(f"it is larger than {LARGEST_DOCUMENT >> 20} MiB")
-    return Body(bytes(data), split_credentials(response.url)[0])
+@contextmanager
+def _within(seconds: float, response: requests.Response) -> Iterator[None]:
+    """The time-out is between bytes, and would never end an answer that only trickles."""
 
+    def cut() -> None:
+        with suppress(OSError, RuntimeError, ValueError):
+            response.raw.shutdown()
 
-def _part(response: requests.Response) -> Body | None:
-    place = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-    if response.status_code != 206 or not place:
-        return None
-    return Body(_whole(response).data, response.url, int(place[1]), int(place[2]))
+    deadline, timer = time.monotonic() + seconds, threading.Timer(seconds, cut)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if time.monotonic() >= deadline:
+            raise ValueError(f"its answer took more than {seconds:g} seconds")
 
 
 def _read_local(path: Path, url: str) -> Body | None:
@@ -213,6 +233,6 @@ def _cause(error: BaseException) -> str:
     through = " (through the proxy)" if isinstance(error, requests.exceptions.ProxyError) else ""
     if isinstance(error, requests.exceptions.InvalidURL):
         return "its address, or the proxy's, is not a valid URL"
-    while inner := error.__cause__ or error.__context__:
+    while type(error) is not ValueError and (inner := error.__cause__ or error.__context__):
         error = inner
     return masked(str(getattr(error, "strerror", None) or error) or type(error).__name__) + through

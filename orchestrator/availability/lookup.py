@@ -68,7 +68,7 @@ def download(file: RemoteFile, to: Path, index: str | None = None) -> None:
 
 
 def newest_wheels(
-    requirement: Requirement, index: str, targets: Iterable[Target]
+    requirement: Requirement, index: str | None, targets: Iterable[Target]
 ) -> dict[Target, RemoteFile | str]:
     """Each target's wheel, or why it has none. The targets of a variant get one version.
 

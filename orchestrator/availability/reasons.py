@@ -69,6 +69,8 @@ class Reasons:
         older = self._installable(unpinned) if release else None
         if older:
             yield f"only the older {older.version} fits"
+        elif release:
+            yield self._older_miss(release, unpinned)
         yield self._cap(self._needs, release)
         yield "" if older else self._pre_release(release)
         if release and self._question.deps and not self._choices.metadata_of(self._pick):
@@ -118,6 +120,14 @@ class Reasons:
         if miss == "has only an sdist" and not self._pick.file:
             miss += f" (--allow-sdist {self._project} accepts that)"
         return f"{release.public} {miss}" if release.files[0].filename else miss
+
+    def _older_miss(self, release: Release, needs: Sequence[Need]) -> str:
+        """When the newest has left this Python behind, the last one built for it comes nearer."""
+        python = self._machine.target.python.tag
+        for older in self._choices.matching(needs or [Need(self._project)]):
+            if any(tag.abi == python for wheel in older.wheels for tag in wheel.tags):
+                return self._miss(older) if older.public < release.public else ""
+        return ""
 
     def _no_version(self) -> str:
         bounds = [need for need in self._needs if need.specifier or need.latest or need.url]

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from orchestrator.errors import UsageError
 
 # Wider than a URL's user part, to cover a password with a slash that nobody escaped.
-_SECRET = re.compile(r"(?<=://)(?:[^/\s]*:(?!\d+/)\S*|[^/\s]*)@")
+_SECRET = re.compile(r"(?<=://)(?!git@)(?:[^/\s]*:(?!\d+/)\S*|[^/\s]*)@")
 
 
 def masked(text: str) -> str:
@@ -40,7 +40,7 @@ def as_url(location: str, base: Path = Path()) -> str:
 def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
     parts = urlsplit(url)
     info, at, host = parts.netloc.rpartition("@")
-    if not at:
+    if not at or (info == "git" and parts.scheme.endswith("ssh")):
         return url, None
     user, _, password = info.partition(":")
     return url.replace(parts.netloc, host, 1), (unquote(user), unquote(password))

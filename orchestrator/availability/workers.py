@@ -1,6 +1,7 @@
 """Do each piece of work once, and start it before it is needed."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -29,8 +30,9 @@ class Workers:
         self._stopped = True
         for _thread in self._threads:
             self._queue.put(None)
+        deadline = time.monotonic() + (0 if failure else 1)
         for thread in self._threads:
-            thread.join(0 if failure else 0.25)
+            thread.join(deadline - time.monotonic())
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
         """The first caller with a key does the work; all get its result, or its error."""

@@ -131,11 +131,13 @@ def command(
 
 def _store(store: str | None, recipes: Path | None, has_index: bool) -> str | None:
     """A recipes folder that merely lies here is no reason to stop asking the usual index."""
-    if store is None and recipes:
+    if store is not None or has_index:
+        return store
+    if recipes:
         from orchestrator.cli.context import Context
 
-        return Context(recipes, None).store.location
-    return store if store is not None or has_index else os.environ.get("NIGHTWHEEL_STORE") or None
+        return Context(recipes, os.environ.get("NIGHTWHEEL_STORE")).store.location
+    return os.environ.get("NIGHTWHEEL_STORE") or None
 
 
 def _duration(flag: str, text: str | None) -> timedelta | None:

@@ -1,8 +1,12 @@
 import random
 import shlex
+import socket
 import ssl
 import subprocess
+import threading
+import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -99,6 +103,21 @@ def test_an_index_that_fails_is_never_a_no(index, status):
     index.faults = [status]
     with pytest.raises(UnreachableError, match=f"HTTP {status}"):
         index.one("app")
+
+
+def test_an_answer_that_only_trickles_is_cut_off(index, monkeypatch):
+    def trickle():
+        with server.accept()[0] as client, suppress(OSError):
+            client.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            while True:
+                client.sendall(b"<br>")
+                time.sleep(0.01)
+
+    monkeypatch.setenv("PIP_TIMEOUT", "0.3")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=trickle, daemon=True).start()
+        with pytest.raises(UnreachableError, match=r"more than 3 seconds|timed out"):
+            index.one("app", indexes=f"http://127.0.0.1:{server.getsockname()[1]}", cache=False)
 
 
 def test_a_passing_fault_is_retried(index, monkeypatch):

@@ -42,6 +42,13 @@ def test_a_tag_fits_or_gives_the_nearest_miss(index, tag, python, platform, miss
     assert reason(target, "core").endswith(miss or "")
 
 
+def test_the_nearest_miss_may_be_in_an_older_release(index):
+    index.wheel("core", "1", native(platform="macosx_13_0_arm64"))
+    index.wheel("core", "2", native("cp313", MAC), requires_python=">=3.13")
+    words = reason(index.one("core", platforms=MAC), "core")
+    assert words == "2 needs Python >=3.13; 1 needs macOS 13"
+
+
 def test_the_system_version_is_stated_and_can_be_set(index):
     index.wheel("core", "1", native(platform="macosx_15_0_arm64"))
     for macos, available in (("14", False), ("15", True)):
