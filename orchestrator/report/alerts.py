@@ -55,9 +55,7 @@ def _posted(
     ledger: Ledger, addresses: list[str], settings: ReportSettings, digest: Digest, stale: Staleness
 ) -> Ledger:
     told = ledger.told
-    outdated = (digest.night, digest.updated) < (told.night, told.updated)
-    # The run that ends last speaks for all, so hosted CI's jobs do not each send their own.
-    if outdated or ("running" in digest.counts and not stale.silent):
+    if (digest.night, digest.updated) < (told.night, told.updated):
         return ledger
     known = now_known(told, digest, stale)
     news = message(told, known, digest, stale, settings)

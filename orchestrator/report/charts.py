@@ -30,7 +30,8 @@ class Trend(NamedTuple):
 
 def strip(marks: Sequence[Mark | None]) -> Strip:
     good, bad, other = [], [], []
-    for x, mark in zip(_columns(len(marks)), marks, strict=True):
+    for column, mark in enumerate(marks, WINDOW - len(marks)):
+        x = column * _STEP + _STEP // 2
         if mark and mark.state in LISTED:
             good.append(f"M{x} 16v-6")
         elif mark and mark.state in BROKEN:
@@ -43,14 +44,11 @@ def strip(marks: Sequence[Mark | None]) -> Strip:
 
 def trend(values: Sequence[float | None]) -> Trend | None:
     """None unless two nights have a value."""
-    known = [(x, value) for x, value in zip(_columns(len(values)), values, strict=True) if value]
+    step = WINDOW * _STEP // max(len(values) - 1, 1)
+    known = [(number * step, value) for number, value in enumerate(values) if value]
     if len(known) < 2:
         return None
     low, high = min(value for _, value in known), max(value for _, value in known)
     middle, scale = (low + high) / 2, (_HEIGHT - 2) / max(high - low, high * _LEAST_RANGE)
     points = (f"{x},{round(_HEIGHT / 2 - (value - middle) * scale)}" for x, value in known)
     return Trend(" ".join(points), low, high)
-
-
-def _columns(count: int) -> range:
-    return range((WINDOW - count) * _STEP + _STEP // 2, WINDOW * _STEP, _STEP)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from orchestrator.model.accelerator import CPU
 from orchestrator.report.digest import Digest
 from orchestrator.report.grid import variant_order
 from orchestrator.report.rows import Row
@@ -28,9 +29,20 @@ def _recipe(rows: list[Row], indexes: dict[str, list[str]]) -> dict[str, Any]:
         "python": [str(python) for python in sorted({target.python for target in targets})],
         "platform": [str(name) for name in sorted({target.platform for target in targets})],
         "accelerator": [str(variant) for variant in variants],
-        "first": _key(next((row for row in rows if row.last_good), rows[0])),
+        "first": _key(max(rows, key=_likelihood)),
         "wheels": {_key(row): _wheel(row, indexes[row.id]) for row in rows},
     }
+
+
+def _likelihood(row: Row) -> tuple[bool | int, ...]:
+    """The picker opens on what most readers want, among the targets that have a wheel."""
+    python, platform, variant = (
+        row.job.target.python,
+        row.job.target.platform,
+        row.job.target.variant,
+    )
+    usual = (str(platform) == "manylinux_x86_64", variant == CPU, not python.free_threaded)
+    return bool(row.last_good), row.listed, *usual, python.minor
 
 
 def _key(row: Row) -> str:

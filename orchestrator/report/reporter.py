@@ -16,6 +16,7 @@ from orchestrator.report.dashboard import Dashboard
 from orchestrator.report.digest import Digest
 from orchestrator.report.history import History
 from orchestrator.report.markdown import markdown
+from orchestrator.report.rows import has_live_lease
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.sheet import Sheet, as_of
 from orchestrator.report.staleness import staleness
@@ -47,11 +48,15 @@ class Reporter:
         self._dashboard = Dashboard(store, self._settings)
         self._lock = threading.Lock()
         self._seen: dict[date, Sheet] | None = None
+        self._shown: object = None
 
     def update(self, night: Night) -> None:
         """Bring the history, the pages and the status documents up to this moment of the night."""
+        moment = (night.plan, dict(night.records), [*map(has_live_lease, night.records.values())])
         with self._lock, _logged("the dashboard was not updated"):
-            self._publish(night)
+            if moment != self._shown:
+                self._publish(night)
+                self._shown = moment
 
     def finish(self, night: Night) -> None:
         """The run has ended, though the night may be only partly done."""

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
+from itertools import combinations_with_replacement
 from operator import and_, or_
 
 from orchestrator.model.job import Job
 
 _SYSTEMS = {"manylinux": "Linux", "musllinux": "musl Linux", "macosx": "macOS", "win": "Windows"}
 _TOOLKITS = {"cuda": "CUDA", "rocm": "ROCm"}
+_NEWER, _OLDER = "Python 3.{} or newer", "Python 3.{} or older"
 #: Narrow traits are given up first, so that "Windows" is said where it is as exact as "win_amd64".
-_DROP_ORDER = (5, 3, 1, 4, 2, 0)
+_DROP_ORDER = (7, 6, 5, 3, 1, 4, 2, 0)
 
 
 class Traits:
@@ -19,15 +21,22 @@ class Traits:
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._recipes: dict[str, int] = defaultdict(int)
         self._having: dict[str, int] = defaultdict(int)
+        by_minor: dict[int, int] = defaultdict(int)
         for number, job in enumerate(jobs):
+            by_minor[job.target.python.minor] |= 1 << number
             self._recipes[job.recipe] |= 1 << number
             for trait in _traits(job):
                 self._having[trait] |= 1 << number
+        for low, high in combinations_with_replacement(sorted(by_minor), 2):
+            self._having[_NEWER.format(low)] |= by_minor[high]
+            self._having[_OLDER.format(high)] |= by_minor[low]
 
     def common(self, jobs: list[Job]) -> str:
         """The fewest shared traits that rule out as many other jobs as all of them do."""
         columns = enumerate(map(set, zip(*map(_traits, jobs), strict=True)))
         shared = {at: values.pop() for at, values in columns if len(values) == 1 and all(values)}
+        minors = [job.target.python.minor for job in jobs]
+        shared |= {6: _NEWER.format(min(minors)), 7: _OLDER.format(max(minors))}
         siblings = reduce(or_, (self._recipes[job.recipe] for job in jobs))
         exact = self._matching(siblings, shared)
         for at in _DROP_ORDER:

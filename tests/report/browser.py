@@ -4,6 +4,8 @@ import os
 from contextlib import contextmanager
 
 from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 from tests.support.tools import need
 
@@ -36,3 +38,17 @@ def show(driver, url, *, width=1360, height=900, dark=False):
     driver.get("about:blank")
     driver.get_log("browser")
     driver.get(url)
+
+
+def one(browser, selector):
+    return browser.find_element(By.CSS_SELECTOR, selector)
+
+
+def every(browser, selector):
+    return browser.find_elements(By.CSS_SELECTOR, selector)
+
+
+def pick(browser, **choices):
+    for name, value in choices.items():
+        Select(one(browser, f"select[name={name}]")).select_by_visible_text(value)
+    return one(browser, "#picker .command code").text, one(browser, "#picker [role=status]").text

@@ -2,7 +2,14 @@ import warnings
 
 import pytest
 
+from tests.report.browser import chromium
 from tests.report.listener import listening
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("chromium")) as driver:
+        yield driver
 
 
 @pytest.fixture

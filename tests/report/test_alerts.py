@@ -66,10 +66,10 @@ def test_an_earlier_night_that_is_rebuilt_is_no_news(run, listener):
     assert listener.titles == []
 
 
-def test_the_run_that_ends_last_tells_for_all(run, listener):
+def test_runs_that_share_a_night_each_tell_only_what_is_new(run, listener):
     run(night(day(1), {LINUX: failed(), WINDOWS: running()}))
     run(night(day(1), {LINUX: failed(), WINDOWS: failed()}, later=5))
-    assert listener.titles == ["2 newly broken"]
+    assert listener.titles == ["1 newly broken", "1 newly broken"]
 
 
 def test_overlapping_runs_tell_once(store, listener):

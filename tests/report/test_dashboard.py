@@ -3,16 +3,12 @@
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-import pytest
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
-
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
 from orchestrator.model.reporting import DashboardSettings
 from orchestrator.report.archive import Archive
 from orchestrator.report.grid import SYMBOLS
-from tests.report.browser import chromium, show
+from tests.report.browser import every, one, pick, show
 from tests.report.nights import (
     CORE,
     HOSTILE,
@@ -32,28 +28,8 @@ from tests.support.cli import wait_until
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with chromium(tmp_path_factory.mktemp("chromium")) as driver:
-        yield driver
-
-
 def front(store):
     return f"{store.url}status/index.html"
-
-
-def one(browser, selector):
-    return browser.find_element(By.CSS_SELECTOR, selector)
-
-
-def every(browser, selector):
-    return browser.find_elements(By.CSS_SELECTOR, selector)
-
-
-def pick(browser, **choices):
-    for name, value in choices.items():
-        Select(one(browser, f"select[name={name}]")).select_by_visible_text(value)
-    return one(browser, "#picker .command code").text, one(browser, "#picker [role=status]").text
 
 
 def move_clock(browser, hours):

@@ -67,7 +67,9 @@ def test_failures_with_one_signature_are_one_group():
         ("*-manylinux_aarch64-*", ", all on manylinux_aarch64"),
         ("cp31?t-*", ", all on free-threaded Python"),
         ("cp315t-*-rocm*", ", all on ROCm with Python 3.15t"),
-        ("{cp310-macosx_arm64-cpu,cp311-win_amd64-xpu}", ""),
+        ("cp31[45]*", ", all on Python 3.14 or newer"),
+        ("cp31[01]-macosx_*", ", all on macOS with Python 3.11 or older"),
+        ("{cp310-macosx_arm64-cpu,cp315-win_amd64-xpu}", ""),
         ("*", ""),
     ],
 )

@@ -15,7 +15,7 @@ function showAge() {
   const age = Date.now() - Date.parse(body.dataset.asOf);
   const stale = age > body.dataset.staleAfter * 1000;
   const lost = Date.now() > Date.parse(body.dataset.aliveUntil) + 10 * MINUTE;
-  byId("age").textContent = `, ${span(age)} old`;
+  byId("age").textContent = age < MINUTE ? ", just now" : `, ${span(age)} old`;
   byId("stale").querySelector("span").textContent = span(age);
   byId("stale").hidden = !body.classList.toggle("stale", stale);
   byId("lost").hidden = !body.classList.toggle("lost", lost);
@@ -40,6 +40,12 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
+function scrollToCauses(within) {
+  for (const cause of within.querySelectorAll(".excerpt mark")) {
+    cause.parentElement.scrollTop = cause.offsetTop - parseFloat(getComputedStyle(cause).lineHeight) - 2;
+  }
+}
+
 function openTarget() {
   const target = byId(location.hash.slice(1));
   if (target instanceof HTMLDetailsElement) target.open = true;
@@ -62,9 +68,8 @@ function startPicker(form, data) {
 
   function commandFor(project, version, indexes) {
     const urls = [`${root}whl/nightly/${field.accelerator.value}/`, ...indexes];
-    const start = field.installer.value === "uv" ? "uv pip install --prerelease allow" : "pip install --pre";
-    const flag = field.installer.value === "uv" ? "--index" : "--extra-index-url";
-    return [start, ...urls.map((url) => `${flag} ${quoted(url)}`), quoted(`${project}==${version}`)].join(" ");
+    const [pip, flag] = field.installer.value === "uv" ? ["uv pip", "--index"] : ["pip", "--extra-index-url"];
+    return [`${pip} install --pre`, ...urls.map((url) => `${flag} ${quoted(url)}`), quoted(`${project}==${version}`)].join(" ");
   }
 
   function show() {
@@ -89,6 +94,8 @@ function startPicker(form, data) {
 showAge();
 setInterval(showAge, MINUTE / 4);
 setInterval(reloadIfIdle, MINUTE / 4);
+scrollToCauses(document);
+addEventListener("toggle", (event) => scrollToCauses(event.target), true);
 openTarget();
 addEventListener("hashchange", openTarget);
 addEventListener("click", (event) => {
