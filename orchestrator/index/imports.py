@@ -92,6 +92,11 @@ def _candidate(
 ) -> Candidate:
     if not report.ok or report.metadata is None:
         raise RefusedError("it did not pass verification")
+    if report.profile:
+        raise RefusedError(
+            f"it is a trial build, narrowed by the profile '{report.profile}'; "
+            "build it without --profile"
+        )
     name = tags.parse(report.file)
     try:
         variants = tuple(options.variants) or variants_in(name.version)

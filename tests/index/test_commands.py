@@ -1,0 +1,138 @@
+import re
+import shlex
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+from uv import find_uv_bin
+
+from orchestrator.config.site import Site
+from orchestrator.index.catalog import read_catalog
+from orchestrator.index.imports import ImportOptions, import_wheels
+from orchestrator.model.accelerator import Variant
+from orchestrator.model.base import now
+from orchestrator.store import layout
+from orchestrator.store.location import open_store
+from orchestrator.verify.wheel import PROFILE_HEADER
+from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.faults import Watched
+from tests.support.index import add, candidate, day, listed
+from tests.support.tools import ROOT
+from tests.support.wheels import make_wheel
+
+
+def examples(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_manuals_commands_work_on_a_store_made_only_by_publish(tmp_path):
+    old, new = (candidate(tmp_path / "dist", night=night).filename for night in (1, 2))
+    lines = "".join(examples("keeping-the-index.md", "sh")).splitlines()
+    said = [nightwheel(*shlex.split(line)[1:], cwd=tmp_path).stdout for line in lines]
+    assert f"{old}: published" in said[0]
+    assert said[1:3] == [f"{new}: yanked\n", f"{new}: restored\n"]
+    assert re.fullmatch(r"core==1.0.dev20260101 holds 1 file \(.*\): used in the paper\n", said[4])
+    assert f"\nunlisted {old}\n" in said[7]
+    assert said[8].startswith("Sound: 1 file of 1 project")
+    assert listed(open_store(str(tmp_path / ".nightwheel"))) == {new: False}
+
+
+@pytest.mark.parametrize("page", ["store.md", "keeping-the-index.md"])
+def test_the_manuals_site_files_load(page):
+    sites = [Site.model_validate(tomllib.loads(text)) for text in examples(page, "toml")]
+    assert sites
+    assert Site() not in sites
+
+
+def test_publish_lists_the_good_wheel_and_exits_1_for_the_bad_one(folder_store, tmp_path):
+    good = make_wheel(tmp_path / "dist", "core")
+    make_wheel(tmp_path / "dist", "evil", unrecorded=[("evil/extra.py", "")])
+    arguments = ["publish", tmp_path / "dist", "--store", folder_store.location]
+    core, evil = nightwheel_json(*arguments, code=1, cwd=tmp_path)["wheels"]
+    assert (core["state"], evil["state"]) == ("published", "refused")
+    assert evil["findings"][0]["rule"] == "record"
+    assert (listed(folder_store), listed(folder_store, "evil")) == ({good.name: False}, {})
+
+
+def imported(store, *wheels, **options):
+    return [
+        listing.refusal for _, listing in import_wheels(store, wheels, ImportOptions(**options))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "refused"),
+    [
+        ("Core==1.0.dev20260101", True),
+        ("core[x]==1.0.dev20260101+cu130; sys_platform == 'win32'", True),
+        ("core==1.0.dev20260101; sys_platform == 'linux'", False),
+        ("core==1.0.dev20260101; extra == 'all'", False),
+        ("torch==2.0.dev20260101", False),
+        ("numpy==2.0", False),
+    ],
+)
+def test_a_pinned_nightly_must_be_listed_where_the_pin_holds(
+    folder_store, tmp_path, requirement, refused
+):
+    wheel = make_wheel(
+        tmp_path, "app", tag="py3-none-win_amd64", requires=[requirement], extras=["all"]
+    )
+    [refusal] = imported(folder_store, wheel, external={"torch"})
+    assert (refusal and "which is not listed" in refusal) == (refused or None)
+
+
+def test_night_variant_and_pins_are_read_from_the_wheel(folder_store, tmp_path):
+    app = make_wheel(tmp_path, "app", "2.dev202601050330+rocm5.2", requires=["core==1.0"])
+    assert imported(folder_store, app, make_wheel(tmp_path, "core")) == [None, None]
+    [file], [need] = (read_catalog(folder_store, name).files for name in ("app", "core"))
+    assert (file.night, file.variants, file.pins) == (day(5), ("rocm5.2",), {"core": "1.0"})
+    assert (now().date() - need.night).days in (0, 1)
+
+
+def test_a_label_that_is_no_variant_needs_the_flag(folder_store, tmp_path):
+    wheel = make_wheel(tmp_path, "core", "1.0+1a2b")
+    assert "give --variant" in imported(folder_store, wheel)[0]
+    assert imported(folder_store, wheel, variants=[Variant("xpu")]) == [None]
+    assert listed(folder_store, index="nightly/xpu") == {wheel.name: False}
+
+
+def test_a_trial_build_is_refused(folder_store, tmp_path):
+    wheel = make_wheel(tmp_path, wheel=lambda text: f"{text}{PROFILE_HEADER}: ci\n")
+    assert "narrowed by the profile 'ci'" in imported(folder_store, wheel)[0]
+
+
+def test_of_two_wheels_with_one_name_the_second_is_refused(folder_store, tmp_path):
+    wheels = [make_wheel(tmp_path / name, files={"demo.py": name}) for name in "ab"]
+    assert imported(folder_store, *wheels) == [
+        None,
+        f"{wheels[0]} has the same name and other bytes",
+    ]
+
+
+def test_a_publish_makes_as_many_requests_in_a_fuller_store(folder_store, tmp_path):
+    def requests(night):
+        made = []
+        add(
+            Watched(folder_store, lambda *call: made.append(call)), candidate(tmp_path, night=night)
+        )
+        return len(made)
+
+    add(folder_store, candidate(tmp_path))
+    few = requests(2)
+    add(
+        folder_store, *(candidate(tmp_path, name, n) for name in ("core", "a", "b") for n in (3, 4))
+    )
+    assert requests(5) == few
+
+
+def test_the_template_lints_and_opens_only_the_public_part():
+    template = ROOT / "deploy" / "bucket.yaml"
+    command = [find_uv_bin(), "tool", "run", "cfn-lint@1.64.0", template]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    resources = yaml.load(template.read_text(), yaml.BaseLoader)["Resources"]
+    statements = resources["BucketPolicy"]["Properties"]["PolicyDocument"]["Statement"]
+    [public] = (statement for statement in statements if statement["Effect"] == "Allow")
+    assert public["Resource"] == [f"${{Bucket.Arn}}/{part}*" for part in layout.PUBLIC]
