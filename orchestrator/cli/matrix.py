@@ -1,33 +1,54 @@
 """`nightwheel matrix`."""
 
+import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from typing import Annotated
 
 import typer
 
+from orchestrator.cli.context import Context
 from orchestrator.cli.options import (
     DEFAULT_RECIPES,
+    DateOption,
     JsonOption,
     OnlyOption,
     ProfileOption,
     RecipesOption,
     StoreOption,
+    parse_date,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.config.load import load_config
+from orchestrator.errors import UsageError
+from orchestrator.logs import log
 from orchestrator.model.selector import select
-from orchestrator.plan import kinds
+from orchestrator.night import choice
+from orchestrator.plan import github, kinds
 from orchestrator.plan.matrix import Cell, Matrix, expand
 
 
 def command(
     only: OnlyOption = None,
     profile: ProfileOption = None,
+    for_github: Annotated[
+        bool, typer.Option("--github", help="Print matrices for GitHub Actions, in stages.")
+    ] = False,
+    day: DateOption = None,
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the jobs, and why other combinations are left out. Touches no source."""
+    """List the jobs, and why other combinations are left out. Touches no source.
+
+    With --github and --date: only the jobs that this frozen night still has to build.
+    """
+    if day is not None and (not for_github or profile):
+        raise UsageError("--date goes with --github, and a frozen night takes no --profile")
+    if for_github:
+        _print_for_github(Context(recipes, store, profile), parse_date(day), only or ())
+        return
     whole = expand(load_config(recipes, profile))
     served = kinds.builders(list(whole.cells.values()))
     chosen = set(select(only or (), [*whole.cells, *(skipped.id for skipped in whole.skipped)]))
@@ -40,6 +61,22 @@ def command(
         print_json({"jobs": jobs, "skipped": [skipped.model_dump() for skipped in matrix.skipped]})
     else:
         typer.echo("\n".join(_lines(matrix, served)))
+
+
+def _print_for_github(context: Context, day: date | None, only: Sequence[str]) -> None:
+    """On one line, as a step's output must be."""
+    if bound := github.machine_bound(context.config):
+        why = "name `matrix.python` and `matrix.platform`, or each runner adds its own to the night"
+        log.warning(why, recipes=", ".join(bound))
+    if day:
+        night = choice.existing(context.store, day)
+        job_ids, (builds, served) = list(night.jobs), github.of_night(night)
+    else:
+        matrix = expand(context.config)
+        job_ids, (builds, served) = list(matrix.cells), github.of_matrix(matrix)
+    chosen = {served.get(job_id, job_id) for job_id in select(only, job_ids)}
+    stages = github.stages(builds, chosen, context.site.pools)
+    typer.echo(json.dumps({"night": day, "stages": stages}, default=str, separators=(",", ":")))
 
 
 def _as_json(cell: Cell, served: Mapping[str, str]) -> dict[str, object]:

@@ -1,0 +1,67 @@
+"""`nightwheel doctor`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
+from orchestrator.cli.output import print_json, printable
+from orchestrator.config.site import SITE_FILE
+from orchestrator.errors import RefusedError, UnreachableError
+from orchestrator.night import doctor, fleet
+from orchestrator.night.doctor import Check
+
+_EXIT_CODES = {"failed": RefusedError.exit_code, "unreachable": UnreachableError.exit_code}
+
+
+def command(
+    pool: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Check this machine as a builder of that pool."),
+    ] = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check this machine's builders, interpreters and disk, the store, and each Temporal pool.
+
+    Exits 1 if a check fails, and 3 if the store or Temporal cannot be reached.
+    """
+    checks = list(_checks(Context(recipes, store), pool, _has_recipes(recipes)))
+    code = max(_EXIT_CODES.get(check.state, 0) for check in checks)
+    if as_json:
+        print_json({"ok": not code, "checks": [asdict(check) for check in checks]})
+    else:
+        typer.echo(printable("\n".join(_lines(checks))))
+    raise typer.Exit(code)
+
+
+def _has_recipes(folder: Path) -> bool:
+    return any(path.name != SITE_FILE for path in folder.glob("[!.]*.toml"))
+
+
+def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterator[Check]:
+    config = context.config if has_recipes else None
+    site, store = context.site, context.store
+    pools = {joining: fleet.pool_to_join(site, joining)} if joining else site.pools
+    here = {name: pool for name, pool in pools.items() if joining or pool.engine == "local"}
+    for name, pool in here.items():
+        yield from doctor.machine(name, pool)
+    if config:
+        yield from doctor.jobs(config, here)
+    if joining and pools[joining].engine != "local":
+        yield doctor.worker_store(store)
+    else:
+        yield from doctor.coordinator_store(store)
+    yield from doctor.temporal(pools, store, joining=bool(joining))
+
+
+def _lines(checks: list[Check]) -> Iterator[str]:
+    names = [f"{check.name} [{check.pool}]" if check.pool else check.name for check in checks]
+    states, width = max(len(check.state) for check in checks), max(map(len, names))
+    for name, check in zip(names, checks, strict=True):
+        yield f"{check.state:<{states}}  {name:<{width}}  {check.detail}"

@@ -1,0 +1,64 @@
+"""`nightwheel worker`."""
+
+import math
+import signal
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import working
+from orchestrator.cli.context import Context
+from orchestrator.cli.options import DEFAULT_RECIPES, RecipesOption, StoreOption, parsed
+from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.logs import log
+from orchestrator.model.base import parse_duration
+from orchestrator.model.pool import PoolSettings
+from orchestrator.night import doctor, fleet
+from orchestrator.pools.local import default_slots
+from orchestrator.runner.leftovers import sweep
+
+_INTERRUPTED = 130
+
+
+def command(
+    pool: Annotated[str, typer.Option(metavar="NAME", help="The pool to join.")],
+    slots: working.SlotsOption = None,
+    drain: Annotated[
+        str | None,
+        typer.Option(metavar="10m", help="After a signal, end the builds that take longer."),
+    ] = None,
+    recipes: RecipesOption = DEFAULT_RECIPES,
+    store: StoreOption = None,
+    log_format: working.LogFormatOption = "text",
+    quiet: working.QuietOption = False,
+) -> None:
+    """Build the jobs of a Temporal pool on this machine. Of the recipes it reads the site file.
+
+    After SIGTERM or Ctrl-C it takes no more jobs and finishes those that it has; a second
+    signal ends them, and other workers build them.
+    """
+    working.set_logging(log_format, quiet)
+    limit = parsed("--drain", parse_duration, drain) if drain is not None else math.inf
+    context = Context(recipes, store)
+    settings = fleet.pool_to_join(context.site, pool)
+    if settings.engine != "temporal":
+        raise UsageError(f"--pool: '{pool}' is {settings.engine}; a worker needs engine 'temporal'")
+    fleet.require_extra("`nightwheel worker`")
+    from orchestrator.pools.fleet.worker import Member
+
+    member = Member(pool, settings, context.store, slots=slots or default_slots(), drain=limit)
+    sweep(settings)
+    _check_machine(pool, settings)
+    fleet.require_staging(context.store)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: member.leave())
+    if not member.serve():
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _check_machine(pool: str, settings: PoolSettings) -> None:
+    """Disk space may come back, so the worker joins without it, and waits."""
+    for check in doctor.machine(pool, settings):
+        if check.state == "failed" and check.name != "disk":
+            raise NightwheelError(f"this machine cannot build: {check.name}: {check.detail}")
+        (log.info if check.state == "ok" else log.warning)(f"{check.name}: {check.detail}")

@@ -1,0 +1,131 @@
+"""Check a machine, a store and the site's pools before a night depends on them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.config.load import Config
+from orchestrator.errors import NightwheelError, UnreachableError
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.night import fleet, tools
+from orchestrator.night.routing import pool_name
+from orchestrator.plan import kinds
+from orchestrator.plan.matrix import Cell, expand
+from orchestrator.pools.disk import free_space
+from orchestrator.report.words import counted, some
+from orchestrator.runner.capability import refusal
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+from orchestrator.store.probe import require_conditional_writes
+
+State = Literal["ok", "warning", "failed", "unreachable"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A `warning` stops no job of this site. `unreachable` means that nothing could be learnt."""
+
+    name: str
+    state: State
+    detail: str
+    pool: str | None = None
+
+
+def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
+    """What any build of the pool needs here, whatever the recipes are."""
+    for check, look, needed in (
+        ("uv", tools.uv, True),
+        ("interpreters", tools.interpreters, False),
+        ("compiler", tools.compiler, False),
+        ("containers", tools.containers, bool(pool.container_engine)),
+        ("work-dir", tools.work_dir, True),
+        ("disk", free_space, True),
+    ):
+        good, detail = look(pool)
+        yield Check(check, "ok" if good else "failed" if needed else "warning", detail, name)
+
+
+def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
+    """Whether every job has a pool, and this machine can build those of the pools `here`."""
+    cells = list(expand(config).cells.values())
+    served = kinds.builders(cells)
+    by_pool: dict[str | None, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        if cell.id not in served:
+            by_pool[pool_name(config.site.pools, cell.id)].append(cell)
+    if None in by_pool:
+        yield _unbuildable("routing", "no pool of the site file selects it", by_pool[None], None)
+    for name, pool in here.items():
+        yield from _builders(name, pool, by_pool[name])
+
+
+def coordinator_store(store: Store) -> Iterator[Check]:
+    def read() -> None:
+        next(iter(store.list(layout.PLANS)), None)
+
+    readable = _trying("store", read, f"{store.location} can be read")
+    yield readable
+    if readable.state == "ok":
+        detail = "writes that must lose do lose"
+        yield _trying("conditional-writes", lambda: require_conditional_writes(store), detail)
+
+
+def worker_store(store: Store) -> Check:
+    detail = f"the staging area of {store.location} can be written"
+    return _trying("store", lambda: fleet.require_staging(store), detail)
+
+
+def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:
+    """A pool that this machine is `joining` needs no other workers."""
+    try:
+        counts = fleet.census(pools, store)
+    except UnreachableError as error:
+        yield Check("temporal", "unreachable", str(error))
+        return
+    for name, count in counts.items():
+        if names := list(count.workers):
+            yield Check("workers", "ok", f"{counted(len(names), 'worker')}: {some(names, 5)}", name)
+        else:
+            detail = f"none; `nightwheel worker --pool {name}` starts one"
+            yield Check("workers", "warning" if joining else "failed", detail, name)
+
+
+def _builders(name: str, pool: PoolSettings, cells: Iterable[Cell]) -> Iterator[Check]:
+    found: dict[tuple[str, str | None], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        found[cell.settings.build.builder, refusal(_as_job(cell), pool)].append(cell)
+    for (builder, why), alike in found.items():
+        if why:
+            yield _unbuildable(f"builder {builder}", why, alike, name)
+        else:
+            yield Check(f"builder {builder}", "ok", f"can build {counted(len(alike), 'job')}", name)
+
+
+def _as_job(cell: Cell) -> Job:
+    """Enough of one to ask a builder; its project and version would need the source."""
+    return Job(
+        recipe=cell.recipe,
+        target=cell.target,
+        project=cell.recipe,
+        version="0",
+        settings=cell.settings,
+        accelerated=cell.accelerated,
+        needs=cell.needs,
+    )
+
+
+def _unbuildable(check: str, why: str, cells: list[Cell], pool: str | None) -> Check:
+    state: State = "failed" if any(cell.required for cell in cells) else "warning"
+    return Check(check, state, f"{some([cell.id for cell in cells], 3)}: {why}", pool)
+
+
+def _trying(name: str, work: Callable[[], None], detail: str) -> Check:
+    try:
+        work()
+    except (UnreachableError, OSError) as error:
+        return Check(name, "unreachable", str(error))
+    except NightwheelError as error:
+        return Check(name, "failed", str(error))
+    return Check(name, "ok", detail)

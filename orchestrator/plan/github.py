@@ -1,0 +1,137 @@
+"""The jobs for GitHub Actions, as matrices in the order in which they can run."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from orchestrator.config.load import Config
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.record import BUILT
+from orchestrator.model.selector import any_matches
+from orchestrator.model.settings import Builder
+from orchestrator.model.target import Platform, Target
+from orchestrator.plan import kinds
+from orchestrator.plan.matrix import Matrix
+
+#: The most jobs that GitHub lets one matrix make.
+MOST_JOBS = 256
+
+_LINUX = "ubuntu-24.04"
+#: Every other platform is built on Linux, under emulation.
+_RUNNERS = {
+    ("linux", "aarch64"): "ubuntu-24.04-arm",
+    ("linux", "armv7l"): "ubuntu-24.04-arm",
+    ("macosx", "arm64"): "macos-15",
+    ("macosx", "universal2"): "macos-15",
+    ("macosx", "x86_64"): "macos-15-intel",
+    ("win", "amd64"): "windows-2025",
+    ("win", "x86"): "windows-2025",
+    ("win", "arm64"): "windows-11-arm",
+}
+
+Entry = dict[str, object]
+#: Each of its matrices is a value for `strategy.matrix`.
+Stage = list[dict[str, list[Entry]]]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A job that somebody has to build. `needs` are builders, never served jobs."""
+
+    id: str
+    target: Target
+    builder: Builder
+    needs: tuple[str, ...]
+
+
+def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
+    """The builds in dependency order, and the builder of each job that is served."""
+    served = kinds.builders(list(matrix.cells.values()))
+    return [
+        Build(cell.id, cell.target, cell.settings.build.builder, _builders(cell.needs, served))
+        for cell in matrix.cells.values()
+        if cell.id not in served
+    ], served
+
+
+def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
+    """Like `of_matrix`, with only those that `run` would build now or after their needs."""
+    served = {job.id: job.served_by for job in night.plan.jobs if job.served_by}
+    builds: dict[str, Build] = {}
+    for job, _ in night:
+        needs = _builders(job.needs, served)
+        missing = [n for n in needs if (r := night.record_by_id(n)) and r.state not in BUILT]
+        if _is_open(night, job) and all(need in builds for need in missing):
+            builds[job.id] = Build(job.id, job.target, job.settings.build.builder, needs)
+    return list(builds.values()), served
+
+
+def stages(
+    builds: list[Build], chosen: Collection[str], pools: Mapping[str, PoolSettings]
+) -> list[Stage]:
+    """The `chosen` builds and their needs. A stage needs only earlier ones, and none is empty."""
+    wanted = set(chosen)
+    for build in reversed(builds):
+        if build.id in wanted:
+            wanted.update(build.needs)
+    entries: dict[int, list[Entry]] = defaultdict(list)
+    ready_after: dict[str, int] = {}
+    for build in (build for build in builds if build.id in wanted):
+        stage = max((ready_after.get(need, 0) for need in build.needs), default=0)
+        if hosted := _hosted_pool(pools, build.id):
+            entries[stage].append(_entry(build, hosted, pools[hosted]))
+        ready_after[build.id] = stage + bool(hosted)
+    return [[*_matrices(entries[stage])] for stage in sorted(entries)]
+
+
+def machine_bound(config: Config) -> list[str]:
+    """The recipes whose matrix would be another on each runner."""
+    return [
+        name
+        for name, recipe in config.recipes.items()
+        if "installed" in recipe.matrix.python or "host" in recipe.matrix.platform
+    ]
+
+
+def _builders(needs: Iterable[str], served: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(served.get(need, need) for need in needs)
+
+
+def _is_open(night: Night, job: Job) -> bool:
+    """A running job counts, because its runner may have died."""
+    record = night.record(job)
+    never_tried = record.state == "failed" and not record.attempts
+    unbuilt = never_tried or record.state in ("pending", "running", "blocked", "unroutable")
+    return unbuilt and not job.served_by and not job.blocked
+
+
+def _hosted_pool(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
+    """A site without an external pool has GitHub's runners as its local ones."""
+    engine = "external" if any(pool.engine == "external" for pool in pools.values()) else "local"
+    name = next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
+    return name if name and pools[name].engine == engine else None
+
+
+def _entry(build: Build, name: str, pool: PoolSettings) -> Entry:
+    target = build.target
+    usual = _LINUX if build.builder == "cross" else _runner(target.platform)
+    return {
+        "job": build.id,
+        "pool": name,
+        "runs-on": list(pool.runs_on) or [usual],
+        "builder": build.builder,
+        "python": str(target.python),
+        "platform": str(target.platform),
+        "variant": str(target.variant),
+    }
+
+
+def _runner(platform: Platform) -> str:
+    return _RUNNERS.get(("linux" if platform.is_linux else platform.family, platform.arch), _LINUX)
+
+
+def _matrices(entries: list[Entry]) -> Iterator[dict[str, list[Entry]]]:
+    for start in range(0, len(entries), MOST_JOBS):
+        yield {"include": entries[start : start + MOST_JOBS]}

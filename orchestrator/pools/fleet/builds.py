@@ -1,0 +1,117 @@
+"""The worker's activity: carry out one order, for as long as Temporal still wants it."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from orchestrator import __version__
+from orchestrator.errors import FormatError, NightwheelError
+from orchestrator.logs import log
+from orchestrator.model.attempt import Assignment
+from orchestrator.model.base import format_duration
+from orchestrator.model.pool import PoolSettings
+from orchestrator.pools.fleet import order as orders
+from orchestrator.pools.fleet.order import Order, Payload
+from orchestrator.pools.fleet.slots import Slots
+from orchestrator.runner.attempt import run_assignment
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+#: Seconds. The answer to a heartbeat is how a worker hears that its job was cancelled.
+_LONGEST_SILENCE = 3
+_TIME_TO_STOP = 60
+#: The SDK logs any other failure of an activity with a traceback.
+_QUIET = ApplicationErrorCategory.BENIGN
+
+
+class Builds:
+    """`running` holds an event for each build, which ends it."""
+
+    def __init__(self, store: Store, pool: PoolSettings, slots: Slots, cores: int) -> None:
+        self._store, self._pool, self._slots, self._cores = store, pool, slots, cores
+        self.running: set[threading.Event] = set()
+
+    @activity.defn(name=orders.ACTIVITY)
+    async def build(self, payload: Payload) -> None:
+        if why := orders.incompatibility(payload):
+            raise _failure(why, orders.REFUSED)
+        # The slot may have been offered before the disk filled up.
+        if why := self._slots.shortage():
+            raise _failure(why, orders.SHORT_OF_DISK)
+        order, cancel = Order.model_validate(payload), threading.Event()
+        self.running.add(cancel)
+        try:
+            work = _in_thread(lambda: self._carry_out(order, cancel))
+            await _beat_until_done(work, order, cancel)
+        except (NightwheelError, OSError) as error:
+            raise _failure(str(error), type(error).__name__) from None
+        finally:
+            self.running.discard(cancel)
+
+    def _carry_out(self, order: Order, cancel: threading.Event) -> None:
+        assignment = self._assignment(order)
+        job = assignment.job.id
+        doing = "testing on a device" if assignment.device_test else "building"
+        log.info(doing, job=job, night=str(assignment.night), attempt=assignment.attempt)
+        outcome = run_assignment(
+            self._store, assignment, self._pool, cores=self._cores, cancel=cancel
+        )
+        why = {"why": outcome.reason} if outcome.reason else {}
+        log.info(outcome.state, job=job, took=format_duration(outcome.seconds), **why)
+
+    def _assignment(self, order: Order) -> Assignment:
+        try:
+            found = documents.read(self._store, order.staging + layout.ASSIGNMENT, Assignment)
+        except FormatError as error:
+            why = f"Nightwheel {__version__} cannot read a job of {order.nightwheel}: {error}"
+            raise _failure(why, orders.REFUSED) from None
+        if found is None:
+            why = (
+                f"the job is not in its store, {self._store.location}; the coordinator's is "
+                f"{order.store}, so check the worker's --store and AWS_ENDPOINT_URL"
+            )
+            raise _failure(why, orders.REFUSED)
+        return found
+
+
+async def _beat_until_done(
+    work: asyncio.Future[None], order: Order, cancel: threading.Event
+) -> None:
+    try:
+        while not work.done():
+            activity.heartbeat()
+            await asyncio.wait([work], timeout=min(_LONGEST_SILENCE, order.heartbeat / 4))
+    except asyncio.CancelledError:
+        log.warning("stopping a build that was cancelled or given up", attempt=order.staging)
+        cancel.set()
+        # A thread that hangs must not keep the slot for ever.
+        with suppress(Exception):
+            await asyncio.wait_for(work, _TIME_TO_STOP)
+        raise ApplicationError("its build was stopped", category=_QUIET) from None
+    work.result()
+
+
+def _in_thread(work: Callable[[], None]) -> asyncio.Future[None]:
+    """An executor's threads would keep the process alive if one of them hung."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+            future.set_result(None)
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _failure(why: str, kind: str) -> ApplicationError:
+    log.error("cannot build a job", why=why)
+    return ApplicationError(why, type=kind, category=_QUIET)

@@ -1,0 +1,74 @@
+"""What passes through Temporal. The assignment, the log and the wheel pass through the store."""
+
+import hashlib
+from typing import Any, Self
+
+from packaging.version import Version
+from pydantic import ConfigDict
+
+from orchestrator import __version__
+from orchestrator.model.attempt import Assignment
+from orchestrator.model.base import Document
+from orchestrator.model.pool import PoolSettings
+from orchestrator.store.base import Store
+
+WORKFLOW = "nightwheel-attempt"
+ACTIVITY = "nightwheel-build"
+ROLL_CALL = "nightwheel-roll-call"
+
+#: Types of the activity's failure: the worker will never build this, or not just now.
+REFUSED = "Refused"
+SHORT_OF_DISK = "ShortOfDisk"
+
+#: A runner ends its own build at the time-out, but may be in the middle of an upload then.
+_GRACE_IN_HEARTBEATS = 5
+
+Payload = dict[str, Any]
+
+
+class Order(Document):
+    """The input of an attempt's workflow. `heartbeat` and `limit` are seconds.
+
+    Every later format must keep `nightwheel`, `heartbeat` and `limit`: an older worker needs them
+    to get as far as refusing.
+    """
+
+    model_config = ConfigDict(extra="ignore")
+
+    nightwheel: str = __version__
+    store: str
+    staging: str
+    heartbeat: float
+    limit: float
+
+    @classmethod
+    def of(cls, assignment: Assignment, store: Store, pool: PoolSettings) -> Self:
+        return cls(
+            store=store.location,
+            staging=assignment.staging,
+            heartbeat=pool.heartbeat,
+            limit=assignment.job.settings.build.timeout + _GRACE_IN_HEARTBEATS * pool.heartbeat,
+        )
+
+
+def incompatibility(payload: Payload) -> str | None:
+    """Stored documents and the rules of verification change only between minor versions."""
+    theirs, their_format = str(payload.get("nightwheel")), payload.get("format")
+    series = ".".join(map(str, Version(__version__).release[:2]))
+    if their_format == Order.FORMAT and f"{theirs}.".startswith(f"{series}."):
+        return None
+    return (
+        f"its version is incompatible: it runs Nightwheel {__version__} (format {Order.FORMAT}), "
+        f"and the job comes from Nightwheel {theirs} (format {their_format}); "
+        "install the same version on both"
+    )
+
+
+def task_queue(name: str, pool: PoolSettings) -> str:
+    return pool.task_queue or f"nightwheel-{name}"
+
+
+def workflow_id(store: Store, staging: str) -> str:
+    """Any coordinator of the store finds the attempt by it, and stores may share a namespace."""
+    digest = hashlib.sha256(store.location.encode()).hexdigest()[:12]
+    return f"nightwheel/{digest}/{staging.removesuffix('/')}"

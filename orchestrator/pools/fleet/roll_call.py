@@ -1,0 +1,86 @@
+"""Whether anybody will take a pool's waiting jobs, and when to stop hoping."""
+
+import asyncio
+import math
+import time
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from orchestrator.logs import log
+from orchestrator.model.base import format_duration
+from orchestrator.pools.fleet.order import ROLL_CALL
+
+_TIME_TO_ANSWER = 5
+#: One call may have gone to a worker that has just died, although others live.
+_FEWEST_MISSES = 2
+#: A job that comes this long after the last waiting one gets the whole wait again.
+_MEMORY = 60
+
+
+class RollCall:
+    """Shared by a pool's attempts, so that a queue of any length waits once.
+
+    Temporal's list of pollers would not do: it keeps a dead worker for minutes.
+    """
+
+    def __init__(self, pool: str, wait: float) -> None:
+        self._pool, self._wait = pool, wait
+        self.every = min(10, max(0.5, wait / 4))
+        self._asking = asyncio.Lock()
+        self._asked = self._wanted = -math.inf
+        self._absence, self._misses = "", 0
+        self._since: float | None = None
+
+    async def is_answered(self, client: Client, workflow_id: str) -> bool:
+        async with self._asking:
+            if time.monotonic() - self._asked >= self.every:
+                self._absence = await _call(client, workflow_id)
+                self._asked = time.monotonic()
+                self._misses += 1
+                if not self._absence:
+                    self.reset()
+        return not self._absence
+
+    def reset(self) -> None:
+        """A worker was heard of, or the server was away, so that none could be."""
+        self._since, self._misses = None, 0
+
+    def note_waiting(self) -> None:
+        """A job is waiting, and the last call was not answered."""
+        self._forget()
+        if self._since is None:
+            self._since = time.monotonic()
+            log.warning(
+                self._absence,
+                pool=self._pool,
+                fix=f"nightwheel worker --pool {self._pool}",
+                unroutable_in=format_duration(self._wait),
+            )
+
+    def verdict(self) -> str | None:
+        """Why the waiting jobs are unroutable, once they are."""
+        self._forget()
+        if self._since is None or self._misses < _FEWEST_MISSES:
+            return None
+        if self._asked - self._since < self._wait:
+            return None
+        waited = format_duration(self._wait)
+        return f"pool '{self._pool}' did not take it within {waited}: {self._absence}"
+
+    def _forget(self) -> None:
+        if time.monotonic() - self._wanted > _MEMORY:
+            self._since = None
+        self._wanted = time.monotonic()
+
+
+async def _call(client: Client, workflow_id: str) -> str:
+    """Why nobody will come; empty if somebody will."""
+    limit = timedelta(seconds=_TIME_TO_ANSWER)
+    try:
+        async with asyncio.timeout(_TIME_TO_ANSWER):
+            handle = client.get_workflow_handle(workflow_id)
+            return str(await handle.query(ROLL_CALL, rpc_timeout=limit))
+    except (RPCError, WorkflowQueryFailedError, TimeoutError):
+        return "no worker is connected"

@@ -1,0 +1,137 @@
+"""Builds on the workers of a Temporal task queue, one workflow for each attempt."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import wait
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+from orchestrator.errors import FormatError, UnreachableError
+from orchestrator.logs import log
+from orchestrator.model.attempt import Assignment, Outcome
+from orchestrator.model.base import now
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.pools.base import Pool, Stop
+from orchestrator.pools.fleet.dispatcher import Dispatcher
+from orchestrator.pools.fleet.ending import Ending
+from orchestrator.pools.fleet.order import Order, workflow_id
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+T = TypeVar("T")
+
+_DEFAULT_SLOTS = 64
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class TemporalPool(Pool):
+    detaches = True
+
+    def __init__(self, name: str, settings: PoolSettings, store: Store) -> None:
+        super().__init__(name, settings, settings.slots or _DEFAULT_SLOTS)
+        self._store, self._dispatcher = store, Dispatcher(name, settings)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def refusal(self, job: Job) -> str | None:
+        """Only a worker knows. A server that is away raises here, before the job is claimed."""
+        self._call(self._dispatcher.connected(), Stop())
+        return None
+
+    def run(self, assignment: Assignment, stop: Stop) -> Outcome:
+        started, staging = now(), assignment.staging
+        if verdict := self._dispatcher.roll_call.verdict():
+            return _unbuilt("unroutable", verdict, started)
+        documents.write(self._store, staging + layout.ASSIGNMENT, assignment)
+        order = Order.of(assignment, self._store, self.settings)
+        try:
+            self._call(self._dispatcher.start(workflow_id(self._store, staging), order), stop)
+        except _StoppedError:
+            return self._stopped(staging, stop, started)
+        outcome = self.attach(staging, stop)
+        return outcome or _lost(Ending("runner", "Temporal has lost its workflow"), started)
+
+    def attach(self, staging: str, stop: Stop) -> Outcome | None:
+        started = now()
+        try:
+            ending = self._call(self._dispatcher.follow(workflow_id(self._store, staging)), stop)
+        except _StoppedError:
+            return self._stopped(staging, stop, started)
+        except UnreachableError:
+            if outcome := self._finished(staging):
+                return outcome
+            raise
+        return self._outcome(staging, ending, started)
+
+    def abandon(self, staging: str) -> None:
+        self._call(self._dispatcher.end(workflow_id(self._store, staging), "cancelled"), Stop())
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._call(_cancel_other_tasks(), Stop())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _call(self, request: Coroutine[Any, Any, T], stop: Stop) -> T:
+        future = asyncio.run_coroutine_threadsafe(request, self._loop)
+        while not wait([future], timeout=0.2).done:
+            if stop.event.is_set() and future.cancel():
+                raise _StoppedError
+        return future.result()
+
+    def _stopped(self, staging: str, stop: Stop, started: datetime) -> Outcome:
+        try:
+            if stop.cancelled:
+                self.abandon(staging)
+        except UnreachableError as error:
+            log.warning("could not end a remote build", pool=self.name, why=str(error))
+        reason = "cancelled" if stop.cancelled else "left to its worker"
+        return _unbuilt("cancelled", reason, started)
+
+    def _outcome(self, staging: str, ending: Ending, started: datetime) -> Outcome | None:
+        """A worker may have finished although Temporal lost it, or was away when it reported."""
+        try:
+            written = documents.read(self._store, staging + layout.OUTCOME, Outcome)
+        except FormatError as error:
+            reason = f"worker {ending.worker} wrote an outcome of another version: {error}"
+            return _unbuilt("unroutable", reason, started)
+        if written and written.state == "unroutable":
+            reason = f"worker {ending.worker or written.runner} refused it: {written.reason}"
+            return written.model_copy(update={"reason": reason})
+        if written and written.state != "cancelled":
+            return written
+        if written and ending.kind == "done":
+            return written.model_copy(update={"reason": f"worker {ending.worker} was stopped"})
+        return None if ending.kind == "gone" else _lost(ending, started)
+
+    def _finished(self, staging: str) -> Outcome | None:
+        written = documents.read(self._store, staging + layout.OUTCOME, Outcome)
+        return written if written and written.state != "cancelled" else None
+
+
+def _lost(ending: Ending, started: datetime) -> Outcome:
+    from orchestrator.runner.lost import failure
+
+    if ending.kind == "cancelled" or ending.kind == "unroutable":
+        return _unbuilt(ending.kind, ending.reason, started)
+    if ending.kind == "timeout" or ending.kind == "disk-full":
+        return failure(ending.kind, ending.reason, started)
+    return failure("runner", ending.reason, started)
+
+
+def _unbuilt(state: Literal["unroutable", "cancelled"], reason: str, started: datetime) -> Outcome:
+    return Outcome(state=state, reason=reason, started=started, finished=now())
+
+
+async def _cancel_other_tasks() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)

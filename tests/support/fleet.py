@@ -1,0 +1,207 @@
+"""A real Temporal server, and workers and coordinators as processes of their own."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import textwrap
+import time
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from orchestrator.store import layout, nights
+from tests.support.cli import COMMAND, wait_until
+from tests.support.nights import Project
+from tests.support.projects import write_files
+from tests.support.servers import free_port
+from tests.support.tools import need
+
+
+def temporal_environment(address):
+    """The variables that send Temporal's SDK to `address` and nowhere else."""
+    return {"TEMPORAL_ADDRESS": address, "TEMPORAL_CONFIG_FILE": os.devnull}
+
+
+class Temporal:
+    """The development server on loopback. Its workflows outlast `stop` and `start`."""
+
+    def __init__(self, folder):
+        self._folder, self._port, self._process = Path(folder), free_port(), None
+        self.address = f"127.0.0.1:{self._port}"
+        self.environment = temporal_environment(self.address)
+
+    def start(self):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        command = [need("temporal"), "server", "start-dev", "--headless", "--log-level", "never"]
+        command += ["--ip", "127.0.0.1", "--port", str(self._port)]
+        command += ["--db-filename", self._folder / "temporal.db"]
+        command += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"]
+        command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
+        self._process = subprocess.Popen(command, env=self._variables(), stdout=subprocess.DEVNULL)
+        wait_until(self._is_ready, "Temporal")
+
+    def stop(self):
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def ask(self, *arguments):
+        """The JSON answer of the `temporal` command."""
+        done = self._call(*arguments, "--output", "json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout or "null")
+
+    def _is_ready(self):
+        assert self._process.poll() is None, "Temporal did not start"
+        time.sleep(0.2)
+        return self._call("task-queue", "describe", "--task-queue", "probe").returncode == 0
+
+    def _call(self, *arguments):
+        command = [need("temporal"), *arguments, "--address", self.address]
+        return subprocess.run(
+            command, env=self._variables(), capture_output=True, text=True, timeout=120, check=False
+        )
+
+    def _variables(self):
+        return {**os.environ, **self.environment, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
+
+@contextmanager
+def running_temporal(folder):
+    server = Temporal(folder)
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+class Background:
+    """A `nightwheel` process. `output` and `log` are what it has printed so far."""
+
+    def __init__(self, process, folder):
+        self.process, self._folder = process, folder
+
+    @property
+    def output(self):
+        return (self._folder / "stdout").read_text(encoding="utf-8")
+
+    @property
+    def log(self):
+        return (self._folder / "stderr").read_text(encoding="utf-8")
+
+    def wait_for(self, text):
+        wait_until(lambda: self.process.poll() is not None or text in self.log, repr(text))
+        assert text in self.log, self.log
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def finish(self, code=0):
+        """Wait for its end, assert the exit code, and return the output."""
+        wait_until(lambda: self.process.poll() is not None, "the process to end", timeout=300)
+        assert self.process.returncode == code, f"exit {self.process.returncode}\n{self.log}"
+        assert "Traceback (most recent call last)" not in self.log, self.log
+        return self.output
+
+
+@contextmanager
+def background(*arguments, env=None, cwd=None, command=COMMAND):
+    """On leaving, a process that still runs is made to end its builds, and then killed."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
+            words, variables = [*command, *map(str, arguments)], {**os.environ, **(env or {})}
+            process = subprocess.Popen(words, cwd=cwd, env=variables, stdout=out, stderr=err)
+        try:
+            yield Background(process, folder)
+        finally:
+            _end(process)
+            # pytest shows it for a test that failed.
+            print(f"--- {' '.join(words[len(command) :])}\n{Background(process, folder).log}")
+
+
+@contextmanager
+def running_worker(pool, *arguments, slots=1, **options):
+    """A worker that has joined `pool`. The server is named by `env`, or by our own variables."""
+    with background("worker", "--pool", pool, "--slots", slots, *arguments, **options) as worker:
+        worker.wait_for("joined")
+        yield worker
+
+
+class Fleet(Project):
+    """A project whose pool `farm` is on Temporal. What it starts ends with `processes`."""
+
+    def __init__(self, folder, store, environment, processes):
+        super().__init__(folder, store)
+        self.environment, self._processes = environment, processes
+        self.queue = f"test-{uuid.uuid4().hex}"
+        self.pool()
+
+    def pool(self, settings="", before="", after=""):
+        """Write the site file: `settings` are `farm`'s, and the rest is TOML around its table."""
+        farm = f'[pools.farm]\nengine = "temporal"\ntask-queue = "{self.queue}"'
+        self.site(
+            "\n".join(map(textwrap.dedent, ["retries.backoff = 0", before, farm, settings, after]))
+        )
+
+    def worker(self, settings="", *arguments, env=None, **options):
+        """It has a site file of its own, with more `settings` for the pool, and no recipes."""
+        site = f"""\
+            store = {json.dumps(self.store.location)}
+            [pools.farm]
+            engine = "temporal"
+            task-queue = "{self.queue}"
+            work-dir = {json.dumps(str(self.folder / "work"))}
+        """
+        home = self.folder / f"worker-{uuid.uuid4().hex[:8]}"
+        write_files(home, {"recipes/nightwheel.toml": textwrap.dedent(site) + settings})
+        variables = self.environment | (env or {})
+        started = running_worker("farm", *arguments, cwd=home, env=variables, **options)
+        return self._processes.enter_context(started)
+
+    def start(self, *arguments, cwd=None):
+        started = background(*arguments, cwd=cwd or self.folder, env=self.environment)
+        return self._processes.enter_context(started)
+
+    def call(self, *arguments, env=None, **options):
+        return super().call(*arguments, env=self.environment | (env or {}), **options)
+
+    def record(self, job_id):
+        """Of the latest night; None until it has one."""
+        dates = nights.dates(self.store)
+        return nights.read_night(self.store, dates[-1]).records.get(job_id) if dates else None
+
+    def published(self):
+        """The names of all wheels that were ever listed."""
+        keys = (entry.key for entry in self.store.list(layout.FILES))
+        return sorted(key.rpartition("/")[2] for key in keys if key.endswith(".whl"))
+
+
+def wait_for_end_of(pid):
+    def has_ended():
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_until(has_ended, f"process {pid} to end")
+
+
+def _end(process):
+    if hasattr(signal, "SIGCONT"):
+        process.send_signal(signal.SIGCONT)
+    deadline = time.monotonic() + 3
+    while process.poll() is None and time.monotonic() < deadline:
+        process.terminate()
+        time.sleep(0.2)
+    process.kill()
+    process.wait()
