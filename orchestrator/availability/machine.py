@@ -76,15 +76,23 @@ class Machine:
 
     def rank(self, file: RemoteFile) -> int | None:
         """How well a wheel's tags fit, 0 being best; None if they do not."""
-        ranks = self._ranks
-        return min((ranks[tag] for tag in file.tags if tag in ranks), default=None)
+        kinds, platforms = self._kinds, self.platforms
+        ranks = [
+            kinds[kind] * len(platforms) + platforms.get(tag.platform, 0)
+            for tag in file.tags
+            if (tag.platform in platforms or tag.platform == "any")
+            and (kind := (tag.interpreter, tag.abi, tag.platform == "any")) in kinds
+        ]
+        return min(ranks, default=None)
 
     def runs(self, requires_python: str | None) -> bool:
         return not requires_python or _allows(requires_python, self._full_version)
 
     @cached_property
-    def platforms(self) -> tuple[str, ...]:
-        return tuple(_platform_tags(self.target.platform, self.floor or (0, 0)))
+    def platforms(self) -> dict[str, int]:
+        """Each platform tag that it accepts, with its rank."""
+        names = dict.fromkeys(_platform_tags(self.target.platform, self.floor or (0, 0)))
+        return {name: rank for rank, name in enumerate(names)}
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -110,26 +118,28 @@ class Machine:
         return f"3.{self.target.python.minor}.{self.patch}"
 
     @cached_property
-    def _ranks(self) -> dict[tags.Tag, int]:
+    def _kinds(self) -> dict[tuple[str, str, bool], int]:
+        """Ranks by interpreter, ABI and purity. With each platform there would be thousands."""
         python = self.target.python
         version, abi = (3, python.minor), python.tag + "m" * (python.minor < 8)
         accepted = [
-            *tags.cpython_tags(version, [abi], self.platforms),
-            *tags.compatible_tags(version, python.interpreter, self.platforms),
+            *tags.cpython_tags(version, [abi], ["some"]),
+            *tags.compatible_tags(version, python.interpreter, ["some"]),
         ]
-        return {tag: rank for rank, tag in enumerate(dict.fromkeys(accepted))}
+        kinds = dict.fromkeys((tag.interpreter, tag.abi, tag.platform == "any") for tag in accepted)
+        return {kind: rank for rank, kind in enumerate(kinds)}
 
 
 def _platform_tags(platform: Platform, floor: Floor) -> Iterator[str]:
     if platform.family == "macosx":
         yield from tags.mac_platforms(floor, platform.arch)
     elif platform.is_linux:
+        yield f"linux_{platform.arch}"
         aliases = {v: name for name, v in _ALIASES.items() if platform.family == "manylinux"}
         for minor in range(floor[1], -1, -1):
             yield f"{platform.family}_{floor[0]}_{minor}_{platform.arch}"
             if alias := aliases.get((floor[0], minor)):
                 yield f"{alias}_{platform.arch}"
-        yield f"linux_{platform.arch}"
     else:
         yield str(platform)
 

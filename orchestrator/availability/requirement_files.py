@@ -1,5 +1,6 @@
 """Read requirements as pip takes them, from arguments and from files."""
 
+import io
 import os
 import re
 import shlex
@@ -143,7 +144,7 @@ def _first_word(option: str, text: str, where: str) -> tuple[str, str]:
     """An option's value, and the options that follow it. A backslash is part of a path."""
     if option in ("--pre", "--no-index", "--prefer-binary", "--require-hashes"):
         return "", text
-    words = shlex.shlex(text, posix=True)
+    words = shlex.shlex(rest := io.StringIO(text), posix=True)
     words.whitespace_split, words.escape, words.commenters = True, "", ""
     try:
         value = words.get_token()
@@ -151,7 +152,7 @@ def _first_word(option: str, text: str, where: str) -> tuple[str, str]:
         raise UsageError(f"{where}a quotation mark is not closed") from None
     if not value and option in (*_SHORT.values(), "--extra-index-url", "--trusted-host"):
         raise UsageError(f"{where}{option} needs a value")
-    return value or "", words.instream.read(-1).strip()
+    return value or "", rest.read().strip()
 
 
 def _project_at(url: str, where: str) -> str:

@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import certifi
 import platformdirs
@@ -109,6 +110,20 @@ class _CachingAdapter(CacheControlAdapter, _Adapter):
     pass
 
 
+class _Session(requests.Session):
+    """Looks a server's proxy up once: searching the environment costs as much as a request."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_server: dict[tuple[str, ...], Any] = {}
+
+    def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
+        server = urlsplit(url)[:2]
+        if server not in self._by_server:
+            self._by_server[server] = super().merge_environment_settings(url, *given, **named)
+        return self._by_server[server]
+
+
 def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
     adapter = (
         _CachingAdapter(cache, serializer=_Serializer(), pool_maxsize=CONNECTIONS)
@@ -116,7 +131,7 @@ def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
         else _Adapter(pool_maxsize=CONNECTIONS)
     )
     adapter.trust = trust
-    session = requests.Session()
+    session = _Session()
     session.headers["User-Agent"] = f"nightwheel/{__version__}"
     session.mount("http://", adapter)
     session.mount("https://", adapter)

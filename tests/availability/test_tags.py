@@ -1,7 +1,11 @@
 import pytest
+from packaging.tags import sys_tags
 
 from orchestrator.availability.machine import parse_platform
+from orchestrator.availability.pages import entry_for, files_of
+from orchestrator.availability.question import Question
 from orchestrator.errors import UsageError
+from orchestrator.model.accelerator import CPU
 from tests.availability.local_index import LINUX, native, reason, versions
 
 MAC = "macosx_12_0_arm64"
@@ -47,6 +51,16 @@ def test_the_nearest_miss_may_be_in_an_older_release(index):
     index.wheel("core", "2", native("cp313", MAC), requires_python=">=3.13")
     words = reason(index.one("core", platforms=MAC), "core")
     assert words == "2 needs Python >=3.13; 1 needs macOS 13"
+
+
+def test_this_machine_ranks_tags_as_packaging_does():
+    [machine] = Question().machines(CPU)
+    # packaging puts the bare linux tag first or last, depending on its version.
+    accepted = [tag for tag in sys_tags() if not tag.platform.startswith("linux")]
+    names = (f"a-1-{tag}.whl" for tag in dict.fromkeys(accepted))
+    ranks = [machine.rank(file) for file in files_of(map(entry_for, names), "a")]
+    assert len(ranks) > 10
+    assert ranks == sorted(set(ranks))
 
 
 def test_the_system_version_is_stated_and_can_be_set(index):
