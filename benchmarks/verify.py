@@ -1,5 +1,6 @@
 """Verification and stamping, beside auditwheel and beside the work that they cannot avoid."""
 
+import compileall
 import hashlib
 import random
 import struct
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from zlib_ng import zlib_ng
 
+import orchestrator
 from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, seconds
 from orchestrator.runner.stamp import stamp
 from orchestrator.verify.recordfile import format_hash
@@ -76,6 +78,8 @@ def large_wheel(folder: Path) -> Path:
 
 
 def speed(wheel: Path) -> None:
+    # An installed package has its bytecode, as the peer does; a checkout may not.
+    compileall.compile_dir(Path(orchestrator.__file__).parent, quiet=1)
     ours = seconds(lambda: call(*NIGHTWHEEL, "verify", wheel), repeat=5)
     peer = seconds(lambda: call(sys.executable, "-m", "auditwheel", "show", wheel))
     detail = f"{ours:.2f} s and {peer:.1f} s"
