@@ -25,7 +25,7 @@ def sweep(pool: PoolSettings) -> None:
 
 
 def _clear(workspace: Workspace) -> None:
-    if workspace.root.is_dir():
+    if workspace.root.is_dir() and not workspace.root.is_symlink():
         with workspace.held():
             killed = process.kill_owned(workspace.owner)
             log.info("clearing after a dead attempt", folder=str(workspace.root), processes=killed)

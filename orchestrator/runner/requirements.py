@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.pins import pin_requirements
-from orchestrator.runner.place import Place
+from orchestrator.runner.place import Machine, Place
 from orchestrator.runner.workbench import Workbench
 
 _CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
@@ -23,7 +23,7 @@ def exact_files(place: Place, inputs: Sequence[Input]) -> list[str]:
 
 def installer_variables(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
     """They also reach the installers that a project's scripts start, and their isolated builds."""
-    return _constraints(place, inputs) | _upstream_indexes(place.bench)
+    return _constraints(place, inputs) | _upstream_indexes(place)
 
 
 def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
@@ -35,10 +35,11 @@ def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
     return {name: f"${name} {place.bring(file).as_uri()}" for name in _CONSTRAINTS}
 
 
-def _upstream_indexes(bench: Workbench) -> dict[str, str]:
+def _upstream_indexes(place: Place) -> dict[str, str]:
     """An upstream's own dependencies may be on its index alone."""
-    upstreams = (*bench.job.upstreams, *bench.assignment.inherited_upstreams)
-    if not (indexes := " ".join(dict.fromkeys(upstream.index for upstream in upstreams))):
+    upstreams = (*place.bench.job.upstreams, *place.bench.assignment.inherited_upstreams)
+    urls = [u.index for u in upstreams if isinstance(place, Machine) or u.index.startswith("http")]
+    if not (indexes := " ".join(dict.fromkeys(urls))):
         return {}
     return {
         **{name: f"${name} {indexes}" for name in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL")},

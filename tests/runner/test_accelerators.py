@@ -56,9 +56,11 @@ def test_a_missing_toolkit_stops_the_job_unless_the_check_is_off(runner, source)
 
 @pytest.mark.parametrize("name", ["cu126", "rocm7.14", "xpu"])
 def test_the_right_toolkit_lets_the_job_build(runner, source, toolkits, name):
-    ran = runner.run(quick_project(source), QUICK + toolkits, job=variant(name))
+    settings = QUICK + toolkits + 'before = "nvcc --version || true"'
+    ran = runner.run(quick_project(source), settings, job=variant(name))
 
     assert "verify" in ran.outcome.steps, ran.log
+    assert ("V12.6.85" in ran.log) == (name == "cu126")
 
 
 def test_the_compiler_cache_serves_a_later_attempt(runner, source):

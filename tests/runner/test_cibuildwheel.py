@@ -7,8 +7,8 @@ import pytest
 
 from orchestrator.model.pool import PoolSettings
 from orchestrator.model.target import Target
-from orchestrator.runner import cibw_options
 from orchestrator.runner.capability import refusal
+from orchestrator.runner.cibuildwheel.options import read
 from tests.support.attempts import VERSION, Runner, target
 from tests.support.cli import wait_until
 from tests.support.containers import IMAGE, containers
@@ -39,7 +39,7 @@ def test_the_projects_settings_are_kept_and_the_recipes_added(runner, source, mo
         environment = { OWN = "project", BOTH = "project", LONGER = "project" }
         config-settings = { own = "project" }
         before-all = "touch /tmp/before-all"
-        before-build = "test -f /tmp/before-all && touch /tmp/before-build"
+        before-build = "test -f /tmp/before-all && touch /tmp/before-build # a comment\\n"
         container-engine = { name = "docker", create-args = ["--env=CREATED=project"] }
     """
     quick_project(source / "python", script=DUMP, pyproject=own)
@@ -167,6 +167,6 @@ def test_cibuildwheel_reads_the_options_as_they_are_meant_for_a_mac(source):
     own = '[tool.cibuildwheel.macos]\nrepair-wheel-command = "mine {wheel}"'
     quick_project(source, pyproject=own)
 
-    options = cibw_options.read(source, Target.parse("cp313-macosx_arm64"), {})
+    options = read(source, Target.parse("cp313-macosx_arm64"), {})
 
     assert (options.repair, options.image) == ("mine {wheel}", "")

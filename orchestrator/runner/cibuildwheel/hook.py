@@ -9,7 +9,7 @@ from orchestrator.runner.place import Place
 from orchestrator.runner.workbench import SCRIPTS
 
 
-def hook_command(
+def command(
     place: Place,
     *,
     install: Sequence[str],
@@ -33,6 +33,13 @@ def hook_command(
     file.write_text(json.dumps(plan), encoding="ascii")
     hook, plan_file = place.bring(SCRIPTS / "hook.py"), place.bring(file)
     return place.command("python {hook} {plan}", hook=hook, plan=plan_file)
+
+
+def after(place: Place, first: str, then: str) -> str:
+    """`first` may end in a comment, so cibuildwheel's own joining will not do."""
+    if not first:
+        return then
+    return f"{first} && {then}" if place.windows else f"(\n{first}\n) && {then}"
 
 
 def python_file(place: Place) -> PurePath:

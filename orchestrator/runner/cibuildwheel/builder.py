@@ -1,0 +1,112 @@
+"""Run cibuildwheel, and test where it built."""
+
+import os
+import platform
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.interpreters import find_interpreters
+from orchestrator.model.job import Job
+from orchestrator.model.pool import PoolSettings
+from orchestrator.model.target import Platform
+from orchestrator.runner import compilers
+from orchestrator.runner.builder import Builder, only_wheel
+from orchestrator.runner.cibuildwheel import hook, output
+from orchestrator.runner.cibuildwheel.invocation import Invocation
+from orchestrator.runner.container import Container
+from orchestrator.runner.engine import Engine
+from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.stop import StopError
+
+_PURE_WHEEL = 5
+#: The other architectures that a machine runs by itself.
+_ALSO_RUNS = {"x86_64": ("i686",), "aarch64": ("armv7l",), "amd64": ("x86",)}
+
+
+class CibuildwheelBuilder(Builder):
+    @staticmethod
+    def refusal(job: Job, pool: PoolSettings) -> str | None:
+        wanted = job.target.platform
+        if not wanted.is_linux:
+            if wanted.family == Platform.host().family:
+                return None
+            return (
+                f"cibuildwheel builds {wanted} only on that system; "
+                "add a pool for it, or use builder 'cross'"
+            )
+        engine = Engine.find(pool)
+        return engine if isinstance(engine, str) else _missing_emulator(wanted)
+
+    def build(self) -> Path:
+        bench, out = self.bench, self.bench.workspace.folder("wheelhouse")
+        with bench.step("build"), compilers.compiler_cache(self._place) as cache:
+            bench.notes.image = self._invocation.own.image or None
+            self._call(out, self._invocation.prepare(cache))
+            wheel = only_wheel(out, "cibuildwheel")
+        return wheel.rename(wheel.with_name(wheel.name.replace("-any.pure.whl", "-any.whl")))
+
+    def test_place(self) -> Place | None:
+        place, target = self._place, self.bench.job.target
+        if isinstance(place, Container):
+            own = self._invocation.own
+            if self.bench.assignment.device_test:
+                place.create(own.image, [*own.create_arguments, *place.create_arguments()])
+            place.resume(own.image)
+            return place
+        if not _runs_here(target.platform):
+            return None
+        if not self.bench.assignment.device_test:
+            return Machine(self.bench, Path(Path(hook.python_file(place)).read_text("utf-8")))
+        if found := find_interpreters(self.bench.pool.interpreters).get(target.python):
+            return Machine(self.bench, found)
+        raise StopError(f"device tests need Python {target.python} on this runner", "toolchain")
+
+    def close(self) -> None:
+        if isinstance(place := vars(self).get("_place"), Container):
+            place.remove()
+
+    @cached_property
+    def _place(self) -> Place:
+        if not self.bench.job.target.platform.is_linux:
+            return Machine(self.bench, Path("python"))
+        engine = Engine.find(self.bench.pool)
+        if isinstance(engine, str):
+            raise StopError(engine, "runner")
+        return Container(self.bench, engine)
+
+    @cached_property
+    def _invocation(self) -> Invocation:
+        return Invocation(self, self._place)
+
+    def _call(self, out: Path, env: dict[str, str]) -> None:
+        bench, program = self.bench, [sys.executable, "-I", "-u", "-m", "cibuildwheel"]
+        arguments = ["--only", bench.job.target.identifier, f"--output-dir={out}", bench.package]
+        result = bench.run(
+            [*program, *map(str, arguments)], cwd=bench.workspace.source, env=env, check=False
+        )
+        versions = {item.project: item.version for item in self.inputs}
+        bench.notes.dependencies = versions | output.dependencies(bench.journal.path)
+        if result.code == _PURE_WHEEL:
+            reason = f"[purity] the wheel is pure, but build.kind is '{self.settings.kind}'"
+            raise StopError(reason, state="rejected")
+        if not result.ok:
+            raise bench.failure(result)
+
+
+def _runs_here(wanted: Platform) -> bool:
+    own = Platform.host().arch
+    return wanted.arch in (own, "universal2", *_ALSO_RUNS.get(own, ()))
+
+
+def _missing_emulator(wanted: Platform) -> str | None:
+    # The engines of other systems, and remote ones, bring their own emulators.
+    if platform.system() != "Linux" or "DOCKER_HOST" in os.environ or _runs_here(wanted):
+        return None
+    name = {"armv7l": "arm", "i686": "i386"}.get(wanted.arch, wanted.arch)
+    if Path(f"/proc/sys/fs/binfmt_misc/qemu-{name}").exists():
+        return None
+    return (
+        f"this machine cannot run {wanted.arch} containers; "
+        "add a pool for it, or register qemu with binfmt_misc"
+    )

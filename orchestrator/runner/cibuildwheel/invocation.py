@@ -1,0 +1,118 @@
+"""A job's settings, as the environment of one call of cibuildwheel."""
+
+import shlex
+from collections.abc import Sequence
+
+from orchestrator import environment
+from orchestrator.runner import pyproject, repair, variables
+from orchestrator.runner.builder import Builder
+from orchestrator.runner.cibuildwheel import hook, options
+from orchestrator.runner.cibuildwheel.options import with_arguments
+from orchestrator.runner.compilers import Cache
+from orchestrator.runner.container import Container
+from orchestrator.runner.place import Place, machine_environment
+from orchestrator.runner.requirements import exact_files, installer_variables, pinned
+
+_UNISOLATED = ["--no-isolation", "--skip-dependency-check"]
+
+
+class Invocation:
+    """`own` are the options as the project, the recipe's image and its `CIBW_*` give them."""
+
+    def __init__(self, builder: Builder, place: Place) -> None:
+        self._builder, self._place = builder, place
+        self._bench, self._settings = builder.bench, builder.settings
+        target = self._bench.job.target
+        self._system = options.system_of(target.platform)
+        self._named = environment.matching(("CIBW_*",), place.variables())
+        if self._settings.image and target.platform.is_linux:
+            self._named[f"CIBW_{target.platform}_IMAGE".upper()] = place.text(self._settings.image)
+        self.own = options.read(self._bench.package, target, self._named)
+
+    def prepare(self, cache: Cache) -> dict[str, str]:
+        """Get the job's copy of the source ready, and return cibuildwheel's variables."""
+        assignments, carried = self._build_environment(cache)
+        replaced = self._replaced_options() | {f"before-build-{self._system}": self._hook(cache)}
+        given = machine_environment(self._bench) | self._named | carried
+        if isinstance(place := self._place, Container):
+            passed = [f"--env={name}" for name in carried]
+            replaced["container-engine-linux"] = self._engine(place, [*cache.mounts, *passed])
+            # The wheel is stamped outside, and then tested in this container.
+            given |= place.engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
+        appended = {"environment": assignments, "config-settings": shlex.join(self._config())}
+        return given | options.as_variables(self._system, replaced=replaced, appended=appended)
+
+    def _build_environment(self, cache: Cache) -> tuple[str, dict[str, str]]:
+        bench, place = self._bench, self._place
+        installers = installer_variables(place, self._builder.inputs)
+        given = variables.layered(cache.variables, place.variables(), installers, cache.path)
+        passed = variables.passed((*bench.pool.pass_env, *self._settings.pass_env))
+        secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
+        return options.environment_option(given, private=passed.keys() | secret)
+
+    def _engine(self, place: Container, more: Sequence[str]) -> str:
+        arguments = [*self.own.create_arguments, *more, *place.create_arguments()]
+        engine = with_arguments(place.engine.name, "create_args", arguments)
+        return f"{engine}; disable_host_mount: true"
+
+    def _config(self) -> list[str]:
+        return options.setting_words(self._builder.config_settings(self._place))
+
+    def _hook(self, cache: Cache) -> str:
+        settings, requirements = self._settings, self._pin_source()
+        # The hook runs outside the isolated build, so its commands need an installation too.
+        needed = settings.before or settings.command or not settings.isolation
+        ours = hook.command(
+            self._place,
+            install=requirements if needed else (),
+            cache=cache,
+            own_build=self._own_build(),
+        )
+        return hook.after(self._place, self.own.before_build, ours)
+
+    def _pin_source(self) -> list[str]:
+        """Returns what the build must have installed."""
+        package, inputs = self._bench.package, self._builder.inputs
+        listed = self._builder.build_requirements(self._place)
+        wanted = list(dict.fromkeys([*listed, *exact_files(self._place, inputs)]))
+        if self._settings.isolation:
+            pyproject.set_build_requires(package, wanted)
+        if self.own.has_tests and (own := pyproject.dependencies(package)):
+            # The project's own tests install the wheel before it is stamped.
+            direct = [item for item in inputs if item.pinned]
+            pyproject.set_dependencies(package, pinned(self._bench, own, direct))
+        if not any((package / name).exists() for name in ("setup.py", "setup.cfg")):
+            (package / "pyproject.toml").touch()
+        return wanted
+
+    def _own_build(self) -> str | list[str] | None:
+        settings = self._settings
+        if settings.command:
+            return self._place.command(settings.command)
+        if settings.kind != "pure":
+            return None
+        flags = [*(f"-C{word}" for word in self._config()), *_UNISOLATED * (not settings.isolation)]
+        return ["python", "-m", "build", "--wheel", f"--outdir={self._place.out}", *flags]
+
+    def _replaced_options(self) -> dict[str, str]:
+        own, settings = self.own, self._settings
+        replaced = {f"repair-wheel-command-{self._system}": self._repair_command()}
+        if self._own_build():
+            replaced["build-frontend"] = with_arguments("build", "args", _UNISOLATED)
+        elif not settings.isolation:
+            flags = _UNISOLATED if own.frontend.startswith("build") else ["--no-build-isolation"]
+            arguments = [*own.frontend_arguments, *flags]
+            replaced["build-frontend"] = with_arguments(own.frontend, "args", arguments)
+        if own.audits_by_default:
+            # Verification checks the stable ABI, and honours the recipe's waivers.
+            replaced["audit-command"] = ""
+        if self._bench.settings.test.command or settings.kind == "pure":
+            replaced["test-skip"] = "*"
+        return replaced
+
+    def _repair_command(self) -> str:
+        if (named := self._settings.repair) is not None:
+            return self._place.command(named.strip(), wheel="{wheel}", out="{dest_dir}")
+        if self._settings.kind == "pure":
+            return ""
+        return repair.leaving_out(self.own.repair, self._builder.unrepaired_libraries())
