@@ -6,7 +6,8 @@ from datetime import date
 from packaging.version import Version
 from pydantic import Field
 
-from orchestrator.index.catalog import Catalog, read_catalog
+from orchestrator.index.catalog import Catalog
+from orchestrator.index.commit import read_intact
 from orchestrator.index.registry import read_registry
 from orchestrator.model.base import Document, Value
 from orchestrator.store import documents, layout
@@ -77,7 +78,7 @@ def stale_constraints(store: Store, only: set[date] | None = None) -> dict[str, 
     if not nights:
         return {}
     projects = {project for night in nights.values() for project in night.versions}
-    catalogs = {project: read_catalog(store, project) for project in projects}
+    catalogs = {project: read_intact(store, project) for project in projects}
     texts = _Texts(nights, catalogs)
     addresses: dict[date | None, date | None] = {None: latest_complete(nights, catalogs)}
     addresses |= {night: night for night in nights if only is None or night in only}

@@ -8,14 +8,12 @@ from functools import partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from orchestrator.errors import FormatError
 from orchestrator.index import constraints, registry
 from orchestrator.index.catalog import Catalog
 from orchestrator.index.commit import commit
 from orchestrator.index.complete import is_whole, with_complete
 from orchestrator.index.constraints import NightVersions
 from orchestrator.index.pins import needs_first
-from orchestrator.logs import log
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -35,10 +33,8 @@ def begin(store: Store, plan: Plan) -> None:
         return _planned(catalog, plan.night, jobs.get(catalog.project)).with_variants(declared)
 
     for project in needs_first(catalogs):
-        try:
+        with registry.despite_damage(f"the pages of {project}"):
             catalogs[project] = commit(store, project, edit, check_all_pages=project in jobs)
-        except FormatError as error:
-            log.warning("pages not mended", project=project, error=str(error))
     if catalogs:
         registry.register(store, catalogs.values(), check_all_pages=True)
 
@@ -62,13 +58,14 @@ def settle(store: Store, night: Night) -> None:
     """
     jobs = _by_project(job for job, _ in night)
     catalogs = registry.readable_catalogs(store)
-    for project in needs_first(catalogs):
-        if project in jobs:
+    for project in filter(jobs.__contains__, needs_first(catalogs)):
+        with registry.despite_damage(f"the complete versions of {project}"):
             catalogs[project] = commit(store, project, partial(_completed, jobs[project], catalogs))
     tonight = _versions(jobs, catalogs)
     if tonight.versions:
         constraints.change_nights(store, partial(_merged, night.plan.night, tonight))
-    constraints.write_constraints(store, [night.plan.night])
+    with registry.despite_damage("the constraints files"):
+        constraints.write_constraints(store, [night.plan.night])
 
 
 def _by_project(jobs: Iterable[Job]) -> dict[str, list[Job]]:

@@ -9,7 +9,7 @@ from functools import partial
 from orchestrator.errors import FormatError, RefusedError
 from orchestrator.index import registry
 from orchestrator.index.admission import Names, check_pin
-from orchestrator.index.catalog import Catalog, File, Pin, read_catalog
+from orchestrator.index.catalog import Catalog, File, Pin
 from orchestrator.index.commit import commit, read_intact
 from orchestrator.index.intake import Candidate, described, entry_for, take_in
 from orchestrator.index.pins import Need, in_order
@@ -75,7 +75,7 @@ class _Batch:
         self._keep(Names(self._store, self._catalog).admit)
         # Pins are checked twice: here, so that a refusal leaves no bytes behind, and when recorded.
         for need in self._needs():
-            self._keep(partial(self._check_pin, Need(read_catalog(self._store, need))))
+            self._keep(partial(self._check_pin, Need(read_intact(self._store, need))))
         self._keep(self._store_bytes, threads=4)
         if not self._files:
             return self._refused

@@ -1,6 +1,7 @@
 """The store's variants and projects, and the root pages that list them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog import Catalog, projects_below, read_catalog
@@ -39,7 +40,7 @@ def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
     if registry.declared == registry.variants:
         return registry
     for project in needs_first(readable_catalogs(store)):
-        add_pages(store, project, registry)
+        _add_pages(store, project, registry)
     return _extend(store, "variants", registry.declared)
 
 
@@ -50,36 +51,33 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
     for project, variants in known.items():
         # Whoever declared a variant just now may not have seen this catalog.
         if not set(registry.declared) <= set(variants):
-            add_pages(store, project, registry)
+            _add_pages(store, project, registry)
     if check_all_pages or registry.rendered < registry.revision:
         page = root_page(registry.projects, registry.revision)
         write_pages(store, dict.fromkeys(indexes(registry.variants), page.revision), lambda _: page)
         _update(store, lambda stored: {"rendered": max(stored.rendered, page.revision)})
 
 
-def add_pages(
-    store: Store, project: str, registry: Registry, *, check_all_pages: bool = False
-) -> None:
-    """Write the pages that a project lacks. Its damage does not stop the other projects."""
-    try:
-        commit(
-            store,
-            project,
-            lambda catalog: catalog.with_variants(registry.declared),
-            check_all_pages=check_all_pages,
-        )
-    except FormatError as error:
-        log.warning("pages not written", project=project, error=str(error))
-
-
 def readable_catalogs(store: Store) -> dict[str, Catalog]:
     catalogs = {}
     for project in projects_below(store):
-        try:
+        with despite_damage(f"the project {project}"):
             catalogs[project] = read_catalog(store, project)
-        except FormatError as error:
-            log.warning("catalog not read", project=project, error=str(error))
     return catalogs
+
+
+@contextmanager
+def despite_damage(what: str) -> Iterator[None]:
+    """One project's damaged catalog must not stop the others."""
+    try:
+        yield
+    except FormatError as error:
+        log.warning(f"passed over {what}", error=str(error))
+
+
+def _add_pages(store: Store, project: str, registry: Registry) -> None:
+    with despite_damage(f"the pages of {project}"):
+        commit(store, project, lambda catalog: catalog.with_variants(registry.declared))
 
 
 def _extend(store: Store, field: str, names: Iterable[str]) -> Registry:

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.index import lookup, nightly
-from orchestrator.index.catalog import read_catalog
+from orchestrator.index.catalog import catalog_key, read_catalog
 from tests.support.index import (
     BOTH,
     add,
@@ -66,6 +66,13 @@ def test_a_constraints_file_installs_its_night(store, tmp_path, installer):
     url = lookup.index_url(store, None, "nightly", "cu130")
     installed = install(installer, tmp_path, url, "core", "-c", constraints)
     assert installed.versions() == {"core": f"{version_of(1)}+cu130"}
+
+
+def test_a_lost_catalog_does_not_empty_the_constraints(folder_store, tmp_path):
+    run_night(folder_store, tmp_path, 1, BOTH)
+    folder_store.delete(catalog_key("app"))
+    nightly.settle(folder_store, night_of(1, BOTH))
+    assert len(pinned(folder_store)) == len(pinned(folder_store, 1)) == 2
 
 
 def test_beginning_a_night_declares_its_variants_and_mends_pages(folder_store, tmp_path):

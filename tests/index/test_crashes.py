@@ -7,11 +7,13 @@ import pytest
 
 from orchestrator.index.catalog import read_catalog
 from orchestrator.index.fsck.check import fsck
+from orchestrator.index.pages import content, page_keys
 from orchestrator.index.retention import prune
+from orchestrator.index.views import page_of
 from orchestrator.index.yank import yank
 from orchestrator.model.retention import RetentionSettings
 from tests.support.faults import Crash, Watched
-from tests.support.index import add, assert_installable, candidate, day, listed, run_night
+from tests.support.index import add, assert_installable, candidate, day, run_night
 
 
 def first_publish(store, folder):
@@ -61,16 +63,20 @@ class Life:
 
 
 def outcome(store):
-    return {
-        project: (listed(store, project), [f.filename for f in read_catalog(store, project).files])
-        for project in ("core", "app")
-    }
+    """Every key, what the catalogs hold, and whether each project's pages are up to date."""
+    catalogs = [read_catalog(store, project) for project in ("core", "app")]
+    for catalog, index in ((c, index) for c in catalogs for index in c.pages):
+        for key in page_keys(store, f"{index}/{catalog.project}"):
+            assert store.get(key).data == content(page_of(catalog, index), key)
+    files = {file.filename: file.live for catalog in catalogs for file in catalog.files}
+    return [entry.key for entry in store.list("")], files, [c.complete for c in catalogs]
 
 
 def crash_at_each_write(store, work):
     life = Life(store)
     work(life.mortal)
-    wanted, keys = outcome(store), [entry.key for entry in store.list("")]
+    assert fsck(store, quick=True).problems == []
+    wanted = outcome(store)
     for writes in count():
         life.rewind()
         life.writes_left = writes
@@ -81,8 +87,6 @@ def crash_at_each_write(store, work):
         life.writes_left = -1
         work(life.mortal)
         assert outcome(store) == wanted
-        assert [entry.key for entry in store.list("")] == keys
-        assert fsck(store, quick=True).problems == []
     return None
 
 

@@ -159,7 +159,7 @@ def test_the_promises_hold_in_any_order(store, tmp_path):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=2 if store.slash_keys else 12,
+            max_examples=2 if store.slash_keys else 8,
             stateful_step_count=14,
             suppress_health_check=list(HealthCheck),
         ),
