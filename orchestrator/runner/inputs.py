@@ -1,14 +1,15 @@
 """Fetch what an attempt starts from: its source, and the wheels of its needs."""
 
 import hashlib
+import tarfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.archives import unpack_tar
 from orchestrator.model.attempt import Wheel
-from orchestrator.runner import snapshot
 from orchestrator.runner.stop import StopError
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import Workbench
@@ -30,9 +31,11 @@ def fetch_source(store: Store, bench: Workbench) -> None:
     source, archive = bench.assignment.source, bench.workspace.root / "snapshot.tar.gz"
     try:
         save(store.stream(source.snapshot), archive, bench.check)
+        unpack_tar(archive, bench.workspace.source, bench.check)
     except MissingKeyError:
         raise StopError(f"the store no longer has {source.snapshot}", "unknown") from None
-    snapshot.unpack(archive, bench.workspace.source, bench.check)
+    except (tarfile.TarError, EOFError) as error:
+        raise StopError(f"the source's snapshot is damaged: {error}", "unknown") from None
     archive.unlink()
     if not bench.package.is_dir():
         raise StopError(f"the source has no folder '{source.subdirectory}'", "unknown")
