@@ -126,7 +126,8 @@ def background(*arguments, env=None, cwd=None, command=COMMAND):
         finally:
             _end(process)
             # pytest shows it for a test that failed.
-            print(f"--- {' '.join(words[len(command) :])}\n{Background(process, folder).log}")
+            if "PYTEST_CURRENT_TEST" in os.environ:
+                print(f"--- {arguments}\n{Background(process, folder).log}")
 
 
 @contextmanager

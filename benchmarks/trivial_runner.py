@@ -1,0 +1,37 @@
+"""`nightwheel`, with a runner that stages a tiny wheel for any job and starts no process."""
+
+import hashlib
+import tempfile
+import zipfile
+from pathlib import Path
+
+from orchestrator.cli.app import main
+from orchestrator.model.attempt import Outcome, Wheel
+from orchestrator.model.base import now
+from orchestrator.runner import attempt, capability
+from orchestrator.store import documents, layout
+from tests.support.wheels import make_wheel
+
+
+def run_assignment(store, assignment, pool, *, cores, cancel):
+    job, started = assignment.job, now()
+    python, platform = job.target.python.tag, job.target.platform
+    floor = "2_17" if platform.family == "manylinux" else "1_2"
+    tag = f"{python}-{python}-{platform.family}_{floor}_{platform.arch}"
+    with tempfile.TemporaryDirectory() as folder:
+        file = make_wheel(Path(folder), name=job.project, version=job.version, tag=tag)
+        key, data = assignment.staging + file.name, file.read_bytes()
+        with zipfile.ZipFile(file) as archive:
+            metadata = archive.read(f"{job.project}-{job.version}.dist-info/METADATA")
+    store.put(key, data)
+    store.put(f"{key}.metadata", metadata)
+    digest = hashlib.sha256(data).hexdigest()
+    wheel = Wheel(filename=file.name, sha256=digest, size=len(data), key=key)
+    outcome = Outcome(state="staged", started=started, finished=now(), wheel=wheel)
+    documents.write(store, assignment.staging + layout.OUTCOME, outcome)
+    return outcome
+
+
+if __name__ == "__main__":
+    attempt.run_assignment, capability.refusal = run_assignment, lambda job, pool: None
+    main()

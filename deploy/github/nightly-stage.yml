@@ -1,0 +1,69 @@
+# Up to 256 jobs of one stage, which is the most that a matrix may have. nightly.yml calls it.
+name: Nightly stage
+
+on:
+  workflow_call:
+    inputs:
+      night:
+        type: string
+        required: true
+      jobs:
+        description: One matrix from `nightwheel matrix --github`
+        type: string
+        required: true
+
+permissions:
+  contents: read
+  id-token: write
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  build:
+    name: ${{ matrix.job }}
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(inputs.jobs) }}
+    runs-on: ${{ matrix.runs-on }}
+    environment: runner
+    timeout-minutes: 360
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/workflows/nightly-setup
+        with:
+          role: ${{ vars.NIGHTWHEEL_RUNNER_ROLE }}
+          region: ${{ vars.AWS_REGION }}
+
+      # cibuildwheel brings its own Pythons.
+      - name: Set up Python
+        if: matrix.builder != 'cibuildwheel'
+        uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+          allow-prereleases: true
+
+      - name: Set up Linux
+        if: runner.os == 'Linux' && runner.environment == 'github-hosted'
+        run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android # room for a GPU toolkit
+
+      - name: Set up emulation
+        if: endsWith(matrix.platform, 'ppc64le') || endsWith(matrix.platform, 's390x') || endsWith(matrix.platform, 'riscv64')
+        uses: docker/setup-qemu-action@v3
+
+      - name: Set up macOS
+        if: runner.os == 'macOS' && runner.arch == 'ARM64' && matrix.platform != 'macosx_arm64'
+        run: sudo softwareupdate --install-rosetta --agree-to-license # to test x86_64 code
+
+      - name: Set up Windows
+        if: runner.os == 'Windows'
+        run: git config --global core.longpaths true
+
+      - name: Build, verify and stage
+        env:
+          NIGHT: ${{ inputs.night }}
+          JOB: ${{ matrix.job }}
+        run: nightwheel run --date "$NIGHT" --only "$JOB" --no-publish

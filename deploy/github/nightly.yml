@@ -1,0 +1,150 @@
+# A night on GitHub's runners. Copy nightly.yml, nightly-stage.yml and nightly-setup/ into
+# .github/workflows/; docs/pools.md has the rest of the set-up.
+name: Nightly
+
+on:
+  schedule:
+    - cron: "23 3 * * *"
+  workflow_dispatch:
+    inputs:
+      rebuild:
+        description: Jobs to build again, such as torch/cp313-*
+        type: string
+      failed:
+        description: Build again the jobs that have no wheel
+        type: boolean
+      date:
+        description: The night, as YYYY-MM-DD. Default for a rebuild, the latest
+        type: string
+      reason:
+        description: Why; it is recorded
+        type: string
+
+permissions:
+  contents: read
+  id-token: write
+
+# The last job reports whatever is unbuilt as missing, so two runs must not overlap.
+concurrency: nightly
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    environment: nightly
+    timeout-minutes: 60
+    outputs:
+      night: ${{ steps.plan.outputs.night }}
+      stage-1: ${{ steps.plan.outputs.stage-1 }}
+      stage-2: ${{ steps.plan.outputs.stage-2 }}
+      stage-3: ${{ steps.plan.outputs.stage-3 }}
+      stage-4: ${{ steps.plan.outputs.stage-4 }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/workflows/nightly-setup
+        with:
+          role: ${{ vars.NIGHTWHEEL_COORDINATOR_ROLE }}
+          region: ${{ vars.AWS_REGION }}
+      - id: plan
+        name: Freeze the night, and list what it has to build
+        env:
+          REBUILD: ${{ inputs.rebuild }}
+          FAILED: ${{ inputs.failed }}
+          DATE: ${{ inputs.date }}
+          REASON: ${{ inputs.reason }}
+          STAGES: "4"
+        run: |
+          words=(--plan-only --json)
+          if [ -n "$DATE" ]; then words+=("--date=$DATE"); fi
+          if [ "$FAILED" = true ]; then words+=(--failed); fi
+          if [ -n "$REBUILD" ] || [ "$FAILED" = true ]; then
+            words=(rebuild "${words[@]}" "--reason=$REASON" -- ${REBUILD:+"$REBUILD"})
+          else
+            words=(run "${words[@]}")
+          fi
+          night=$(nightwheel "${words[@]}" | jq --raw-output .night)
+          echo "night=$night" >> "$GITHUB_OUTPUT"
+
+          nightwheel matrix --github --date "$night" | jq --raw-output '
+            .stages
+            | if length > (env.STAGES | tonumber)
+              then error("the needs are \(length) deep; add stages to nightly.yml")
+              else to_entries[] | "stage-\(.key + 1)=\(.value | tojson)" end
+          ' >> "$GITHUB_OUTPUT"
+
+  # A stage without jobs is skipped. One failure must not hold up the stages after it.
+  stage-1:
+    name: stage 1.${{ strategy.job-index }}
+    needs: [plan]
+    if: ${{ !cancelled() && needs.plan.outputs.stage-1 != '' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        jobs: ${{ fromJSON(needs.plan.outputs.stage-1) }}
+    uses: ./.github/workflows/nightly-stage.yml
+    with:
+      night: ${{ needs.plan.outputs.night }}
+      jobs: ${{ toJSON(matrix.jobs) }}
+
+  stage-2:
+    name: stage 2.${{ strategy.job-index }}
+    needs: [plan, stage-1]
+    if: ${{ !cancelled() && needs.plan.outputs.stage-2 != '' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        jobs: ${{ fromJSON(needs.plan.outputs.stage-2) }}
+    uses: ./.github/workflows/nightly-stage.yml
+    with:
+      night: ${{ needs.plan.outputs.night }}
+      jobs: ${{ toJSON(matrix.jobs) }}
+
+  stage-3:
+    name: stage 3.${{ strategy.job-index }}
+    needs: [plan, stage-1, stage-2]
+    if: ${{ !cancelled() && needs.plan.outputs.stage-3 != '' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        jobs: ${{ fromJSON(needs.plan.outputs.stage-3) }}
+    uses: ./.github/workflows/nightly-stage.yml
+    with:
+      night: ${{ needs.plan.outputs.night }}
+      jobs: ${{ toJSON(matrix.jobs) }}
+
+  stage-4:
+    name: stage 4.${{ strategy.job-index }}
+    needs: [plan, stage-1, stage-2, stage-3]
+    if: ${{ !cancelled() && needs.plan.outputs.stage-4 != '' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        jobs: ${{ fromJSON(needs.plan.outputs.stage-4) }}
+    uses: ./.github/workflows/nightly-stage.yml
+    with:
+      night: ${{ needs.plan.outputs.night }}
+      jobs: ${{ toJSON(matrix.jobs) }}
+
+  publish:
+    needs: [plan, stage-1, stage-2, stage-3, stage-4]
+    if: ${{ !cancelled() && needs.plan.outputs.night != '' }}
+    runs-on: ubuntu-24.04
+    environment: nightly
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/workflows/nightly-setup
+        with:
+          role: ${{ vars.NIGHTWHEEL_COORDINATOR_ROLE }}
+          region: ${{ vars.AWS_REGION }}
+      - name: Publish what is staged, and report what is missing
+        env:
+          NIGHT: ${{ needs.plan.outputs.night }}
+        run: nightwheel run --date "$NIGHT" --no-build

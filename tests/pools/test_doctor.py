@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from orchestrator.night import doctor
+from orchestrator.store.folder import FolderStore
+from tests.support.cli import nightwheel
+from tests.support.nights import PYTHON, Project, job
+from tests.support.roles import runner_credentials
+
+
+def checks(project, *flags, code=0, **options):
+    report = json.loads(project.call("doctor", "--json", *flags, code=code, **options).stdout)
+    assert report["ok"] == (code == 0)
+    return {check["name"]: (check["state"], check["detail"]) for check in report["checks"]}
+
+
+def test_a_sound_machine_and_store_pass(tmp_path, store):
+    project = Project(tmp_path, store)
+    project.add("core")
+    found = checks(project)
+
+    for name in ("uv", "interpreters", "work-dir", "disk", "store", "conditional-writes"):
+        assert found[name][0] == "ok"
+    assert PYTHON in found["interpreters"][1]
+    assert found["builder host"] == ("ok", "can build 1 job")
+
+
+def test_it_works_without_recipes_and_prints_a_line_for_each_check(tmp_path):
+    lines = nightwheel("doctor", cwd=tmp_path).stdout.splitlines()
+    assert ["ok", "disk", "[local]"] in [line.split()[:3] for line in lines]
+
+
+def test_everything_that_would_stop_a_job_is_named_at_once(tmp_path):
+    project = Project(tmp_path)
+    project.site('pools.here = {select = "future/*", min-free-disk = "900000TB"}')
+    project.add("stray")
+    future = 'source.path = "."\nmatrix = {python = "3.98", include = "*"}'
+    (project.recipes / "future.toml").write_text(future)
+    found = checks(project, code=1)
+
+    assert {name for name, (state, _) in found.items() if state == "failed"} == {
+        "disk",
+        "routing",
+        "builder host",
+    }
+    assert job("stray") in found["routing"][1]
+    assert "Python 3.98 is not installed" in found["builder host"][1]
+
+
+def test_a_store_that_ignores_conditional_writes_fails(tmp_path):
+    class Careless(FolderStore):
+        def put(self, key, data, *, expect=None):
+            return super().put(key, data)
+
+    _, verdict = doctor.coordinator_store(Careless(tmp_path))
+    assert verdict.state == "failed"
+    assert "ignores conditional writes" in verdict.detail
+
+
+def test_a_store_out_of_reach_gives_exit_code_3(tmp_path, s3_location):
+    found = checks(Project(tmp_path), "--store", "s3://no-such-bucket", code=3)
+    assert found["store"][0] == "unreachable"
+    assert found["disk"][0] == "ok"
+
+
+def test_a_pool_needs_workers_unless_this_machine_is_to_be_one(fleet):
+    assert checks(fleet, code=1)["workers"][0] == "failed"
+    as_worker = checks(fleet, "--pool", "farm", env=runner_credentials(fleet.store, hosted=False))
+    assert (as_worker["workers"][0], as_worker["store"][0]) == ("warning", "ok")
+
+    worker = fleet.worker()
+    assert f"1 worker: {worker.process.pid}@" in checks(fleet)["workers"][1]
+
+
+def test_an_unknown_namespace_is_named(fleet):
+    state, detail = checks(fleet, code=3, env={"TEMPORAL_NAMESPACE": "nowhere"})["temporal"]
+    assert state == "unreachable"
+    assert "nowhere is not found" in detail
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_a_server_that_refuses_or_is_silent_fails_doctor_but_not_status(
+    fleet_without_server, silent
+):
+    fleet = fleet_without_server
+    if silent:
+        fleet.socket.listen()
+    assert checks(fleet, code=3)["temporal"][0] == "unreachable"
+
+    fleet.add("core")
+    fleet.call("run", "--plan-only")
+    [pool] = json.loads(fleet.call("status", "--json").stdout)["pools"]
+    assert (pool["workers"], pool["waiting"]) == (None, [job("core")])
+    assert "cannot use Temporal" in pool["error"]
