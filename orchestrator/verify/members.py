@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO
 
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries import device, elf, macho, pe
@@ -97,5 +97,5 @@ def _member(entry: Entry, chunks: Iterator[bytes], algorithm: str, in_memory: in
     return Member(entry, format_hash(algorithm, digest.digest()), tuple(binaries), damage=damage)
 
 
-def _spool(size: int, in_memory: int) -> BinaryIO:
+def _spool(size: int, in_memory: int) -> IO[bytes]:
     return io.BytesIO() if size <= in_memory else tempfile.TemporaryFile()

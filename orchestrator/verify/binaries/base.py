@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, BinaryIO, Literal
+from typing import IO, Any, Literal
 
 from orchestrator.model.accelerator import Toolkit
 from orchestrator.verify import limits
@@ -66,7 +66,7 @@ class Binary:
 class View:
     """A range of a file. Reading outside it raises DamagedError."""
 
-    file: BinaryIO
+    file: IO[bytes]
     start: int
     size: int
 
