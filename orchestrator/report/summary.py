@@ -94,6 +94,8 @@ def _build(row: Row) -> Json:
         "device_tests": outcome and outcome.device_tests,
         "gpu_archs": list(outcome.gpu_archs) if outcome else [],
         "cache_hit_rate": outcome and outcome.cache_hit_rate,
+        "steps": outcome.steps if outcome else {},
+        "dependencies": outcome.dependencies if outcome else {},
         "image": outcome and outcome.image,
         "findings": [asdict(finding) for finding in outcome.findings] if outcome else [],
         "diagnosis": asdict(outcome.diagnosis) if outcome and outcome.diagnosis else None,

@@ -57,7 +57,7 @@ def unbuilt(state, reason=""):
     return {"state": state, "reason": reason}
 
 
-def running(expires_in=60):
+def running(expires_in=86400):
     owner = Owner(host="builder-7", machine="elsewhere", pid=1, started=0)
     lease = Lease(owner=owner, expires=now() + timedelta(seconds=expires_in))
     return {"state": "running", "lease": lease, "outcome": None}

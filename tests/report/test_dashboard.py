@@ -1,5 +1,7 @@
 """The pages, in headless Chromium."""
 
+import subprocess
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -23,13 +25,23 @@ from tests.report.nights import (
     pytorch_targets,
     running,
 )
-from tests.support.cli import wait_until
+from tests.support.cli import COMMAND, wait_until
 
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 
 
 def front(store):
     return f"{store.url}status/index.html"
+
+
+@contextmanager
+def served(store):
+    command = [*COMMAND, "serve", "--store", store.location, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().split()[-1]
+        finally:
+            server.kill()
 
 
 def move_clock(browser, hours):
@@ -85,7 +97,7 @@ def test_a_run_that_stopped_reporting_does_not_look_alive(browser, folder_store)
     show(browser, front(folder_store))
     assert "Building: 3 of 4" in one(browser, "h1").text
     assert not one(browser, "#lost").is_displayed()
-    move_clock(browser, 1)
+    move_clock(browser, 25)
     assert one(browser, "#lost").is_displayed()
 
 
@@ -107,6 +119,15 @@ def test_the_picker_gives_the_last_good_wheel_of_a_target(browser, folder_store)
     assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1):%Y%m%d}+cpu")
     assert f"last good wheel, of {days_ago(1)}" in note
     assert "no wheel yet" in pick(browser, platform="manylinux_x86_64")[1]
+
+
+def test_under_serve_the_links_and_the_picker_use_the_servers_address(browser, folder_store):
+    finish(folder_store, night(days_ago(0)))
+    with served(folder_store) as url:
+        show(browser, f"{url}status/")
+        assert f" {url}whl/nightly/cpu/ " in pick(browser)[0]
+        one(browser, ".grid a").click()
+        assert "installed and run" in one(browser, "details[open]").text
 
 
 def test_the_picker_prefers_the_sites_public_url(browser, folder_store):
