@@ -1,6 +1,8 @@
 import errno
 import os
 import random
+import subprocess
+import sys
 from contextlib import ExitStack
 from itertools import count, cycle
 
@@ -116,3 +118,36 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, monkeypatch):
         add(store, new)
         assert listed(store).keys() == {old.filename, new.filename}
     assert room >= 5
+
+
+def test_an_upload_that_a_prune_aborted_starts_again(behind, s3_location, tmp_path):
+    direct, aborted = open_store(s3_location), []
+
+    def abort_once(method, path):
+        if method == "POST" and "uploadId" in path and not aborted:
+            aborted.extend(direct.unfinished())
+            direct.abandon(aborted[0])
+
+    (tmp_path / "in").write_bytes(bytes(17 << 20))
+    behind(abort_once).upload("files/large", tmp_path / "in")
+    assert (len(aborted), direct.stat("files/large").size) == (1, 17 << 20)
+
+
+_STUCK_WRITER = """
+import sys, time
+from orchestrator.store import folder, location
+
+folder._move = lambda *_: (print("locked", flush=True), time.sleep(300))
+location.open_store(sys.argv[1]).put("state/key", b"never arrives")
+"""
+
+
+def test_a_writer_killed_under_the_lock_blocks_nobody(folder_store):
+    etag = folder_store.put("state/key", b"old")
+    command = [sys.executable, "-c", _STUCK_WRITER, folder_store.location]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as writer:
+        said = writer.stdout.readline()
+        writer.kill()
+    assert said == "locked\n"
+    folder_store.put("state/key", b"new", expect=etag)
+    assert [(entry.key, entry.size) for entry in folder_store.list("")] == [("state/key", 3)]
