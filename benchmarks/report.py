@@ -13,6 +13,7 @@ from tests.report.nights import day, failed, night, pytorch_targets, save
 
 _SMALL_NIGHT = """
 import sys, time
+import filelock, orchestrator.process  # a run has these already
 from orchestrator.store import nights
 from orchestrator.store.location import open_store
 store = open_store(sys.argv[1])
