@@ -1,15 +1,15 @@
 """A container as the place where commands run."""
 
 import json
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
 
 from orchestrator import environment, installers, process
 from orchestrator.runner import variables
 from orchestrator.runner.engine import SETTINGS, Engine
-from orchestrator.runner.place import Place
+from orchestrator.runner.place import UV_VENV, Place
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import link_or_copy
 
@@ -58,7 +58,7 @@ class Container(Place):
         self.bench.notes.image = f"{image} (sha256:{found['Image'].removeprefix('sha256:')})"
 
     def remove(self) -> None:
-        self.engine.remove(self.bench.workspace.owner)
+        self.engine.remove(self.bench.workspace.owner, known=self._id)
 
     def base(self) -> dict[str, str]:
         return self._image_variables
@@ -74,15 +74,12 @@ class Container(Place):
             {n: v for n, v in named.items() if n not in environment.matching(SETTINGS, named)},
         )
 
-    @property
-    def uv(self) -> str | None:
-        return self._uv
-
-    @cached_property
-    def _uv(self) -> str | None:
-        env = self.environment()
-        answer = self.run("command -v uv", cwd=self.scratch, env=env, capture=True, check=False)
-        return answer.stdout.strip() or None
+    def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
+        """Each call of the engine is slow, so this one also finds out if the image has uv."""
+        python, folder = shlex.quote(str(self.python)), shlex.quote(str(root))
+        with_uv, without = f"uv {' '.join(UV_VENV)} {python} {folder}", f"{python} -m venv {folder}"
+        script = f"if command -v uv; then {with_uv} >&2; else {without} >&2; fi"
+        self.uv = self.run(script, cwd=self.scratch, env=env, capture=True).stdout.strip() or None
 
     def bring(self, file: Path) -> PurePath:
         name = self._free_name(file)

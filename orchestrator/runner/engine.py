@@ -64,8 +64,9 @@ class Engine:
         template = f'{{{{index .Config.Labels "{_OWNER}"}}}}'
         return set(self._ask("inspect", "--format", template, *found)) if found else set()
 
-    def remove(self, owner: str) -> None:
-        if found := self._containers(f"{_OWNER}={owner}"):
+    def remove(self, owner: str, known: str = "") -> None:
+        """`known` is the id of the owner's container, which saves looking for it."""
+        if found := [known] if known else self._containers(f"{_OWNER}={owner}"):
             self._ask("rm", "--force", "--volumes", *found)
 
     def _containers(self, label: str) -> list[str]:

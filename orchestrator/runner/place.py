@@ -14,11 +14,14 @@ from orchestrator.model.attempt import Tested
 from orchestrator.runner import variables
 from orchestrator.runner.workbench import Workbench
 
+UV_VENV = ("venv", "--quiet", "--no-project", "--python")
+
 
 class Place(ABC):
     """Paths are as the commands see them. `python` is the job's interpreter, outside any venv."""
 
     windows: bool
+    uv: str | None = None
     python: PurePath
     source: PurePath
     scratch: PurePath
@@ -70,10 +73,9 @@ class Place(ABC):
     def base(self) -> dict[str, str]:
         """The variables that the place has by itself."""
 
-    @property
     @abstractmethod
-    def uv(self) -> str | None:
-        """The program, if this place has it."""
+    def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
+        """It has pip only if this place has no uv."""
 
     @abstractmethod
     def bring(self, file: Path) -> PurePath:
@@ -99,15 +101,15 @@ class Machine(Place):
 
     def __init__(self, bench: Workbench, python: Path) -> None:
         super().__init__(bench)
-        self.python = python
+        self.python, self.uv = python, find_uv_bin()
         self.source, self.scratch = bench.workspace.source, bench.workspace.root
 
     def base(self) -> dict[str, str]:
         return machine_environment(self.bench)
 
-    @property
-    def uv(self) -> str:
-        return find_uv_bin()
+    def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
+        command = [find_uv_bin(), *UV_VENV, str(self.python), str(root)]
+        self.bench.run(command, cwd=Path(self.scratch), env=env)
 
     def bring(self, file: Path) -> Path:
         return file

@@ -41,17 +41,12 @@ class Venv:
         self, requirements: Sequence[str], *, with_pip: bool, files: Sequence[str] = ()
     ) -> None:
         """Without a pip of its own, `pip` in a command would change some other Python."""
-        base, root = str(self.place.python), str(self.root)
         files = [*files, *exact_files(self.place, self._inputs)]
-        if not (uv := self.place.uv):
-            self._manage([base, "-m", "venv", root])
-            self.install([*requirements, *files])
-            return
-        self._manage([uv, "venv", "--quiet", "--no-project", "--python", base, root])
+        self.place.make_venv(self.root, self.installer_env or self.env)
         if files and isinstance(self.place, Machine):
             # uv's cache would keep every night's wheels, unpacked, for ever.
             self.install(files, "--no-deps", "--no-cache")
-        self.install([*requirements, *["pip"] * with_pip, *files])
+        self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])
 
     def install(self, requirements: Sequence[str], *options: str) -> None:
         if not requirements:
@@ -61,14 +56,12 @@ class Venv:
             # uv has no variable for --no-index.
             offline = ["--no-index"] * (self.env.get("PIP_NO_INDEX", "").lower() in _TRUE)
             command = [uv, "pip", "install", "--python", str(self.python), *offline]
-        self._manage([*command, *options, "--", *dict.fromkeys(requirements)])
+        command += [*options, "--", *dict.fromkeys(requirements)]
+        # Outside the source, uv does not take up the project's own workspace and indexes.
+        self.place.run(command, cwd=self.place.scratch, env=self.installer_env or self.env)
 
     def run(self, command: list[str] | str, cwd: PurePath) -> process.Result:
         return self.place.run(command, cwd=cwd, env=self.env)
-
-    def _manage(self, command: list[str]) -> None:
-        # Outside the source, uv does not take up the project's own workspace and indexes.
-        self.place.run(command, cwd=self.place.scratch, env=self.installer_env or self.env)
 
 
 class BuildVenv(Venv):

@@ -102,6 +102,8 @@ def test_own_commands_run_in_the_container(runner, source):
 
 
 def test_without_isolation_the_build_sees_the_images_packages(runner, source):
+    """This image also lacks uv."""
+    runner.pool["container-args"] = [*runner.pool["container-args"], "--env=PATH=/bin:/usr/bin"]
     quick_project(source, requires=["not-installed-without-isolation"], script="import build")
 
     assert runner.run(source, BUILD + 'isolation = false\nrepair = ""').staged

@@ -59,7 +59,7 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
         create_arguments=found.container_engine.create_args,
         frontend=found.build_frontend.name,
         frontend_arguments=found.build_frontend.args,
-        before_build=found.before_build.strip(),
+        before_build=(found.before_build or "").strip(),
         repair=found.repair_command,
         audits_by_default=found.audit_requires == ["abi3audit"] and len(found.audit_command) == 1,
         has_tests=bool(found.test_command),
