@@ -19,6 +19,9 @@ from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import cache_root, remove_tree
 
+#: They download runtimes, add to the user's menus, wait in a crash dialog, or outlive their server.
+_UNWANTED_IN_WINE = ("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "winedevice.exe")
+
 
 class Emulator(Machine):
     """This machine, where an environment's `python` is the target's."""
@@ -115,10 +118,11 @@ class Wine(Emulator):
         return None if shutil.which("wine") else "wine is not installed"
 
     def base(self) -> dict[str, str]:
-        # These would download runtimes, add to the user's menus, or wait in a crash dialog.
-        unwanted = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
-        wine = {"WINEPREFIX": str(self._prefix), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": unwanted}
-        return super().base() | wine
+        return super().base() | {
+            "WINEPREFIX": str(self._prefix),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": f"{','.join(_UNWANTED_IN_WINE)}=",
+        }
 
     def start(self, held: ExitStack) -> str | None:
         program = self.guest.prefix / "python.exe"
@@ -131,9 +135,11 @@ class Wine(Emulator):
             if failure := self._failure(["sh", "-c", "wineboot --init && wineserver --wait"]):
                 return failure
             whole.touch()
-        return self._failure(["wine", str(self._home(self.scratch / "probe")), "-B", "-c", ""])
+        probe = self._home(Path(self.scratch, "probe"))
+        return self._failure(["wine", str(probe), "-B", "-c", ""])
 
     def take_over(self, venv: Path) -> None:
+        # Inside the environment, it would obey the pyvenv.cfg of this machine's Python.
         program = self._home(venv.with_name("windows"))
         (program.parent / "Lib" / "site-packages").symlink_to(
             next(venv.glob("lib/*/site-packages"))
@@ -157,9 +163,8 @@ class Wine(Emulator):
             # conda makes both Lib and lib, which are one folder to Windows.
             if entry.name.lower() != "lib":
                 (folder / entry.name).symlink_to(entry)
-        for entry in next(
-            self.guest.prefix.glob("[Ll]ib/os.py"), folder / "Lib/x"
-        ).parent.iterdir():
-            if entry.name != "site-packages":
-                (folder / "Lib" / entry.name).symlink_to(entry)
+        for landmark in self.guest.prefix.glob("[Ll]ib/os.py"):
+            for entry in landmark.parent.iterdir():
+                if entry.name != "site-packages":
+                    (folder / "Lib" / entry.name).symlink_to(entry)
         return folder / "python.exe"

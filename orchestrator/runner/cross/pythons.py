@@ -95,7 +95,6 @@ def _as_target(system: System) -> dict[str, str]:
         # The solver cannot ask this machine which macOS it is.
         **({"CONDA_OVERRIDE_OSX": "15.0"} if system.macos else {}),
         "CONDA_REGISTER_ENVS": "false",
-        "MAMBA_REGISTER_ENVS": "false",
     }
 
 

@@ -9,7 +9,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.target import Platform, Python
 from orchestrator.runner.stop import StopError
 
-#: By platform: conda's name for it, and the oldest glibc or macOS that is built for.
+#: By platform: conda's name for it, and the glibc or macOS that is built for by default.
 _KNOWN = {
     "macosx_arm64": ("osx-arm64", (11, 0)),
     "macosx_x86_64": ("osx-64", (10, 13)),
@@ -31,8 +31,7 @@ class System:
     @classmethod
     def of(cls, job: Job, env: Mapping[str, str]) -> Self:
         platform, verify = job.target.platform, job.settings.verify
-        oldest = _KNOWN[str(platform)][1]
-        floor = oldest
+        floor = default = _KNOWN[str(platform)][1]
         if platform.is_linux and verify.glibc:
             floor = _release(verify.glibc, "verify.glibc")
         elif platform.family == "macosx" and (
@@ -41,7 +40,9 @@ class System:
             major, minor = _release(asked, "MACOSX_DEPLOYMENT_TARGET")
             # From macOS 11 on, installers accept only tags that end in _0.
             floor = (major, 0 if major >= 11 else minor)
-        return cls(python=job.target.python, platform=platform, floor=max(floor, oldest))
+        # For Arm the default is also the first release that there was.
+        floor = floor if platform.arch == "x86_64" else max(floor, default)
+        return cls(python=job.target.python, platform=platform, floor=floor)
 
     @property
     def windows(self) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from typing import Any
 
 PORTABLE = re.compile(r"-(O\w?|g\d?|DNDEBUG|Wall|fPIC|fwrapv|fno-strict-\w+|pthread)")
 SEARCH = re.compile(r"(-I|-isystem|-L|-Wl,(?:--enable-new-dtags,)?-(?:rpath(?:-link)?|R)[,=]?)(.*)")
+#: zig crashes on a macOS bundle, and Python loads a library just as well.
+SPELLINGS = {"-bundle": "-shared"}
 CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
 
 
@@ -35,14 +38,23 @@ def own_folders() -> set[Path]:
     return {Path(root, name).resolve() for root in roots for name in names}
 
 
+def expanded(arguments: list[str]) -> Iterator[str]:
+    """CMake hands folders over in response files."""
+    for word in arguments:
+        if word.startswith("@") and Path(word[1:]).is_file():
+            yield from shlex.split(os.fsdecode(Path(word[1:]).read_bytes()))
+        else:
+            yield word
+
+
 def for_target(arguments: list[str], include: str) -> Iterator[str]:
     flags, folders = own_flags(), own_folders()
     own_headers = Path(sysconfig.get_path("include")).resolve()
-    words = iter(arguments)
+    words = expanded(arguments)
     for word in words:
         if not (search := SEARCH.fullmatch(word)):
             if word not in flags:
-                yield word
+                yield SPELLINGS.get(word, word)
             continue
         given = [word] if search[2] else [word, next(words, "")]
         folder = Path(search[2] or given[1]).resolve()
@@ -53,7 +65,7 @@ def for_target(arguments: list[str], include: str) -> Iterator[str]:
 
 
 def links(arguments: list[str]) -> bool:
-    has_input = any(word == "-" or Path(word).suffix or word[:1] == "@" for word in arguments)
+    has_input = any(word == "-" or Path(word).suffix for word in arguments)
     return has_input and not {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"} & set(arguments)
 
 
@@ -64,11 +76,10 @@ def main(plan: dict[str, Any], language: str, arguments: list[str]) -> None:
     if not plan[language]:
         sys.exit(f"nightwheel (toolchain): {plan['lack']}")
     arguments = list(for_target(arguments, plan["include"]))
-    before, after = plan["compile"], []
-    if links(arguments):
-        is_library = {"-shared", "-bundle", "-dynamiclib"} & set(arguments)
-        before = before + plan["link"]
-        after = plan["library"] if is_library else []
+    before = plan["compile"] + (plan["link"] if links(arguments) else [])
+    after = (
+        plan["library"] if links(arguments) and {"-shared", "-dynamiclib"} & {*arguments} else []
+    )
     cached = ["ccache"] if "CCACHE_STATSLOG" in os.environ else []
     command = [*cached, *plan[language], *before, *arguments, *after]
     os.environ.update(setting.split("=", 1) for setting in plan["env"])
