@@ -111,6 +111,7 @@ def run(
     def result(code: int, ending: Ending) -> Result:
         return Result(code=code, ending=ending, tail=_text(tail).strip(), stdout=_text(stdout))
 
+    older = set(psutil.pids())
     try:
         child = _start(
             command, cwd, {**(os.environ if env is None else env), MARKER: marker}, capture
@@ -125,7 +126,7 @@ def run(
     try:
         ending = _wait(child, time.monotonic() + timeout, cancel)
     finally:
-        _kill_tree(child, marker)
+        _kill_tree(child, marker, older)
     for reader in readers:
         reader.finish()
     return result(child.returncode, ending)
@@ -133,7 +134,7 @@ def run(
 
 def kill_owned(owner: str) -> int:
     """End whatever still runs from calls to `run` with this `owner`. Returns how many."""
-    return _kill_marked(f"{owner}/")
+    return _kill_marked(f"{owner}/", set())
 
 
 def _text(lines: Iterable[bytes]) -> str:
@@ -199,7 +200,7 @@ def _wait(
     return "exited"
 
 
-def _kill_tree(child: subprocess.Popen[bytes], marker: str) -> None:
+def _kill_tree(child: subprocess.Popen[bytes], marker: str, older: set[int]) -> None:
     if child.returncode is None:
         with suppress(psutil.Error):
             root = psutil.Process(child.pid)
@@ -207,21 +208,22 @@ def _kill_tree(child: subprocess.Popen[bytes], marker: str) -> None:
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
-    _kill_marked(marker)
+    _kill_marked(marker, older)
     child.wait()
 
 
-def _kill_marked(prefix: str) -> int:
+def _kill_marked(prefix: str, spared: set[int]) -> int:
+    """`spared` are known not to be ours; on a busy machine, reading every process is slow."""
     killed: set[int] = set()
     # One may fork while the others are being killed, so look again until none is new.
-    while found := [p for p in _marked(prefix) if p.pid not in killed]:
+    while found := list(_marked(prefix, set(psutil.pids()) - spared - killed)):
         _kill(found)
         killed.update(process.pid for process in found)
     return len(killed)
 
 
-def _marked(prefix: str) -> Iterator[psutil.Process]:
-    for pid in psutil.pids():
+def _marked(prefix: str, pids: Iterable[int]) -> Iterator[psutil.Process]:
+    for pid in pids:
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             if process.environ().get(MARKER, "").startswith(prefix):

@@ -28,9 +28,10 @@ def command(
 ) -> None:
     """Stop running and pending jobs of a night; all of them without a selector."""
     night = parse_date(day)
-    result = cancel(working.means_of(Context(recipes, store)), night, selectors or (), reason)
+    means = working.means_of(Context(recipes, store))
+    result = cancel(means, night, selectors or (), reason)
     if as_json:
-        print_json(night_json(result.night) | {"cancelled": result.chosen})
+        print_json(night_json(result.night, means.store) | {"cancelled": result.chosen})
     else:
         lines = [f"Cancelled {job_id}" for job_id in result.chosen]
         typer.echo("\n".join(lines) or "None of those jobs is running or pending.")

@@ -1,11 +1,9 @@
 """`nightwheel run`."""
 
-from collections import defaultdict
 from typing import Annotated
 
 import typer
 
-from orchestrator import process
 from orchestrator.cli import working
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import (
@@ -19,9 +17,10 @@ from orchestrator.cli.options import (
     parse_date,
 )
 from orchestrator.errors import UsageError
-from orchestrator.index.lookup import index_url, root_url
+from orchestrator.index.lookup import root_url
 from orchestrator.model.night import Night
 from orchestrator.model.record import BUILT, LISTED
+from orchestrator.night.installing import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.store import layout
 
@@ -80,12 +79,7 @@ def command(
 
 
 def _print_addresses(night: Night, context: Context) -> None:
-    projects: dict[str, dict[str, None]] = defaultdict(dict)
-    for job, record in night:
-        if record.state in LISTED:
-            projects[str(job.target.variant)][job.project] = None
-    root = root_url(context.store, context.site.public_url)
-    typer.echo(f"\nDashboard: {root}{layout.STATUS}index.html")
-    for variant, names in projects.items():
-        url = process.quote(index_url(context.store, context.site.public_url, "nightly", variant))
-        typer.echo(f"Install ({variant}):\n  pip install --pre --index-url {url} {' '.join(names)}")
+    store, site = context.store, context.site
+    typer.echo(f"\nDashboard: {root_url(store, site.public_url)}{layout.STATUS}index.html")
+    for variant, line in install_commands(store, site, night).items():
+        typer.echo(f"Install ({variant}):\n  {line}")

@@ -102,10 +102,12 @@ def _variable(value: object) -> object:
     return str(value) if isinstance(value, int) else value
 
 
-_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+_TEXT_OR_NUMBER = {"type": ["string", "number"]}
 
-Duration = Annotated[float, BeforeValidator(parse_duration), _TEXT_OR_NUMBER]
-Size = Annotated[int, BeforeValidator(parse_size), _TEXT_OR_NUMBER]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), WithJsonSchema({**_TEXT_OR_NUMBER, "x-unit": "seconds"})
+]
+Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema(_TEXT_OR_NUMBER)]
 #: The value of an environment variable; `true` is `1`.
 Variable = Annotated[
     str, BeforeValidator(_variable), WithJsonSchema({"type": ["string", "number", "boolean"]})

@@ -1,9 +1,12 @@
 """One attempt, from its claim to its recorded outcome."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
+from orchestrator.errors import UnreachableError
 from orchestrator.logs import log
 from orchestrator.model.accelerator import CPU
 from orchestrator.model.attempt import Assignment, Outcome
@@ -39,7 +42,8 @@ class Attempts:
         if assignment:
             work.number = assignment.attempt
             log.info("building", job=work.job_id, attempt=work.number, pool=work.pool.name)
-            self._conclude(work, assignment, work.pool.run(assignment, work.stop))
+            with self._outlasting(work.pool, work):
+                self._conclude(work, assignment, work.pool.run(assignment, work.stop))
 
     def adopt(self, work: Underway) -> None:
         """Take up an attempt whose coordinator is gone: its outcome, or its live build."""
@@ -50,13 +54,26 @@ class Attempts:
         assignment = self._assigner.resume(record)
         work.number = assignment.attempt
         log.info("taking over", job=work.job_id, attempt=work.number)
-        outcome = self._existing(work.pool, assignment, work.stop)
-        lost = _cancelled("its coordinator stopped during the build")
-        self._conclude(work, assignment, outcome or lost)
+        with self._outlasting(work.pool, work):
+            outcome = self._existing(work.pool, assignment, work.stop)
+            lost = _cancelled("its coordinator stopped during the build")
+            self._conclude(work, assignment, outcome or lost)
 
     def renew(self, job_id: str) -> None:
         lease = owner.lease(self._site.lease)
         self._ledger.change(job_id, lambda record: transitions.renew(record, lease))
+
+    @contextmanager
+    def _outlasting(self, pool: Pool, work: Underway) -> Iterator[None]:
+        """An engine that does not answer costs only its own pool. Its build may yet be running."""
+        try:
+            yield
+        except UnreachableError as error:
+            if not pool.detaches:
+                raise
+            self._router.down[pool.name] = error
+            log.error("pool out of reach", pool=pool.name, job=work.job_id, why=str(error))
+            self._ledger.change(work.job_id, lambda record: transitions.renew(record, None))
 
     def _existing(self, pool: Pool, assignment: Assignment, stop: Stop) -> Outcome | None:
         key = assignment.staging + layout.OUTCOME
@@ -68,18 +85,24 @@ class Attempts:
 
     def _conclude(self, work: Underway, assignment: Assignment, outcome: Outcome) -> None:
         work.free_slot()
-        pool = work.pool
-        if outcome.state == "staged" and (device_pool := self._device_pool(assignment)):
-            pool, outcome = (
-                device_pool,
-                self._test_on_device(device_pool, work, assignment, outcome),
-            )
-        if outcome.state == "cancelled" and work.stop.event.is_set():
-            if pool.detaches or pool is not work.pool:
-                self._ledger.change(work.job_id, lambda record: transitions.renew(record, None))
-                return
-            outcome = outcome.model_copy(update={"reason": "the run was interrupted"})
-        self._record(assignment, outcome)
+        if outcome.state == "staged" and (pool := self._device_pool(assignment)):
+            with self._outlasting(pool, work):
+                self._record_or_leave(
+                    work, assignment, self._test_on_device(pool, work, assignment, outcome), True
+                )
+        else:
+            self._record_or_leave(work, assignment, outcome, work.pool.detaches)
+
+    def _record_or_leave(
+        self, work: Underway, assignment: Assignment, outcome: Outcome, lasts: bool
+    ) -> None:
+        """If we were told to stop, what `lasts` is left for the next owner to take up."""
+        if outcome.state != "cancelled" or not work.stop.event.is_set():
+            self._record(assignment, outcome)
+        elif lasts or work.stop.cancelled:
+            self._ledger.change(work.job_id, lambda record: transitions.renew(record, None))
+        else:
+            self._record(assignment, _cancelled("the run was interrupted", outcome.started))
 
     def _device_pool(self, assignment: Assignment) -> Pool | None:
         test = assignment.job.settings.test
@@ -136,8 +159,8 @@ def _with_device_tests(built: Outcome, tested: Outcome) -> Outcome:
     return built.model_copy(update=changes)
 
 
-def _cancelled(reason: str) -> Outcome:
-    return Outcome(state="cancelled", reason=reason, started=now(), finished=now())
+def _cancelled(reason: str, started: datetime | None = None) -> Outcome:
+    return Outcome(state="cancelled", reason=reason, started=started or now(), finished=now())
 
 
 def _report(record: JobRecord, outcome: Outcome) -> None:

@@ -73,14 +73,23 @@ class Board:
             *_, job_id = heapq.heappop(self.queues[pool])
             if self.open.get(job_id) == "ready":
                 self.open[job_id] = "waiting"
-                return job_id
+                if pool.name not in self._router.down:
+                    return job_id
+                self._ledger.news.put(job_id)
         return None
 
     def _running(self, record: JobRecord) -> tuple[Place, Pool | None]:
         if owner.is_held(record):
             return ("timed" if self._build or self._may_lapse(record) else "done"), None
         pool = self._router.named(record.attempts[-1].pool) or self._router.pool_for(record.id)
-        return ("ready", pool) if pool else ("done", None)
+        return (
+            ("ready", pool)
+            if pool and not self._router.down.keys() & self._pools(pool, record)
+            else ("done", None)
+        )
+
+    def _pools(self, pool: Pool, record: JobRecord) -> set[str | None]:
+        return {pool.name, self._assigner.job(record.id).settings.test.device_pool}
 
     def _may_lapse(self, record: JobRecord) -> bool:
         """An owner elsewhere shows that it lives by renewing its lease."""
@@ -116,7 +125,7 @@ class Board:
             return self._await_external(record, pool)
         if not self._build:
             return "done", None
-        if refusal := pool.refusal(self._assigner.job(record.id)):
+        if refusal := self._router.refusal(pool, self._assigner.job(record.id)):
             return self._set_aside(record, "unroutable", f"pool '{pool.name}': {refusal}")
         due = retries.not_before(record, self._assigner.site.retries)
         return ("timed", None) if due and due > now() else ("ready", pool)

@@ -5,7 +5,7 @@ from contextlib import closing
 from datetime import date
 from functools import partial
 
-from orchestrator.errors import NightwheelError
+from orchestrator.errors import UnreachableError
 from orchestrator.identity import who
 from orchestrator.logs import log
 from orchestrator.model.base import now
@@ -39,16 +39,15 @@ def cancel(means: Means, day: date | None, selectors: Sequence[str], reason: str
 
 def abandon_attempts(means: Means, records: Iterable[JobRecord]) -> None:
     """End the builds of attempts that were just closed, in case their coordinator is gone."""
+    attempts = [record.open_attempt for record in records if record.open_attempt]
+    devices = [name for name, pool in means.pools.items() if pool.engine == "temporal"]
+    places = [(attempt.pool, attempt.staging) for attempt in attempts]
+    places += [(name, attempt.staging + DEVICE_TESTS) for attempt in attempts for name in devices]
     with closing(Router(means.pools, means.store)) as router:
-        for record in records:
+        for name, staging in places:
             try:
-                if record.open_attempt:
-                    _abandon(router, record.open_attempt.pool, record.open_attempt.staging)
-            except NightwheelError as error:
-                log.warning("could not reach the build", job=record.id, why=str(error))
-
-
-def _abandon(router: Router, name: str, staging: str) -> None:
-    if pool := router.named(name):
-        pool.abandon(staging)
-        pool.abandon(staging + DEVICE_TESTS)
+                if name not in router.down and (pool := router.named(name)):
+                    pool.abandon(staging)
+            except UnreachableError as error:
+                router.down[name] = error
+                log.warning("builds may still be running", pool=name, why=str(error))

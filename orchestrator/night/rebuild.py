@@ -8,7 +8,7 @@ from functools import partial
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
-from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.errors import RefusedError, UsageError
 from orchestrator.identity import who
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
@@ -21,7 +21,7 @@ from orchestrator.night.cancel import abandon_attempts
 from orchestrator.night.graph import Graph
 from orchestrator.night.ledger import Ledger
 from orchestrator.night.run import Result
-from orchestrator.night.shift import Means, Shift
+from orchestrator.night.shift import Means, Shift, collecting
 from orchestrator.plan import sources
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
@@ -145,14 +145,10 @@ def _record(
 
 
 def _carry_out(shift: Shift, asked: list[str], again: Respin | None) -> Result:
-    night = shift.work()
-    errors: list[NightwheelError] = [
+    night, faults = shift.work()
+    refusals = [
         RefusedError(done.reason)
         for done in night.plan.respins
         if again and done.id == again.id and done.state == "abandoned"
     ]
-    try:
-        shift.deliver()
-    except NightwheelError as error:
-        errors.append(error)
-    return Result(night, asked, errors)
+    return Result(night, asked, [*refusals, *faults, *collecting(shift.deliver)])

@@ -4,7 +4,8 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from orchestrator.errors import MissingExtraError
+from orchestrator.errors import MissingExtraError, UnreachableError
+from orchestrator.model.job import Job
 from orchestrator.model.pool import PoolSettings
 from orchestrator.model.selector import any_matches
 from orchestrator.pools.base import Pool
@@ -30,13 +31,17 @@ def adjusted(
 
 
 class Router:
-    """`expected` are the jobs that are likely to be built."""
+    """`expected` are the jobs that are likely to be built.
+
+    `down` holds the pools whose engine did not answer; they get no more work from this run.
+    """
 
     def __init__(
         self, pools: Mapping[str, PoolSettings], store: Store, expected: Iterable[str] = ()
     ) -> None:
         self._settings, self._store = pools, store
         self._expected = Counter(pool_name(pools, job_id) for job_id in expected)
+        self.down: dict[str, UnreachableError] = {}
         self._open: dict[str, Pool] = {}
         self._slots: dict[str, threading.Semaphore] = {}
         self._lock = threading.Lock()
@@ -51,6 +56,13 @@ class Router:
             if name not in self._open:
                 self._open[name] = self._connect(name, self._settings[name])
             return self._open[name]
+
+    def refusal(self, pool: Pool, job: Job) -> str | None:
+        try:
+            return str(self.down[pool.name]) if pool.name in self.down else pool.refusal(job)
+        except UnreachableError as error:
+            self.down[pool.name] = error
+            return str(error)
 
     def slots(self, pool: Pool) -> threading.Semaphore:
         with self._lock:

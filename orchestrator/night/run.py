@@ -16,7 +16,7 @@ from orchestrator.model.selector import select
 from orchestrator.night import choice, reuse, transitions
 from orchestrator.night.graph import Graph
 from orchestrator.night.ledger import Ledger
-from orchestrator.night.shift import Means, Shift
+from orchestrator.night.shift import Means, Shift, collecting
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
@@ -80,9 +80,13 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
         build=request.build,
         publish=request.publish,
     )
-    night = shift.work()
+    night, faults = shift.work()
+    if request.publish:
+        faults += collecting(
+            shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)
+        )
     nothing_planned = all(recipe.error for recipe in plan.recipes.values())
-    return Result(night, chosen, (errors if nothing_planned else []) + _keep_house(shift, night))
+    return Result(night, chosen, (errors if nothing_planned else []) + faults)
 
 
 def mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
@@ -128,18 +132,6 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         log.warning("failed jobs are not repeated; `nightwheel rebuild --failed` does that")
     if force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
-
-
-def _keep_house(shift: Shift, night: Night) -> list[NightwheelError]:
-    """Each of these is tried whatever became of the others."""
-    errors = []
-    for chore in (shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)):
-        try:
-            if shift.publish:
-                chore()
-        except NightwheelError as error:
-            errors.append(error)
-    return errors
 
 
 def _third_party(shift: Shift, night: Night) -> None:

@@ -23,7 +23,7 @@ _TIME_TO_STOP = 90
 class Scheduler:
     """One thread per attempt; everything else happens in the caller's, as records change.
 
-    When the store or an engine fails, no new job starts, but those under way may finish.
+    When the store fails, no new job starts, but those under way may finish.
     """
 
     def __init__(self, assigner: Assigner, router: Router, board: Board) -> None:
@@ -39,7 +39,6 @@ class Scheduler:
         self._next_tick = 0.0
 
     def run(self) -> None:
-        """May be called again, to carry out what has become pending since."""
         with (
             Chore("renew the claims", self._renew, self._lease / 4, punctual=True),
             Chore("read the job records", self._ledger.refresh, _POLL) as watching,
@@ -48,8 +47,8 @@ class Scheduler:
                 self._loop(watching)
             finally:
                 self._stop_all()
-        if self._error:
-            raise self._error
+        for error in filter(None, (self._error, *self._router.down.values())):
+            raise error
 
     def _loop(self, watching: Chore) -> None:
         changed = list(self._board.open)

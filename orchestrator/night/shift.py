@@ -1,10 +1,12 @@
 """Carry out some jobs of a frozen night: what `run` and `rebuild` have in common."""
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from orchestrator.config.site import Site
+from orchestrator.errors import NightwheelError
 from orchestrator.index import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -47,6 +49,17 @@ class Means:
         )
 
 
+def collecting(*steps: Callable[[], object]) -> list[NightwheelError]:
+    """Take each step, whatever became of those before it."""
+    errors = []
+    for step in steps:
+        try:
+            step()
+        except NightwheelError as error:
+            errors.append(error)
+    return errors
+
+
 def schedule(
     means: Means, assigner: Assigner, job_ids: Collection[str], build: bool = True
 ) -> None:
@@ -72,10 +85,11 @@ class Shift:
     build: bool = True
     publish: bool = True
 
-    def work(self) -> Night:
+    def work(self) -> tuple[Night, list[NightwheelError]]:
+        """What was built is published and reported even if a pool was out of reach."""
         reporter = self.means.reporter()
         try:
-            self._carry_out(reporter)
+            errors = self._carry_out(reporter)
         except KeyboardInterrupt:
             reporter.update(self._view())
             raise
@@ -84,14 +98,28 @@ class Shift:
         if self.publish:
             nightly.settle(self.means.store, night)
         (reporter.finish if self.publish else reporter.update)(night)
-        return night
+        return night, errors
 
     def deliver(self) -> None:
         if self.publish and self.means.site.after_publish:
             after_publish.deliver(self.means.site.after_publish, self.ledger, self.job_ids)
 
-    def _carry_out(self, reporter: Reporter) -> None:
-        means, graph = self.means, Graph(self.plan.jobs)
+    def _carry_out(self, reporter: Reporter) -> list[NightwheelError]:
+        graph = Graph(self.plan.jobs)
+        publisher = Publisher(self.plan, graph, self.ledger, self.job_ids)
+        if self.publish:
+            nightly.begin(self.means.store, self.plan)
+        respin.follow(self.ledger, self.plan)
+        while True:
+            errors = collecting(partial(self._schedule, graph, publisher, reporter))
+            self.ledger.refresh()
+            errors += collecting(publisher.publish) if self.publish else []
+            # Publishing may send a job back, and so may somebody's `rebuild`.
+            if errors or not self.build or not any(map(self._is_due, self.job_ids)):
+                return errors
+
+    def _schedule(self, graph: Graph, publisher: Publisher, reporter: Reporter) -> None:
+        means = self.means
         assigner = Assigner(
             store=means.store,
             site=means.site,
@@ -100,28 +128,14 @@ class Shift:
             ledger=self.ledger,
             past=self.past,
         )
-        publisher = Publisher(self.plan, graph, self.ledger, self.job_ids)
-        if self.publish:
-            nightly.begin(means.store, self.plan)
-        respin.follow(self.ledger, self.plan)
-
-        def report() -> None:
-            reporter.update(self._view())
-
-        while True:
-            with ExitStack() as meanwhile:
-                meanwhile.enter_context(means.progress(self._view))
-                meanwhile.enter_context(Chore("update the status pages", report, _REPORT_EVERY))
-                if self.publish:
-                    chore = Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY)
-                    meanwhile.enter_context(chore)
-                schedule(means, assigner, self.job_ids, self.build)
-            self.ledger.refresh()
-            if self.publish:
-                publisher.publish()
-            # Publishing may send a job back, and so may somebody's `rebuild`.
-            if not self.build or not any(self._is_due(job_id) for job_id in self.job_ids):
-                return
+        with (
+            means.progress(self._view),
+            Chore("update the status pages", lambda: reporter.update(self._view()), _REPORT_EVERY),
+            Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY)
+            if self.publish
+            else nullcontext(),
+        ):
+            schedule(means, assigner, self.job_ids, self.build)
 
     def _is_due(self, job_id: str) -> bool:
         return self.ledger[job_id].state in ("pending", "running")

@@ -11,6 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator import process
+from orchestrator.backend_warnings import take_warnings
 from orchestrator.errors import NightwheelError
 from orchestrator.model.settings import BuildSettings
 from orchestrator.plan.project import TIMEOUT, Project, from_metadata
@@ -87,6 +88,7 @@ class Backend:
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
         self._run(cmd, extra_environ)
+        take_warnings(cmd)
 
     def _run(self, command: process.Command, extra: Mapping[str, str] | None = None) -> None:
         path = os.pathsep.join((str(self._scripts), self.env.get("PATH", "")))

@@ -4,8 +4,9 @@ import os
 import re
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
@@ -19,6 +20,18 @@ _NO_SUCH_REF = re.compile(
 )
 # A hook or a CI step may point these at another repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_SETTINGS = {
+    "http.lowSpeedLimit": "1",
+    "http.lowSpeedTime": "120",
+    "core.autocrlf": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+# An empty helper before it keeps the user's own from storing the password.
+_HELPER = (
+    "!f() { printf 'username=%s\\npassword=%s\\n' "
+    '"$NIGHTWHEEL_GIT_USER" "$NIGHTWHEEL_GIT_PASSWORD"; }; f'
+)
 
 
 def is_remote(location: str) -> bool:
@@ -91,7 +104,7 @@ class Repository:
 
     def _download(self, ref: str) -> bool:
         # Without old file contents a large history stays small, and `describe` still works.
-        slim = ["--filter=blob:none"] if self._is_distant else []
+        slim = ["--filter=blob:none"] if self._can_filter else []
         try:
             self._patiently("fetch", "--quiet", "--force", "--tags", *slim, "--", "origin", ref)
         except UnreachableError as error:
@@ -111,15 +124,23 @@ class Repository:
             reraise=True,
         )(self.run, *arguments)
 
+    @cached_property
+    def _can_filter(self) -> bool:
+        """Asked of a plain file server, a filter makes some versions of git fork endlessly."""
+        if not self._is_distant:
+            return False
+        trace = self._git(("ls-remote", "origin", "HEAD"), GIT_TRACE_PACKET="1").tail
+        return bool(re.search(r"< fetch=.*\bfilter\b", trace))
+
     @property
     def _is_distant(self) -> bool:
         return is_remote(self.url) and not self.url.startswith("file:")
 
-    def _git(self, arguments: tuple[str, ...]) -> process.Result:
+    def _git(self, arguments: tuple[str, ...], **variables: str) -> process.Result:
         return process.run(
             ["git", *arguments],
             cwd=self.folder,
-            env=self._environment(),
+            env=self._environment() | variables,
             timeout=_TIMEOUT,
             capture=True,
             secrets=environment.url_passwords(self.url) | environment.credentials(),
@@ -127,22 +148,18 @@ class Repository:
         )
 
     def _environment(self) -> dict[str, str]:
-        settings = {
-            "http.lowSpeedLimit": "1",
-            "http.lowSpeedTime": "120",
-            "core.autocrlf": "false",
-            "gc.auto": "0",
-            "maintenance.auto": "false",
-        }
+        settings = list(_SETTINGS.items())
         if not self._is_distant:
-            settings["protocol.file.allow"] = "always"
+            settings.append(("protocol.file.allow", "always"))
+        env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
         if self.url != public_url(self.url):
             parts = urlsplit(self.url)
-            host = f"{parts.scheme}://{parts.netloc}/"
-            settings[f"url.{host}.insteadOf"] = public_url(host)
-        env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+            host = public_url(f"{parts.scheme}://{parts.netloc}/")
+            settings += [(f"credential.{host}.helper", helper) for helper in ("", _HELPER)]
+            env["NIGHTWHEEL_GIT_USER"] = unquote(parts.username or "")
+            env["NIGHTWHEEL_GIT_PASSWORD"] = unquote(parts.password or "")
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
-        for number, (key, value) in enumerate(settings.items(), first):
+        for number, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         count = str(first + len(settings))
         return env | {"GIT_CONFIG_COUNT": count, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}

@@ -15,6 +15,7 @@ from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from orchestrator.archives import unpack_tar
 from orchestrator.config.load import beside
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
@@ -140,18 +141,16 @@ def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
 
 def _unpack(archive: Path, into: Path) -> Path:
     """Returns the sdist's one top folder."""
-    into.mkdir()
     try:
         if zipfile.is_zipfile(archive):
             shutil.unpack_archive(archive, into, "zip")
         else:
-            with tarfile.open(archive) as tar:
-                tar.extractall(into, filter="data")
+            unpack_tar(archive, into)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UsageError(
             f"{archive.name} is not a sound sdist: {str(error).splitlines()[0]}"
         ) from None
-    top = list(into.iterdir())
+    top = list(into.glob("*"))
     return top[0] if len(top) == 1 and top[0].is_dir() else into
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from orchestrator import environment
+from orchestrator import environment, installers
 from orchestrator.config.layers import Recipe
 from orchestrator.errors import UsageError
 from orchestrator.interpreters import find_interpreters
@@ -121,7 +121,7 @@ def _environment(build: BuildSettings) -> tuple[dict[str, str], set[str]]:
     """What a build would see, less the values that depend on its target or its version."""
     secrets = environment.matching(build.secrets)
     fixed = {name: value for name, value in build.env.items() if "{" not in value}
-    env = environment.allowed() | environment.matching(build.pass_env) | secrets | fixed
+    env = installers.user_variables() | environment.matching(build.pass_env) | secrets | fixed
     return env, environment.credentials() | set(secrets.values())
 
 

@@ -55,7 +55,7 @@ class Upstreams:
         self, project: str, table: UpstreamTable, targets: Sequence[Target]
     ) -> dict[Target, Upstream | str]:
         from orchestrator.availability import lookup
-        from orchestrator.availability.settings import default_index
+        from orchestrator.index_settings import default_index
 
         variant = targets[0].variant
         index = (table.index or default_index()).replace("{variant}", str(variant))

@@ -1,0 +1,32 @@
+"""The names that programs may rely on. Everything else in the package is free to change."""
+
+from orchestrator.availability.api import Answer, PackageAnswer, Question, TargetAnswer, check
+from orchestrator.errors import NightwheelError, UnreachableError, UsageError
+from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.finding import Finding
+from orchestrator.model.settings import VerifySettings
+from orchestrator.model.target import Target
+from orchestrator.triage.diagnose import diagnose
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.wheel import Report, verify_wheel
+
+__all__ = [
+    "Answer",
+    "Diagnosis",
+    "Expectations",
+    "Finding",
+    "GpuArch",
+    "NightwheelError",
+    "PackageAnswer",
+    "Question",
+    "Report",
+    "Target",
+    "TargetAnswer",
+    "UnreachableError",
+    "UsageError",
+    "VerifySettings",
+    "check",
+    "diagnose",
+    "verify_wheel",
+]
