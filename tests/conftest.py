@@ -21,4 +21,6 @@ def _own_environment():
         patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret-key")
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+        patch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:9")
+        patch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
         yield

@@ -1,0 +1,60 @@
+# Each target sets up what it needs in .venv. None needs root, a container or a server.
+
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+UV_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
+
+# The tests start the command hundreds of times; without byte code each start compiles it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: nightly test lint format soak real-projects bench lock docs clean
+
+nightly: .venv/runtime  ## A night of the shipped recipes, into the folder .nightwheel
+	$(BIN)/nightwheel run
+
+test: .venv/development  ## The test suite; TESTS="tests/plan -k git" narrows it
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --platform linux
+	$(BIN)/mypy --platform darwin
+	$(BIN)/mypy --platform win32
+	$(BIN)/lint-imports --no-logo
+
+format: .venv/development
+	$(BIN)/ruff check --fix --exit-zero --quiet .
+	$(BIN)/ruff format .
+
+soak: .venv/development  ## Thirty nights with faults; needs MinIO and Temporal (.ci/install)
+	CI=true SOAK_NIGHTS=30 $(BIN)/python -m pytest --capture=no --timeout=3600 tests/soak
+
+real-projects: .venv/development  ## `init` and `run` on other people's projects
+	CI=true $(BIN)/python -m pytest --timeout=3600 tests/real_projects/unmodified.py
+
+bench: .venv/development  ## Every benchmark beside its peer; BENCH="verify index" narrows it
+	$(BIN)/python -m benchmarks $(BENCH)
+
+lock: .venv/pyvenv.cfg
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
+		--no-header --no-annotate pyproject.toml --output-file requirements.lock
+
+docs: .venv/runtime  ## The schemas and the reference pages that come from the code
+	$(BIN)/python docs/generate.py
+
+clean:
+	rm -rf .venv .tools .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+
+.venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Nightwheel needs Python 3.11 or newer; try make PYTHON=python3.13")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv || { rm -rf .venv; exit 1; }
+
+.venv/runtime: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	$(UV_PIP) --constraints requirements.lock --editable .
+	@touch $@
+
+.venv/development: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	$(UV_PIP) --requirements requirements.lock --editable .
+	@touch $@

@@ -1,0 +1,169 @@
+"""Kill anything at any moment: the same command finishes the night."""
+
+import signal
+from collections import Counter
+from datetime import date, timedelta
+
+import psutil
+import pytest
+
+from orchestrator.model.base import now
+from orchestrator.model.record import JobRecord
+from orchestrator.store import documents, layout
+from tests.support.cli import wait_until
+from tests.support.nights import Project, job, labelled_variants, posix_only
+
+NIGHT = date(2026, 3, 1)
+RUN = ("run", "--date", NIGHT)
+
+pytestmark = [labelled_variants, posix_only]
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def record_of(project, job_id):
+    return documents.read(project.store, layout.record(NIGHT, job_id), JobRecord)
+
+
+def edit_record(project, job_id, change):
+    def revised(record):
+        return record.model_copy(update={**change(record), "revision": record.revision + 1})
+
+    documents.update(project.store, layout.record(NIGHT, job_id), JobRecord, revised)
+
+
+def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
+    pair.hold("app-xpu")
+    with pair.started(*RUN, "--slots", "1") as first:
+        orphan = pair.pid_of("app-xpu")
+        first.kill()
+    pair.hold("app-xpu")
+    with pair.started(*RUN) as second:
+        pair.pid_of("app-xpu")
+        assert is_gone(orphan)
+        pair.release("app-xpu")
+        assert second.wait(120) == 0, second.output()
+
+    assert Counter(pair.builds()) == {"core-cpu": 1, "core-xpu": 1, "app-cpu": 1, "app-xpu": 2}
+    assert pair.install("app", variant="xpu", channel="complete").versions()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_an_interrupt_ends_the_builds_and_leaves_their_jobs_pending(project, ending):
+    project.add("core")
+    project.hold("core-cpu")
+    with project.started(*RUN) as run:
+        build = project.pid_of("core-cpu")
+        run.send_signal(ending)
+        assert run.wait(60) == 130, run.output()
+
+    assert is_gone(build)
+    assert record_of(project, job("core")).state == "pending"
+    project.release("core-cpu")
+    assert project.states(*RUN) == {job("core"): "published"}
+
+
+def test_a_new_owner_adopts_an_outcome_that_was_never_recorded(project):
+    project.add("core")
+    project.call(*RUN, "--no-publish")
+
+    def forget(record):
+        attempt = record.attempts[0].model_copy(update={"outcome": None})
+        return {"state": "running", "made": None, "attempts": (attempt,)}
+
+    edit_record(project, job("core"), forget)
+
+    assert project.states(*RUN) == {job("core"): "published"}
+    assert project.builds() == ["core-cpu"]
+
+
+def test_overlapping_runs_build_each_job_once(tmp_path, store):
+    project = Project(tmp_path / "site", store)
+    project.add("core", variants=["cpu", "xpu", "npu"])
+    project.add("app", variants=["cpu", "xpu", "npu"], needs=["core"])
+
+    with project.started(*RUN, "--slots", "1") as one, project.started(*RUN, "--slots", "1") as two:
+        assert (one.wait(200), two.wait(200)) == (0, 0), one.output() + two.output()
+
+    assert len(project.builds()) == len(set(project.builds())) == 6
+
+
+def test_a_frozen_coordinator_loses_its_lease_and_its_late_result(project):
+    project.add("core")
+    project.site('lease = "2s"')
+    project.hold("core-cpu")
+    with project.started(*RUN) as sleeper:
+        stale_build = project.pid_of("core-cpu")
+        sleeper.send_signal(signal.SIGSTOP)
+        project.release("core-cpu")
+        wait_until(lambda: is_gone(stale_build), "the first build to end")
+        project.site("")
+        assert project.jobs(*RUN)[job("core")]["attempts"] == 2
+        published = record_of(project, job("core")).wheel
+        sleeper.send_signal(signal.SIGCONT)
+        assert sleeper.wait(120) == 0, sleeper.output()
+
+    assert record_of(project, job("core")).wheel == published
+    assert len([e for e in project.store.list(layout.FILES) if e.key.endswith(".whl")]) == 1
+
+
+def test_a_lease_from_another_machine_is_respected_until_it_lapses(project):
+    project.add("core")
+    project.hold("core-cpu")
+    with project.started(*RUN) as first:
+        project.pid_of("core-cpu")
+        first.kill()
+    project.release("core-cpu")
+    lapses = now() + timedelta(seconds=4)
+
+    def move_away(record):
+        owner = record.lease.owner.model_copy(update={"machine": "elsewhere"})
+        return {"lease": record.lease.model_copy(update={"owner": owner, "expires": lapses})}
+
+    edit_record(project, job("core"), move_away)
+    project.call(*RUN)
+
+    assert record_of(project, job("core")).attempts[-1].claimed >= lapses
+
+
+def test_cancel_from_another_terminal_ends_the_build_and_spares_the_rest(pair):
+    pair.hold("core-xpu")
+    with pair.started(*RUN, "--slots", "2") as run:
+        build = pair.pid_of("core-xpu")
+        done = pair.call("cancel", "core/*-xpu", "--reason", "wrong image")
+        assert run.wait(120) == 1, run.output()
+
+    assert done.stdout == f"Cancelled {job('core', 'xpu')}\n"
+    assert is_gone(build)
+    jobs = pair.jobs("status", code=1)
+    assert "wrong image" in jobs[job("core", "xpu")]["reason"]
+    assert [entry["state"] for entry in jobs.values()].count("published") == 2
+    assert jobs[job("app", "xpu")]["state"] == "blocked"
+
+
+def test_a_time_out_ends_the_build_and_is_not_retried(project):
+    project.add("core", more='[[override]]\nselect = "*"\nbuild.timeout = "4s"')
+    project.hold("core-cpu")
+
+    entry = project.jobs(*RUN, code=1)[job("core")]
+
+    assert (entry["state"], entry["attempts"]) == ("failed", 1)
+    assert record_of(project, job("core")).last_outcome.diagnosis.kind == "timeout"
+
+
+def test_logs_follows_a_running_build_to_its_end(project):
+    project.add("core")
+    project.hold("core-cpu")
+    with project.started(*RUN) as run:
+        project.pid_of("core-cpu")
+        with project.started("logs", "core/*", "--follow") as follower:
+            wait_until(lambda: "attempt 1" in follower.output(), "the log's first line")
+            project.release("core-cpu")
+            assert (run.wait(120), follower.wait(120)) == (0, 0)
+
+    assert follower.output() == project.call("logs", "core/*").stdout

@@ -1,0 +1,97 @@
+import pytest
+
+from tests.support.nights import commit, job, labelled_variants
+
+pytestmark = labelled_variants
+
+
+def night(day):
+    return "run", "--date", f"2026-03-{day:02}"
+
+
+def built_tonight(project, *command, **options):
+    before = len(project.builds())
+    jobs = project.jobs(*command, **options)
+    return jobs, sorted(project.builds()[before:])
+
+
+def test_an_unchanged_recipe_keeps_its_wheels_until_they_are_too_old(project):
+    project.add("core")
+    first = project.jobs(*night(1))[job("core")]
+
+    assert project.states(*night(2), "--dry-run") == {job("core"): "reused"}
+    for day in (2, 7):
+        entry = project.jobs(*night(day))[job("core")]
+        assert (entry["state"], entry["wheel"]) == ("reused", first["wheel"])
+    assert "staged core-" in project.call("logs", "core/*").stdout
+    assert project.jobs(*night(8))[job("core")]["version"] == "1.0.1.dev20260308"
+    assert project.jobs(*night(9), "--force")[job("core")]["version"] == "1.0.1.dev20260309"
+
+
+@pytest.mark.parametrize(("changed", "built"), [("app", {"app"}), ("core", {"app", "core"})])
+def test_a_new_commit_builds_its_recipe_and_what_needs_it(pair, changed, built):
+    pair.call(*night(1))
+    commit(pair.folder / "sources" / changed, {"news": "x"})
+
+    _, builds = built_tonight(pair, *night(2))
+
+    assert builds == sorted(f"{name}-{variant}" for name in built for variant in ("cpu", "xpu"))
+    assert pair.install("app", channel="complete").versions()["app"].startswith("1.0.1.dev20260302")
+
+
+def test_edited_settings_give_a_new_version(project):
+    project.add("core")
+    project.call(*night(1))
+    project.recipe("core", more='MARK = "new"')
+
+    assert project.jobs(*night(2))[job("core")]["version"] == "1.0.1.dev20260302"
+
+
+def test_only_missing_and_new_targets_are_built_under_the_kept_version(project):
+    project.add("core", variants=["cpu", "xpu"])
+    project.fail("core-xpu")
+    project.call(*night(1), code=1)
+    project.mend("core-xpu")
+    project.recipe("core", variants=["cpu", "xpu", "npu"])
+
+    jobs, builds = built_tonight(project, *night(2))
+
+    assert builds == ["core-npu", "core-xpu"]
+    assert jobs[job("core", "npu")]["wheel"] == "core-1.0.1.dev20260301+npu-py3-none-any.whl"
+    assert project.install("core", variant="xpu", channel="complete").versions()
+
+
+def test_a_yanked_wheel_is_not_reused_but_replaced(project):
+    project.add("core")
+    wheel = project.jobs(*night(1))[job("core")]["wheel"]
+    project.call("yank", wheel, "--reason", "crashes")
+
+    entry = project.jobs(*night(2))[job("core")]
+
+    assert entry["wheel"] == "core-1.0.1.dev20260301-1-py3-none-any.whl"
+
+
+def test_two_nights_that_build_one_file_name_both_end_well(project):
+    project.add("core", variants=["cpu", "xpu"])
+    project.call(*night(1), "--only", "*-cpu")
+    project.call(*night(1), "--no-publish")
+    project.recipe("core", variants=["cpu", "xpu"])
+    project.call(*night(2))
+
+    assert set(project.states(*night(1)).values()) == {"published"}
+    assert project.install("core", variant="xpu").versions()
+
+
+def test_a_lower_version_and_a_dropped_architecture_are_reported(project):
+    source = project.add("core", variants=["cu130"], more='[accelerator.cu130]\narchs = "8.0;9.0"')
+    project.call(*night(1), "--plan-only")
+    commit(
+        source, {"pyproject.toml": (source / "pyproject.toml").read_text().replace("1.0", "0.9")}
+    )
+    project.recipe("core", variants=["cu130"], more='[accelerator.cu130]\narchs = "9.0+PTX"')
+
+    said = project.call(*night(2), "--plan-only").stderr
+
+    assert "0.9.1.dev20260302 is lower than 1.0.1.dev20260301" in said
+    assert "cu130 dropped 8.0" in said
+    assert "dropped 9.0" not in said

@@ -1,0 +1,85 @@
+import tomllib
+
+import pytest
+
+from orchestrator.plan.guess import kind_of_source, kind_of_wheels
+from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.nights import commit
+from tests.support.projects import abi3_project, c_project, pure_project, quick_project
+
+
+def recipe(folder, name):
+    return tomllib.loads((folder / "recipes" / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def test_init_then_run_publishes_a_folder_with_an_awkward_name(tmp_path):
+    quick_project(tmp_path / "it's my é {version}", "My_Demo", native=False)
+
+    nightwheel("init", "it's my é {version}", cwd=tmp_path)
+
+    assert recipe(tmp_path, "my-demo")["source"] == {"path": "../it's my é {version}"}
+    assert {job["state"] for job in nightwheel_json("run", cwd=tmp_path)["jobs"]} == {"published"}
+    assert (
+        "exists already" in nightwheel("init", "it's my é {version}", cwd=tmp_path, code=2).stderr
+    )
+
+
+def test_init_inside_the_project_does_not_snapshot_its_own_store(tmp_path):
+    quick_project(tmp_path, native=False)
+    nightwheel("init", ".", cwd=tmp_path)
+
+    nightwheel("run", "--date", "2026-03-01", cwd=tmp_path)
+
+    jobs = nightwheel_json("run", "--date", "2026-03-02", cwd=tmp_path)["jobs"]
+    assert {job["state"] for job in jobs} == {"reused"}
+
+
+def test_init_reads_a_git_url_as_pip_writes_it(tmp_path):
+    c_project(tmp_path / "repository/python")
+    commit(tmp_path / "repository")
+    url = (tmp_path / "repository").as_uri()
+
+    assert "--subdirectory python" in nightwheel("init", url, cwd=tmp_path, code=2).stderr
+    assert not (tmp_path / "recipes").exists()
+    nightwheel("init", f"git+{url}@main#subdirectory=python", cwd=tmp_path)
+
+    assert recipe(tmp_path, "demo") == {
+        "source": {"git": url, "ref": "main", "subdirectory": "python"},
+        "build": {"kind": "native"},
+    }
+
+
+def test_init_takes_a_package_name(tmp_path):
+    nightwheel("init", "MarkupSafe==3.0.2", cwd=tmp_path)
+
+    assert recipe(tmp_path, "markupsafe")["source"] == {"sdist": "MarkupSafe==3.0.2"}
+    assert recipe(tmp_path, "markupsafe")["build"] == {"kind": "native"}
+
+
+@pytest.mark.parametrize("arguments", [("./no/such folder",), (".", "--name", "../up")], ids=str)
+def test_init_refuses_what_it_cannot_use(tmp_path, arguments):
+    quick_project(tmp_path)
+
+    nightwheel("init", *arguments, cwd=tmp_path, code=2)
+
+    assert not (tmp_path / "recipes").exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"), [(c_project, "native"), (abi3_project, "abi3"), (pure_project, "pure")]
+)
+def test_the_kind_is_guessed_from_the_build_files(tmp_path, make, kind):
+    assert kind_of_source(make(tmp_path)) == kind
+
+
+@pytest.mark.parametrize(
+    ("tags", "kind"),
+    [
+        (["py3-none-any"], "pure"),
+        (["cp39-abi3-win_amd64", "cp314-cp314t-win_amd64"], "abi3"),
+        (["cp39-cp39-win_amd64", "py3-none-any"], "native"),
+        ([], None),
+    ],
+)
+def test_published_wheels_show_the_kind(tags, kind):
+    assert kind_of_wheels([f"demo-1.0-{tag}.whl" for tag in tags]) == kind

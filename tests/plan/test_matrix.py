@@ -1,0 +1,96 @@
+from collections import Counter
+
+import pytest
+
+from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.projects import write_files
+from tests.support.tools import ROOT
+
+
+def matrix(folder, *flags, **files):
+    texts = {
+        f"{name}.toml": f'source.git = "https://example.org/x"\n{t}' for name, t in files.items()
+    }
+    report = nightwheel_json("matrix", "--recipes", write_files(folder, texts), *flags)
+    jobs = {job["id"]: job for job in report["jobs"]}
+    return jobs, {entry["id"]: entry["reason"] for entry in report["skipped"]}
+
+
+def test_each_combination_is_a_job_or_has_a_reason(tmp_path):
+    recipe = """
+        matrix.python = ["3.10", "3.13t"]
+        matrix.platform = ["manylinux_x86_64", "manylinux_aarch64", "macosx_arm64", "win_arm64"]
+        matrix.accelerator = ["cpu", "cu130", "rocm7.2", "xpu"]
+        matrix.exclude = "cp313t-*_aarch64-{cpu, xpu}"
+        matrix.include = "cp313t-win_arm64-cu130"
+        override = [{ select = "*_x86_64-xpu", build.builder = "cibuildwheel" }]
+    """
+    jobs, skipped = matrix(tmp_path, app=recipe)
+
+    assert len(jobs) + len(skipped) == 32
+    assert {"app/cp310-manylinux_aarch64-cu130", "app/cp313t-win_arm64-cu130"} < set(jobs)
+    for target, reason in {
+        "cp310-macosx_arm64-cu130": "CUDA does not exist on macOS",
+        "cp310-macosx_arm64-xpu": "only cpu",
+        "cp310-manylinux_aarch64-rocm7.2": "ROCm does not exist on manylinux_aarch64",
+        "cp310-win_arm64-cpu": "win_arm64 has no Python 3.10",
+        "cp313t-manylinux_aarch64-xpu": "excluded by",
+        "cp313t-manylinux_x86_64-xpu": "cibuildwheel has no Python 3.13t",
+    }.items():
+        assert reason in skipped[f"app/{target}"]
+
+
+def test_a_need_without_variants_serves_each_variant_of_its_target(tmp_path):
+    axes = 'matrix.platform = "win_amd64"\nmatrix.python = '
+    app = f'needs = "core"\nmatrix.accelerator = "cpu, cu130"\n{axes}"3.12, 3.13"'
+
+    jobs, skipped = matrix(tmp_path, app=app, core=f'{axes}"3.12"')
+
+    assert next(iter(jobs)) == "core/cp312-win_amd64-cpu"
+    assert jobs["app/cp312-win_amd64-cu130"]["needs"] == ["core/cp312-win_amd64-cpu"]
+    assert "needs core, which is not built for cp313" in skipped["app/cp313-win_amd64-cu130"]
+
+
+def test_the_oldest_python_builds_an_abi3_wheel_and_free_threading_builds_its_own(tmp_path):
+    recipe = """
+        matrix = { python = ["3.14", "3.10", "3.14t"], platform = ["win_amd64", "macosx_arm64"] }
+        build.kind = "abi3"
+    """
+    jobs, _ = matrix(tmp_path, "--only", "*-win_*", app=recipe)
+
+    assert {name: (job["served_by"], job["kind"]) for name, job in jobs.items()} == {
+        "app/cp314-win_amd64-cpu": ("app/cp310-win_amd64-cpu", "abi3"),
+        "app/cp310-win_amd64-cpu": (None, "abi3"),
+        "app/cp314t-win_amd64-cpu": (None, "native"),
+    }
+
+
+def test_the_pytorch_example_has_pytorchs_155_targets():
+    jobs = nightwheel_json("matrix", "--recipes", ROOT / "recipes/pytorch")["jobs"]
+
+    assert Counter(job["id"].partition("/")[0] for job in jobs) == dict.fromkeys(
+        ["torch", "torchaudio", "torchvision"], 155
+    )
+    assert Counter(job["id"].split("-")[1] for job in jobs if job["id"].startswith("torch/")) == {
+        "manylinux_x86_64": 64,
+        "manylinux_aarch64": 40,
+        "win_amd64": 40,
+        "macosx_arm64": 8,
+        "win_arm64": 3,
+    }
+
+
+def test_a_profile_narrows_the_matrix_and_the_architectures():
+    flags = ("--recipes", ROOT / "recipes/pytorch", "--profile", "ci", "--only", "torch/*")
+
+    assert [(job["id"], job["archs"]) for job in nightwheel_json("matrix", *flags)["jobs"]] == [
+        ("torch/cp313-manylinux_x86_64-cpu", []),
+        ("torch/cp313-manylinux_x86_64-rocm7.2", ["gfx900", "gfx906"]),
+    ]
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("torch", "torch/*"), ("cp313", "cp313-*")])
+def test_a_selector_that_matches_nothing_is_an_error_with_a_hint(typed, meant):
+    done = nightwheel("matrix", "--recipes", ROOT / "recipes/pytorch", "--only", typed, code=2)
+
+    assert f"did you mean '{meant}'?" in done.stderr

@@ -1,0 +1,237 @@
+"""What planning freezes, for each kind of source and version."""
+
+import base64
+import functools
+import http.server
+import io
+import shutil
+import subprocess
+import tarfile
+import threading
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from orchestrator.config.load import load_config
+from orchestrator.plan.matrix import expand
+from orchestrator.plan.past import Past
+from orchestrator.plan.planner import Planner
+from orchestrator.plan.survey import Surveyor
+from tests.support.nights import PYTHON, commit, git, posix_only
+from tests.support.projects import quick_project, write_files
+from tests.support.servers import free_port
+
+NIGHT = date(2026, 3, 1)
+
+
+@pytest.fixture
+def plan(tmp_path, folder_store):
+    def freeze(source, more=f'matrix.python = "{PYTHON}"'):
+        recipes = write_files(tmp_path / "recipes", {"demo.toml": f"{more}\n[source]\n{source}"})
+        config, surveyor = load_config(recipes), Surveyor(store=folder_store, night=NIGHT)
+        past = Past(None, NIGHT)
+        return Planner(config=config, matrix=expand(config), surveyor=surveyor, past=past).extend(
+            None
+        )
+
+    return freeze
+
+
+@pytest.fixture
+def snapshot(folder_store, tmp_path):
+    def unpack(plan):
+        recipe, folder = plan.recipes["demo"], tmp_path / "unpacked"
+        assert recipe.error is None
+        shutil.rmtree(folder, ignore_errors=True)
+        with tarfile.open(fileobj=io.BytesIO(folder_store.get(recipe.source.snapshot).data)) as tar:
+            tar.extraction_filter = lambda member, _: member
+            tar.extractall(folder)
+        return folder
+
+    return unpack
+
+
+def test_a_git_snapshot_has_its_submodules_and_can_describe_itself(tmp_path, plan, snapshot):
+    commit(write_files(tmp_path / "vendored", {"library.h": ""}))
+    source = tmp_path / "source"
+    quick_project(source / "python")
+    commit(source)
+    git(source, "tag", "v1.0")
+    git(source, "submodule", "add", "../vendored", "third_party")
+    head = commit(source)
+
+    frozen = plan('git = "../source"\nsubdirectory = "python/"')
+
+    assert frozen.recipes["demo"].source.commit == head
+    assert frozen.jobs[0].version == "1.0.1.dev20260301"
+    assert (snapshot(frozen) / "third_party/library.h").exists()
+    assert git(snapshot(frozen), "describe", "--tags", "--dirty").startswith("v1.0-1-g")
+
+
+def test_a_ref_is_a_branch_a_tag_or_a_commit(tmp_path, plan):
+    source = quick_project(tmp_path / "source")
+    first = commit(source)
+    git(source, "tag", "--annotate", "--message=One", "v1")
+    git(source, "branch", "stable")
+    commit(source)
+
+    for ref in ("stable", "v1", first, first[:8], "main~1"):
+        assert plan(f'git = "../source"\nref = "{ref}"').recipes["demo"].source.commit == first
+    assert "no branch, tag or commit" in plan('git = "../source"\nref = "--help"').jobs[0].blocked
+
+
+@posix_only
+def test_a_server_that_can_filter_sends_no_old_file_contents(tmp_path, plan, snapshot):
+    source = quick_project(tmp_path / "source")
+    commit(source, {"old": "gone since"})
+    git(source, "tag", "v1.0")
+    commit(source, {"old": None})
+    git(source, "config", "uploadpack.allowFilter", "true")
+    port = free_port()
+    daemon = [
+        Path(git(source, "--exec-path"), "git-daemon"),
+        "--listen=127.0.0.1",
+        f"--port={port}",
+    ]
+    with subprocess.Popen([*daemon, "--export-all", "--verbose"], stderr=subprocess.PIPE) as server:
+        server.stderr.readline()
+        frozen = plan(f'git = "git://127.0.0.1:{port}{source}"')
+        server.kill()
+
+    assert git(snapshot(frozen), "describe", "--tags", "--dirty").startswith("v1.0-1-g")
+    assert "\n?" in git(snapshot(frozen), "rev-list", "--objects", "--missing=print", "HEAD")
+
+
+def test_a_git_password_reaches_neither_snapshot_nor_plan(tmp_path, plan, snapshot):
+    commit(quick_project(tmp_path / "source"))
+    git(tmp_path, "clone", "--quiet", "--bare", "source", "served/demo.git")
+    git(tmp_path / "served/demo.git", "update-server-info")
+
+    class Private(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if (
+                self.headers["Authorization"]
+                == f"Basic {base64.b64encode(b'me:s3cr3t-word').decode()}"
+            ):
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="git"')
+            return self.end_headers()
+
+    handler = functools.partial(Private, directory=tmp_path / "served")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        frozen = plan(f'git = "http://me:s3cr3t-word@127.0.0.1:{server.server_port}/demo.git"')
+        server.shutdown()
+
+    assert "s3cr3t" not in frozen.model_dump_json()
+    files = [path for path in snapshot(frozen).rglob("*") if path.is_file()]
+    assert files
+    assert not [path for path in files if b"s3cr3t" in path.read_bytes()]
+
+
+def test_a_folder_is_taken_as_it_is_without_what_git_ignores_or_keeps_private(
+    tmp_path, plan, snapshot
+):
+    source = quick_project(tmp_path / "source", files={".gitignore": "*.o\n"})
+    commit(source)
+    git(source, "config", "http.extraheader", "Authorization: s3cr3t")
+    before = plan('path = "../source"').recipes["demo"].source.digest
+    write_files(source, {"stale.o": ""})
+    assert plan('path = "../source"').recipes["demo"].source.digest == before
+    write_files(source, {"new é.py": ""})
+
+    frozen = plan('path = "../source"')
+
+    assert frozen.recipes["demo"].source.digest != before
+    assert git(snapshot(frozen), "-c", "core.quotepath=off", "status", "--short") == '?? "new é.py"'
+    assert not (snapshot(frozen) / "stale.o").exists()
+    assert "s3cr3t" not in (snapshot(frozen) / ".git/config").read_text()
+
+
+@posix_only
+def test_a_plain_folder_loses_its_store_and_leftovers_and_keeps_linked_files(
+    tmp_path, plan, snapshot
+):
+    leftovers = {"build/lib/old.py": "", "env/pyvenv.cfg": "", "build/make.py": ""}
+    quick_project(tmp_path, files=leftovers)
+    (tmp_path / "LICENSE").symlink_to(__file__)
+    before = plan('path = ".."').recipes["demo"].source.digest
+
+    frozen = plan('path = ".."')
+
+    assert frozen.recipes["demo"].source.digest == before
+    folder = snapshot(frozen)
+    assert {"store", "env"}.isdisjoint(path.name for path in folder.iterdir())
+    assert [path.name for path in (folder / "build").iterdir()] == ["make.py"]
+    assert not (folder / "LICENSE").is_symlink()
+
+
+@pytest.mark.parametrize("form", ["gztar", "zip"])
+def test_an_sdist_states_its_own_version(tmp_path, plan, snapshot, form):
+    info = "Metadata-Version: 2.1\nName: My.Demo\nVersion: 3.0.4\n"
+    write_files(tmp_path / "tree/demo-3.0.4", {"PKG-INFO": info, "setup.py": "raise SystemExit"})
+    archive = shutil.make_archive(tmp_path / "demo-3.0.4", form, tmp_path / "tree")
+
+    frozen = plan(f"sdist = '{archive}'")
+
+    assert (frozen.jobs[0].project, frozen.jobs[0].version) == ("my-demo", "3.0.5.dev20260301")
+    assert (snapshot(frozen) / "setup.py").exists()
+
+
+def test_an_sdist_cannot_write_outside_its_folder(tmp_path, plan):
+    with tarfile.open(tmp_path / "demo.tar.gz", "w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("../" * 9 + str(tmp_path / "escaped").lstrip("/")))
+
+    assert "demo.tar.gz" in plan("sdist = '../demo.tar.gz'").jobs[0].blocked
+    assert not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize(
+    ("rule", "version"),
+    [
+        ("2.10", "2.10.1"),
+        ('{ file = "version.txt" }', "2.15.0"),
+        ('{ file = "about.py" }', "4.0rc2"),
+        ("""{ command = "python -c \\"print('noise'); print('5.0.dev3')\\"" }""", "5.0"),
+    ],
+)
+def test_a_recipe_can_say_where_the_version_is(tmp_path, plan, rule, version):
+    files = {"version.txt": "\ufeff2.15.0a0\r\n", "about.py": "x = 1\n__version__: str = '4.0rc1'"}
+    quick_project(tmp_path / "source", files=files)
+
+    frozen = plan(f'path = "../source"\nversion = {rule}')
+
+    assert frozen.jobs[0].version == f"{version}.dev20260301"
+
+
+def test_a_dynamic_version_is_asked_without_the_coordinators_keys(tmp_path, plan):
+    setup = """
+        import os, setuptools
+        assert "AWS_SECRET_ACCESS_KEY" not in os.environ
+        setuptools.setup(name="Asked", version=open("VERSION").read(), python_requires=">=3.10.2")
+    """
+    write_files(tmp_path / "source", {"setup.py": setup})
+    before = """build.before = "python -c \\"open('VERSION', 'w').write('7.1')\\"" """
+
+    frozen = plan('path = "../source"', f'matrix.python = ["3.9", "3.10"]\n{before}')
+
+    assert [(job.project, job.version) for job in frozen.jobs] == [("asked", "7.1.1.dev20260301")]
+    assert frozen.skipped[0].id.startswith("demo/cp39-")
+    assert "requires-python >=3.10.2" in frozen.skipped[0].reason
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ('subdirectory = "nope"', "no folder 'nope'"),
+        ('version = { file = "nope" }', "cannot read 'nope'"),
+        ('version = { file = "backend.py" }', "not a PEP 440 version"),
+        ('version = { command = "exit 3" }', "gave no version"),
+    ],
+)
+def test_what_cannot_be_planned_has_a_reason(tmp_path, plan, source, reason):
+    quick_project(tmp_path / "source")
+
+    assert reason in plan(f'path = "../source"\n{source}').jobs[0].blocked

@@ -1,0 +1,136 @@
+"""`init`, then `run`, on other people's projects. It takes minutes: `make real-projects`."""
+
+import os
+import shutil
+import tarfile
+import zipfile
+
+import pytest
+from packaging.requirements import Requirement
+
+from orchestrator.availability import lookup
+from orchestrator.index_settings import default_index
+from tests.support.cli import nightwheel_json
+from tests.support.installers import install
+from tests.support.nights import PYTHON, commit, git
+from tests.support.projects import write_files
+from tests.support.tools import ROOT, missing, need
+
+
+def night(folder, *init, more=""):
+    """Returns the night's one job, and the index. `more` is added to the recipe."""
+    write_files(folder, {"recipes/nightwheel.toml": f'defaults.matrix.python = "{PYTHON}"'})
+    recipe = folder / nightwheel_json("init", *init, cwd=folder, timeout=3000)["recipe"]
+    recipe.write_text(recipe.read_text() + more)
+    (job,) = nightwheel_json("run", cwd=folder, timeout=3000)["jobs"]
+    assert (job["state"], job["tested"]) == ("published", "run")
+    return job, (folder / ".nightwheel/whl/nightly/cpu").as_uri()
+
+
+def unpacked(requirement, folder):
+    file = lookup.newest_sdist(Requirement(requirement))
+    lookup.download(file, folder / file.filename)
+    with tarfile.open(folder / file.filename) as tar:
+        tar.extractall(folder, filter="data")
+    source = folder / file.filename.removesuffix(".tar.gz")
+    (source / "PKG-INFO").unlink()
+    return source
+
+
+@pytest.mark.parametrize(
+    ("requirement", "module", "tag"),
+    [
+        pytest.param("markupsafe==3.0.2", "markupsafe._speedups", "-cp3", id="setuptools"),
+        pytest.param("cymem==2.0.11", "cymem.cymem", "-cp3", id="cython"),
+        pytest.param("levenshtein==0.27.1", "Levenshtein", "-cp3", id="scikit-build-core"),
+        pytest.param("siphash24==1.8", "siphash24", "-cp3", id="meson-python"),
+        pytest.param("orjson==3.10.18", "orjson", "-cp3", id="maturin"),
+        pytest.param("platformdirs==4.3.8", "platformdirs", "-py3-none-any", id="hatchling"),
+        pytest.param("psutil==7.0.0", "psutil._psutil_linux", "-abi3-", id="abi3"),
+    ],
+)
+def test_a_package_from_the_index_gets_an_importable_nightly(tmp_path, requirement, module, tag):
+    job, index = night(tmp_path, requirement)
+
+    assert tag in job["wheel"]
+    pinned = f"{Requirement(requirement).name}=={job['version']}"
+    installed = install("pip", tmp_path, index, pinned, "--extra-index-url", default_index())
+    assert installed.run(f"import {module}; print('imported')") == "imported"
+
+
+def test_setuptools_scm_takes_its_version_from_git(tmp_path):
+    source = unpacked("ujson==5.10.0", tmp_path)
+    commit(source)
+    git(source, "tag", "5.10.0")
+    commit(source)
+
+    job, index = night(tmp_path, source.as_uri())
+
+    assert job["version"].startswith("5.10.1.dev")
+    assert install("uv", tmp_path, index, "ujson").run("import ujson; print(ujson.dumps(1))") == "1"
+
+
+def test_a_project_in_a_sub_folder_with_a_step_before_its_build(tmp_path):
+    repository = tmp_path / "repository"
+    repository.mkdir()
+    shutil.move(unpacked("markupsafe==3.0.2", tmp_path), repository / "python")
+    # As in many repositories, the package's folder lacks files that lie at the top.
+    shutil.move(repository / "python/README.md", repository)
+    commit(repository)
+
+    more = '[[override]]\nselect = "*"\nbuild.before = "cp ../README.md ."'
+    _, index = night(tmp_path, repository.as_uri(), "--subdirectory", "python", more=more)
+
+    assert install("pip", tmp_path, index, "markupsafe").run("import markupsafe._speedups") == ""
+
+
+def test_spacys_libraries_install_together_from_one_night(tmp_path):
+    shutil.copytree(ROOT / "recipes/spacy", tmp_path / "recipes")
+    jobs = nightwheel_json("run", "--only", f"cp{PYTHON.replace('.', '')}-*", cwd=tmp_path)["jobs"]
+
+    installed = install(
+        "pip", tmp_path, (tmp_path / ".nightwheel/whl/nightly/cpu").as_uri(), "preshed"
+    )
+
+    assert installed.versions() == {job["id"].partition("/")[0]: job["version"] for job in jobs}
+    assert installed.run("from preshed.maps import PreshMap; print(len(PreshMap()))") == "0"
+
+
+_EXTENSION = {
+    "pyproject.toml": """
+        [build-system]
+        requires = ["setuptools", "torch"]
+        build-backend = "setuptools.build_meta"
+        [project]
+        name = "twice"
+        version = "0.1"
+        dependencies = ["torch"]
+    """,
+    "setup.py": """
+        from setuptools import setup
+        from torch.utils.cpp_extension import BuildExtension, CppExtension
+        extension = CppExtension("twice._C", ["twice.cpp"])
+        setup(packages=["twice"], ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
+    """,
+    "twice/__init__.py": "import torch\nfrom ._C import twice\n",
+    "twice.cpp": """
+        #include <torch/csrc/utils/pybind.h>
+        PYBIND11_MODULE(_C, m) { m.def("twice", [](at::Tensor t) { return t * 2; }); }
+    """,
+}
+
+
+def test_an_extension_is_built_against_a_cpu_torch_and_does_not_bundle_it(tmp_path):
+    need("g++")
+    index = os.environ.get("TORCH_INDEX") or missing(
+        "set TORCH_INDEX to an index of CPU torch wheels"
+    )
+    check = "import torch, twice; assert twice.twice(torch.ones(1)).item() == 2"
+    more = f"[upstream.torch]\nindex = '{index}'\n[test]\ncommand = 'python -c \"{check}\"'"
+
+    job, _ = night(tmp_path, write_files(tmp_path / "twice", _EXTENSION), more=more)
+
+    (wheel,) = (tmp_path / ".nightwheel/files").glob(f"*/{job['wheel']}")
+    with zipfile.ZipFile(wheel) as archive:
+        assert not [name for name in archive.namelist() if "libtorch" in name or "libc10" in name]
+    assert "Requires-Dist: torch==" in wheel.with_name(f"{wheel.name}.metadata").read_text()
