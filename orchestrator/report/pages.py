@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.model.base import format_duration
@@ -118,6 +118,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        # Compiling the templates would be a third of a night in which nothing changed.
+        bytecode_cache=FileSystemBytecodeCache(),
     )
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     environment.globals |= {
