@@ -1,7 +1,7 @@
 """Why a version has no wheel for a machine: the nearest miss."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -11,7 +11,9 @@ from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.machine import Floor, Machine, describe_floor, parse_platform
 from orchestrator.availability.releases import Release
 from orchestrator.model.target import Platform, Python
+from orchestrator.words import some
 
+_MOST = 6
 _NEWEST_SYSTEM = {"manylinux": (2, 99), "musllinux": (1, 9), "macosx": (40, 0)}
 
 
@@ -49,7 +51,7 @@ def _tag_miss(wheels: list[RemoteFile], machine: Machine) -> str:
     if here := [tag for tag in tags if tag.platform in (*newest.platforms, "any")]:
         return _python_miss(here, python)
     others = sorted({_platform_name(tag) for tag in tags})
-    return f"has no wheel for {platform}, only for {_few(others)}"
+    return f"has no wheel for {platform}, only for {some(others, _MOST)}"
 
 
 def _python_miss(tags: list[Tag], python: Python) -> str:
@@ -63,7 +65,7 @@ def _python_miss(tags: list[Tag], python: Python) -> str:
     if alike and alike[0] > python:
         return f"has wheels from {alike[0].tag} on"
     names = [other.tag for other in built] or sorted({tag.interpreter for tag in tags})
-    return f"has no wheel for {python.tag}, only for {_few(names)}"
+    return f"has no wheel for {python.tag}, only for {some(names, _MOST)}"
 
 
 def _python(tag: Tag) -> Python | None:
@@ -84,8 +86,3 @@ def _floor(tag: Tag) -> Floor | None:
 def _platform_name(tag: Tag) -> str:
     known = None if re.search("_(intel|fat)", tag.platform) else _parsed(tag)[0]
     return str(known or tag.platform)
-
-
-def _few(names: Iterable[str]) -> str:
-    listed = list(names)
-    return ", ".join(listed[:6]) + (f" and {len(listed) - 6} more" if len(listed) > 6 else "")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from orchestrator.availability.api import Answer, PackageAnswer, TargetAnswer
+from orchestrator.terminal import blanked
 
 _SECTIONS = {
     "blocked": "Blockers",
@@ -25,13 +26,13 @@ def as_text(answer: Answer) -> str:
     for title, entries in _findings(answer).items():
         lines += ["", f"{title}:"]
         for first, *rest in entries:
-            lines += [f"  {_plain(first)}", *(f"    {_plain(line)}" for line in rest)]
+            lines += [f"  {blanked(first)}", *(f"    {blanked(line)}" for line in rest)]
     commands = _commands(answer)
     if len(commands) > _MOST_COMMANDS:
         lines += ["", "--json and --markdown give each target's install command."]
     for where, install in commands[: _MOST_COMMANDS * (len(commands) <= _MOST_COMMANDS)]:
-        lines += ["", f"Install{where}:", f"  {_plain(install)}"]
-    return "\n".join([*lines, "", *map(_plain, _assumptions(answer)), _verdict(answer)])
+        lines += ["", f"Install{where}:", f"  {blanked(install)}"]
+    return "\n".join([*lines, "", *map(blanked, _assumptions(answer)), _verdict(answer)])
 
 
 def as_markdown(answer: Answer) -> str:
@@ -45,7 +46,7 @@ def as_markdown(answer: Answer) -> str:
     if commands := _commands(answer):
         lines += ["", "<details><summary>Install commands</summary>"]
         for where, install in commands:
-            lines += ["", f"Install{_escaped(where)}:", "", f"    {_plain(install)}"]
+            lines += ["", f"Install{_escaped(where)}:", "", f"    {blanked(install)}"]
         lines += ["", "</details>"]
     return "\n".join([*lines, "", " ".join(map(_escaped, _assumptions(answer)))])
 
@@ -163,13 +164,8 @@ def _assumptions(answer: Answer) -> Iterator[str]:
         yield f"Assumed {', '.join(systems)}."
 
 
-def _plain(text: str) -> str:
-    """An index's words, such as a yank's reason, must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def _escaped(text: str) -> str:
-    """Nor may they make markup or a link, or mention anybody."""
-    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _plain(text))
+    """An index's words, such as a yank's reason, must not mark up, link or mention anybody."""
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", blanked(text))
     entities = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "#": "#&#8203;"}
     return text.translate(str.maketrans(entities))

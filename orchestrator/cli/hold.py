@@ -9,7 +9,7 @@ from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption,
 from orchestrator.cli.output import print_json
 from orchestrator.errors import UsageError
 from orchestrator.index import hold
-from orchestrator.report.words import counted
+from orchestrator.words import counted
 
 
 def command(

@@ -14,8 +14,8 @@ from orchestrator.report.digest import Digest
 from orchestrator.report.grid import SYMBOLS, Grid, grids_of
 from orchestrator.report.groups import Group
 from orchestrator.report.rows import Row
-from orchestrator.report.words import counted, some
 from orchestrator.store.base import Store
+from orchestrator.words import counted, some
 
 _STYLES = {"good": "green", "busy": "cyan", "idle": "dim", "warn": "yellow", "bad": "bold red"}
 _HEALTH = {"complete": "bold green", "broken": "bold red"}

@@ -20,7 +20,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.index.retention import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.retention import RetentionSettings
-from orchestrator.report.words import counted, size
+from orchestrator.words import counted, size
 
 
 def command(

@@ -16,6 +16,7 @@ from orchestrator.model.base import Document, Value, now
 from orchestrator.model.record import Action
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+from orchestrator.terminal import blanked
 
 _version = lru_cache(maxsize=1 << 12)(Version)
 
@@ -26,8 +27,7 @@ class Note(Action):
     @classmethod
     def made(cls, reason: str, **more: Any) -> Self:
         """By this user, now. The reason becomes one printable line, since installers show it."""
-        words = "".join(char if char.isprintable() else " " for char in reason).split()
-        return cls(by=who(), at=now(), reason=" ".join(words), **more)
+        return cls(by=who(), at=now(), reason=" ".join(blanked(reason).split()), **more)
 
 
 class Yank(Note):

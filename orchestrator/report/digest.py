@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Literal
 
 from orchestrator.model.night import Night
+from orchestrator.report.cleaning import Cleaner
 from orchestrator.report.grid import SYMBOLS
 from orchestrator.report.groups import Group, groups_of
 from orchestrator.report.history import History
 from orchestrator.report.rows import IsHeld, Look, Row, has_live_lease, rows_of
 from orchestrator.report.sheet import as_of
-from orchestrator.report.words import Cleaner, counted
+from orchestrator.words import counted
 
 Health = Literal["complete", "building", "unfinished", "broken"]
 

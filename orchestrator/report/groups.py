@@ -11,7 +11,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.report.rows import Row
 from orchestrator.report.traits import Traits
 from orchestrator.report.verdict import Label, Verdict, judge
-from orchestrator.report.words import counted, some
+from orchestrator.words import counted, some
 
 _ORDER: tuple[Label, ...] = get_args(Label)
 

@@ -10,7 +10,7 @@ from orchestrator.report.grid import SYMBOLS, grids_of
 from orchestrator.report.groups import Group
 from orchestrator.report.rows import Row
 from orchestrator.report.settings import ReportSettings
-from orchestrator.report.words import counted, some
+from orchestrator.words import counted, some
 
 # GitHub drops a step summary that is larger than 1 MiB.
 _MOST = 20

@@ -11,7 +11,7 @@ from orchestrator.report.digest import Digest
 from orchestrator.report.groups import Group
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.staleness import Staleness, waited
-from orchestrator.report.words import counted, some
+from orchestrator.words import counted, some
 
 _MOST = 5
 _LONGEST_LINE = 300

@@ -12,9 +12,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from orchestrator import words
 from orchestrator.model.base import format_duration
 from orchestrator.model.record import BUILT
-from orchestrator.report import charts, words
+from orchestrator.report import charts
 from orchestrator.report.commands import commands_for
 from orchestrator.report.digest import Digest, last_change
 from orchestrator.report.grid import SYMBOLS, grids_of, variant_order

@@ -8,7 +8,7 @@ from orchestrator.model.plan import Commit
 from orchestrator.report.history import Past
 from orchestrator.report.rows import Row
 from orchestrator.report.sheet import Inputs
-from orchestrator.report.words import counted, some
+from orchestrator.words import counted, some
 
 #: In the order in which they want attention.
 Label = Literal["new", "upstream", "flaky", "infrastructure", "ongoing", "cancelled"]

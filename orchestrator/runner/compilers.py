@@ -10,6 +10,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from orchestrator.runner.place import Machine, Place
 from orchestrator.runner.workbench import SCRIPTS, Workbench
 from orchestrator.runner.workspace import cache_root
+from orchestrator.words import dotted
 
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
@@ -36,7 +37,7 @@ def preparation(place: Place, cache: Cache) -> list[list[str]]:
     variant, build = place.bench.job.target.variant, place.bench.settings.build
     scripts = []
     if variant.toolkit and build.check_toolkit and build.kind != "pure":
-        version = ".".join(map(str, variant.toolkit_version))
+        version = dotted(variant.toolkit_version)
         scripts.append([str(place.bring(SCRIPTS / "toolkit.py")), variant.toolkit, version])
     if cache.links:
         scripts.append([str(place.bring(SCRIPTS / "masquerade.py")), str(cache.links)])

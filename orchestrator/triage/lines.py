@@ -4,6 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
+from orchestrator import terminal
+
 WIDTH = 400
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
@@ -31,7 +33,6 @@ _WRAPPING = re.compile(
     )*""",
     re.VERBOSE,
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
@@ -47,7 +48,7 @@ def with_plain_quotes(text: str) -> str:
 
 def printable(text: str, width: int = WIDTH) -> str:
     """Safe for a terminal, and no longer than `width`."""
-    return _CONTROL.sub("", text if len(text) <= width else text[: width - 1] + "…")
+    return terminal.printable(text if len(text) <= width else text[: width - 1] + "…")
 
 
 def starting_near(word: str, text: str) -> str:

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from itertools import chain
 
 from orchestrator.errors import UsageError
 from orchestrator.logs import log
+from orchestrator.terminal import without_escapes
 
 _BLOCK = 1 << 16
 #: A line that outgrows a block goes on in the next, which repeats this much of it.
@@ -24,9 +24,6 @@ _OTHER_ARCHIVES = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"BZh91AY": "bzip2",
 }
-_ESCAPE = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]_][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\([A-Z0-9])"
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,5 +116,4 @@ def _whole_lines(texts: Iterator[str]) -> Iterator[str]:
 
 def _plain(text: str) -> str:
     # A log that was copied from a web page has no-break spaces.
-    text = text.replace("\xa0", " ")
-    return _ESCAPE.sub("", text) if "\x1b" in text else text
+    return without_escapes(text.replace("\xa0", " "))

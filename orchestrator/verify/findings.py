@@ -10,7 +10,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.model.finding import RULES, Finding, Rule, Severity
+from orchestrator.terminal import spelt_out
 from orchestrator.verify import limits
+from orchestrator.words import some
 
 if TYPE_CHECKING:
     from orchestrator.model.settings import VerifySettings
@@ -24,9 +26,9 @@ def finding(
         rule=rule,
         severity=severity,
         path=path,
-        message=_printable(message),
-        found=_printable(found),
-        expected=_printable(expected),
+        message=spelt_out(message),
+        found=spelt_out(found),
+        expected=spelt_out(expected),
         fix=fix,
     )
 
@@ -35,21 +37,8 @@ error = partial(finding, "error")
 warning = partial(finding, "warning")
 
 
-def _printable(text: str) -> str:
-    """Names come from the wheel, and must not steer a terminal or forge a line of a log."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def listed(values: Iterable[object], most: int = 12) -> str:
-    texts = list(dict.fromkeys(map(str, values)))
-    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + rest or "none"
-
-
-def dotted(version: Iterable[int]) -> str:
-    return ".".join(map(str, version))
+    return some(list(dict.fromkeys(map(str, values))), most) or "none"
 
 
 def settle(findings: Iterable[Finding], settings: VerifySettings | None) -> tuple[Finding, ...]:
