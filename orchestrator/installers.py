@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from orchestrator import environment
 from orchestrator.index_settings import load_settings
+from orchestrator.urls import local_path
 
 _OWN_TO_UV = ("UV_INDEX", "UV_INDEX_URL", "UV_DEFAULT_INDEX")
 
@@ -60,8 +60,6 @@ def without_local_paths(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _exists(location: str) -> bool:
-    if location.startswith("file:"):
-        from urllib.request import url2pathname
-
-        return Path(url2pathname(urlsplit(location).path)).exists()
+    if path := local_path(location):
+        return path.exists()
     return "://" in location or Path(location).exists()

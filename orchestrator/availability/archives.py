@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.availability.fetch import BadFileError, Body, Fetcher
 from orchestrator.availability.files import RemoteFile
-from orchestrator.availability.urls import local_path
+from orchestrator.urls import local_path
 
 _PIECE = 1 << 16
 _LARGEST_METADATA = 16 << 20

@@ -17,7 +17,7 @@ from orchestrator.availability.needs import Need, Pick, needs_of
 from orchestrator.availability.question import Question, split_commas
 from orchestrator.availability.releases import Release
 from orchestrator.availability.repository import Listing, Repository
-from orchestrator.availability.urls import masked
+from orchestrator.urls import masked
 
 _requirement = lru_cache(maxsize=16384)(Requirement)
 

@@ -7,8 +7,8 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
-from orchestrator.availability.urls import masked
 from orchestrator.errors import UsageError
+from orchestrator.urls import masked
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,10 @@ import requests
 import tenacity
 
 from orchestrator.availability.sessions import CONNECTIONS, DiskCache, Trust, open_session
-from orchestrator.availability.urls import local_path, masked, split_credentials
 from orchestrator.errors import UnreachableError
 from orchestrator.index_settings import Settings
 from orchestrator.store.base import Store
+from orchestrator.urls import local_path, masked, split_credentials
 
 T = TypeVar("T")
 

@@ -1,6 +1,5 @@
 """Single questions to one index, for planning a night."""
 
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +14,7 @@ from orchestrator.availability.machine import Machine
 from orchestrator.availability.misses import nearest_miss, on_newest_system
 from orchestrator.availability.releases import Release, group, newest_first
 from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.file_contents import sha256_of
 from orchestrator.index_settings import load_settings
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.target import Target
@@ -56,8 +56,7 @@ def download(file: RemoteFile, to: Path, index: str | None = None) -> None:
                 if urlsplit(url).netloc:
                     fetcher.admit(url)
             fetcher.save(file.url, partial)
-        with partial.open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        digest = sha256_of(partial)
         if file.sha256 and digest != file.sha256.lower():
             raise UnreachableError(
                 f"{file.url} has the SHA-256 {digest}, but its index lists {file.sha256}"

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.releases import Release
-from orchestrator.availability.urls import masked
+from orchestrator.urls import masked
 
 #: A project, and one of its extras or the empty string. Each is resolved on its own.
 Key = tuple[str, str]

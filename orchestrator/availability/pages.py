@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 
 from orchestrator.availability.fetch import Body
 from orchestrator.availability.files import RemoteFile, version_in
-from orchestrator.availability.urls import split_credentials
 from orchestrator.errors import UnreachableError
+from orchestrator.urls import split_credentials
 
 ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, "

@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 from orchestrator.availability.demands import Demand, Demands, parse_requirement
 from orchestrator.availability.pages import entry_for
 from orchestrator.availability.text_files import read_text, read_toml
-from orchestrator.availability.urls import as_url, masked
 from orchestrator.errors import UsageError
+from orchestrator.urls import as_url, masked
 
 Table = dict[str, Any]
 

@@ -13,8 +13,8 @@ from packaging.utils import canonicalize_name
 from orchestrator.availability.demands import Demand, Demands, parse_requirement
 from orchestrator.availability.question import Question, split_commas
 from orchestrator.availability.text_files import read_text
-from orchestrator.availability.urls import as_url, local_path, masked
 from orchestrator.errors import UsageError, suggestion
+from orchestrator.urls import as_url, local_path, masked
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"} | {
     "-i": "--index-url",

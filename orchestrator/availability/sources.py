@@ -7,10 +7,10 @@ from orchestrator.availability.demands import Demands
 from orchestrator.availability.fetch import Fetcher
 from orchestrator.availability.indexes import VARIANT, Index
 from orchestrator.availability.question import Question
-from orchestrator.availability.urls import local_path
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.index_settings import Settings
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.urls import local_path
 
 #: As an index: the one that the user's pip or uv uses.
 DEFAULT = "default"

@@ -1,12 +1,12 @@
 """Read a user's file, however an editor or PowerShell saved it."""
 
-import codecs
 import sys
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
+from orchestrator.file_contents import encoding_of
 
 _LARGEST = 64 << 20
 
@@ -22,8 +22,7 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > _LARGEST:
         raise UsageError(f"{path} is larger than {_LARGEST >> 20} MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = data.decode(encoding_of(data), errors="replace")
     if "\0" in text:
         raise UsageError(f"{path} is not text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -14,6 +14,7 @@ from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from orchestrator.errors import RefusedError
+from orchestrator.file_contents import sha256_of
 from orchestrator.index import tags
 from orchestrator.index.catalog import File
 from orchestrator.model.accelerator import Variant
@@ -94,8 +95,7 @@ def described(file: File, metadata: bytes) -> File:
 
 
 def confirm(file: File, wheel: Path) -> None:
-    with wheel.open("rb") as stream:
-        found = hashlib.file_digest(stream, "sha256").hexdigest(), wheel.stat().st_size
+    found = sha256_of(wheel), wheel.stat().st_size
     if found != (file.sha256, file.size):
         raise RefusedError(
             f"it is not the file that was verified: its SHA-256 is {found[0]} ({found[1]} bytes), "

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
@@ -16,6 +15,7 @@ from orchestrator.runner.stop import StopError
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import cache_root, link_or_copy, remove_tree
+from orchestrator.urls import local_path
 
 _PIECE = 1 << 20
 #: Each night brings new files of gigabytes, and none is asked for again.
@@ -84,13 +84,11 @@ def _download(bench: Workbench, upstream: Upstream, file: Path) -> None:
 
 
 def _pieces(url: str) -> Iterator[bytes]:
-    from urllib.request import url2pathname
-
     import requests
 
     try:
-        if url.startswith("file:"):
-            with Path(url2pathname(urlsplit(url).path)).open("rb") as stream:
+        if path := local_path(url):
+            with path.open("rb") as stream:
                 yield from iter(lambda: stream.read(_PIECE), b"")
             return
         with requests.get(url, stream=True, timeout=30) as response:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from orchestrator.errors import UsageError
+from orchestrator.file_contents import encoding_of
 from orchestrator.logs import log
 from orchestrator.terminal import without_escapes
 
@@ -87,8 +88,7 @@ def _inflated(stream: io.BufferedReader) -> Iterator[bytes]:
 
 def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
     start = next(chunks, b"")
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")("replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(start))("replace")
     # Without its NULs, UTF-16 that has no byte order mark is readable too.
     return (decoder.decode(chunk).replace("\0", "") for chunk in chain([start], chunks))
 

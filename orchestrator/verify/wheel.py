@@ -1,6 +1,5 @@
 """Judge a wheel for any platform, from any platform, without installing or running it."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from orchestrator.file_contents import sha256_of
 from orchestrator.model.finding import Finding
 from orchestrator.verify import limits, members
 from orchestrator.verify.archive import Archive
@@ -71,7 +71,7 @@ def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None
     path, expected = Path(path), expectations or Expectations()
     size = path.stat().st_size
     with ThreadPoolExecutor(1) as pool:
-        sha256 = pool.submit(_sha256, path)
+        sha256 = pool.submit(sha256_of, path)
         read = _read(path, size, expected)
     if isinstance(read, Finding):
         # Nothing else was judged, so no waiver may let this through.
@@ -85,11 +85,6 @@ def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None
         gpu_archs=gpu.found_archs(read),
         profile=read.about.get(PROFILE_HEADER, "").strip() or None,
     )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read(path: Path, size: int, expected: Expectations) -> Subject | Finding:
