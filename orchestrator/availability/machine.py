@@ -10,13 +10,16 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from orchestrator.availability.files import RemoteFile
+from orchestrator.model.tags import (
+    LEGACY_MANYLINUX,
+    SYSTEM_NAMES,
+    Floor,
+    accepted_tags,
+    system_markers,
+)
 from orchestrator.model.target import Platform, Target
 
-Floor = tuple[int, int]
-
-SYSTEM_NAMES = {"manylinux": "glibc", "musllinux": "musl", "macosx": "macOS"}
 _DEFAULT_FLOORS = {"manylinux": (2, 28), "musllinux": (1, 2), "macosx": (14, 0)}
-_ALIASES = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _VERSIONED = re.compile(r"(manylinux|musllinux|macosx?)_(\d+)[_.](\d+)_(\w+)")
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64|i686|riscv64)_(?:unknown_|pc_|apple_)?(\w+)")
 _SYSTEMS = {"linux_gnu": "linux", "linux_musl": "musl", "windows_msvc": "win"}
@@ -32,8 +35,8 @@ def parse_platform(text: str) -> tuple[Platform, Floor | None]:
     if triple := _TRIPLE.fullmatch(name):
         name = f"{_SYSTEMS.get(triple[2], triple[2])}_{triple[1]}"
     alias, _, arch = name.partition("_")
-    if alias in _ALIASES:
-        return Platform.parse(f"manylinux_{arch}"), _ALIASES[alias]
+    if alias in LEGACY_MANYLINUX:
+        return Platform.parse(f"manylinux_{arch}"), LEGACY_MANYLINUX[alias]
     if match := _VERSIONED.fullmatch(name):
         return Platform.parse(f"{match[1]}_{match[4]}"), (int(match[2]), int(match[3]))
     return Platform.parse(_USUAL.get(name, name)), None
@@ -97,20 +100,17 @@ class Machine:
     @cached_property
     def environment(self) -> dict[str, str]:
         platform = self.target.platform
-        system = {"macosx": "Darwin", "win": "Windows"}.get(platform.family, "Linux")
         machine = {"amd64": "AMD64", "universal2": "arm64"}.get(platform.arch, platform.arch)
         return {
+            **system_markers(platform.family),
             "implementation_name": "cpython",
             "implementation_version": self._full_version,
-            "os_name": "nt" if system == "Windows" else "posix",
             "platform_machine": "ARM64" if str(platform) == "win_arm64" else machine,
             "platform_python_implementation": "CPython",
             "platform_release": _kernel(platform, self.floor or (0, 0)),
-            "platform_system": system,
             "platform_version": "",
             "python_full_version": self._full_version,
             "python_version": f"3.{self.target.python.minor}",
-            "sys_platform": "win32" if system == "Windows" else system.lower(),
         }
 
     @property
@@ -120,12 +120,7 @@ class Machine:
     @cached_property
     def _kinds(self) -> dict[tuple[str, str, bool], int]:
         """Ranks by interpreter, ABI and purity. With each platform there would be thousands."""
-        python = self.target.python
-        version, abi = (3, python.minor), python.tag + "m" * (python.minor < 8)
-        accepted = [
-            *tags.cpython_tags(version, [abi], ["some"]),
-            *tags.compatible_tags(version, python.interpreter, ["some"]),
-        ]
+        accepted = accepted_tags(self.target.python, "some")
         kinds = dict.fromkeys((tag.interpreter, tag.abi, tag.platform == "any") for tag in accepted)
         return {kind: rank for rank, kind in enumerate(kinds)}
 
@@ -135,7 +130,9 @@ def _platform_tags(platform: Platform, floor: Floor) -> Iterator[str]:
         yield from tags.mac_platforms(floor, platform.arch)
     elif platform.is_linux:
         yield f"linux_{platform.arch}"
-        aliases = {v: name for name, v in _ALIASES.items() if platform.family == "manylinux"}
+        aliases = {
+            v: name for name, v in LEGACY_MANYLINUX.items() if platform.family == "manylinux"
+        }
         for minor in range(floor[1], -1, -1):
             yield f"{platform.family}_{floor[0]}_{minor}_{platform.arch}"
             if alias := aliases.get((floor[0], minor)):

@@ -8,8 +8,9 @@ from functools import cache
 from packaging.tags import Tag
 
 from orchestrator.availability.files import RemoteFile
-from orchestrator.availability.machine import Floor, Machine, describe_floor, parse_platform
+from orchestrator.availability.machine import Machine, describe_floor, parse_platform
 from orchestrator.availability.releases import Release
+from orchestrator.model.tags import Floor
 from orchestrator.model.target import Platform, Python
 from orchestrator.words import some
 

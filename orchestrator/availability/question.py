@@ -11,7 +11,6 @@ from typing import Literal, TypeVar
 
 from orchestrator.availability.machine import (
     NEWEST_PATCH,
-    Floor,
     Machine,
     default_floor,
     parse_floor,
@@ -19,6 +18,7 @@ from orchestrator.availability.machine import (
 )
 from orchestrator.errors import UsageError
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.tags import Floor
 from orchestrator.model.target import Platform, Python, Target
 
 T = TypeVar("T")

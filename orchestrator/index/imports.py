@@ -20,15 +20,10 @@ from orchestrator.index.pins import Need
 from orchestrator.index.publish import Candidate, Listing, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
+from orchestrator.model.tags import system_markers
 from orchestrator.store.base import Store
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
-
-_SYSTEMS = {
-    "macosx": {"sys_platform": "darwin", "platform_system": "Darwin", "os_name": "posix"},
-    "win": {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"},
-}
-_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +129,7 @@ def _applies(marker: Marker | None, places: frozenset[tags.Place]) -> bool:
 
 def _environment(python: str, platform: str) -> dict[str, str]:
     family, _, arch = platform.partition("_")
-    found = {"extra": "", **_SYSTEMS.get(family.removesuffix("32"), _LINUX)}
+    found = {"extra": "", **system_markers(family.removesuffix("32"))}
     found["platform_machine"] = (arch or "x86").upper() if family.startswith("win") else arch
     if python.startswith("cp3") and (minor := python[3:].removesuffix("t")).isdigit():
         found |= {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}

@@ -10,6 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
+from orchestrator.model.tags import split_platform
 from orchestrator.model.target import PLATFORMS
 
 #: A Python and a platform as a target spells them: `("cp314t", "manylinux_x86_64")`.
@@ -19,8 +20,6 @@ Place = tuple[str, str]
 _ANY = "*"
 _MINORS = range(6, 31)
 _CPYTHON = re.compile(r"(cp|py)3(\d*)")
-_LEVELLED = re.compile(r"(manylinux|musllinux|macosx)_(\d+)_(\d+)_(.+)")
-_LEGACY = {"manylinux1_": 5, "manylinux2010_": 12, "manylinux2014_": 17}
 
 
 @dataclass(frozen=True)
@@ -85,11 +84,9 @@ def _specificity(tag: Tag) -> tuple[int, int] | None:
 
 def _level(platform: str) -> tuple[str, tuple[int, ...]]:
     """`manylinux_2_28_x86_64` is `manylinux_x86_64` at level 2.28."""
-    if match := _LEVELLED.fullmatch(platform):
-        return f"{match[1]}_{match[4]}", (int(match[2]), int(match[3]))
-    for prefix, minor in _LEGACY.items():
-        if platform.startswith(prefix):
-            return f"manylinux_{platform.removeprefix(prefix)}", (2, minor)
+    if parts := split_platform(platform):
+        family, floor, arch = parts
+        return f"{family}_{arch}", floor
     return platform, ()
 
 

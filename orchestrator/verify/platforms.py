@@ -1,16 +1,10 @@
 """What a platform tag promises."""
 
-import re
 from dataclasses import dataclass
 
+from orchestrator.model.tags import Floor, split_platform
 from orchestrator.model.target import Platform
 
-_LEGACY = {
-    "manylinux1": "manylinux_2_5",
-    "manylinux2010": "manylinux_2_12",
-    "manylinux2014": "manylinux_2_17",
-}
-_VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_(\d{1,3})_(\d{1,3})_(\w+)")
 _SPELLINGS = {
     "amd64": "x86_64",
     "arm64": "aarch64",
@@ -32,7 +26,7 @@ FIRST_ARM_MACOS = (11, 0)
 class Promise:
     """One processor that a tag serves. `floor` is the oldest glibc, musl or macOS."""
 
-    floor: tuple[int, int]
+    floor: Floor
     family: str
     arch: str
     tag: str
@@ -59,8 +53,8 @@ def promises(tag: str) -> list[Promise]:
     """Nothing for `any`, and for platforms whose binaries are not judged."""
     prefix, _, rest = tag.partition("_")
     floor = (0, 0)
-    if match := _VERSIONED.fullmatch(f"{_LEGACY.get(prefix, prefix)}_{rest}"):
-        family, floor, arch = match[1], (int(match[2]), int(match[3])), match[4]
+    if parts := split_platform(tag):
+        family, floor, arch = parts
     elif tag == "win32":
         family, arch = "win", "x86"
     elif prefix in ("win", "linux"):
@@ -70,7 +64,7 @@ def promises(tag: str) -> list[Promise]:
     return [Promise(lowest(family, each, floor), family, each, tag) for each in processors(arch)]
 
 
-def lowest(family: str, arch: str, floor: tuple[int, int]) -> tuple[int, int]:
+def lowest(family: str, arch: str, floor: Floor) -> Floor:
     """A floor, raised to the first release that ran on the processor."""
     return max(floor, FIRST_ARM_MACOS) if (family, arch) == ("macosx", "aarch64") else floor
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.model.finding import Finding
-from orchestrator.model.target import Python, Target
+from orchestrator.model.tags import SYSTEM_NAMES, accepted_tags
+from orchestrator.model.target import Target
 from orchestrator.verify.findings import error, listed
 from orchestrator.verify.platforms import lowest, promises, serving
 from orchestrator.verify.subject import Subject
@@ -92,11 +92,10 @@ def _floors(wheel: Subject) -> Iterator[Finding]:
     for promise in wheel.promises:
         floor = wheel.expected.floor(promise.family)
         if floor and promise.floor > lowest(promise.family, promise.arch, floor):
-            system = "macOS" if promise.family == "macosx" else "glibc"
             yield error(
                 "target",
                 "",
-                f"needs a newer {system} than was asked for",
+                f"needs a newer {SYSTEM_NAMES[promise.family]} than was asked for",
                 found=f"{dotted(promise.floor)} ({promise.tag})",
                 expected=f"at most {dotted(floor)}",
                 fix=_FLOOR_FIXES[promise.family],
@@ -106,7 +105,8 @@ def _floors(wheel: Subject) -> Iterator[Finding]:
 def _installs(wheel: Subject, target: Target) -> Iterator[Finding]:
     platforms = sorted({tag.platform for tag in wheel.tags})
     pythons = {f"{tag.interpreter}-{tag.abi}" for tag in wheel.tags}
-    if not pythons & _accepted_by(target.python):
+    accepted = {f"{tag.interpreter}-{tag.abi}" for tag in accepted_tags(target.python, "any")}
+    if not pythons & accepted:
         yield error(
             "target",
             "",
@@ -125,13 +125,3 @@ def _installs(wheel: Subject, target: Target) -> Iterator[Finding]:
             expected=str(target.platform),
             fix="Check the machine or image that built it, and that the wheel was repaired.",
         )
-
-
-def _accepted_by(python: Python) -> set[str]:
-    version = (3, python.minor)
-    abi = python.tag + "m" * (python.minor < 8)
-    tags = (
-        *cpython_tags(version, [abi], ["any"]),
-        *compatible_tags(version, python.interpreter, ["any"]),
-    )
-    return {f"{tag.interpreter}-{tag.abi}" for tag in tags}
