@@ -17,6 +17,7 @@ from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.file_contents import sha256_of
 from orchestrator.index_settings import load_settings
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.requirements import is_exact
 from orchestrator.model.target import Target
 
 __all__ = ["RemoteFile", "download", "list_files", "newest_sdist", "newest_wheels"]
@@ -32,9 +33,7 @@ def newest_sdist(requirement: Requirement, index: str | None = None) -> RemoteFi
     source, files = _listed(requirement.name, index, CPU)
     if not files:
         raise UsageError(f"there is no project '{requirement.name}' on {source.url}")
-    pinned = any(
-        s.operator in ("==", "===") and "*" not in s.version for s in requirement.specifier
-    )
+    pinned = is_exact(requirement.specifier)
     sdists = {r.version: file for r in group(files) if (file := r.sdist(yanked=pinned))}
     if version := max(requirement.specifier.filter(sdists), default=None):
         return sdists[version]

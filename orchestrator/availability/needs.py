@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.releases import Release
+from orchestrator.model.requirements import is_exact
 from orchestrator.urls import masked
 
 #: A project, and one of its extras or the empty string. Each is resolved on its own.
@@ -38,8 +39,7 @@ class Need:
 
     @property
     def is_pin(self) -> bool:
-        exact = (s.operator in ("==", "===") and "*" not in s.version for s in self.specifier)
-        return any(exact) or bool(self.url or self.release)
+        return is_exact(self.specifier) or bool(self.url or self.release)
 
     def allows(self, release: Release) -> bool:
         return (

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -14,6 +13,7 @@ from orchestrator.index.complete import restore_complete
 from orchestrator.index.pins import Need
 from orchestrator.index.publish import Candidate, publish
 from orchestrator.logs import log
+from orchestrator.model.requirements import as_requirement
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
 
@@ -65,10 +65,7 @@ def holds(store: Store) -> list[Held]:
 
 
 def _parse(store: Store, text: str) -> tuple[str, SpecifierSet]:
-    try:
-        requirement = Requirement(text.strip())
-    except InvalidRequirement:
-        requirement = None
+    requirement = as_requirement(text.strip())
     if not requirement or requirement.url or requirement.marker or text.endswith(".whl"):
         raise UsageError(f"'{text}' names no versions; write it like 'torch==2.15.0.dev20261225'")
     project, known = canonicalize_name(requirement.name), projects_below(store)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+
+from orchestrator.model.requirements import as_requirement
 
 
 def pin_requirements(
@@ -19,7 +20,7 @@ def pin_requirements(
     unnamed = dict(versions)
     pinned, warnings = [], []
     for text in requirements:
-        requirement = parse_requirement(text)
+        requirement = as_requirement(text)
         if not requirement or (name := canonicalize_name(requirement.name)) not in versions:
             pinned.append(text)
             continue
@@ -29,10 +30,3 @@ def pin_requirements(
         requirement.url, requirement.specifier = None, SpecifierSet(f"=={versions[name]}")
         pinned.append(str(requirement))
     return pinned + [f"{name}=={unnamed[name]}" for name in sorted(unnamed)], warnings
-
-
-def parse_requirement(text: str) -> Requirement | None:
-    try:
-        return Requirement(text)
-    except InvalidRequirement:
-        return None

@@ -15,7 +15,8 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from orchestrator.errors import RefusedError
-from orchestrator.runner.pins import parse_requirement, pin_requirements
+from orchestrator.model.requirements import as_requirement
+from orchestrator.runner.pins import pin_requirements
 from orchestrator.runner.zipwriter import ZipWriter
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.recordfile import SIGNATURES, Row, format_hash, format_record, parse_record
@@ -125,7 +126,7 @@ class _Stamper:
 
     def _excludes_itself(self, text: str) -> bool:
         """As in `demo[gpu]==1.0; extra == "all"`, which no stamped wheel could satisfy."""
-        requirement = parse_requirement(text)
+        requirement = as_requirement(text)
         if not requirement or canonicalize_name(requirement.name) != self._project:
             return False
         return not requirement.specifier.contains(self._version, prereleases=True)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.finding import Finding
+from orchestrator.model.requirements import as_requirement
 from orchestrator.verify.findings import listed, warning
 
 
@@ -42,9 +42,7 @@ def _fields(metadata: bytes) -> dict[str, set[str]]:
 
 
 def _requirement(text: str) -> str:
-    try:
-        requirement = Requirement(text)
-    except InvalidRequirement:
+    if not (requirement := as_requirement(text)):
         return text
     requirement.name = canonicalize_name(requirement.name)
     requirement.extras = set(map(canonicalize_name, requirement.extras))

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.requirements import readable_requirements
 from orchestrator.verify import limits, provided
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.cpython import python_of
@@ -110,11 +110,7 @@ def _search_path(member: str, binary: Binary) -> Iterator[str]:
 
 def _dependencies(wheel: Subject) -> Iterator[str]:
     """Those of a plain install. Any marker but `extra` is taken to hold."""
-    for text in wheel.parsed_metadata[0].get("requires_dist", ()):
-        try:
-            requirement = Requirement(text)
-        except (ValueError, RecursionError):
-            continue
+    for requirement in readable_requirements(wheel.parsed_metadata[0].get("requires_dist", ())):
         if not re.search(r"\bextra ==|== extra\b", str(requirement.marker)):
             yield canonicalize_name(requirement.name)
 

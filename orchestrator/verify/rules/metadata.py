@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.model.finding import Finding
+from orchestrator.model.requirements import admits_python
 from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.subject import Subject
 
@@ -187,8 +188,7 @@ def _requires_python(wheel: Subject, path: str) -> Iterator[Finding]:
     minors = {target.python.minor for target in wheel.expected.targets}
     minors |= {int(m[1]) for tag in wheel.tags if (m := re.fullmatch(r"cp3(\d+)[dmt]*", tag.abi))}
     for minor in sorted(minors):
-        # `>=3.9.2` serves 3.9.
-        if not any(allowed.contains(f"3.{minor}.{micro}") for micro in range(40)):
+        if not admits_python(allowed, minor):
             yield error(
                 "metadata",
                 path,
