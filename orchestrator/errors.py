@@ -1,7 +1,7 @@
 """Every error that ends a command, with the exit code that it ends with."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class NightwheelError(Exception):
@@ -57,3 +57,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about a misspelt word; empty when nothing is close."""
     close = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.6)
     return f"; did you mean '{close[0]}'?" if close else ""
+
+
+def choice_hint(word: str, choices: Collection[str]) -> str:
+    """A suggestion, or else all the choices."""
+    return suggestion(word, choices) or f"; choose from {', '.join(choices)}"

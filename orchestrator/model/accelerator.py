@@ -7,6 +7,7 @@ from typing import Literal, Self
 from orchestrator.model.text import TextValue
 
 Toolkit = Literal["cuda", "rocm"]
+TOOLKIT_NAMES: dict[Toolkit, str] = {"cuda": "CUDA", "rocm": "ROCm"}
 
 _CUDA_VARIANT = re.compile(r"cu(?:da)?[-_ ]?(\d\d)\.?(\d)")
 _ROCM_VARIANT = re.compile(r"rocm[-_ ]?(\d+(?:\.\d+){1,2})")

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, WithJsonSchema
 
@@ -13,6 +13,10 @@ class Value(BaseModel):
     """A frozen value. `defer_build` keeps models that a command does not use off its start-up."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed. They are not validated."""
+        return self.model_copy(update=changes)
 
 
 class Document(Value):

@@ -1,11 +1,12 @@
 """The site file's `[pools.<name>]` table."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from orchestrator.model.base import Duration, Many, Size, Table, Variable
-from orchestrator.model.selector import Selector
+from orchestrator.model.selector import Selector, any_matches
 
 
 class PoolSettings(Table):
@@ -45,3 +46,8 @@ class PoolSettings(Table):
     """Compile through ccache where the machine or the image has it."""
     min_free_disk: Size = 1_000_000_000
     """A worker takes no job with less free space than this in `work-dir`."""
+
+
+def pool_name(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
+    """The first pool that selects the job."""
+    return next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
