@@ -2,13 +2,12 @@ import io
 import sys
 import threading
 
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.support.processes import wait_for_end_of
 
 from orchestrator import environment, process
-from tests.support.cli import wait_until
 
 # A grandchild in a session of its own, as a daemon is.
 DAEMON = """
@@ -23,13 +22,6 @@ def python(code):
     return [sys.executable, "-c", code]
 
 
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize(("sleep", "ending"), [(0, "exited"), (600, "cancelled")])
 def test_no_descendant_outlives_the_call(sleep, ending):
     cancel = threading.Event()
@@ -42,7 +34,7 @@ def test_no_descendant_outlives_the_call(sleep, ending):
     )
 
     assert result.ending == ending
-    wait_until(lambda: not is_running(int(result.tail)), "the daemon to end", timeout=10)
+    wait_for_end_of(int(result.tail), timeout=10)
 
 
 def test_a_time_out_ends_the_process():

@@ -1,7 +1,4 @@
 import json
-import signal
-import subprocess
-import sys
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import quote
@@ -9,7 +6,8 @@ from urllib.parse import quote
 import pytest
 
 from orchestrator.index.fsck.check import fsck
-from tests.support.cli import COMMAND, nightwheel
+from tests.support import processes
+from tests.support.cli import nightwheel
 from tests.support.index import add, candidate, version_of
 from tests.support.installers import install
 
@@ -38,13 +36,8 @@ def served(store, tmp_path):
     """The address of a running `serve`, and the wheel that it has."""
     wheel = candidate(tmp_path, variant="cu130")
     add(store, wheel)
-    command = [*COMMAND, "serve", "--store", store.location, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=tmp_path) as server:
-        try:
-            yield server.stdout.readline().split()[-1], wheel
-        finally:
-            server.send_signal(signal.SIGTERM)
-    assert sys.platform == "win32" or server.returncode == 130
+    with processes.served(store, cwd=tmp_path) as url:
+        yield url, wheel
 
 
 def test_it_serves_installers_and_never_state(store, served, tmp_path):

@@ -1,9 +1,9 @@
 """The pages, in headless Chromium."""
 
-import subprocess
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+from tests.support.processes import served
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
@@ -25,23 +25,13 @@ from tests.report.nights import (
     pytorch_targets,
     running,
 )
-from tests.support.cli import COMMAND, wait_until
+from tests.support.cli import wait_until
 
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 
 
 def front(store):
     return f"{store.url}status/index.html"
-
-
-@contextmanager
-def served(store):
-    command = [*COMMAND, "serve", "--store", store.location, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1]
-        finally:
-            server.kill()
 
 
 def move_clock(browser, hours):

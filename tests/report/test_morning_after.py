@@ -5,22 +5,14 @@ import sys
 
 import pytest
 
-from orchestrator import process
 from orchestrator.store.location import open_store
 from tests.report.browser import every, one, pick, show
 from tests.report.nights import days_ago
 from tests.support.cli import nightwheel
 from tests.support.installers import INSTALLERS, install
+from tests.support.nights import commit
 from tests.support.projects import quick_project, write_files
-from tests.support.tools import need
 from tests.support.wheels import make_wheel
-
-
-def commit(folder, subject, init):
-    write_files(folder, {"demo/__init__.py": init})
-    git = [need("git"), "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    for words in (["init", "-b", "main"], ["add", "."], ["commit", "--no-gpg-sign", "-m", subject]):
-        assert process.run([*git, *words], timeout=60).ok
 
 
 @pytest.fixture
@@ -46,9 +38,11 @@ def test_break_read_fix_install(tmp_path, s3_location, browser, listener, public
     here = {"cwd": tmp_path, "env": {**variables, "UV_DEFAULT_INDEX": public_index}}
     page = f"{open_store(s3_location).url}status/index.html"
 
-    commit(source, "Start", "ANSWER = 42\n")
+    commit(source, {"demo/__init__.py": "ANSWER = 42\n"}, "Start")
     nightwheel("run", "--date", days_ago(1), **here)
-    commit(source, "Use <b>a module</b> that is not there", "import not_there\n")
+    commit(
+        source, {"demo/__init__.py": "import not_there\n"}, "Use <b>a module</b> that is not there"
+    )
     nightwheel("run", code=1, **here)
     show(browser, page)
     for part in ("NEW TONIGHT", "No module named 'not_there'", "Use <b>a module</b>"):
@@ -56,7 +50,7 @@ def test_break_read_fix_install(tmp_path, s3_location, browser, listener, public
     fix, *_, read_log = (shlex.split(code.text)[1:] for code in every(browser, ".fix code"))
     assert "not_there" in nightwheel(*read_log, **here).stdout
 
-    commit(source, "Mend it", "ANSWER = 43\n")
+    commit(source, {"demo/__init__.py": "ANSWER = 43\n"}, "Mend it")
     nightwheel(*fix, **here)
     show(browser, page)
     assert one(browser, "h1").text.splitlines()[-1].startswith("Complete")

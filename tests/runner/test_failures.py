@@ -3,8 +3,8 @@ import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
+from tests.support.processes import has_ended
 
 from orchestrator.errors import UnreachableError
 from orchestrator.store import layout
@@ -23,13 +23,6 @@ def daemon_script(pid_file):
         print("still compiling")
         time.sleep(600)
     """
-
-
-def is_gone(pid_file):
-    try:
-        return psutil.Process(int(pid_file.read_text())).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_compile_error_is_diagnosed(runner, source):
@@ -106,7 +99,7 @@ def test_a_time_out_ends_the_whole_tree(runner, source, tmp_path):
 
     assert (outcome.state, outcome.diagnosis.kind) == ("failed", "timeout")
     assert outcome.reason == "timed out during build: build.timeout is 8s"
-    assert is_gone(tmp_path / "pid")
+    assert has_ended(int((tmp_path / "pid").read_text()))
 
 
 def test_the_log_can_be_followed_and_the_build_cancelled(runner, source, tmp_path):
@@ -125,7 +118,7 @@ def test_the_log_can_be_followed_and_the_build_cancelled(runner, source, tmp_pat
             runner.cancel.set()
 
     assert running.result().outcome.state == "cancelled"
-    assert is_gone(tmp_path / "pid")
+    assert has_ended(int((tmp_path / "pid").read_text()))
     assert list(runner.work.iterdir()) == []
 
 

@@ -4,6 +4,7 @@ import sys
 
 import psutil
 import pytest
+from tests.support.processes import has_ended
 
 from orchestrator.runner.leftovers import sweep
 from orchestrator.runner.workspace import remove_tree
@@ -43,13 +44,7 @@ def kill_in_mid_build(runner, source, settings):
 
 
 def living(processes):
-    def lives(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return list(filter(lives, processes))
+    return [each for each in processes if each.is_running() and not has_ended(each.pid)]
 
 
 def test_a_dead_owners_processes_and_folder_are_cleared(runner, source):

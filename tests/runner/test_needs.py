@@ -1,15 +1,15 @@
 import hashlib
 import shutil
 import sys
-import threading
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
 from orchestrator.model.job import Upstream
 from orchestrator.store import layout
 from tests.support.attempts import VERSION
+from tests.support.faults import serving
 from tests.support.projects import quick_project
 from tests.support.wheels import make_wheel
 
@@ -96,9 +96,7 @@ def upstream(tmp_path):
         requires=[f"{part}==1.dev1"],
         **pure,
     )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=root)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        index = f"http://127.0.0.1:{server.server_port}"
+    with serving(partial(Quiet, directory=root)) as index:
         yield Upstream(
             project="big",
             version="3.dev5+cu130",
@@ -107,7 +105,6 @@ def upstream(tmp_path):
             index=index,
             sha256=hashlib.sha256(file.read_bytes()).hexdigest(),
         )
-        server.shutdown()
 
 
 def test_an_upstream_is_used_pinned_and_downloaded_once(runner, source, upstream, tmp_path):

@@ -8,9 +8,6 @@ import json
 import textwrap
 from pathlib import Path
 
-#: What a recipe for a native `quick_project` adds to `[build]` to save the repair tool's start-up.
-QUICK_BUILD = 'repair = ""'
-
 _MODULE = """\
 #include <Python.h>
 static PyObject *answer(PyObject *self, PyObject *unused) { return PyLong_FromLong(42); }
