@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption, parsed
 from orchestrator.cli.output import print_json
-from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.cli.wheel_paths import wheels_at
+from orchestrator.errors import NightwheelError, RefusedError
 from orchestrator.index import tags
 from orchestrator.index.imports import ImportOptions, import_wheels, variants_in
 from orchestrator.index.lookup import index_url
@@ -49,7 +50,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Verify and list wheels that were built elsewhere. Exits 1 if one is refused."""
-    paths = list(dict.fromkeys(path for given in wheels for path in _wheels_at(given)))
+    paths = wheels_at(wheels, at_any_depth=True)
     options = ImportOptions(
         variants=[parsed("--variant", Variant.parse, name) for name in variant or ()],
         external={canonicalize_name(name.strip()) for name in external or ()},
@@ -76,16 +77,6 @@ def command(
     if refused := [listing for _, listing in results if listing.refusal]:
         damaged = any(listing.damaged for listing in refused)
         raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)
-
-
-def _wheels_at(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    # Windows shells leave `dist/*.whl` as it is.
-    found = path.rglob("*.whl") if path.is_dir() else path.parent.glob(path.name)
-    if wheels := sorted(filter(Path.is_file, found)):
-        return wheels
-    raise UsageError(f"{path} holds no wheels" if path.is_dir() else f"{path}: no such file")
 
 
 def _variants(report: Report, options: ImportOptions) -> list[Variant]:

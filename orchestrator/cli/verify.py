@@ -14,6 +14,7 @@ from packaging.utils import parse_wheel_filename
 
 from orchestrator.cli.options import JsonOption, parsed
 from orchestrator.cli.output import print_json
+from orchestrator.cli.wheel_paths import wheels_at
 from orchestrator.errors import RefusedError, UsageError, suggestion
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.finding import RULES
@@ -74,7 +75,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge any wheels, for any platform, without installing them. Exits 1 if one is rejected."""
-    paths = list(dict.fromkeys(_files(wheels)))
+    paths = wheels_at(wheels)
     expected = Expectations(
         target=parsed("--target", Target.parse, target) if target is not None else None,
         archs=_archs(archs or []),
@@ -99,20 +100,6 @@ def command(
         raise typer.Exit(1)
 
 
-def _files(paths: list[Path]) -> Iterator[Path]:
-    for path in paths:
-        if path.is_file():
-            yield path
-            continue
-        # Windows shells leave `dist/*.whl` as it is.
-        found = sorted(path.glob("*.whl") if path.is_dir() else path.parent.glob(path.name))
-        if not (files := [each for each in found if each.is_file()]):
-            raise UsageError(
-                f"{path} holds no wheels" if path.is_dir() else f"{path}: no such file"
-            )
-        yield from files
-
-
 def _archs(texts: list[str]) -> tuple[GpuArch, ...]:
     words = re.split(
         r"[,;\s]+", re.sub(r"\s*\+\s*(?=ptx)", "+", ",".join(texts), flags=re.IGNORECASE)
@@ -122,7 +109,7 @@ def _archs(texts: list[str]) -> tuple[GpuArch, ...]:
 
 def _provided(wheels: list[Path]) -> frozenset[str]:
     try:
-        return frozenset().union(*map(libraries_in, _files(wheels)))
+        return frozenset().union(*map(libraries_in, wheels_at(wheels)))
     except RefusedError as problem:
         raise UsageError(f"--provided-by: {problem}") from None
 

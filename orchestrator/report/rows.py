@@ -112,8 +112,7 @@ def _near_timeout(job: Job, made: Outcome) -> list[str]:
 
 def _second_try(record: JobRecord) -> list[str]:
     """Only retries count: an attempt that failed before someone asked for a rebuild is no flake."""
-    first = record.rebuilds[-1].after if record.rebuilds else 0
-    outcomes = (attempt.outcome for attempt in record.attempts[first:-1])
+    outcomes = (attempt.outcome for attempt in record.recent_attempts[:-1])
     kinds = {
         outcome.diagnosis.kind
         for outcome in outcomes

@@ -39,7 +39,7 @@ def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Fo
     page = root_page(registry.projects, registry.revision)
     wrong = _wrong(store, dict.fromkeys(indexes(registry.variants), page)) if catalogs else {}
     rebuild = partial(_new_registry, store, catalogs)
-    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    variants = _variants(catalogs)
     if lacking := (catalogs.keys() - registry.projects) | (variants - set(registry.variants)):
         yield Problem("catalog", REGISTRY, f"lacks {', '.join(sorted(lacking))}"), rebuild
     else:
@@ -47,7 +47,7 @@ def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Fo
 
 
 def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
-    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    variants = _variants(catalogs)
     with suppress(FormatError):
         variants.update(read_registry(store).variants)
     for project in needs_first(catalogs):
@@ -72,6 +72,10 @@ def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Found]
     rewrite = partial(constraints.write_constraints, store)
     for key in stale:
         yield Problem("constraints", key, "is not what the catalogs give"), rewrite
+
+
+def _variants(catalogs: Mapping[str, Catalog]) -> set[str]:
+    return {variant for catalog in catalogs.values() for variant in catalog.variants}
 
 
 def _forget(store: Store) -> None:
@@ -103,7 +107,7 @@ def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
 
 
 def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
-    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    variants = _variants(catalogs)
     blob, old = store.get(REGISTRY), Registry()
     try:
         old = documents.decode(REGISTRY, blob.data, Registry) if blob else old
