@@ -9,7 +9,7 @@ class AlertSettings(Table):
     urls: Many[str] = ()
     """Apprise URLs for chat, mail and webhooks."""
     heartbeat: str | None = None
-    """A URL that is called after each run."""
+    """A URL that is fetched after each run that publishes."""
     stale_after: Duration = 2 * 86400
     """A required target without a good wheel for this long is stale."""
 

@@ -74,7 +74,7 @@ class TestSettings(Table):
     requires: Many[RequirementText] = ()
     """What the commands need, beyond the wheel's dependencies."""
     device_command: str | None = None
-    """Tests that need the variant's GPU. Without one they are recorded as not run."""
+    """Tests that need the variant's GPU. Where there is none they are recorded as not run."""
     device_check: str | None = None
     """A command that succeeds where there is a device. Default: ask the variant's driver."""
     device_pool: str | None = None
@@ -100,7 +100,7 @@ class VerifySettings(Table):
     glibc: OsVersion | None = None
     """The newest glibc that a wheel may need. Default: for `host`, the runner's."""
     macos: OsVersion | None = None
-    """The newest macOS that a wheel may need. Default: MACOSX_DEPLOYMENT_TARGET in `build.env`."""
+    """The newest macOS that a wheel may need. Default: the job's MACOSX_DEPLOYMENT_TARGET."""
     allow_libraries: Many[str] = ()
     """Globs of libraries that users provide; they are also left out of repair."""
     contents: Many[str] = ()
