@@ -16,10 +16,10 @@ from tests.support.cross import (
     ONLY_CONDA,
     WINDOWS,
     cross_build,
+    how_tested,
     members,
     need_tools_for,
     on_linux,
-    tested_on,
 )
 from tests.support.projects import abi3_project, c_project, quick_project, write_files
 from tests.support.tools import ROOT, need
@@ -52,7 +52,7 @@ def test_the_example_is_published_and_uv_chooses_each_platforms_wheel(tmp_path):
         (WINDOWS, "x86_64-pc-windows-msvc", "_speedups.cp39-win_amd64.pyd"),
     ):
         job = jobs[f"markupsafe/cp39-{platform}-cpu"]
-        assert (job["state"], job["tested"]) == ("published", tested_on(platform))
+        assert (job["state"], job["tested"]) == ("published", how_tested(platform))
         command = [find_uv_bin(), "pip", "install", "--no-config", "--no-cache", "markupsafe"]
         command += [f"--index-url={(store / 'whl/nightly/cpu').as_uri()}", "--pre"]
         command += ["--python-version=3.9", f"--python-platform={triple}", f"--target={platform}"]
@@ -127,7 +127,7 @@ def test_an_abi3_module_for_windows_has_its_name_and_library(tmp_path, source):
 
     assert ran.staged.wheel.filename.endswith("-cp39-abi3-win_amd64.whl")
     assert b"python3.dll" in members(ran)["demo/_native.pyd"]
-    assert ran.outcome.tested == tested_on(WINDOWS)
+    assert ran.outcome.tested == how_tested(WINDOWS)
     assert ("\nwin32 42" in ran.log) == (ran.outcome.tested == "emulated")
 
 

@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from tests.support.cross import ARM, MAC, WINDOWS, cross_build, on_linux, tested_on
+from tests.support.cross import ARM, MAC, WINDOWS, cross_build, how_tested, on_linux
 from tests.support.projects import c_project, write_files
 from tests.support.tools import need
 
@@ -79,4 +79,15 @@ def test_an_unmodified_project_builds(tmp_path, source, backend, suffix, platfor
 
     ran = cross_build(tmp_path, platform, project(source, backend, suffix), settings)
 
-    assert ran.staged.tested == tested_on(platform)
+    assert ran.staged.tested == how_tested(platform)
+
+
+def test_mingw_without_its_cpp_compiler_says_what_to_install(tmp_path, source):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "x86_64-w64-mingw32-gcc").symlink_to(need("x86_64-w64-mingw32-gcc"))
+    settings = f"env.PATH = '{tmp_path / 'bin'}'"
+
+    outcome = cross_build(tmp_path, WINDOWS, project(source, "setuptools", "cpp"), settings).outcome
+
+    assert (outcome.state, outcome.diagnosis.kind) == ("failed", "toolchain")
+    assert "g++-mingw-w64-x86-64" in outcome.reason

@@ -2,15 +2,15 @@
 
 import os
 import shutil
-import sys
 import zipfile
 from importlib.util import find_spec
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from orchestrator.interpreters import find_interpreters
-from orchestrator.model.target import Python, Target
+from orchestrator.model.target import Platform, Python, Target
 from tests.support.attempts import Runner
 from tests.support.tools import TOOLS, missing, need
 
@@ -19,9 +19,14 @@ PYTHON = Python(9)
 MAC, ARM, WINDOWS = "macosx_arm64", "manylinux_aarch64", "win_amd64"
 CROSS = '[build]\nbuilder = "cross"\n'
 #: uv's own downloads come from hosts that CI may not reach.
-ONLY_CONDA = {"UV_PYTHON_DOWNLOADS": "never"}
+ONLY_CONDA = {
+    "UV_PYTHON_DOWNLOADS": "never",
+    "PATH": os.pathsep.join((*os.get_exec_path(), str(TOOLS / "bin"))),
+}
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="cross builds run on Linux")
+on_linux = pytest.mark.skipif(
+    str(Platform.host()) != "manylinux_x86_64", reason="they cross build from x86_64 Linux"
+)
 
 
 def need_builder():
@@ -36,17 +41,16 @@ def need_tools_for(*platforms):
     need("micromamba")
     if ARM in platforms:
         need("qemu-aarch64-static")
+        if not Path("/usr/aarch64-linux-gnu/lib/libc.so.6").exists():
+            missing("libc6-arm64-cross is not installed; .ci/run installs it")
     if WINDOWS in platforms:
         need("x86_64-w64-mingw32-gcc")
 
 
-def tested_on(platform):
+def how_tested(platform):
     """Wine is large, so it is used only where it happens to be."""
     runs = platform == ARM or (platform == WINDOWS and shutil.which("wine"))
     return "emulated" if runs else "inspected"
-
-
-tested_on.__test__ = False
 
 
 def job_for(platform):
