@@ -57,7 +57,7 @@ def command(
     }
     context = Context(recipes, store)
     given = {name: value for name, value in flags.items() if value is not None}
-    settings = (context.site.retention or RetentionSettings()).model_copy(update=given)
+    settings = (context.site.retention or RetentionSettings()).but(**given)
     pruned = prune(context.store, settings, today=today, dry_run=dry_run)
     if as_json:
         print_json({"date": today, "dry_run": dry_run, **asdict(pruned)})

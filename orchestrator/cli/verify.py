@@ -15,7 +15,7 @@ from packaging.utils import parse_wheel_filename
 from orchestrator.cli.options import JsonOption, parsed
 from orchestrator.cli.output import print_json
 from orchestrator.cli.wheel_paths import wheels_at
-from orchestrator.errors import RefusedError, UsageError, suggestion
+from orchestrator.errors import RefusedError, UsageError, choice_hint
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.finding import RULES
 from orchestrator.model.target import Target
@@ -122,8 +122,7 @@ def _os_version(text: str) -> str:
 
 def _rule(text: str) -> str:
     if text not in RULES:
-        hint = suggestion(text, RULES) or f"; choose from {', '.join(RULES)}"
-        raise ValueError(f"'{text}' is not a rule{hint}")
+        raise ValueError(f"'{text}' is not a rule{choice_hint(text, RULES)}")
     return text
 
 

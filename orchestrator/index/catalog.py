@@ -92,9 +92,6 @@ class File(Value):
     def is_under(self, variant: str) -> bool:
         return self.variants is None or variant in self.variants
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
 
 class Pin(Value):
     """A publisher's notice, in the need's catalog, that it is about to list `dependent`.
@@ -156,9 +153,6 @@ class Catalog(Document):
             if not file.unlisted:
                 found[_version(file.public_version)].append(file)
         return found
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
 
     def with_files(self, files: Iterable[File]) -> Self:
         """With these added, or in place of those of the same name."""

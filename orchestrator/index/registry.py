@@ -95,6 +95,6 @@ def _update(store: Store, changes: Callable[[Registry], dict[str, object]]) -> R
     def change(stored: Registry | None) -> Registry | None:
         registry = stored or Registry()
         update = changes(registry)
-        return registry.model_copy(update=update) if update else None
+        return registry.but(**update) if update else None
 
     return documents.update(store, REGISTRY, Registry, change) or Registry()

@@ -9,7 +9,7 @@ from typing import Self
 
 from packaging.version import Version
 
-from orchestrator.errors import suggestion
+from orchestrator.errors import choice_hint
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.text import TextValue
 
@@ -84,8 +84,7 @@ class Platform(TextValue):
         if found := _spellings().get(spelling):
             return cls(*found)
         names = [str(platform) for platform in PLATFORMS]
-        hint = suggestion(spelling, names) or f"; choose from {', '.join(names)}"
-        raise ValueError(f"'{text}' is not a platform{hint}")
+        raise ValueError(f"'{text}' is not a platform{choice_hint(spelling, names)}")
 
     @classmethod
     def host(cls) -> Self:

@@ -71,7 +71,7 @@ def _claimed(ledger: Ledger, urls: dict[str, str], me: str) -> Ledger:
     def claim(letter: Letter) -> Letter:
         free = letter.claimed is None or moment - letter.claimed > _CLAIM
         mine = free and letter.to in urls
-        return letter.model_copy(update={"sender": me, "claimed": moment}) if mine else letter
+        return letter.but(sender=me, claimed=moment) if mine else letter
 
     kept = (letter for letter in ledger.outbox if moment - letter.written < _GIVE_UP)
     return Ledger(told=ledger.told, outbox=tuple(map(claim, kept)))
@@ -86,7 +86,8 @@ def _deliver(letters: list[Letter], urls: dict[str, str]) -> set[str]:
 
 
 def _settled(ledger: Ledger, sent: set[str], me: str) -> Ledger:
-    freed = {"sender": None, "claimed": None}
     unsent = (letter for letter in ledger.outbox if letter.id not in sent)
-    outbox = tuple(each.model_copy(update=freed) if each.sender == me else each for each in unsent)
+    outbox = tuple(
+        each.but(sender=None, claimed=None) if each.sender == me else each for each in unsent
+    )
     return Ledger(told=ledger.told, outbox=outbox)

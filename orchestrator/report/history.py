@@ -88,7 +88,7 @@ class History:
                 continue
             marks = {job_id: sheet.marks[job_id] for job_id in sorted(needed[sheet.night])}
             inputs = {mark.inputs: sheet.inputs[mark.inputs] for mark in marks.values()}
-            yield sheet, sheet.model_copy(update={"marks": marks, "inputs": inputs})
+            yield sheet, sheet.but(marks=marks, inputs=inputs)
 
     def _needed(self) -> dict[date, set[str]]:
         """Where each job was last good, first broken and last planned, and when it left."""

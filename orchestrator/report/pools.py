@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from orchestrator.model.pool import PoolSettings
-from orchestrator.model.selector import any_matches
+from orchestrator.model.pool import PoolSettings, pool_name
 from orchestrator.report.digest import Digest
 
 
@@ -26,8 +25,6 @@ def pool_loads(digest: Digest, pools: Mapping[str, PoolSettings]) -> list[PoolLo
         if row.look == "running" and row.record.attempts:
             name = row.record.attempts[-1].pool
             loads.setdefault(name, PoolLoad(name=name, engine="unknown")).running.append(row.id)
-        elif row.look in ("pending", "lost"):
-            takers = (name for name, pool in pools.items() if any_matches(pool.select, row.id))
-            if taker := next(takers, None):
-                loads[taker].waiting.append(row.id)
+        elif row.look in ("pending", "lost") and (taker := pool_name(pools, row.id)):
+            loads[taker].waiting.append(row.id)
     return list(loads.values())

@@ -6,10 +6,10 @@ from functools import reduce
 from itertools import combinations_with_replacement
 from operator import and_, or_
 
+from orchestrator.model.accelerator import TOOLKIT_NAMES
 from orchestrator.model.job import Job
 
 _SYSTEMS = {"manylinux": "Linux", "musllinux": "musl Linux", "macosx": "macOS", "win": "Windows"}
-_TOOLKITS = {"cuda": "CUDA", "rocm": "ROCm"}
 _NEWER, _OLDER = "Python 3.{} or newer", "Python 3.{} or older"
 #: Narrow traits are given up first, so that "Windows" is said where it is as exact as "win_amd64".
 _DROP_ORDER = (7, 6, 5, 3, 1, 4, 2, 0)
@@ -56,7 +56,7 @@ def _traits(job: Job) -> tuple[str, ...]:
     return (
         _SYSTEMS[target.platform.family],
         str(target.platform),
-        _TOOLKITS.get(target.variant.toolkit or "", ""),
+        TOOLKIT_NAMES[target.variant.toolkit] if target.variant.toolkit else "",
         str(target.variant),
         "free-threaded Python" if target.python.free_threaded else "",
         f"Python {target.python}",

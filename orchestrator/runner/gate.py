@@ -72,4 +72,4 @@ def _with_floors(bench: Workbench) -> VerifySettings:
         for key, text in defaults.items()
         if not getattr(verify, key) and (number := re.match(r"\d+(\.\d+)?", text))
     }
-    return verify.model_copy(update=floors)
+    return verify.but(**floors)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import regex
 from pydantic import PositiveInt, StrictBool, StringConstraints, ValidationError, model_validator
 
-from orchestrator.errors import ConfigError, suggestion
+from orchestrator.errors import ConfigError, choice_hint, suggestion
 from orchestrator.model.base import Many, Table
 from orchestrator.model.diagnosis import FailureKind
 
@@ -128,8 +128,7 @@ def _in_words(error: Mapping[str, Any]) -> str:
         return f"unknown key '{key}'{suggestion(key, Rule.model_fields)}"
     if error["type"] == "literal_error":
         choices = get_args(Role if key == "role" else FailureKind)
-        advice = suggestion(str(value), choices) or f"; choose from {', '.join(choices)}"
-        return f"{key}: '{value}' is not known{advice}"
+        return f"{key}: '{value}' is not known{choice_hint(str(value), choices)}"
     if error["type"] == "string_pattern_mismatch":
         return f"{key}: it is empty"
     return f"{key}: {error['msg'].lower()}, not {value!r}"

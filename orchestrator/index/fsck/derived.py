@@ -114,7 +114,7 @@ def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
     except FormatError:
         set_aside(store, REGISTRY)
     written = _wrong(store, dict.fromkeys(indexes(variants), root_page((), 0)))
-    new = old.model_copy(update={"revision": max(old.revision, _highest(written)) + 1})
+    new = old.but(revision=max(old.revision, _highest(written)) + 1)
     store.put(REGISTRY, documents.encode(new), expect=blob.etag if blob else ABSENT)
     declare_variants(store, variants)
     register(store, catalogs.values())

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.accelerator import TOOLKIT_NAMES, GpuArch, Toolkit
 from orchestrator.model.finding import Finding
 from orchestrator.verify import provided
 from orchestrator.verify.binaries.base import DeviceCode
@@ -109,12 +109,12 @@ def _runs_on(code: DeviceCode, arch: GpuArch) -> bool:
     return fits and opposite.isdisjoint(code.features)
 
 
-def _no_code(wheel: Subject, toolkit: str, wanted: list[GpuArch]) -> Finding:
+def _no_code(wheel: Subject, toolkit: Toolkit, wanted: list[GpuArch]) -> Finding:
     others = [m.name for m in wheel.files if any(binary.device_code for binary in m.binaries)]
     return error(
         "gpu",
         "",
-        f"has no {'CUDA' if toolkit == 'cuda' else 'ROCm'} device code of its own",
+        f"has no {TOOLKIT_NAMES[toolkit]} device code of its own",
         found=f"only a vendor's or another toolkit's, in {listed(others, 3)}" if others else "none",
         expected=f"code for {listed(wanted, 50)}" if wanted else "code for some architecture",
         fix="Many projects skip their kernels without a GPU: set FORCE_CUDA=1 or the like.",
