@@ -1,7 +1,6 @@
 """What old nights leave behind: plans, records, staging, logs, snapshots, unfinished uploads."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
@@ -13,6 +12,7 @@ from orchestrator.index.protection import Policy
 from orchestrator.model.base import now
 from orchestrator.store import layout, nights
 from orchestrator.store.base import Entry, Store, Unfinished
+from orchestrator.store.parallel import in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
 _BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.PLANS)
@@ -39,7 +39,7 @@ class Litter:
 
     def clear(self, store: Store) -> None:
         for group in self.groups:
-            delete_all(store, (entry.key for entry in group))
+            in_parallel(store.delete, (entry.key for entry in group))
         for write in self.unfinished:
             store.abandon(write)
         constraints.change_nights(
@@ -105,11 +105,6 @@ def survey(store: Store) -> WorkingFiles:
     entries = {prefix: list(store.list(prefix)) for prefix in prefixes}
     snapshots = {night: _snapshots_of(store, night) for night in nights.dates(store)}
     return WorkingFiles(entries=entries, snapshots=snapshots, unfinished=list(store.unfinished()))
-
-
-def delete_all(store: Store, keys: Iterable[str]) -> None:
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(store.delete, keys))
 
 
 def _snapshots_of(store: Store, night: date) -> set[str]:

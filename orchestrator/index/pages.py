@@ -1,13 +1,13 @@
 """Where pages lie, and how one is replaced: conditionally, and only by a higher revision."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 
 from orchestrator.index.render import Page, revision_of
 from orchestrator.store import layout
 from orchestrator.store.base import ABSENT, Store
 from orchestrator.store.documents import on_conflict_again
+from orchestrator.store.parallel import in_parallel
 
 NIGHTLY = "nightly"
 COMPLETE = "complete"
@@ -40,8 +40,7 @@ def write_pages(store: Store, revisions: dict[str, int], render: Callable[[str],
         for key in page_keys(store, path):
             on_conflict_again()(_replace, store, key, revisions[path], page)
 
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(write, revisions))
+    in_parallel(write, revisions)
 
 
 def _replace(store: Store, key: str, revision: int, page: Callable[[], Page]) -> None:

@@ -13,6 +13,7 @@ from orchestrator.index.removed import record_removal
 from orchestrator.model.base import now
 from orchestrator.model.retention import RetentionSettings
 from orchestrator.store.base import Store
+from orchestrator.store.parallel import in_parallel
 from orchestrator.store.probe import require_conditional_writes
 
 
@@ -128,9 +129,7 @@ class _Pruner:
     def _erase(self, project: str, files: list[File]) -> None:
         if not self._dry_run:
             record_removal(self._store, files)
-            housekeeping.delete_all(
-                self._store, (k for f in files for k in (f.key, f.metadata_key))
-            )
+            in_parallel(self._store.delete, (k for f in files for k in (f.key, f.metadata_key)))
         self._change(project, _without(set(_names(files))))
         self.report.deleted += _names(files)
         self.report.freed_bytes += sum(file.size for file in files)

@@ -1,7 +1,6 @@
 """The sheets in the store: one small document a night, so tonight's writes cost one night."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date
 
@@ -12,6 +11,7 @@ from orchestrator.report.history import WINDOW, History
 from orchestrator.report.sheet import Sheet, sheet_of
 from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store
+from orchestrator.store.parallel import in_parallel
 
 _SHEETS = f"{layout.STATE}history/"
 
@@ -25,8 +25,7 @@ class Archive:
 
     def sheets(self) -> dict[date, Sheet]:
         listed = [(entry.key, entry.stamp) for entry in self._store.list(_SHEETS)]
-        with ThreadPoolExecutor(8) as threads:
-            self._read = dict(zip(listed, threads.map(self._sheet, listed), strict=True))
+        self._read = dict(zip(listed, in_parallel(self._sheet, listed), strict=True))
         return {sheet.night: sheet for sheet in self._read.values() if sheet}
 
     def record(self, night: Night) -> tuple[Night, Sheet]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 
@@ -17,6 +16,7 @@ from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import FORMAT, digest_json
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
+from orchestrator.store.parallel import in_parallel
 
 _LOGS = f"{layout.STATUS}logs/"
 
@@ -88,8 +88,7 @@ class Dashboard:
         return found
 
     def _put_all(self, texts: dict[str, str]) -> None:
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(self._put, texts, texts.values()))
+        in_parallel(lambda key: self._put(key, texts[key]), texts)
 
     def _put(self, key: str, text: str) -> None:
         data = text.encode(errors="replace")

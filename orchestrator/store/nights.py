@@ -1,6 +1,5 @@
 """Read plans and job records."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
 
@@ -9,6 +8,7 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+from orchestrator.store.parallel import in_parallel
 
 
 def dates(store: Store) -> list[date]:
@@ -25,9 +25,8 @@ def read_plan(store: Store, night: date) -> Plan | None:
 
 
 def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
-    with ThreadPoolExecutor(8) as threads:
-        found = threads.map(lambda key: documents.read(store, key, JobRecord), keys)
-        return {record.id: record for record in found if record}
+    found = in_parallel(lambda key: documents.read(store, key, JobRecord), keys)
+    return {record.id: record for record in found if record}
 
 
 def read_night(store: Store, night: date) -> Night | None:

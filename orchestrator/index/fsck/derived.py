@@ -1,7 +1,6 @@
 """Is everything that is derived from the catalogs what they would give now?"""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -23,6 +22,7 @@ from orchestrator.index.render import Page, revision_of, root_page
 from orchestrator.index.views import page_of
 from orchestrator.store import documents
 from orchestrator.store.base import ABSENT, Store
+from orchestrator.store.parallel import in_parallel
 
 #: What each wrong key holds; None if it is missing.
 Wrong = dict[str, bytes | None]
@@ -85,9 +85,8 @@ def _forget(store: Store) -> None:
 
 def _wrong(store: Store, pages: Mapping[str, Page]) -> Wrong:
     wanted = {k: content(page, k) for path, page in pages.items() for k in page_keys(store, path)}
-    with ThreadPoolExecutor(8) as threads:
-        found = (blob.data if blob else None for blob in threads.map(store.get, wanted))
-        return {key: data for key, data in zip(wanted, found, strict=True) if data != wanted[key]}
+    found = (blob.data if blob else None for blob in in_parallel(store.get, wanted))
+    return {key: data for key, data in zip(wanted, found, strict=True) if data != wanted[key]}
 
 
 def _page_problem(key: str, data: bytes | None) -> Problem:

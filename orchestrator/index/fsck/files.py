@@ -4,7 +4,6 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from orchestrator.index.yank import withdraw, yank
 from orchestrator.model.base import now
 from orchestrator.store import layout
 from orchestrator.store.base import Entry, MissingKeyError, Store
+from orchestrator.store.parallel import in_parallel
 
 _WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.whl)")
 
@@ -40,9 +40,8 @@ def check_files(
     for project, catalog in catalogs.items():
         entries = stored.get(project, {})
         listed = [file for file in catalog.files if not file.unlisted]
-        with ThreadPoolExecutor(8) as threads:
-            results = threads.map(partial(_check_file, store, entries, quick), listed)
-            faulty = {f.filename: found for f, found in zip(listed, results, strict=True) if found}
+        results = in_parallel(partial(_check_file, store, entries, quick), listed)
+        faulty = {f.filename: found for f, found in zip(listed, results, strict=True) if found}
         # A prune may have removed a file in the meantime.
         for file in read_catalog(store, project).files if faulty else ():
             if file.filename in faulty and not file.unlisted:

@@ -1,8 +1,8 @@
 """Read the store at its public address without credentials, as an installer does."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote
 
 import requests
@@ -25,8 +25,7 @@ from orchestrator.model.finding import Severity
 from orchestrator.store import headers, layout
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
-
-_THREADS = 8
+from orchestrator.store.parallel import in_parallel
 
 
 @dataclass(frozen=True)
@@ -63,11 +62,10 @@ class _Reader:
 
     def check(self, catalog: Catalog) -> Iterator[Problem]:
         listed = [file for file in catalog.files if not file.unlisted]
-        with ThreadPoolExecutor(_THREADS) as threads:
-            for found in threads.map(lambda index: self._pages(catalog, index), catalog.pages):
-                yield from found
-            for found in threads.map(self._file, listed):
-                yield from found
+        for found in in_parallel(partial(self._pages, catalog), catalog.pages):
+            yield from found
+        for found in in_parallel(self._file, listed):
+            yield from found
 
     def exposes(self, key: str) -> bool:
         return not self._folder and b'"revision"' in self._read("GET", key).body
