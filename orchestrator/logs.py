@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 LogFormat = Literal["text", "json"]
 
-_LEVELS = ("debug", "info", "warning", "error")
+_LEVELS = ("info", "warning", "error")
 
 
 class _StandardError:
@@ -20,7 +20,7 @@ class _StandardError:
             sys.stderr.write(line + "\n")
             sys.stderr.flush()
 
-    debug = info = warning = error = msg
+    info = warning = error = msg
 
 
 @cache
@@ -44,9 +44,6 @@ class Log:
 
     format: LogFormat = "text"
     level = "info"
-
-    def debug(self, event: str, **fields: object) -> None:
-        self._write("debug", event, fields)
 
     def info(self, event: str, **fields: object) -> None:
         self._write("info", event, fields)

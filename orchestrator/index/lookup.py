@@ -1,7 +1,6 @@
 """Questions that other parts ask of the index."""
 
 from collections.abc import Iterable
-from datetime import date
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -38,13 +37,6 @@ def live_files(store: Store, project: str) -> frozenset[str]:
 def index_url(store: Store, public_url: str | None, channel: str, variant: Variant | str) -> str:
     """What pip and uv are given."""
     return f"{root_url(store, public_url)}{layout.HTML}{channel}/{variant}/"
-
-
-def constraints_url(
-    store: Store, public_url: str | None, variant: Variant | str, night: date | None = None
-) -> str:
-    """Without a night: the stable address of the latest complete one."""
-    return root_url(store, public_url) + layout.constraints(night, str(variant))
 
 
 def root_url(store: Store, public_url: str | None) -> str:

@@ -2,6 +2,7 @@ import pytest
 
 from orchestrator.index import lookup, nightly
 from orchestrator.index.catalog import catalog_key, read_catalog
+from orchestrator.store import layout
 from tests.support.index import (
     BOTH,
     add,
@@ -62,7 +63,7 @@ def test_a_constraints_file_installs_its_night(store, tmp_path, installer):
     for number in (1, 2):
         add(store, candidate(tmp_path, night=number, variant="cu130"))
         nightly.settle(store, night_of(number, {"core": ["cp311"]}, variant="cu130"))
-    constraints = lookup.constraints_url(store, None, "cu130", day(1))
+    constraints = store.url + layout.constraints(day(1), "cu130")
     url = lookup.index_url(store, None, "nightly", "cu130")
     installed = install(installer, tmp_path, url, "core", "-c", constraints)
     assert installed.versions() == {"core": f"{version_of(1)}+cu130"}

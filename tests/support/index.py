@@ -12,7 +12,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.index import lookup, nightly
+from orchestrator.index import nightly
 from orchestrator.index.publish import Candidate, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
@@ -21,6 +21,7 @@ from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
+from orchestrator.store import layout
 from tests.support.wheels import make_wheel
 
 BOTH = {"core": ["cp311", "cp312"], "app": ["cp311"]}
@@ -167,7 +168,7 @@ def listed(store, project="core", index="nightly/cpu"):
 
 def pinned(store, night=None, variant="cpu"):
     """The lines of a constraints file; without a night, of the stable one."""
-    text = fetch(lookup.constraints_url(store, None, variant, night and day(night)))
+    text = fetch(store.url + layout.constraints(night and day(night), variant))
     return text and [line for line in text.decode().splitlines() if not line.startswith("#")]
 
 
