@@ -5,9 +5,9 @@ import threading
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.processes import wait_for_end_of
 
 from orchestrator import environment, process
+from tests.support.processes import wait_for_end_of
 
 # A grandchild in a session of its own, as a daemon is.
 DAEMON = """

@@ -3,8 +3,6 @@
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from tests.support.processes import served
-
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
 from orchestrator.model.reporting import DashboardSettings
@@ -26,6 +24,7 @@ from tests.report.nights import (
     running,
 )
 from tests.support.cli import wait_until
+from tests.support.processes import served
 
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 

@@ -4,11 +4,11 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.processes import has_ended
 
 from orchestrator.errors import UnreachableError
 from orchestrator.store import layout
 from tests.support.cli import wait_until
+from tests.support.processes import has_ended
 from tests.support.projects import quick_project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the projects are for Linux")

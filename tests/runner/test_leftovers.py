@@ -4,12 +4,12 @@ import sys
 
 import psutil
 import pytest
-from tests.support.processes import has_ended
 
 from orchestrator.runner.leftovers import sweep
 from orchestrator.runner.workspace import remove_tree
 from tests.support.cli import wait_until
 from tests.support.containers import IMAGE, containers
+from tests.support.processes import has_ended
 from tests.support.projects import quick_project
 from tests.support.tools import ROOT
 
