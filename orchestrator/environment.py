@@ -29,6 +29,13 @@ PACKAGE_INDEX = (
     "UV_PYTHON_INSTALL_DIR",
 )
 _ALLOWED = (*_SYSTEM, *_WINDOWS, *PROXY, *CERTIFICATES, *PACKAGE_INDEX)
+#: The keys to the store and the engine, which no recipe can ask for.
+WITHHELD = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_*", "AWS_SE*_TOKEN", "AWS_WEB_IDENTITY_*"),
+    *("AWS_CONTAINER_*", "AWS_SHARED_CREDENTIALS_FILE", "ACTIONS_ID_TOKEN_*", "TEMPORAL_*"),
+)
+#: Passed on only by their full names, never by a glob.
+_GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
 
 _CREDENTIAL = re.compile(r"^(AWS|TEMPORAL|GIT|GH|GITHUB|ACTIONS|UV_INDEX)_.*(KEY|TOKEN|PASSWORD)")
 _USER_INFO = re.compile(r"(?<=://)([^/\s]+)@")
@@ -46,6 +53,13 @@ def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ)
 def allowed(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Locale, proxy, certificate and package-index settings, and what a system needs to run."""
     return matching(_ALLOWED, environ)
+
+
+def passed(patterns: tuple[str, ...]) -> dict[str, str]:
+    """What a recipe or a pool asks for, as far as it may have it."""
+    found = matching(patterns)
+    refused = {*(matching(_GUARDED, found).keys() - set(patterns)), *matching(WITHHELD, found)}
+    return {name: value for name, value in found.items() if name not in refused}
 
 
 def credentials(environ: Mapping[str, str] = os.environ) -> set[str]:

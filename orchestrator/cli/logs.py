@@ -10,10 +10,12 @@ from orchestrator.cli.options import (
     DEFAULT_RECIPES,
     DateOption,
     JobArgument,
+    JsonOption,
     RecipesOption,
     StoreOption,
     parse_date,
 )
+from orchestrator.cli.output import print_json
 from orchestrator.night.build_logs import read_log
 
 
@@ -26,9 +28,13 @@ def command(
     day: DateOption = None,
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Print the log of a job, wherever it is built."""
     night = parse_date(day)
-    for piece in read_log(Context(recipes, store).store, night, job, attempt, follow):
+    pieces = read_log(Context(recipes, store).store, night, job, attempt, follow)
+    if as_json:
+        print_json({"log": b"".join(pieces).decode(errors="replace")})
+    for piece in pieces:
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()

@@ -1,5 +1,7 @@
 """`nightwheel run`."""
 
+from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -18,8 +20,9 @@ from orchestrator.cli.options import (
 )
 from orchestrator.errors import UsageError
 from orchestrator.index.lookup import root_url
+from orchestrator.model.base import now
 from orchestrator.model.night import Night
-from orchestrator.model.record import BUILT, LISTED
+from orchestrator.model.record import BUILT, LISTED, JobRecord
 from orchestrator.night.installing import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.store import layout
@@ -67,15 +70,25 @@ def command(
     if no_build and no_publish:
         raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
     context = Context(recipes, store)
-    config = context.config
+    config, started = context.config, now()
     # This is how a job of hosted CI calls: it is itself the external pool's machine.
     engines = working.REMOTE if here else ["external"] if only and no_publish else []
     result = run_night(working.means_of(context, here=engines, slots=slots), config, request)
     working.show(result.night, context.store, recipes, store, as_json)
     if not as_json and not dry_run:
         _print_addresses(result.night, context)
-    wanted = BUILT if no_publish else LISTED
-    working.conclude(result, lambda record: dry_run or plan_only or record.state in wanted)
+    good = partial(_is_built, started) if no_publish else _is_listed
+    working.conclude(result, lambda record: dry_run or plan_only or good(record))
+
+
+def _is_listed(record: JobRecord) -> bool:
+    return record.state in LISTED or record.kept is not None
+
+
+def _is_built(started: datetime, record: JobRecord) -> bool:
+    """A job of hosted CI must show that its rebuild failed, although the old wheel stays."""
+    ours = record.attempts and record.attempts[-1].claimed >= started
+    return record.state in BUILT and not (ours and record.reason)
 
 
 def _print_addresses(night: Night, context: Context) -> None:

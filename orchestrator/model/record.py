@@ -58,9 +58,13 @@ class Action(Value):
 
 
 class Rebuild(Action):
-    """`after` is the number of attempts made before it. A respin sets `ref` and its own id."""
+    """`after` is the number of attempts made before it. A respin sets `ref` and its own id.
+
+    `was` is the state that the job was in.
+    """
 
     after: int
+    was: State = "pending"
     ref: str | None = None
     respin: str | None = None
 

@@ -27,9 +27,9 @@ def hand_over(command: str, wheels: Sequence[Path]) -> None:
         result = process.run(line, timeout=_TIMEOUT, secrets=environment.credentials())
         if not result.ok:
             ending = f"exit code {result.code}" if result.ending == "exited" else "a time-out"
+            said = "\n".join(result.tail.splitlines()[-20:])
             raise NightwheelError(
-                f"the wheels are published, but after-publish ended with {ending}; "
-                f"the same command tries it again\n{result.tail[-2000:]}".rstrip()
+                f"the wheels are published, but after-publish ended with {ending}\n{said}".rstrip()
             )
 
 
@@ -50,6 +50,9 @@ def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
                 hand_over(command, [Path(folder, wheel.filename) for wheel in wheels])
             done = True
             log.info("ran after-publish", wheels=len(wheels))
+        except NightwheelError as error:
+            again = f"`nightwheel run --date {ledger.night}` tries it again"
+            raise NightwheelError(f"{error}\n{again}") from None
         finally:
             for record in records:
                 ledger.change(record.id, partial(transitions.end_delivery, done=done))

@@ -9,6 +9,7 @@ from typing import Literal
 
 from orchestrator.logs import log
 from orchestrator.model.base import now
+from orchestrator.model.pool import PoolSettings
 from orchestrator.model.record import BROKEN, BUILT, JobRecord
 from orchestrator.night import owner, retries, transitions
 from orchestrator.night.assignments import Assigner
@@ -21,7 +22,10 @@ Place = Literal["ready", "waiting", "timed", "done"]
 
 
 class Board:
-    """Holds the jobs that are not done. Without `build` only finished attempts are taken up."""
+    """Holds the jobs that are not done. Without `build` only finished attempts are taken up.
+
+    `requested` are the jobs whose rebuild this process asked for.
+    """
 
     def __init__(
         self,
@@ -31,20 +35,17 @@ class Board:
         priority: Mapping[str, float],
         *,
         build: bool = True,
+        requested: Collection[str] = (),
     ) -> None:
-        self._assigner, self._router, self._priority, self._build = (
-            assigner,
-            router,
-            priority,
-            build,
-        )
+        self._assigner, self._router, self._priority = assigner, router, priority
+        self._build, self._requested = build, requested
         self._ledger, self._graph = assigner.ledger, assigner.graph
         self._order = {job_id: number for number, job_id in enumerate(job_ids)}
         self.open: dict[str, Place] = dict.fromkeys(job_ids, "waiting")
         self.timed: set[str] = set()
         self.queues: dict[Pool, list[tuple[float, int, str]]] = defaultdict(list)
         self._started = now()
-        self._deadlines: dict[str, float] = {}
+        self._deadlines: dict[tuple[str, int, int], float] = {}
         self._first_expiry: dict[str, datetime] = {}
 
     def __contains__(self, job_id: str) -> bool:
@@ -81,15 +82,11 @@ class Board:
     def _running(self, record: JobRecord) -> tuple[Place, Pool | None]:
         if owner.is_held(record):
             return ("timed" if self._build or self._may_lapse(record) else "done"), None
-        pool = self._router.named(record.attempts[-1].pool) or self._router.pool_for(record.id)
-        return (
-            ("ready", pool)
-            if pool and not self._router.down.keys() & self._pools(pool, record)
-            else ("done", None)
-        )
-
-    def _pools(self, pool: Pool, record: JobRecord) -> set[str | None]:
-        return {pool.name, self._assigner.job(record.id).settings.test.device_pool}
+        name = record.attempts[-1].pool
+        # Of a pool that has left the site file, only a stored outcome can be taken up.
+        pool = self._router.named(name) or ExternalPool(name, PoolSettings())
+        device_pool = self._assigner.job(record.id).settings.test.device_pool
+        return ("done", None) if self._router.down.keys() & {name, device_pool} else ("ready", pool)
 
     def _may_lapse(self, record: JobRecord) -> bool:
         """An owner elsewhere shows that it lives by renewing its lease."""
@@ -120,18 +117,25 @@ class Board:
             return "done", None
         pool = self._router.pool_for(record.id)
         if not pool:
-            return self._set_aside(record, "unroutable", "no pool of the site file selects it")
+            return self._refuse(record, "no pool of the site file selects it")
         if isinstance(pool, ExternalPool):
             return self._await_external(record, pool)
         if not self._build:
             return "done", None
         if refusal := self._router.refusal(pool, self._assigner.job(record.id)):
-            return self._set_aside(record, "unroutable", f"pool '{pool.name}': {refusal}")
+            return self._refuse(record, f"pool '{pool.name}': {refusal}")
         due = retries.not_before(record, self._assigner.site.retries)
         return ("timed", None) if due and due > now() else ("ready", pool)
 
+    def _refuse(self, record: JobRecord, reason: str) -> tuple[Place, None]:
+        """Somebody else's rebuild is left to them: their machine may be able to do it."""
+        if (record.kept or record.respin) and record.id not in self._requested:
+            return "done", None
+        return self._set_aside(record, "unroutable", reason)
+
     def _await_external(self, record: JobRecord, pool: ExternalPool) -> tuple[Place, None]:
-        deadline = self._deadlines.setdefault(record.id, time.monotonic() + pool.settings.wait)
+        turn = (record.id, len(record.attempts), len(record.rebuilds))
+        deadline = self._deadlines.setdefault(turn, time.monotonic() + pool.settings.wait)
         if self._build and time.monotonic() < deadline:
             return "timed", None
         return self._set_aside(record, "unroutable", pool.gave_up(waited=self._build))

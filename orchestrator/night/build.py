@@ -62,7 +62,8 @@ def build(means: Means, config: Config, request: BuildRequest) -> Result:
         graph = Graph(plan.jobs)
         chosen = [job_id for job_id in selected if job_id in graph.jobs]
         if not chosen:
-            raise UsageError(f"{plan.skipped[0].id} is left out: {plan.skipped[0].reason}")
+            why = [f": {s.id} is left out ({s.reason})" for s in (*plan.skipped, *whole.skipped)]
+            raise UsageError(f"there is no job to build{''.join(why[:1])}")
         request.out.mkdir(parents=True, exist_ok=True)
         with trial(means, plan, graph.with_needs(chosen), profile=request.profile) as night:
             _collect(means.store, night, request.out)

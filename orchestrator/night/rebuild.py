@@ -14,7 +14,7 @@ from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, Respin
-from orchestrator.model.record import BROKEN, Action, JobRecord
+from orchestrator.model.record import BROKEN, LISTED, Action, JobRecord
 from orchestrator.model.selector import select
 from orchestrator.night import choice, respin, transitions
 from orchestrator.night.cancel import abandon_attempts
@@ -63,8 +63,10 @@ def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
     again = (
         _respin(night, config, surveyor, recipes, jobs, request, action) if request.ref else None
     )
+    resumed = _unfinished(night, request)
+    chosen += resumed
     asked = graph.with_served(chosen)
-    if request.dry_run or not jobs:
+    if request.dry_run or not (jobs or resumed):
         return Result(_foreseen(night, jobs, action), asked)
     ledger = Ledger(means.store, day)
     plan = _record(ledger, night.plan, jobs, action, again)
@@ -73,7 +75,12 @@ def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
         means.reporter().update(ledger.view(plan))
         return Result(ledger.view(plan), asked)
     shift = Shift(
-        means=means, plan=plan, ledger=ledger, past=past, job_ids=graph.with_needs(chosen)
+        means=means,
+        plan=plan,
+        ledger=ledger,
+        past=past,
+        job_ids=graph.with_needs(chosen),
+        requested=set(chosen),
     )
     return _carry_out(shift, asked, again)
 
@@ -87,6 +94,13 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     if request.failed:
         return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
     return job_ids
+
+
+def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
+    """Rebuilds that were asked for and have not ended: `--failed`, repeated, finishes them."""
+    job_ids = select(request.selectors, night.jobs) if request.failed and not request.ref else []
+    records = (night.record(night.jobs[job_id]) for job_id in job_ids)
+    return [r.id for r in records if r.rebuilds and r.state not in BROKEN | LISTED]
 
 
 def _with_followers(

@@ -16,14 +16,19 @@ from orchestrator.store import documents, layout, nights
 
 
 def begin(ledger: Ledger, respin: Respin) -> Plan:
-    """An earlier respin that is still open gives way."""
+    """An open respin of some of the same jobs gives way."""
+    job_ids = {job.id for job in respin.jobs}
+
+    def giving_way(other: Respin) -> Respin:
+        if other.state != "open" or job_ids.isdisjoint(job.id for job in other.jobs):
+            return other
+        changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
+        return other.model_copy(update=changes)
 
     def add(plan: Plan | None) -> Plan | None:
         if not plan or any(other.id == respin.id for other in plan.respins):
             return None
-        changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
-        earlier = (r.model_copy(update=changes) if r.state == "open" else r for r in plan.respins)
-        return plan.model_copy(update={"respins": (*earlier, respin)})
+        return plan.model_copy(update={"respins": (*map(giving_way, plan.respins), respin)})
 
     plan = documents.update(ledger.store, layout.plan(ledger.night), Plan, add)
     assert plan

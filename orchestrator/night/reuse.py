@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.job import Job
+from orchestrator.model.job import Job, Source
+from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import LISTED, JobRecord
 from orchestrator.night import transitions
@@ -38,7 +39,16 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
     for day in dict.fromkeys((recipe.reused_from, recipe.built_on)) if recipe.reused_from else ():
         night = past.night(day) if day else None
         record = night.record_by_id(job.id) if night else None
-        if record and record.made and record.state in LISTED:
+        if not night or not record or not _is_from(recipe.source, job, night, record):
+            continue
+        if record.made and record.state in LISTED:
             yield record.made
-        elif record and record.kept:
+        elif record.kept:
             yield record.kept.made
+
+
+def _is_from(source: Source, job: Job, night: Night, record: JobRecord) -> bool:
+    """A respin changes a night's source, and a job that fails in one keeps its older wheel."""
+    switched = {respin.id for respin in night.plan.respins if respin.state == "switched"}
+    left_behind = record.reason and record.rebuilds and record.rebuilds[-1].respin in switched
+    return night.plan.recipes[job.recipe].source.digest == source.digest and not left_behind

@@ -9,6 +9,7 @@ from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError
 from orchestrator.index import lookup, nightly
 from orchestrator.logs import log
+from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
@@ -67,6 +68,8 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
     errors = list(planner.errors.values())
     if request.dry_run:
         return Result(_foreseen(store, ledger.view(plan), past), chosen, errors)
+    if not all(recipe.error for recipe in plan.recipes.values()):
+        errors = []  # they are the reasons of some jobs, and the others go on
     mark_reused(ledger, plan, past)
     if request.plan_only:
         means.reporter().update(ledger.view(plan))
@@ -85,8 +88,7 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
         faults += collecting(
             shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)
         )
-    nothing_planned = all(recipe.error for recipe in plan.recipes.values())
-    return Result(night, chosen, (errors if nothing_planned else []) + faults)
+    return Result(night, chosen, errors + faults)
 
 
 def mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
@@ -113,6 +115,8 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         night=str(plan.night),
         jobs=len(plan.jobs),
     )
+    if (plan.night - now().date()).days > 1:
+        log.warning("this night lies in the future, so its versions outrank those until then")
     for note in plan.notes:
         log.warning(note)
     if not frozen_before:

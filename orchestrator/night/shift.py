@@ -61,7 +61,11 @@ def collecting(*steps: Callable[[], object]) -> list[NightwheelError]:
 
 
 def schedule(
-    means: Means, assigner: Assigner, job_ids: Collection[str], build: bool = True
+    means: Means,
+    assigner: Assigner,
+    job_ids: Collection[str],
+    build: bool = True,
+    requested: Collection[str] = (),
 ) -> None:
     """Return once each of the jobs is staged or has ended otherwise."""
     graph = assigner.graph
@@ -70,7 +74,8 @@ def schedule(
         return
     priority = graph.remaining_paths(experience.expected_seconds(assigner.past, graph))
     with closing(Router(means.pools, means.store, unbuilt)) as router:
-        Scheduler(assigner, router, Board(assigner, router, job_ids, priority, build=build)).run()
+        board = Board(assigner, router, job_ids, priority, build=build, requested=requested)
+        Scheduler(assigner, router, board).run()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +87,7 @@ class Shift:
     ledger: Ledger
     past: Past
     job_ids: list[str]
+    requested: Collection[str] = ()
     build: bool = True
     publish: bool = True
 
@@ -110,12 +116,14 @@ class Shift:
         if self.publish:
             nightly.begin(self.means.store, self.plan)
         respin.follow(self.ledger, self.plan)
+        due: set[tuple[str, int]] = set()
         while True:
             errors = collecting(partial(self._schedule, graph, publisher, reporter))
             self.ledger.refresh()
             errors += collecting(publisher.publish) if self.publish else []
             # Publishing may send a job back, and so may somebody's `rebuild`.
-            if errors or not self.build or not any(map(self._is_due, self.job_ids)):
+            before, due = due, self._due()
+            if errors or not self.build or due <= before:
                 return errors
 
     def _schedule(self, graph: Graph, publisher: Publisher, reporter: Reporter) -> None:
@@ -135,10 +143,11 @@ class Shift:
             if self.publish
             else nullcontext(),
         ):
-            schedule(means, assigner, self.job_ids, self.build)
+            schedule(means, assigner, self.job_ids, self.build, self.requested)
 
-    def _is_due(self, job_id: str) -> bool:
-        return self.ledger[job_id].state in ("pending", "running")
+    def _due(self) -> set[tuple[str, int]]:
+        records = (self.ledger[job_id] for job_id in self.job_ids)
+        return {(r.id, r.revision) for r in records if r.state in ("pending", "running")}
 
     def _view(self) -> Night:
         return self.ledger.view(self.plan)

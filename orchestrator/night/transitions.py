@@ -11,6 +11,7 @@ from orchestrator.model.base import now
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Job, Source
 from orchestrator.model.record import (
+    BROKEN,
     LISTED,
     Action,
     Attempt,
@@ -143,7 +144,13 @@ def request_rebuild(
         None,
         record.source if record.respin else None,
     )
-    rebuild = Rebuild(**action.model_dump(), after=len(record.attempts), ref=ref, respin=respin_id)
+    rebuild = Rebuild(
+        **action.model_dump(),
+        after=len(record.attempts),
+        was=record.state,
+        ref=ref,
+        respin=respin_id,
+    )
     return _with(
         _interrupt(record, f"replaced by a rebuild from {action.by}"),
         state="pending",
@@ -170,10 +177,16 @@ def release(record: JobRecord, respin: str) -> JobRecord | None:
 
 
 def withdraw(record: JobRecord, respin: str, reason: str) -> JobRecord | None:
-    """The respin was abandoned: whatever it built is dropped."""
+    """The respin was abandoned: whatever it built is dropped, and the job is as it was."""
     if record.respin != respin:
         return None
-    return end(_with(_interrupt(record, reason), respin=None, source=None), "failed", reason)
+    free = _with(_interrupt(record, reason), respin=None, source=None, made=None)
+    asked = next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin)
+    if record.kept or asked.was in BROKEN:
+        return end(free, "failed" if record.kept else asked.was, reason)
+    if asked.was == "staged":
+        return _with(free, state="staged", reason="", made=record.attempts[asked.after - 1].outcome)
+    return _with(free, state="pending", reason="")
 
 
 def _kept(record: JobRecord) -> Kept | None:

@@ -14,7 +14,8 @@ from orchestrator import process
 from orchestrator.backend_warnings import take_warnings
 from orchestrator.errors import NightwheelError
 from orchestrator.model.settings import BuildSettings
-from orchestrator.plan.project import TIMEOUT, Project, from_metadata
+from orchestrator.plan.asking import Asking
+from orchestrator.plan.project import Project, from_metadata
 
 _ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
 
@@ -27,8 +28,7 @@ class Backend:
     scratch: Path
     python: Path
     build: BuildSettings
-    env: dict[str, str]
-    secrets: Collection[str]
+    asking: Asking
     ours: Collection[str]
 
     def ask(self) -> Project:
@@ -91,11 +91,8 @@ class Backend:
         take_warnings(cmd)
 
     def _run(self, command: process.Command, extra: Mapping[str, str] | None = None) -> None:
-        path = os.pathsep.join((str(self._scripts), self.env.get("PATH", "")))
-        env = {**self.env, "PATH": path, **(extra or {})}
-        result = process.run(
-            command, cwd=self.package, env=env, timeout=TIMEOUT, secrets=self.secrets
-        )
+        path = os.pathsep.join((str(self._scripts), self.asking.env.get("PATH", "")))
+        result = self.asking.run(command, self.package, {"PATH": path, **(extra or {})})
         if not result.ok:
             lines = [line.strip() for line in result.tail.splitlines() if line.strip()]
             said = " ".join(lines[-2:]) if result.ending == "exited" else "it took too long"

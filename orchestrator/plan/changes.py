@@ -7,7 +7,7 @@ from packaging.version import Version
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
-from orchestrator.model.record import LISTED
+from orchestrator.model.record import LISTED, JobRecord
 
 
 def reason_to_build(
@@ -28,7 +28,7 @@ def reason_to_build(
     if not any(record.state in LISTED for _, record in before.values()):
         return "its last night has no wheel"
     for job in jobs:
-        if job.id in before and (reason := _difference(job, before[job.id][0])):
+        if job.id in before and (reason := _difference(job, *before[job.id])):
             return reason
     return None
 
@@ -52,10 +52,12 @@ def _content(recipe: PlannedRecipe) -> object:
     return recipe.project, recipe.declared, recipe.source.digest, recipe.source.subdirectory
 
 
-def _difference(new: Job, old: Job) -> str | None:
+def _difference(new: Job, old: Job, record: JobRecord) -> str | None:
     if (new.settings, new.needs, new.accelerated) != (old.settings, old.needs, old.accelerated):
         return "its settings changed"
-    if not new.blocked and not old.blocked and _upstreams(new) != _upstreams(old):
+    # A job that was blocked, yet had a wheel, had it from an upstream older than that night's.
+    had_none = old.blocked and record.state not in LISTED
+    if not new.blocked and not had_none and _upstreams(new) != _upstreams(old):
         return "an upstream changed"
     return None
 

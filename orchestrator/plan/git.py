@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from orchestrator import environment, process
 from orchestrator.errors import UnreachableError, UsageError
@@ -106,7 +106,8 @@ class Repository:
         # Without old file contents a large history stays small, and `describe` still works.
         slim = ["--filter=blob:none"] if self._can_filter else []
         try:
-            self._patiently("fetch", "--quiet", "--force", "--tags", *slim, "--", "origin", ref)
+            flags = ("--quiet", "--force", "--tags", "--update-shallow", *slim)
+            self._patiently("fetch", *flags, "--", "origin", ref)
         except UnreachableError as error:
             if not _NO_SUCH_REF.search(str(error)):
                 raise
@@ -115,14 +116,15 @@ class Repository:
 
     def _patiently(self, *arguments: str) -> None:
         Retrying(
-            retry=retry_if_exception_type(UnreachableError),
-            stop=lambda state: (
-                stop_after_attempt(3 if self._is_distant else 1)(state)
-                or bool(state.outcome and _NO_SUCH_REF.search(str(state.outcome.exception())))
-            ),
+            retry=retry_if_exception(self._may_pass),
+            stop=stop_after_attempt(3),
             wait=wait_exponential(),
             reraise=True,
         )(self.run, *arguments)
+
+    def _may_pass(self, error: BaseException) -> bool:
+        final = _NO_SUCH_REF.search(str(error)) or (self.cancel and self.cancel.is_set())
+        return isinstance(error, UnreachableError) and self._is_distant and not final
 
     @cached_property
     def _can_filter(self) -> bool:

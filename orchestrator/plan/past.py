@@ -1,15 +1,33 @@
 """The nights before the one being planned."""
 
+from collections.abc import Callable
 from datetime import date
 from functools import cached_property
+from typing import TypeVar
 
+from orchestrator.errors import FormatError
+from orchestrator.logs import log
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.store import nights
 from orchestrator.store.base import Store
+from orchestrator.store.documents import NewerFormatError
+
+T = TypeVar("T")
 
 #: A recipe that none of this many nights froze counts as new.
 _LOOK_BACK = 14
+
+
+def _unless_damaged(read: Callable[[Store, date], T], store: Store, day: date) -> T | None:
+    """One bad document must not stop every later night."""
+    try:
+        return read(store, day)
+    except NewerFormatError:
+        raise
+    except FormatError as error:
+        log.warning("nothing is reused from a damaged night", why=str(error))
+        return None
 
 
 class Past:
@@ -38,12 +56,12 @@ class Past:
 
     def night(self, day: date) -> Night | None:
         if self._store and day not in self._nights:
-            self._nights[day] = nights.read_night(self._store, day)
+            self._nights[day] = _unless_damaged(nights.read_night, self._store, day)
         return self._nights.get(day)
 
     def _plan(self, day: date) -> Plan | None:
         if self._store and day not in self._plans:
-            self._plans[day] = nights.read_plan(self._store, day)
+            self._plans[day] = _unless_damaged(nights.read_plan, self._store, day)
         return self._plans.get(day)
 
     @cached_property

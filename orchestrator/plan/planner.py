@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
-from orchestrator.errors import ConfigError, NightwheelError, UnreachableError
+from orchestrator.errors import ConfigError, NightwheelError, UnreachableError, UsageError
 from orchestrator.logs import log
 from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
@@ -109,6 +109,11 @@ class Planner:
                 )
                 for recipe in recipes
             }
+            try:
+                wait(surveys.values())
+            except KeyboardInterrupt:
+                self.surveyor.cancel.set()
+                raise
         for name, survey in surveys.items():
             try:
                 self._surveyed[name] = survey.result()
@@ -118,6 +123,7 @@ class Planner:
     def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
         draft.recipes[name] = self._surveyed[name]
         try:
+            _refuse_twins(draft, name, cells)
             jobs = _link(draft, name, cells)
         except NightwheelError as error:
             draft.recipes[name] = self._unplanned(name, error)
@@ -171,6 +177,14 @@ def _check_sources(recipes: Sequence[Recipe]) -> None:
     ]
     if mistakes := [f"{path}: {mistake}" for path, mistake in wrong if mistake]:
         raise ConfigError(mistakes)
+
+
+def _refuse_twins(draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
+    project = draft.recipes[name].project
+    for other, recipe in draft.recipes.items():
+        same = other != name and recipe.project == project and not recipe.error
+        if same and any(f"{other}/{cell.target}" in draft.jobs for cell in cells):
+            raise UsageError(f"the recipe '{other}' builds {project} for the same targets")
 
 
 def _link(draft: _Draft, name: str, cells: Sequence[Cell]) -> list[Job]:

@@ -4,7 +4,6 @@ import configparser
 import os
 import re
 import sys
-import sysconfig
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,12 +14,10 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from orchestrator import process
 from orchestrator.config.reading import read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
-
-TIMEOUT = 900
+from orchestrator.plan.asking import Asking
 
 _ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
 
@@ -64,13 +61,11 @@ def has_build_files(package: Path) -> bool:
     return (package / "pyproject.toml").is_file() or (package / "setup.py").is_file()
 
 
-def version_by_rule(
-    rule: VersionRule, package: Path, env: dict[str, str], secrets: set[str]
-) -> str:
+def version_by_rule(rule: VersionRule, package: Path, asking: Asking) -> str:
     if rule.file:
         return _version_in_file(package, rule.file)
     if rule.command:
-        return _version_from_command(package, rule.command, env, secrets)
+        return _version_from_command(package, rule.command, asking)
     assert rule.literal
     return rule.literal
 
@@ -91,12 +86,6 @@ def admits(requires_python: str | None, python: Version) -> bool:
     except InvalidSpecifier:
         return True
     return any(bound.contains(f"{python}.{micro}") for micro in range(40))
-
-
-def _with_python(env: dict[str, str]) -> dict[str, str]:
-    """Under cron, or on Debian, PATH may have no `python`; ours comes last."""
-    folders = [env.get("PATH", ""), sysconfig.get_path("scripts"), str(Path(sys.executable).parent)]
-    return env | {"PATH": os.pathsep.join(folders)}
 
 
 def _from_pyproject(package: Path) -> Project:
@@ -136,17 +125,10 @@ def _version_in_file(package: Path, name: str) -> str:
     raise UsageError(f"source.version: '{name}' in the source is empty")
 
 
-def _version_from_command(
-    package: Path, command: str, env: dict[str, str], secrets: set[str]
-) -> str:
-    result = process.run(
-        command,
-        cwd=package,
-        env=_with_python(env),
-        timeout=TIMEOUT,
-        capture=True,
-        secrets=secrets,
-    )
+def _version_from_command(package: Path, command: str, asking: Asking) -> str:
+    # Under cron, or on Debian, PATH may have no `python`; ours comes last.
+    path = os.pathsep.join((asking.env.get("PATH", ""), str(Path(sys.executable).parent)))
+    result = asking.run(command, package, {"PATH": path}, capture=True)
     if not result.ok or not result.stdout.strip():
         said = result.tail.rpartition("\n")[2] or "it printed nothing"
         raise UsageError(f"source.version: `{command}` gave no version: {said}")

@@ -1,15 +1,15 @@
 """Freeze one recipe's source and learn what project it holds."""
 
 import sys
+import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from orchestrator import environment, installers
 from orchestrator.config.layers import Recipe
 from orchestrator.errors import UsageError
 from orchestrator.interpreters import find_interpreters
@@ -19,6 +19,7 @@ from orchestrator.model.plan import Commit, PlannedRecipe
 from orchestrator.model.settings import BuildSettings
 from orchestrator.plan import project as projects
 from orchestrator.plan import snapshot, sources, versions
+from orchestrator.plan.asking import Asking
 from orchestrator.plan.backend import Backend
 from orchestrator.plan.project import Project
 from orchestrator.plan.sources import Checkout, scratch_folder
@@ -35,6 +36,7 @@ class Surveyor:
     night: date
     dry_run: bool = False
     without: tuple[Path, ...] = ()
+    cancel: threading.Event = field(default_factory=threading.Event)
 
     def survey(
         self, recipe: Recipe, build: BuildSettings, last: PlannedRecipe | None
@@ -43,7 +45,7 @@ class Surveyor:
         with scratch_folder() as scratch:
             checkout = self._snapshot(recipe, scratch, last)
             commits = _commits_since(last, checkout)
-            project, asked = identify(recipe, build, checkout, scratch, last)
+            project, asked = identify(recipe, build, checkout, scratch, last, self.cancel)
         assert project.name
         assert project.version
         return PlannedRecipe(
@@ -64,7 +66,9 @@ class Surveyor:
     def _snapshot(self, recipe: Recipe, scratch: Path, last: PlannedRecipe | None) -> Checkout:
         """Comes first, because asking a project for its version writes into its folder."""
         without = [folder.resolve() for folder in (Path(self.store.location), *self.without)]
-        checkout = sources.fetch(recipe.source, recipe.path, scratch / "source", without=without)
+        checkout = sources.fetch(
+            recipe.source, recipe.path, scratch / "source", without=without, cancel=self.cancel
+        )
         key = checkout.source.snapshot
         if not self.dry_run and not (last and last.source.snapshot == key and self.store.stat(key)):
             snapshot.upload(self.store, checkout, scratch)
@@ -83,12 +87,13 @@ def identify(
     checkout: Checkout,
     scratch: Path,
     last: PlannedRecipe | None,
+    cancel: threading.Event | None = None,
 ) -> tuple[Project, bool]:
     """The project, and whether its backend gave the version."""
     table, source = recipe.source, checkout.source
-    env, secrets = _environment(build)
+    asking = Asking.like(build, cancel)
     rule = table.version
-    ruled = projects.version_by_rule(rule, checkout.package, env, secrets) if rule else None
+    ruled = projects.version_by_rule(rule, checkout.package, asking) if rule else None
     known = Project(name=table.project, version=ruled)
     known = known.filled_from(projects.read_static(checkout.package))
     asked = not known.version
@@ -110,19 +115,10 @@ def identify(
         scratch=scratch,
         python=_interpreter(known.requires_python),
         build=build,
-        env=env,
-        secrets=secrets,
+        asking=asking,
         ours=_ours(recipe),
     )
     return known.filled_from(backend.ask()), asked
-
-
-def _environment(build: BuildSettings) -> tuple[dict[str, str], set[str]]:
-    """What a build would see, less the values that depend on its target or its version."""
-    secrets = environment.matching(build.secrets)
-    fixed = {name: value for name, value in build.env.items() if "{" not in value}
-    env = installers.user_variables() | environment.matching(build.pass_env) | secrets | fixed
-    return env, environment.credentials() | set(secrets.values())
 
 
 def _ours(recipe: Recipe) -> Collection[str]:

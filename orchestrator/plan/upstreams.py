@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from orchestrator.config.recipe import UpstreamTable
 from orchestrator.environment import without_credentials
+from orchestrator.errors import UnreachableError
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.job import Job, Upstream
 from orchestrator.model.target import Target
@@ -38,17 +39,26 @@ class Upstreams:
                 self._keep(upstream, job.target.variant)
 
     def resolve(self, wanted: Wanted) -> dict[Target, Found]:
+        """An index that is down blocks its own targets. If all are down, that is an error."""
         asking: dict[tuple[str, UpstreamTable, Variant], list[Target]] = defaultdict(list)
         for target, tables in wanted.items():
             for name, table in tables.items():
                 asking[canonicalize_name(name), table, target.variant].append(target)
         found = {target: Found() for target in wanted}
+        outages = []
         for (project, table, _), targets in asking.items():
-            for target, answer in self._ask(project, table, targets).items():
+            try:
+                answers = self._ask(project, table, targets)
+            except UnreachableError as error:
+                outages.append(error)
+                answers = dict.fromkeys(targets, str(error))
+            for target, answer in answers.items():
                 if isinstance(answer, str):
                     found[target].blocked = f"upstream {project} has no wheel for it: {answer}"
                 else:
                     found[target].upstreams += (answer,)
+        if outages and len(outages) == len(asking):
+            raise outages[0]
         return found
 
     def _ask(

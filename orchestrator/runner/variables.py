@@ -16,19 +16,6 @@ from orchestrator.runner.workbench import Workbench
 
 _CORE_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
 _ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS")
-#: The keys to the store and the engine, which no recipe can ask for.
-_WITHHELD = (
-    *(
-        "AWS_ACCESS_KEY_ID",
-        "AWS_SECRET_*",
-        "AWS_SE*_TOKEN",
-        "AWS_WEB_IDENTITY_*",
-        "AWS_CONTAINER_*",
-    ),
-    *("AWS_SHARED_CREDENTIALS_FILE", "ACTIONS_ID_TOKEN_*", "TEMPORAL_*"),
-)
-#: Passed on only by their full names, never by a glob.
-_GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
 
 
 def placeholder_values(bench: Workbench) -> dict[str, str]:
@@ -95,9 +82,9 @@ def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, st
     return layered(
         {"NIGHTWHEEL_VERSION": job.version, "NIGHTWHEEL_TARGET": str(job.target)},
         {"NIGHTWHEEL_VARIANT": str(job.target.variant)},
-        passed(bench.pool.pass_env),
+        environment.passed(bench.pool.pass_env),
         expanded(bench.pool.env),
-        passed((*build.pass_env, *build.secrets)),
+        environment.passed((*build.pass_env, *build.secrets)),
         arch_variables(job.settings.archs),
         expanded(build.env),
     )
@@ -125,16 +112,9 @@ def resolved(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: "".join(around_itself(name, value)) for name, value in variables.items()}
 
 
-def passed(patterns: tuple[str, ...]) -> dict[str, str]:
-    found = environment.matching(patterns)
-    guarded = environment.matching(_GUARDED, found).keys() - set(patterns)
-    withheld = environment.matching(_WITHHELD, found)
-    return {n: value for n, value in found.items() if n not in guarded and n not in withheld}
-
-
 def passing_warnings(build: BuildSettings, pool: PoolSettings) -> list[str]:
     names = (*pool.pass_env, *build.pass_env, *build.secrets)
-    withheld = environment.matching(_WITHHELD, dict.fromkeys(names, ""))
+    withheld = environment.matching(environment.WITHHELD, dict.fromkeys(names, ""))
     return [
         *(
             f"{name} is never passed to a build; give it a key under another name"
@@ -150,7 +130,12 @@ def _is_unset(pattern: str) -> bool:
 
 def secrets(build: BuildSettings, pool: PoolSettings, installer: Mapping[str, str]) -> set[str]:
     """Every value that a log must not show."""
-    given = {**installer, **passed((*pool.pass_env, *build.pass_env)), **pool.env, **build.env}
+    given = {
+        **installer,
+        **environment.passed((*pool.pass_env, *build.pass_env)),
+        **pool.env,
+        **build.env,
+    }
     named = environment.matching(build.secrets, {**os.environ, **pool.env})
     in_urls = {word for value in given.values() for word in environment.url_passwords(value)}
     return {

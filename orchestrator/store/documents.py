@@ -5,7 +5,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pydantic import ValidationError
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random_exponential
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    stop_after_delay,
+    wait_random_exponential,
+)
 
 from orchestrator.errors import FormatError
 from orchestrator.model.base import Document
@@ -71,7 +77,8 @@ def on_conflict_again() -> Retrying:
     return Retrying(
         retry=retry_if_exception_type(ConflictError),
         wait=wait_random_exponential(multiplier=0.01, max=1),
-        stop=stop_after_delay(120),
+        # One slow change, such as planning a night, must not use up the time of all tries.
+        stop=stop_after_delay(120) & stop_after_attempt(5),
         reraise=True,
     )
 

@@ -144,12 +144,12 @@ def test_a_respin_that_changes_the_dependencies_is_refused(project):
     source = project.add("core")
     project.call(*RUN)
     files = published_files(project.store)
-    backend = (source / "backend.py").read_text()
-    branch(
-        source,
-        "fix",
-        {"backend.py": backend.replace("False, [])", "False, ['x; os_name == \"z\"'])")},
+    needing = (
+        (source / "pyproject.toml")
+        .read_text()
+        .replace("cies = []", """cies = ["x; os_name == 'z'"]""")
     )
+    branch(source, "fix", {"pyproject.toml": needing})
 
     done = project.call("rebuild", "core", "--ref", "fix", code=1)
 
@@ -184,3 +184,50 @@ def test_wrong_requests_are_refused_before_anything_changes(pair):
     ]:
         assert message in pair.call("rebuild", *arguments, code=2).stderr
     assert not list(pair.store.list(layout.RECORDS))
+
+
+def test_an_interrupted_rebuild_of_the_failed_is_finished_by_the_same_command(project):
+    project.add("core")
+    project.fail("core-cpu")
+    project.call(*RUN, code=1)
+    project.mend("core-cpu")
+    project.hold("core-cpu")
+    with project.started("rebuild", "--failed") as first:
+        project.pid_of("core-cpu")
+        first.kill()
+    project.release("core-cpu")
+
+    assert project.states("rebuild", "--failed") == {job("core"): "published"}
+
+
+def test_a_refused_respin_leaves_a_staged_wheel_staged(project):
+    source = project.add("core")
+    wheel = project.jobs(*RUN, "--no-publish")[job("core")]["wheel"]
+    branch(source, "bad", {"broken": COMPILE_ERROR})
+
+    project.call("rebuild", "core", "--ref", "bad", code=1)
+
+    assert project.jobs(*RUN)[job("core")]["wheel"] == wheel
+    assert len(project.builds()) == 2
+
+
+def test_respins_of_unrelated_recipes_do_not_disturb_each_other(project):
+    for name in ("one", "two"):
+        project.add(name)
+    project.call(*RUN)
+    for name in ("one", "two"):
+        project.call("rebuild", name, "--ref", "main", "--plan-only")
+
+    assert all("-1-py3" in entry["wheel"] for entry in project.jobs(*RUN).values())
+
+
+def test_a_machine_that_cannot_do_a_rebuild_leaves_it_to_one_that_can(project):
+    project.add("core")
+    project.call(*RUN)
+    project.call("rebuild", "core/*", "--plan-only")
+    project.site("pools.none.select = []")
+    assert project.states(*RUN) == {job("core"): "pending"}
+
+    project.site("")
+    project.fail("core-cpu")
+    project.call(*RUN, "--only", "core/*", "--no-publish", code=1)

@@ -167,3 +167,28 @@ def test_logs_follows_a_running_build_to_its_end(project):
             assert (run.wait(120), follower.wait(120)) == (0, 0)
 
     assert follower.output() == project.call("logs", "core/*").stdout
+
+
+def test_an_interrupt_while_planning_ends_the_projects_command_and_freezes_nothing(project):
+    project.add("core")
+    slow = f"echo $$ > {project.control / 'version.pid'}; exec sleep 600"
+    project.site(f'defaults.source.version.command = "{slow}"')
+    with project.started(*RUN) as run:
+        command = project.pid_of("version")
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130, run.output()
+
+    assert is_gone(command)
+    assert not list(project.store.list(layout.PLANS))
+
+
+def test_an_attempt_whose_pool_has_left_the_site_file_ends(project):
+    project.add("core")
+    project.hold("core-cpu")
+    with project.started(*RUN) as first:
+        project.pid_of("core-cpu")
+        first.kill()
+    project.release("core-cpu")
+    project.site("pools.other.select = []")
+
+    assert project.states(*RUN, code=1) == {job("core"): "unroutable"}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.nights import commit, job, labelled_variants
+from tests.support.nights import commit, git, job, labelled_variants
 
 pytestmark = labelled_variants
 
@@ -95,3 +95,23 @@ def test_a_lower_version_and_a_dropped_architecture_are_reported(project):
     assert "0.9.1.dev20260302 is lower than 1.0.1.dev20260301" in said
     assert "cu130 dropped 8.0" in said
     assert "dropped 9.0" not in said
+
+
+def test_a_wheel_respun_from_another_commit_is_not_reused_for_this_one(project):
+    source = project.add("core")
+    project.call(*night(1))
+    project.call(*night(2))
+    other = commit(source, {"other": ""})
+    git(source, "branch", "other")
+    git(source, "reset", "--quiet", "--hard", "HEAD~")
+    project.call("rebuild", "core", "--ref", other, "--date", "2026-03-01")
+
+    assert "-2-py3" in project.jobs(*night(3))[job("core")]["wheel"]
+
+
+def test_a_damaged_record_does_not_stop_the_next_night(project):
+    project.add("core")
+    project.call(*night(1))
+    project.store.put(f"state/records/2026-03-01/{job('core')}.json", b"{")
+
+    assert project.states(*night(2)) == {job("core"): "published"}

@@ -111,6 +111,7 @@ def test_a_source_that_cannot_be_read_costs_only_its_recipe_until_it_can(project
             commit(project.folder / "sources" / name)
         )
 
+    project.call("run", *DAY, "--plan-only")
     jobs = project.jobs("run", *DAY, code=1)
     assert [jobs[job(name)]["state"] for name in ("other", "core", "app")] == [
         "published",
@@ -229,3 +230,13 @@ def test_after_publish_gets_each_wheel_once_and_again_only_after_it_failed(pair)
     pair.call("run", *DAY)
 
     assert sorted((pair.folder / "got").read_text().split()) == ["app", "app", "cor", "cor"]
+
+
+def test_two_recipes_cannot_build_one_project_for_one_target(project):
+    project.add("core")
+    write_files(project.recipes, {"twin.toml": (project.recipes / "core.toml").read_text()})
+
+    jobs = project.jobs("run", *DAY, code=1)
+
+    assert jobs[job("core")]["state"] == "published"
+    assert "'core' builds core for the same targets" in jobs[job("twin")]["reason"]

@@ -150,6 +150,14 @@ def test_a_folder_is_taken_as_it_is_without_what_git_ignores_or_keeps_private(
     assert "s3cr3t" not in (snapshot(frozen) / ".git/config").read_text()
 
 
+def test_a_shallow_clone_is_a_source(tmp_path, plan):
+    commit(quick_project(tmp_path / "whole"))
+    head = commit(tmp_path / "whole")
+    git(tmp_path, "clone", "--quiet", "--depth=1", (tmp_path / "whole").as_uri(), "source")
+
+    assert plan('path = "../source"').recipes["demo"].source.commit == head
+
+
 @posix_only
 def test_a_plain_folder_loses_its_store_and_leftovers_and_keeps_linked_files(
     tmp_path, plan, snapshot
@@ -213,7 +221,7 @@ def test_a_dynamic_version_is_asked_without_the_coordinators_keys(tmp_path, plan
         setuptools.setup(name="Asked", version=open("VERSION").read(), python_requires=">=3.10.2")
     """
     write_files(tmp_path / "source", {"setup.py": setup})
-    before = """build.before = "python -c \\"open('VERSION', 'w').write('7.1')\\"" """
+    before = """build.pass-env = "AWS_*"\nbuild.before = "python -c \\"open('VERSION', 'w').write('7.1')\\"" """
 
     frozen = plan('path = "../source"', f'matrix.python = ["3.9", "3.10"]\n{before}')
 

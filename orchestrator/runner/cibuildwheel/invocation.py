@@ -46,7 +46,7 @@ class Invocation:
         bench, place = self._bench, self._place
         installers = installer_variables(place, self._builder.inputs)
         given = variables.layered(cache.variables, place.variables(), installers, cache.path)
-        passed = variables.passed((*bench.pool.pass_env, *self._settings.pass_env))
+        passed = environment.passed((*bench.pool.pass_env, *self._settings.pass_env))
         secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
         return options.environment_option(given, private=passed.keys() | secret)
 
