@@ -1,7 +1,7 @@
 """`nightwheel status`: show a night."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 from typing import Annotated
 
@@ -19,8 +19,9 @@ from orchestrator.cli.options import (
     parsed,
 )
 from orchestrator.cli.output import print_json
-from orchestrator.errors import RefusedError, UsageError
+from orchestrator.errors import NightwheelError, RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
+from orchestrator.night.fleet import census
 from orchestrator.night.owner import is_held
 from orchestrator.report.archive import read_history
 from orchestrator.report.digest import Digest
@@ -76,7 +77,7 @@ def command(
         )
 
     digest = _read(context.store, wanted, as_json)
-    loads = pool_loads(digest, site.pools)
+    loads = [] if as_markdown else _loads(context, digest)
     stale = staleness(digest, limit, now()) if limit is not None else None
     if as_json:
         print_json(digest_json(digest, copy_flags(recipes, store)) | _more_json(loads, stale))
@@ -107,6 +108,21 @@ def _read(store: Store, wanted: date | None, as_json: bool) -> Digest:
     raise RefusedError(f"no night has run in {store.location}; `nightwheel run` starts one")
 
 
+def _loads(context: Context, digest: Digest) -> list[PoolLoad]:
+    """Temporal knows better than the records where a job is, but `status` must work without it."""
+    pools = context.site.pools
+    loads = pool_loads(digest, pools)
+    try:
+        counts = census(pools, context.store, (row.record for row in digest.rows.values()))
+    except NightwheelError as error:
+        return [replace(p, error=str(error)) if p.engine == "temporal" else p for p in loads]
+    placed = {job_id for count in counts.values() for job_id in count.jobs}
+    return [
+        load.with_workers(count.workers, count.queued) if (count := counts.get(load.name)) else load
+        for load in (load.without(placed) for load in loads)
+    ]
+
+
 def _more_json(loads: list[PoolLoad], stale: Staleness | None) -> Json:
     age = {"fresh": stale.fresh, "stale": [row.id for row in stale.rows]} if stale else {}
     return {"pools": [asdict(load) for load in loads], **age}
@@ -115,10 +131,19 @@ def _more_json(loads: list[PoolLoad], stale: Staleness | None) -> Json:
 def _pool_lines(loads: list[PoolLoad]) -> Iterator[str]:
     for load in loads:
         if load.running or load.waiting or load.engine != "local":
-            running = f"{len(load.running)} running" + f" ({some(load.running, 3)})" * bool(
-                load.running
-            )
-            yield f"Pool {load.name} ({load.engine}): {running}, {len(load.waiting)} waiting"
+            yield f"Pool {load.name} ({load.engine}): {', '.join(_pool_facts(load))}"
+        for worker in load.workers or ():
+            yield f"  {worker.name}: {some(worker.jobs, 3) if worker.jobs else 'idle'}"
+
+
+def _pool_facts(load: PoolLoad) -> Iterator[str]:
+    named = load.running and not load.workers
+    yield f"{len(load.running)} running" + (f" ({some(load.running, 3)})" if named else "")
+    yield f"{len(load.waiting)} waiting"
+    if load.error:
+        yield f"workers unknown: {load.error}"
+    elif load.workers is not None:
+        yield counted(len(load.workers), "worker")
 
 
 def _age_lines(digest: Digest, stale: Staleness) -> Iterator[str]:

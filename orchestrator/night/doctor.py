@@ -81,8 +81,8 @@ def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) 
     """A pool that this machine is `joining` needs no other workers."""
     try:
         counts = fleet.census(pools, store)
-    except UnreachableError as error:
-        yield Check("temporal", "unreachable", str(error))
+    except NightwheelError as error:
+        yield _fault("temporal", error)
         return
     for name, count in counts.items():
         if names := list(count.workers):
@@ -124,8 +124,11 @@ def _unbuildable(check: str, why: str, cells: list[Cell], pool: str | None) -> C
 def _trying(name: str, work: Callable[[], None], detail: str) -> Check:
     try:
         work()
-    except (UnreachableError, OSError) as error:
-        return Check(name, "unreachable", str(error))
-    except NightwheelError as error:
-        return Check(name, "failed", str(error))
+    except (NightwheelError, OSError) as error:
+        return _fault(name, error)
     return Check(name, "ok", detail)
+
+
+def _fault(name: str, error: Exception) -> Check:
+    away = isinstance(error, UnreachableError | OSError)
+    return Check(name, "unreachable" if away else "failed", str(error))

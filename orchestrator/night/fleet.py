@@ -23,12 +23,12 @@ def require_extra(feature: str) -> None:
 
 def pool_to_join(site: Site, name: str) -> PoolSettings:
     """A machine whose site file has no pools, or that has no site file, takes the defaults."""
+    if name in site.pools:
+        return site.pools[name]
     if site.pools == Site().pools:
         return PoolSettings(engine="temporal")
-    if name not in site.pools:
-        known = suggestion(name, site.pools) or f"; it has {', '.join(site.pools)}"
-        raise UsageError(f"--pool: {SITE_FILE} has no pool '{name}'{known}")
-    return site.pools[name]
+    known = suggestion(name, site.pools) or f"; it has {', '.join(site.pools)}"
+    raise UsageError(f"--pool: {SITE_FILE} has no pool '{name}'{known}")
 
 
 def require_staging(store: Store) -> None:

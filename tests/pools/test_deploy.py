@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from orchestrator.cli.app import load
-from orchestrator.config.load import load_config
+from orchestrator.config.load import load_config, load_site
 from tests.support.projects import write_files
 from tests.support.tools import ROOT, need
 
@@ -101,9 +101,12 @@ def test_the_trial_fleet_calls_real_commands_for_its_pool():
 
 def test_the_examples_of_the_manual_load(tmp_path):
     manual = read(ROOT / "docs/pools.md")
-    files = {"demo.toml": 'source.path = "."'}
-    for name, text in re.findall(r"```toml\n# recipes/(\S+)\n(.*?)```", manual, re.DOTALL):
-        assert load_config(write_files(tmp_path, files | {name: text})).recipes
-    assert manual.count("```toml\n# recipes/") == manual.count("```toml")
+    examples = re.findall(r"```toml\n# recipes/(\S+)\n(.*?)```", manual, re.DOTALL)
+    for name, text in examples:
+        if name == "nightwheel.toml":
+            assert load_site(write_files(tmp_path, {name: text})).pools
+        else:
+            assert load_config(write_files(tmp_path, {name: text})).recipes
+    assert len(examples) == manual.count("```toml")
     for call in re.findall(r"^nightwheel ([^#\n]+)", manual, re.MULTILINE):
         assert_is_a_command(*shlex.split(call))

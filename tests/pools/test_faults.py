@@ -151,20 +151,23 @@ def test_the_night_finishes_after_a_restart_of_the_server(fleet_with_own_server)
     assert len(fleet.builds()) == 3
 
 
-def test_a_server_that_stays_away_ends_the_run_and_loses_no_build(fleet_with_own_server):
+def test_a_server_that_stays_away_holds_up_neither_the_run_nor_a_worker(fleet_with_own_server):
     fleet = fleet_with_own_server
     fleet.pool(f'wait = "2s"\n{QUICK_HEARTBEAT}')
-    fleet.add("core")
-    fleet.hold("core-cpu")
-    worker, run = fleet.worker(), fleet.start("run")
-    fleet.pid_of("core-cpu")
+    fleet.add("core", variants=["cpu", "xpu"])
+    fleet.hold("core-cpu"), fleet.hold("core-xpu")
+    worker, run = fleet.worker(slots=2), fleet.start("run")
+    _, unfinished = fleet.pid_of("core-cpu"), fleet.pid_of("core-xpu")
     fleet.server.stop()
+    fleet.release("core-cpu")
+    worker.signal(signal.SIGTERM)
+
     run.finish(3)
     assert f"cannot use Temporal at {fleet.server.address}" in run.log
-
-    fleet.release("core-cpu")
-    worker.wait_for("staged")
-    assert states(fleet.call("run", "--json").stdout) == {job("core"): ("published", 1)}
+    assert fleet.record(job("core")).state == "published"
+    assert fleet.record(job("core", "xpu")).open_attempt
+    worker.finish()
+    wait_for_end_of(unfinished)
 
 
 def test_without_a_server_local_jobs_are_published_and_the_exit_code_is_3(fleet_without_server):

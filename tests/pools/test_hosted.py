@@ -151,6 +151,20 @@ def test_the_workflow_builds_a_night_then_a_rebuild_then_a_quiet_night(project):
 
 
 @posix_only
+def test_a_runner_leaves_a_recipe_that_could_not_be_planned_to_the_coordinator(project):
+    project.add("core")
+    source = project.add("late")
+    away = source.rename(source.with_name("away"))
+    actions = Actions(project)
+    outputs = actions.plan(DATE="2026-03-01")
+    assert names([json.loads(outputs["stage-1"])]) == [[job("core")]]
+
+    away.rename(source)
+    actions.build("2026-03-01", job("core"))
+    assert project.builds() == ["core-cpu"]
+
+
+@posix_only
 def test_the_workflow_says_when_it_has_too_few_stages(project):
     project.add("core")
     assert list(Actions(project).plan(code=5, STAGES="0")) == ["night"]

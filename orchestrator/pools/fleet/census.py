@@ -28,6 +28,10 @@ class Census:
     workers: dict[str, list[str]]
     queued: list[str] = field(default_factory=list)
 
+    @property
+    def jobs(self) -> list[str]:
+        return [*self.queued, *(job_id for jobs in self.workers.values() for job_id in jobs)]
+
 
 def take_census(
     pools: Mapping[str, PoolSettings], store: Store, attempts: Mapping[str, str]

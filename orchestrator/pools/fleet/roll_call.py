@@ -64,7 +64,8 @@ class RollCall:
         self._forget()
         if self._since is None or self._misses < _FEWEST_MISSES:
             return None
-        if self._asked - self._since < self._wait:
+        # A worker may have come since an old call.
+        if self._asked - self._since < self._wait or time.monotonic() - self._asked > _MEMORY / 2:
             return None
         waited = format_duration(self._wait)
         return f"pool '{self._pool}' did not take it within {waited}: {self._absence}"

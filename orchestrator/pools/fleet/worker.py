@@ -24,7 +24,7 @@ from orchestrator.store.base import Store
 _TICK = 0.1
 _PATIENCE = 8
 _CHECK_EVERY = 10
-_LAST_WORDS = 20
+_LAST_WORDS = 10
 
 
 class Member:
@@ -129,5 +129,5 @@ class Member:
                 answered = True
             except server.FAULTS as fault:
                 if answered and server.is_passing(fault):
-                    log.warning("Temporal does not answer; builds go on")
+                    log.warning("Temporal does not answer; builds last for the pool's heartbeat")
                     answered = False
