@@ -23,7 +23,8 @@ from orchestrator.pools.fleet.roll_call import RollCall
 T = TypeVar("T")
 
 #: Seconds. A server that never answered is more likely misnamed than restarting.
-_BRIEFLY = 8
+_BRIEFLY = 5
+_FIRST_CALL = 2
 #: An attempt that everybody has forgotten is not built by a worker that joins a week later.
 _LONGEST_QUEUE = timedelta(days=2)
 #: What a frozen worker delays the others by, with each workflow task that it swallows.
@@ -98,8 +99,10 @@ class Dispatcher:
                 raise self._server.error(error) from None
 
     async def _until_deserted(self, workflow_id: str) -> Ending:
+        pause = min(_FIRST_CALL, self.roll_call.every)
         while True:
-            await asyncio.sleep(self.roll_call.every)
+            await asyncio.sleep(pause)
+            pause = self.roll_call.every
             client = await self.connected()
             if await self.roll_call.is_answered(client, workflow_id):
                 continue

@@ -22,7 +22,7 @@ from orchestrator.store.base import Store
 
 #: Seconds.
 _TICK = 0.1
-_PATIENCE = 8
+_PATIENCE = 5
 _CHECK_EVERY = 10
 _LAST_WORDS = 10
 
