@@ -15,7 +15,7 @@ from orchestrator.plan import github
 from orchestrator.plan.matrix import expand
 from orchestrator.store.location import open_store
 from tests.support.cli import nightwheel, wait_until
-from tests.support.nights import Project, job, labelled_variants, posix_only
+from tests.support.nights import Project, git, job, labelled_variants, posix_only
 from tests.support.projects import write_files
 from tests.support.roles import runner_credentials
 from tests.support.tools import ROOT, need
@@ -153,13 +153,13 @@ def test_the_workflow_builds_a_night_then_a_rebuild_then_a_quiet_night(project):
 @posix_only
 def test_a_runner_leaves_a_recipe_that_could_not_be_planned_to_the_coordinator(project):
     project.add("core")
-    source = project.add("late")
-    away = source.rename(source.with_name("away"))
+    source, recipe = project.add("late"), project.recipes / "late.toml"
+    recipe.write_text(f'source.ref = "later"\n{recipe.read_text()}')
     actions = Actions(project)
     outputs = actions.plan(DATE="2026-03-01")
     assert names([json.loads(outputs["stage-1"])]) == [[job("core")]]
 
-    away.rename(source)
+    git(source, "branch", "later")
     actions.build("2026-03-01", job("core"))
     assert project.builds() == ["core-cpu"]
 
