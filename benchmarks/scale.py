@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
 from orchestrator.config.load import load_config
-from orchestrator.night.routing import pool_name
+from orchestrator.model.pool import pool_name
 from orchestrator.plan.matrix import expand
 from tests.support.projects import write_files
 

@@ -16,8 +16,9 @@ from orchestrator.cli.options import (
     StoreOption,
     parse_date,
 )
-from orchestrator.cli.output import print_json, printable
+from orchestrator.cli.output import print_json
 from orchestrator.night.bisect import Bisection, bisect
+from orchestrator.terminal import printable
 
 
 def command(

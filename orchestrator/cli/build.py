@@ -15,10 +15,11 @@ from orchestrator.cli.options import (
     SelectorsArgument,
     StoreOption,
 )
-from orchestrator.cli.output import print_json, printable
+from orchestrator.cli.output import print_json
 from orchestrator.model.night import Night
 from orchestrator.night.build import BuildRequest, build, log_file
 from orchestrator.report.summary import night_json
+from orchestrator.terminal import printable
 
 
 def command(

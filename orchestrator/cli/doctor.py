@@ -9,11 +9,12 @@ import typer
 
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
-from orchestrator.cli.output import print_json, printable
+from orchestrator.cli.output import print_json
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import RefusedError, UnreachableError
 from orchestrator.night import doctor, fleet
 from orchestrator.night.doctor import Check
+from orchestrator.terminal import printable
 
 _EXIT_CODES = {"failed": RefusedError.exit_code, "unreachable": UnreachableError.exit_code}
 

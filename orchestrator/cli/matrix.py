@@ -27,6 +27,7 @@ from orchestrator.model.selector import select
 from orchestrator.night import choice
 from orchestrator.plan import github, kinds
 from orchestrator.plan.matrix import Cell, Matrix, expand
+from orchestrator.words import counted
 
 
 def command(
@@ -109,5 +110,4 @@ def _lines(matrix: Matrix, served: Mapping[str, str]) -> Iterator[str]:
     for reason, job_ids in by_reason.items():
         yield f"\nLeft out ({reason}):"
         yield from (f"  {job_id}" for job_id in job_ids)
-    jobs = len(matrix.cells)
-    yield f"\n{jobs} job{'s' * (jobs != 1)}, {len(matrix.skipped)} left out"
+    yield f"\n{counted(len(matrix.cells), 'job')}, {len(matrix.skipped)} left out"

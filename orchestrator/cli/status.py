@@ -30,9 +30,9 @@ from orchestrator.report.pools import PoolLoad, pool_loads
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.staleness import Staleness, staleness
 from orchestrator.report.summary import Json, digest_json
-from orchestrator.report.words import counted, some
 from orchestrator.store import nights
 from orchestrator.store.base import Store
+from orchestrator.words import counted, some
 
 _MOST = 20
 

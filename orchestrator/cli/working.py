@@ -53,7 +53,7 @@ def show(night: Night, store: Store, recipes: Path, location: str | None, as_jso
 
 def only(night: Night, job_ids: Sequence[str]) -> Night:
     jobs = tuple(night.jobs[job_id] for job_id in job_ids)
-    return Night(night.plan.model_copy(update={"jobs": jobs}), night.records)
+    return Night(night.plan.but(jobs=jobs), night.records)
 
 
 def conclude(result: Result, good: Callable[[JobRecord], bool], *, strict: bool = False) -> None:

@@ -1,7 +1,8 @@
 """Which GPU architectures each toolkit can build."""
 
 from orchestrator.errors import suggestion
-from orchestrator.model.accelerator import GpuArch, Variant
+from orchestrator.model.accelerator import TOOLKIT_NAMES, GpuArch, Variant
+from orchestrator.words import dotted
 
 _NEVER = (999,)
 
@@ -38,13 +39,12 @@ _ROCM = (
     ((7, 1), _NEVER, "gfx1250 gfx1251"),
 )
 _TABLES = {"cuda": _CUDA, "rocm": _ROCM}
-_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
 
 
 def arch_mistake(variant: Variant, arch: GpuArch, admitted: set[str]) -> str | None:
     """Why `variant` cannot build `arch`; `admitted` names pass although the table lacks them."""
     if arch.toolkit != variant.toolkit:
-        return f"'{arch}' is a {_NAMES[arch.toolkit]} architecture, and {variant} is not"
+        return f"'{arch}' is a {TOOLKIT_NAMES[arch.toolkit]} architecture, and {variant} is not"
     if arch.name in admitted:
         return None
     version, table = variant.toolkit_version, _TABLES[arch.toolkit]
@@ -53,16 +53,12 @@ def arch_mistake(variant: Variant, arch: GpuArch, admitted: set[str]) -> str | N
     ]
     if arch.name in builds:
         return None
-    toolkit = f"{_NAMES[arch.toolkit]} {_dotted(version)}"
+    toolkit = f"{TOOLKIT_NAMES[arch.toolkit]} {dotted(version)}"
     for first, end, names in table:
         if arch.name in names.split():
-            why = f"it needs {_dotted(first)}" if version < first else f"{_dotted(end)} dropped it"
+            why = f"it needs {dotted(first)}" if version < first else f"{dotted(end)} dropped it"
             return f"{toolkit} cannot build '{arch.name}': {why}"
     return (
         f"'{arch.name}' is not an architecture that {toolkit} is known to build "
         f"(if it is a new one, list it in `new-archs` too){suggestion(arch.name, builds)}"
     )
-
-
-def _dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))

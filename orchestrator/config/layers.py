@@ -6,8 +6,6 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
-
 from orchestrator.config.recipe import (
     AcceleratorTable,
     Defaults,
@@ -20,11 +18,12 @@ from orchestrator.config.recipe import (
     UpstreamTable,
 )
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.base import Table
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuildSettings, Settings, TestSettings, VerifySettings
 from orchestrator.model.target import Target
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=Table)
 
 SOURCE_KINDS = ("git", "path", "sdist")
 
@@ -37,7 +36,7 @@ def overlay(under: M, over: M | None) -> M:
     for name in over.model_fields_set:
         old, new = getattr(under, name), getattr(over, name)
         changes[name] = old | new if isinstance(new, dict) else new
-    return under.model_copy(update=changes)
+    return under.but(**changes)
 
 
 def _overlay_all(base: M, tables: Iterable[M | None]) -> M:
@@ -80,7 +79,7 @@ class Recipe:
         source = SourceTable()
         for table in filter(None, (part.source for part in self._parts)):
             if table.model_fields_set.intersection(SOURCE_KINDS):
-                source = source.model_copy(update=dict.fromkeys(SOURCE_KINDS))
+                source = source.but(**dict.fromkeys(SOURCE_KINDS))
             source = overlay(source, table)
         return source
 
@@ -90,7 +89,7 @@ class Recipe:
         tables = [part.matrix for part in self._parts]
         own = _overlay_all(MatrixTable(), tables[:2])
         narrowed = _overlay_all(own, tables[2:])
-        return narrowed.model_copy(update={"exclude": own.exclude + narrowed.exclude})
+        return narrowed.but(exclude=own.exclude + narrowed.exclude)
 
     @cached_property
     def layers(self) -> list[Layer]:

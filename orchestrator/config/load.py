@@ -97,7 +97,7 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
     }
     if "store" in site.model_fields_set and "://" not in site.store:
         changes["store"] = str(beside(path, site.store))
-    return site.model_copy(update=changes)
+    return site.but(**changes)
 
 
 def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:
@@ -114,7 +114,7 @@ def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:
         else entry
         for entry in pool.interpreters
     )
-    return pool.model_copy(update=changes)
+    return pool.but(**changes)
 
 
 def _rules(path: Path, mistakes: list[str]) -> str:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from packaging.version import Version
 
+from orchestrator.model.accelerator import CPU
 from orchestrator.model.base import Value
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
@@ -60,6 +61,11 @@ class Job(Value):
     @property
     def id(self) -> str:
         return f"{self.recipe}/{self.target}"
+
+    @property
+    def is_for_device(self) -> bool:
+        """The `cpu` variant of an accelerated recipe has no device code to test."""
+        return not self.accelerated or self.target.variant != CPU
 
     @property
     def public_version(self) -> str:

@@ -8,7 +8,6 @@ from datetime import datetime
 
 from orchestrator.errors import UnreachableError
 from orchestrator.logs import log
-from orchestrator.model.accelerator import CPU
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import format_duration, now
 from orchestrator.model.record import JobRecord
@@ -106,14 +105,14 @@ class Attempts:
 
     def _device_pool(self, assignment: Assignment) -> Pool | None:
         test = assignment.job.settings.test
-        wanted = test.device_command and assignment.job.target.variant != CPU
+        wanted = test.device_command and assignment.job.is_for_device
         return self._router.named(test.device_pool) if wanted else None
 
     def _test_on_device(
         self, pool: Pool, work: Underway, build: Assignment, built: Outcome
     ) -> Outcome:
         changes = {"staging": build.staging + DEVICE_TESTS, "device_test": built.wheel}
-        assignment, slots = build.model_copy(update=changes), self._router.slots(pool)
+        assignment, slots = build.but(**changes), self._router.slots(pool)
         while not slots.acquire(timeout=0.2):
             if work.stop.event.is_set():
                 return _cancelled("the run was interrupted")
@@ -135,7 +134,7 @@ class Attempts:
             if retry and retries.spent(self._ledger.records().values()) >= settings.budget:
                 spent = f"{outcome.reason} (not retried: the night's retry budget is spent)"
                 return transitions.finish(
-                    record, assignment.attempt, outcome.model_copy(update={"reason": spent}), False
+                    record, assignment.attempt, outcome.but(reason=spent), False
                 )
             return transitions.finish(record, assignment.attempt, outcome, retry)
 
@@ -156,7 +155,7 @@ def _with_device_tests(built: Outcome, tested: Outcome) -> Outcome:
         reason = f"device tests: {tested.reason}"
         changes |= {"state": tested.state, "reason": reason, "diagnosis": tested.diagnosis}
         changes["wheel"] = None
-    return built.model_copy(update=changes)
+    return built.but(**changes)
 
 
 def _cancelled(reason: str, started: datetime | None = None) -> Outcome:

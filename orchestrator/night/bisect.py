@@ -108,11 +108,9 @@ class _Search:
     def _builds(self, commit: str) -> bool:
         checkout, plan = self._check_out(commit), self.night.plan
         snapshot.upload(self.means.store, checkout, self.scratch)
-        recipe = plan.recipes[self.job.recipe].model_copy(update={"source": checkout.source})
+        recipe = plan.recipes[self.job.recipe].but(source=checkout.source)
         jobs = tuple(self.job if job.id == self.job.id else job for job in plan.jobs)
-        plan = plan.model_copy(
-            update={"jobs": jobs, "recipes": plan.recipes | {self.job.recipe: recipe}}
-        )
+        plan = plan.but(jobs=jobs, recipes=plan.recipes | {self.job.recipe: recipe})
         needs = [self.night.record(self.night.jobs[n]) for n in Graph(jobs).all_needs(self.job.id)]
         with trial(self.means, plan, [self.job.id], given=needs) as tried:
             record = tried.record(self.job)

@@ -10,11 +10,11 @@ from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
+from orchestrator.model.pool import pool_name
 from orchestrator.model.record import BROKEN
 from orchestrator.model.selector import select
 from orchestrator.night.build_logs import log_keys
 from orchestrator.night.graph import Graph
-from orchestrator.night.routing import pool_name
 from orchestrator.night.run import Result
 from orchestrator.night.shift import Means
 from orchestrator.night.trial import trial
@@ -98,7 +98,7 @@ def _redirected(recipe: Recipe, request: BuildRequest) -> Recipe:
     if request.source:
         kind = "path" if request.source.is_dir() else "sdist"
         place = dict.fromkeys((*SOURCE_KINDS, "ref")) | {kind: str(request.source.resolve())}
-        table = table.model_copy(update=place)
+        table = table.but(**place)
     if request.ref:
         table = sources.at_ref(table, recipe.path, request.ref)
     return replace(recipe, other_source=table)

@@ -8,17 +8,16 @@ from typing import Literal
 from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError, UnreachableError
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.pool import PoolSettings, pool_name
 from orchestrator.night import fleet, tools
-from orchestrator.night.routing import pool_name
 from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Cell, expand
 from orchestrator.pools.disk import free_space
-from orchestrator.report.words import counted, some
 from orchestrator.runner.capability import refusal
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
+from orchestrator.words import counted, some
 
 State = Literal["ok", "warning", "failed", "unreachable"]
 

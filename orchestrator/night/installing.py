@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from packaging.metadata import parse_email
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator import process
@@ -13,6 +12,7 @@ from orchestrator.index.lookup import index_url
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.night import Night
 from orchestrator.model.record import LISTED
+from orchestrator.model.requirements import readable_requirements
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 
@@ -45,5 +45,5 @@ def install_commands(store: Store, site: Site, night: Night) -> dict[str, str]:
 def _needs_others(store: Store, wheel: Wheel, ours: Collection[str]) -> bool:
     metadata = store.get(f"{layout.file(wheel.sha256, wheel.filename)}.metadata")
     texts = parse_email(metadata.data)[0].get("requires_dist", ()) if metadata else ()
-    required = (r for r in map(Requirement, texts) if "extra" not in str(r.marker))
+    required = (r for r in readable_requirements(texts) if "extra" not in str(r.marker))
     return any(canonicalize_name(requirement.name) not in ours for requirement in required)

@@ -43,7 +43,7 @@ class Ledger:
             changed = change(record)
             if changed is None or changed == record:
                 return None
-            return changed.model_copy(update={"revision": record.revision + 1, "updated": now()})
+            return changed.but(revision=record.revision + 1, updated=now())
 
         key = layout.record(self.night, job_id)
         record = documents.update(self.store, key, JobRecord, revise)

@@ -23,12 +23,12 @@ def begin(ledger: Ledger, respin: Respin) -> Plan:
         if other.state != "open" or job_ids.isdisjoint(job.id for job in other.jobs):
             return other
         changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
-        return other.model_copy(update=changes)
+        return other.but(**changes)
 
     def add(plan: Plan | None) -> Plan | None:
         if not plan or any(other.id == respin.id for other in plan.respins):
             return None
-        return plan.model_copy(update={"respins": (*map(giving_way, plan.respins), respin)})
+        return plan.but(respins=(*map(giving_way, plan.respins), respin))
 
     plan = documents.update(ledger.store, layout.plan(ledger.night), Plan, add)
     assert plan
@@ -83,9 +83,9 @@ def _decided(decided: Respin, plan: Plan | None) -> Plan | None:
     recipes = dict(plan.recipes)
     if decided.state == "switched":
         changes = {"source": decided.source, "commits": (), "asked": False}
-        recipes[decided.recipe] = recipes[decided.recipe].model_copy(update=changes)
+        recipes[decided.recipe] = recipes[decided.recipe].but(**changes)
     respins = tuple(decided if r.id == decided.id else r for r in plan.respins)
-    return plan.model_copy(update={"respins": respins, "recipes": recipes})
+    return plan.but(respins=respins, recipes=recipes)
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ class _Judge:
             return None
         if change := next(self._metadata_changes(), None):
             return self._abandoned(f"{change}; that needs a new version, so a new night")
-        return self.respin.model_copy(update={"state": "switched", "reason": "all are staged"})
+        return self.respin.but(state="switched", reason="all are staged")
 
     def _abandoned(self, why: str) -> Respin:
         reason = f"the respin from '{self.respin.source.ref}' was refused, because {why}"
-        return self.respin.model_copy(update={"state": "abandoned", "reason": reason})
+        return self.respin.but(state="abandoned", reason=reason)
 
     def _metadata_changes(self) -> Iterator[str]:
         """Lock files hold a version's dependencies, so one version cannot have two sets."""

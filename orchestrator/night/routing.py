@@ -6,16 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from orchestrator.errors import MissingExtraError, UnreachableError
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
-from orchestrator.model.selector import any_matches
+from orchestrator.model.pool import PoolSettings, pool_name
 from orchestrator.pools.base import Pool
 from orchestrator.pools.external import ExternalPool
 from orchestrator.pools.local import LocalPool
 from orchestrator.store.base import Store
-
-
-def pool_name(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
-    return next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
 
 
 def adjusted(
@@ -25,8 +20,7 @@ def adjusted(
     local = {"local", *here}
     changes = {"engine": "local", **({"slots": slots} if slots else {})}
     return {
-        name: pool.model_copy(update=changes) if pool.engine in local else pool
-        for name, pool in pools.items()
+        name: pool.but(**changes) if pool.engine in local else pool for name, pool in pools.items()
     }
 
 

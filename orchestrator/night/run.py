@@ -13,7 +13,7 @@ from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
-from orchestrator.model.selector import select
+from orchestrator.model.selector import Selector, select
 from orchestrator.night import choice, reuse, transitions
 from orchestrator.night.graph import Graph
 from orchestrator.night.ledger import Ledger
@@ -58,10 +58,7 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
     planner = Planner(
         config=config, matrix=matrix, surveyor=surveyor, past=past, force=request.force
     )
-    if stored is None and not request.dry_run:
-        planner.check_sources()
-        require_conditional_writes(store)
-    plan = planner.extend(stored) if request.dry_run else planner.freeze()
+    plan = _plan(planner, stored, request)
     ledger.refresh()
     chosen = select(request.only, (job.id for job in plan.jobs))
     _announce(ledger.view(plan), matrix, frozen_before=stored is not None, force=request.force)
@@ -70,7 +67,7 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
         return Result(_foreseen(store, ledger.view(plan), past), chosen, errors)
     if not all(recipe.error for recipe in plan.recipes.values()):
         errors = []  # they are the reasons of some jobs, and the others go on
-    mark_reused(ledger, plan, past)
+    _mark_reused(ledger, plan, past)
     if request.plan_only:
         means.reporter().update(ledger.view(plan))
         return Result(ledger.view(plan), chosen, errors)
@@ -91,7 +88,24 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
     return Result(night, chosen, errors + faults)
 
 
-def mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
+def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
+    if request.dry_run:
+        return planner.extend(stored)
+    if stored is None:
+        planner.check_sources()
+        require_conditional_writes(planner.surveyor.store)
+    elif request.only and not request.publish and _is_frozen(stored, request.only):
+        # A job of hosted CI: it must not add its own machine's targets, nor retry others' sources.
+        return stored
+    return planner.freeze()
+
+
+def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
+    frozen = [job.id for job in plan.jobs if not plan.recipes[job.recipe].error]
+    return all(any(map(Selector.parse(text).matches, frozen)) for text in selectors)
+
+
+def _mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
     keep = partial(nightly.keep, ledger.store, night=plan.night)
     for job_id, made in reuse.reusable(plan, ledger.records(), past, keep).items():
         ledger.change(job_id, partial(transitions.reuse, made=made))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 from orchestrator.config.site import Site
 from orchestrator.errors import NightwheelError
@@ -80,7 +80,10 @@ def schedule(
 
 @dataclass(frozen=True, kw_only=True)
 class Shift:
-    """`job_ids` are builders in dependency order, with all their needs."""
+    """`job_ids` are builders in dependency order, with all their needs.
+
+    Without `publish` nothing public is written: hosted runners have no right to.
+    """
 
     means: Means
     plan: Plan
@@ -93,57 +96,60 @@ class Shift:
 
     def work(self) -> tuple[Night, list[NightwheelError]]:
         """What was built is published and reported even if a pool was out of reach."""
+        if not self.publish:
+            respin.follow(self.ledger, self.plan)
+            errors = collecting(self._schedule)
+            self.ledger.refresh()
+            return self._view(), errors
         reporter = self.means.reporter()
         try:
-            errors = self._carry_out(reporter)
+            errors = self._build_and_publish(reporter)
         except KeyboardInterrupt:
             reporter.update(self._view())
             raise
         # A respin may have changed the plan, and another run may have added to it.
         night = self.ledger.view(nights.read_plan(self.means.store, self.plan.night) or self.plan)
-        if self.publish:
-            nightly.settle(self.means.store, night)
-        (reporter.finish if self.publish else reporter.update)(night)
+        nightly.settle(self.means.store, night)
+        reporter.finish(night)
         return night, errors
 
     def deliver(self) -> None:
-        if self.publish and self.means.site.after_publish:
+        if self.means.site.after_publish:
             after_publish.deliver(self.means.site.after_publish, self.ledger, self.job_ids)
 
-    def _carry_out(self, reporter: Reporter) -> list[NightwheelError]:
-        graph = Graph(self.plan.jobs)
-        publisher = Publisher(self.plan, graph, self.ledger, self.job_ids)
-        if self.publish:
-            nightly.begin(self.means.store, self.plan)
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self.plan.jobs)
+
+    def _build_and_publish(self, reporter: Reporter) -> list[NightwheelError]:
+        publisher = Publisher(self.plan, self._graph, self.ledger, self.job_ids)
+        nightly.begin(self.means.store, self.plan)
         respin.follow(self.ledger, self.plan)
         due: set[tuple[str, int]] = set()
         while True:
-            errors = collecting(partial(self._schedule, graph, publisher, reporter))
+            with (
+                Chore("update the dashboard", lambda: reporter.update(self._view()), _REPORT_EVERY),
+                Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY),
+            ):
+                errors = collecting(self._schedule)
             self.ledger.refresh()
-            errors += collecting(publisher.publish) if self.publish else []
+            errors += collecting(publisher.publish)
             # Publishing may send a job back, and so may somebody's `rebuild`.
             before, due = due, self._due()
             if errors or not self.build or due <= before:
                 return errors
 
-    def _schedule(self, graph: Graph, publisher: Publisher, reporter: Reporter) -> None:
-        means = self.means
+    def _schedule(self) -> None:
         assigner = Assigner(
-            store=means.store,
-            site=means.site,
+            store=self.means.store,
+            site=self.means.site,
             plan=self.plan,
-            graph=graph,
+            graph=self._graph,
             ledger=self.ledger,
             past=self.past,
         )
-        with (
-            means.progress(self._view),
-            Chore("update the status pages", lambda: reporter.update(self._view()), _REPORT_EVERY),
-            Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY)
-            if self.publish
-            else nullcontext(),
-        ):
-            schedule(means, assigner, self.job_ids, self.build, self.requested)
+        with self.means.progress(self._view):
+            schedule(self.means, assigner, self.job_ids, self.build, self.requested)
 
     def _due(self) -> set[tuple[str, int]]:
         records = (self.ledger[job_id] for job_id in self.job_ids)

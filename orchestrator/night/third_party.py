@@ -2,11 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import cache
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.availability.fetch import Fetcher
@@ -26,6 +25,7 @@ from orchestrator.logs import log
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
+from orchestrator.model.requirements import readable_requirements
 from orchestrator.model.third_party import ThirdPartySettings
 from orchestrator.store.base import Store
 
@@ -72,7 +72,7 @@ class _Reader:
 
     def _requirements(self, file: RemoteFile) -> list[Requirement]:
         try:
-            return list(_parsed(self._metadata.read(file).requires))
+            return list(readable_requirements(self._metadata.read(file).requires))
         except NightwheelError as error:
             log.warning("dependencies not followed", file=file.filename, error=str(error))
             return []
@@ -158,13 +158,9 @@ def _own_requirements(store: Store, catalog: Catalog) -> list[Requirement]:
     newest = max((file.used for file in live), default=None)
     keys = {file.metadata_sha256: file.metadata_key for file in live if file.used == newest}
     blobs = filter(None, map(store.get, keys.values()))
-    return list(_parsed(line for blob in blobs for line in parse_metadata(blob.data).requires))
-
-
-def _parsed(lines: Iterable[str]) -> Iterator[Requirement]:
-    for line in dict.fromkeys(lines):
-        with suppress(InvalidRequirement):
-            yield Requirement(line)
+    return list(
+        readable_requirements(line for blob in blobs for line in parse_metadata(blob.data).requires)
+    )
 
 
 def _is_wanted(requirement: Requirement, extras: Iterable[str]) -> bool:

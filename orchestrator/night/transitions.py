@@ -42,18 +42,18 @@ def claim(record: JobRecord, attempt: Attempt, lease: Lease) -> JobRecord | None
     if not is_waiting(record) or attempt.number != len(record.attempts) + 1:
         return None
     attempts = (*record.attempts, attempt)
-    return _with(record, state="running", reason="", lease=lease, attempts=attempts)
+    return record.but(state="running", reason="", lease=lease, attempts=attempts)
 
 
 def take_over(record: JobRecord, lease: Lease) -> JobRecord | None:
     if record.state != "running" or is_held(record):
         return None
-    return _with(record, lease=lease)
+    return record.but(lease=lease)
 
 
 def renew(record: JobRecord, lease: Lease | None) -> JobRecord | None:
     """With None, give the lease up and leave the attempt for the next owner."""
-    return _with(record, lease=lease) if record.state == "running" and is_mine(record) else None
+    return record.but(lease=lease) if record.state == "running" and is_mine(record) else None
 
 
 def finish(record: JobRecord, number: int, outcome: Outcome, retry: bool) -> JobRecord | None:
@@ -62,17 +62,16 @@ def finish(record: JobRecord, number: int, outcome: Outcome, retry: bool) -> Job
         return None
     closed = _close(record, outcome)
     if outcome.state == "staged":
-        return _with(closed, state="staged", reason="", made=outcome)
+        return closed.but(state="staged", reason="", made=outcome)
     if retry or outcome.state == "cancelled":
-        return _with(closed, state="pending", reason=f"to be tried again: {outcome.reason}")
+        return closed.but(state="pending", reason=f"to be tried again: {outcome.reason}")
     return end(closed, outcome.state, outcome.reason)
 
 
 def end(record: JobRecord, state: State, reason: str) -> JobRecord:
     """The job gets no new wheel. If it had a listed one, that stays."""
     if record.kept and not record.respin:
-        return _with(
-            record,
+        return record.but(
             state=record.kept.state,
             reason=f"the rebuild ended {state}, and the earlier wheel stays: {reason}",
             made=record.kept.made,
@@ -80,7 +79,7 @@ def end(record: JobRecord, state: State, reason: str) -> JobRecord:
             delivered=record.kept.delivered,
             kept=None,
         )
-    return _with(record, state=state, reason=reason, made=None)
+    return record.but(state=state, reason=reason, made=None)
 
 
 def set_aside(
@@ -90,19 +89,19 @@ def set_aside(
 
 
 def unblock(record: JobRecord) -> JobRecord | None:
-    return _with(record, state="pending", reason="") if record.state == "blocked" else None
+    return record.but(state="pending", reason="") if record.state == "blocked" else None
 
 
 def reuse(record: JobRecord, made: Outcome) -> JobRecord | None:
-    return _with(record, state="reused", reason="", made=made) if is_untouched(record) else None
+    return record.but(state="reused", reason="", made=made) if is_untouched(record) else None
 
 
 def publish(record: JobRecord, wheel: Wheel, findings: tuple[Finding, ...]) -> JobRecord | None:
     if not _stages(record, wheel):
         return None
     assert record.made
-    made = record.made.model_copy(update={"findings": (*record.made.findings, *findings)})
-    return _with(record, state="published", made=made, kept=None, delivered=False)
+    made = record.made.but(findings=(*record.made.findings, *findings))
+    return record.but(state="published", made=made, kept=None, delivered=False)
 
 
 def refuse(record: JobRecord, wheel: Wheel, state: State, reason: str) -> JobRecord | None:
@@ -110,24 +109,24 @@ def refuse(record: JobRecord, wheel: Wheel, state: State, reason: str) -> JobRec
     if not _stages(record, wheel):
         return None
     if state == "pending":
-        return _with(record, state=state, reason=f"to be tried again: {reason}", made=None)
+        return record.but(state=state, reason=f"to be tried again: {reason}", made=None)
     return end(record, state, reason)
 
 
 def begin_delivery(record: JobRecord, lease: Lease) -> JobRecord | None:
-    return _with(record, lease=lease) if is_undelivered(record) and not is_held(record) else None
+    return record.but(lease=lease) if is_undelivered(record) and not is_held(record) else None
 
 
 def end_delivery(record: JobRecord, done: bool) -> JobRecord | None:
     mine = record.state == "published" and is_mine(record)
-    return _with(record, lease=None, delivered=done) if mine else None
+    return record.but(lease=None, delivered=done) if mine else None
 
 
 def cancel(record: JobRecord, action: Action) -> JobRecord | None:
     if record.state not in ("pending", "running"):
         return None
     reason = f"cancelled by {action.by}" + (f": {action.reason}" if action.reason else "")
-    return end(_with(_interrupt(record, reason), cancel=action), "cancelled", reason)
+    return end(_interrupt(record, reason).but(cancel=action), "cancelled", reason)
 
 
 def request_rebuild(
@@ -151,8 +150,7 @@ def request_rebuild(
         ref=ref,
         respin=respin_id,
     )
-    return _with(
-        _interrupt(record, f"replaced by a rebuild from {action.by}"),
+    return _interrupt(record, f"replaced by a rebuild from {action.by}").but(
         state="pending",
         reason="",
         lease=None,
@@ -170,7 +168,7 @@ def release(record: JobRecord, respin: str) -> JobRecord | None:
     """The respin switched: a staged wheel may be listed, and a failed job keeps its old one."""
     if record.respin != respin:
         return None
-    free = _with(record, respin=None)
+    free = record.but(respin=None)
     if free.state in ("pending", "running", "staged"):
         return free
     return end(free, free.state, free.reason)
@@ -180,13 +178,13 @@ def withdraw(record: JobRecord, respin: str, reason: str) -> JobRecord | None:
     """The respin was abandoned: whatever it built is dropped, and the job is as it was."""
     if record.respin != respin:
         return None
-    free = _with(_interrupt(record, reason), respin=None, source=None, made=None)
+    free = _interrupt(record, reason).but(respin=None, source=None, made=None)
     asked = next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin)
     if record.kept or asked.was in BROKEN:
         return end(free, "failed" if record.kept else asked.was, reason)
     if asked.was == "staged":
-        return _with(free, state="staged", reason="", made=record.attempts[asked.after - 1].outcome)
-    return _with(free, state="pending", reason="")
+        return free.but(state="staged", reason="", made=record.attempts[asked.after - 1].outcome)
+    return free.but(state="pending", reason="")
 
 
 def _kept(record: JobRecord) -> Kept | None:
@@ -212,10 +210,4 @@ def _interrupt(record: JobRecord, reason: str) -> JobRecord:
 
 def _close(record: JobRecord, outcome: Outcome) -> JobRecord:
     *earlier, last = record.attempts
-    return _with(
-        record, lease=None, attempts=(*earlier, last.model_copy(update={"outcome": outcome}))
-    )
-
-
-def _with(record: JobRecord, **changes: object) -> JobRecord:
-    return record.model_copy(update=changes)
+    return record.but(lease=None, attempts=(*earlier, last.but(outcome=outcome)))

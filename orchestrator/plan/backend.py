@@ -3,16 +3,15 @@
 import os
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator import process
 from orchestrator.backend_warnings import take_warnings
 from orchestrator.errors import NightwheelError
+from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
 from orchestrator.plan.asking import Asking
 from orchestrator.plan.project import Project, from_metadata
@@ -77,9 +76,8 @@ class Backend:
             self._run([find_uv_bin(), "pip", "install", "--python", self._venv, "--", *wanted])
 
     def _is_public(self, text: str) -> bool:
-        with suppress(InvalidRequirement):
-            return canonicalize_name(Requirement(text).name) not in self.ours
-        return False
+        requirement = as_requirement(text)
+        return requirement is not None and canonicalize_name(requirement.name) not in self.ours
 
     def _hook(
         self,

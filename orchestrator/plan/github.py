@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from orchestrator.config.load import Config
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.pool import PoolSettings, pool_name
 from orchestrator.model.record import BUILT
-from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import Builder
 from orchestrator.model.target import Platform, Target
 from orchestrator.plan import kinds
@@ -110,7 +109,7 @@ def _is_open(night: Night, job: Job) -> bool:
 def _hosted_pool(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
     """A site without an external pool has GitHub's runners as its local ones."""
     engine = "external" if any(pool.engine == "external" for pool in pools.values()) else "local"
-    name = next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
+    name = pool_name(pools, job_id)
     return name if name and pools[name].engine == engine else None
 
 

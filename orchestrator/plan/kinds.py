@@ -27,9 +27,7 @@ class Member(Protocol):
 def for_target(settings: Settings, target: Target) -> Settings:
     """Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them."""
     if settings.build.kind == "abi3" and target.python.free_threaded:
-        return settings.model_copy(
-            update={"build": settings.build.model_copy(update={"kind": "native"})}
-        )
+        return settings.but(build=settings.build.but(kind="native"))
     return settings
 
 

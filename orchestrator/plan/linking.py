@@ -13,7 +13,7 @@ from orchestrator.plan.upstreams import Found
 
 
 def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str | None:
-    if not admits(recipe.requires_python, cell.target.python.version):
+    if not admits(recipe.requires_python, cell.target.python.minor):
         return f"the project has requires-python {recipe.requires_python}"
     return missing_need(cell, jobs.__contains__)
 
@@ -34,9 +34,7 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: Found) -> Job:
 
 
 def with_version(job: Job, version: str) -> Job:
-    return job.model_copy(
-        update={"version": versions.for_job(version, job.target, job.accelerated)}
-    )
+    return job.but(version=versions.for_job(version, job.target, job.accelerated))
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
@@ -47,7 +45,4 @@ def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
     for job in jobs:
         if job.id in served:
             covers[served[job.id]] += (job.target,)
-    return [
-        job.model_copy(update={"served_by": served.get(job.id), "covers": covers[job.id]})
-        for job in jobs
-    ]
+    return [job.but(served_by=served.get(job.id), covers=covers[job.id]) for job in jobs]

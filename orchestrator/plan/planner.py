@@ -155,7 +155,7 @@ class Planner:
             log.info("building anew", recipe=name, why=reason)
             return None
         kept = {"version": old.version, "built_on": old.built_on, "reused_from": last.plan.night}
-        return draft.recipes[name].model_copy(update=kept)
+        return draft.recipes[name].but(**kept)
 
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
         log.error("cannot plan", recipe=name, why=str(error))
@@ -207,13 +207,11 @@ def _enter(draft: _Draft, name: str, jobs: Sequence[Job]) -> None:
 
 
 def _close(plan: Plan, draft: _Draft) -> Plan:
-    return plan.model_copy(
-        update={
-            "recipes": draft.recipes,
-            "jobs": tuple(_needs_first(draft.jobs)),
-            "skipped": tuple(s for s in draft.skipped.values() if s.id not in draft.jobs),
-            "notes": tuple(dict.fromkeys(draft.notes)),
-        }
+    return plan.but(
+        recipes=draft.recipes,
+        jobs=tuple(_needs_first(draft.jobs)),
+        skipped=tuple(s for s in draft.skipped.values() if s.id not in draft.jobs),
+        notes=tuple(dict.fromkeys(draft.notes)),
     )
 
 

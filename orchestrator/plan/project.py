@@ -17,6 +17,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.reading import read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
+from orchestrator.model.requirements import admits_python
 from orchestrator.plan.asking import Asking
 
 _ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
@@ -79,13 +80,12 @@ def parse_version(text: str) -> Version:
         ) from None
 
 
-def admits(requires_python: str | None, python: Version) -> bool:
-    """Whether any release of that minor version will do: `>=3.9.2` admits 3.9."""
+def admits(requires_python: str | None, minor: int) -> bool:
+    """A bound that cannot be read is left for verification to reject."""
     try:
-        bound = SpecifierSet(requires_python or "")
+        return admits_python(SpecifierSet(requires_python or ""), minor)
     except InvalidSpecifier:
         return True
-    return any(bound.contains(f"{python}.{micro}") for micro in range(40))
 
 
 def _from_pyproject(package: Path) -> Project:

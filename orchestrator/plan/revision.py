@@ -41,7 +41,7 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
         if planned.blocked:
             wanted = config.recipes[planned.recipe].resolve(planned.target).upstreams
             changes |= vars(upstreams.resolve({planned.target: wanted})[planned.target])
-        jobs.append(planned.model_copy(update=changes))
+        jobs.append(planned.but(**changes))
     return jobs
 
 

@@ -19,6 +19,7 @@ from orchestrator.archives import unpack_tar
 from orchestrator.config.load import beside
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
+from orchestrator.file_contents import sha256_of
 from orchestrator.model.job import Source
 from orchestrator.plan.folders import copy_folder
 from orchestrator.plan.git import Repository, is_remote, public_url
@@ -87,13 +88,13 @@ def fetch(
 def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
     """The same package at another commit. A folder stands for the repository that it is in."""
     if table.git:
-        return table.model_copy(update={"ref": ref})
+        return table.but(ref=ref)
     folder = beside(recipe_file, table.path or ".")
     top = table.path and folder.is_dir() and Repository(folder).ask("rev-parse", "--show-toplevel")
     if not top:
         raise UsageError(f"{recipe_file}: the source is no git repository, so it has no '{ref}'")
     inside = (folder / table.subdirectory).relative_to(Path(top).resolve()).as_posix()
-    return table.model_copy(update={"git": top, "path": None, "ref": ref, "subdirectory": inside})
+    return table.but(git=top, path=None, ref=ref, subdirectory=inside)
 
 
 def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:
@@ -102,9 +103,7 @@ def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Che
     origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
     # A new tag on the same commit changes the version that the project gives.
     source = _source("git", origin or "", table, commit, repository.describe())
-    return Checkout(
-        source.model_copy(update={"ref": ref, "commit": commit}), repository.folder, repository
-    )
+    return Checkout(source.but(ref=ref, commit=commit), repository.folder, repository)
 
 
 def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection[Path]) -> Checkout:
@@ -118,7 +117,7 @@ def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection
     commit = repository.fetch("HEAD")
     repository.run("reset", "--quiet", commit)
     source = _source("path", table.path or "", table, content, repository.describe())
-    return Checkout(source.model_copy(update={"commit": commit}), into, repository)
+    return Checkout(source.but(commit=commit), into, repository)
 
 
 def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
@@ -132,8 +131,7 @@ def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
         remote = lookup.newest_sdist(Requirement(table.sdist))
         archive = into / Path(remote.filename).name
         lookup.download(remote, archive)
-    with archive.open("rb") as file:
-        content = hashlib.file_digest(file, "sha256").hexdigest()
+    content = sha256_of(archive)
     return Checkout(
         _source("sdist", archive.name, table, content), _unpack(archive, into / "files")
     )

@@ -8,7 +8,6 @@ from datetime import date
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
-from packaging.version import Version
 
 from orchestrator.config.layers import Recipe
 from orchestrator.errors import UsageError
@@ -128,10 +127,10 @@ def _ours(recipe: Recipe) -> Collection[str]:
 
 def _interpreter(requires_python: str | None) -> Path:
     own = Path(sys.executable)
-    if projects.admits(requires_python, Version(f"3.{sys.version_info.minor}")):
+    if projects.admits(requires_python, sys.version_info.minor):
         return own
     found = find_interpreters().items()
-    return next((path for py, path in found if projects.admits(requires_python, py.version)), own)
+    return next((path for py, path in found if projects.admits(requires_python, py.minor)), own)
 
 
 def _canonical(name: str) -> str:

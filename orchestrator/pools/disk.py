@@ -4,6 +4,7 @@ import shutil
 
 from orchestrator.model.pool import PoolSettings
 from orchestrator.runner.workspace import work_root
+from orchestrator.words import size
 
 
 def free_space(pool: PoolSettings) -> tuple[bool, str]:
@@ -11,11 +12,7 @@ def free_space(pool: PoolSettings) -> tuple[bool, str]:
     root = work_root(pool)
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
     free = shutil.disk_usage(existing).free
-    words = f"{_size(free)} free in {root}"
+    words = f"{size(free)} free in {root}"
     if free >= pool.min_free_disk:
         return True, words
-    return False, f"only {words}, and min-free-disk is {_size(pool.min_free_disk)}"
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+    return False, f"only {words}, and min-free-disk is {size(pool.min_free_disk)}"

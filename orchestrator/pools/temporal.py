@@ -104,11 +104,11 @@ class TemporalPool(Pool):
             return _unbuilt("unroutable", reason, started)
         if written and written.state == "unroutable":
             reason = f"worker {ending.worker or written.runner} refused it: {written.reason}"
-            return written.model_copy(update={"reason": reason})
+            return written.but(reason=reason)
         if written and written.state != "cancelled":
             return written
         if written and ending.kind == "done":
-            return written.model_copy(update={"reason": f"worker {ending.worker} was stopped"})
+            return written.but(reason=f"worker {ending.worker} was stopped")
         return None if ending.kind == "gone" else _lost(ending, started)
 
     def _finished(self, staging: str) -> Outcome | None:

@@ -2,8 +2,6 @@
 
 import re
 
-from orchestrator.model.accelerator import CPU
-from orchestrator.model.job import Job
 from orchestrator.runner.place import Place
 
 #: A driver's own tool, and what it prints for a device.
@@ -14,14 +12,9 @@ _PROBES = {
 }
 
 
-def is_for_device(job: Job) -> bool:
-    """The `cpu` variant of an accelerated recipe has no device code to test."""
-    return not job.accelerated or job.target.variant != CPU
-
-
 def present(place: Place) -> bool:
     job, env = place.bench.job, place.environment()
-    if not is_for_device(job):
+    if not job.is_for_device:
         return False
     if own := job.settings.test.device_check:
         return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok

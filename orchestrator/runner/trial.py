@@ -45,7 +45,7 @@ def modules_to_import(bench: Workbench, wheel: Path) -> Sequence[str]:
 
 def _runs_device_tests(place: Place) -> bool:
     bench, test = place.bench, place.bench.settings.test
-    if not test.device_command or not devices.is_for_device(bench.job):
+    if not test.device_command or not bench.job.is_for_device:
         return False
     if test.device_pool and not bench.assignment.device_test:
         bench.journal.say(f"device tests are left to pool '{test.device_pool}'")

@@ -4,7 +4,6 @@ import signal
 from collections import Counter
 from datetime import date, timedelta
 
-import psutil
 import pytest
 
 from orchestrator.model.base import now
@@ -12,18 +11,12 @@ from orchestrator.model.record import JobRecord
 from orchestrator.store import documents, layout
 from tests.support.cli import wait_until
 from tests.support.nights import Project, job, labelled_variants, posix_only
+from tests.support.processes import has_ended
 
 NIGHT = date(2026, 3, 1)
 RUN = ("run", "--date", NIGHT)
 
 pytestmark = [labelled_variants, posix_only]
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def record_of(project, job_id):
@@ -45,7 +38,7 @@ def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
     pair.hold("app-xpu")
     with pair.started(*RUN) as second:
         pair.pid_of("app-xpu")
-        assert is_gone(orphan)
+        assert has_ended(orphan)
         pair.release("app-xpu")
         assert second.wait(120) == 0, second.output()
 
@@ -62,7 +55,7 @@ def test_an_interrupt_ends_the_builds_and_leaves_their_jobs_pending(project, end
         run.send_signal(ending)
         assert run.wait(60) == 130, run.output()
 
-    assert is_gone(build)
+    assert has_ended(build)
     assert record_of(project, job("core")).state == "pending"
     project.release("core-cpu")
     assert project.states(*RUN) == {job("core"): "published"}
@@ -101,7 +94,7 @@ def test_a_frozen_coordinator_loses_its_lease_and_its_late_result(project):
         stale_build = project.pid_of("core-cpu")
         sleeper.send_signal(signal.SIGSTOP)
         project.release("core-cpu")
-        wait_until(lambda: is_gone(stale_build), "the first build to end")
+        wait_until(lambda: has_ended(stale_build), "the first build to end")
         project.site("")
         assert project.jobs(*RUN)[job("core")]["attempts"] == 2
         published = record_of(project, job("core")).wheel
@@ -139,7 +132,7 @@ def test_cancel_from_another_terminal_ends_the_build_and_spares_the_rest(pair):
         assert run.wait(120) == 1, run.output()
 
     assert done.stdout == f"Cancelled {job('core', 'xpu')}\n"
-    assert is_gone(build)
+    assert has_ended(build)
     jobs = pair.jobs("status", code=1)
     assert "wrong image" in jobs[job("core", "xpu")]["reason"]
     assert [entry["state"] for entry in jobs.values()].count("published") == 2
@@ -178,7 +171,7 @@ def test_an_interrupt_while_planning_ends_the_projects_command_and_freezes_nothi
         run.send_signal(signal.SIGINT)
         assert run.wait(60) == 130, run.output()
 
-    assert is_gone(command)
+    assert has_ended(command)
     assert not list(project.store.list(layout.PLANS))
 
 

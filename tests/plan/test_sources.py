@@ -221,7 +221,10 @@ def test_a_dynamic_version_is_asked_without_the_coordinators_keys(tmp_path, plan
         setuptools.setup(name="Asked", version=open("VERSION").read(), python_requires=">=3.10.2")
     """
     write_files(tmp_path / "source", {"setup.py": setup})
-    before = """build.pass-env = "AWS_*"\nbuild.before = "python -c \\"open('VERSION', 'w').write('7.1')\\"" """
+    before = """
+        build.pass-env = "AWS_*"
+        build.before = "python -c \\"open('VERSION', 'w').write('7.1')\\""
+    """
 
     frozen = plan('path = "../source"', f'matrix.python = ["3.9", "3.10"]\n{before}')
 

@@ -15,8 +15,9 @@ from orchestrator.pools.base import Stop
 from orchestrator.store import documents, layout
 from tests.support.attempts import Runner, target
 from tests.support.cli import wait_until
-from tests.support.fleet import running_worker, wait_for_end_of
+from tests.support.fleet import running_worker
 from tests.support.nights import COMPILE_ERROR
+from tests.support.processes import wait_for_end_of
 from tests.support.projects import quick_project, write_files
 
 PURE = 'build.kind = "pure"\n'

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from tests.support.cli import wait_until
-from tests.support.fleet import wait_for_end_of
 from tests.support.nights import job, labelled_variants, posix_only
+from tests.support.processes import wait_for_end_of
 
 pytestmark = [posix_only, labelled_variants]
 

@@ -9,8 +9,8 @@ import pytest
 
 from orchestrator import __version__
 from tests.support.cli import nightwheel, wait_until
-from tests.support.fleet import wait_for_end_of
 from tests.support.nights import job, labelled_variants, posix_only
+from tests.support.processes import wait_for_end_of
 from tests.support.projects import write_files
 from tests.support.roles import runner_credentials
 

@@ -11,8 +11,6 @@ import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 from orchestrator.store import layout, nights
 from tests.support.cli import COMMAND, wait_until
 from tests.support.nights import Project
@@ -185,16 +183,6 @@ class Fleet(Project):
         """The names of all wheels that were ever listed."""
         keys = (entry.key for entry in self.store.list(layout.FILES))
         return sorted(key.rpartition("/")[2] for key in keys if key.endswith(".whl"))
-
-
-def wait_for_end_of(pid):
-    def has_ended():
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_until(has_ended, f"process {pid} to end")
 
 
 def _end(process):
