@@ -22,6 +22,8 @@ _COMPILES = re.compile(
     r"ext[_-]modules|Extension\s*\(|cythonize|cffi_modules|rust_extensions|setuptools-rust|skbuild"
     r"|build\.(targets\.wheel\.)?hooks\.(mypyc|cython|scikit-build)|\[tool\.poetry\.build\]"
 )
+_SOURCES = {".c", ".cc", ".cpp", ".cu", ".pyx", ".rs"}
+_ASIDE = re.compile(r"(^|/)(\.[^/]*|tests?|testing|docs?|examples?|benchmarks?|templates?)/")
 _STABLE_ABI = re.compile(
     r"""py[_-]limited[_-]api["']?\s*[=:]\s*["']?cp3|py-api\s*=\s*["']cp3|limited[_-]api\s*[=:]\s*"""
     r"""(true|')|features\s*=\s*\[[^\]]*["/]abi3"""
@@ -33,9 +35,16 @@ def kind_of_source(package: Path) -> Kind:
     text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
     text = re.sub(r"(?m)^\s*#.*", "", text)
     backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
-    if not backend.startswith(_COMPILING_BACKENDS) and not _COMPILES.search(text):
+    if not (
+        backend.startswith(_COMPILING_BACKENDS) or _COMPILES.search(text) or _has_code(package)
+    ):
         return "pure"
     return "abi3" if _STABLE_ABI.search(text) else "native"
+
+
+def _has_code(package: Path) -> bool:
+    found = (path.relative_to(package) for path in package.rglob("*") if path.suffix in _SOURCES)
+    return any(not _ASIDE.search(path.as_posix()) for path in found)
 
 
 def kind_of_wheels(filenames: Collection[str]) -> Kind | None:

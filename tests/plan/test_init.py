@@ -66,10 +66,16 @@ def test_init_refuses_what_it_cannot_use(tmp_path, arguments):
 
 
 @pytest.mark.parametrize(
-    ("make", "kind"), [(c_project, "native"), (abi3_project, "abi3"), (pure_project, "pure")]
+    ("make", "kind"),
+    [
+        (c_project, "native"),
+        (quick_project, "native"),
+        (abi3_project, "abi3"),
+        (pure_project, "pure"),
+    ],
 )
 def test_the_kind_is_guessed_from_the_build_files(tmp_path, make, kind):
-    assert kind_of_source(make(tmp_path)) == kind
+    assert kind_of_source(make(tmp_path, files={"tests/sample.c": ""})) == kind
 
 
 @pytest.mark.parametrize(
