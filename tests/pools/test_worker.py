@@ -146,7 +146,7 @@ shutil.disk_usage = lambda p: real(p)._replace(free=5e6) if os.path.exists("{ful
     worker = fleet.worker(command=patched(disk))
     [entry] = fleet.jobs("run", code=1).values()
     assert (entry["state"], fleet.builds()) == ("unroutable", [])
-    assert "has only 5 MB free" in entry["reason"]
+    assert "has only 5.0 MB free" in entry["reason"]
 
     full.unlink()
     worker.wait_for("taking jobs again")
