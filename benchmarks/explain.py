@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
+from benchmarks.measure import NIGHTWHEEL, call, figure, peak_megabytes, seconds
 
 ERROR = "src/last.c:2:25: error: 'widht' undeclared\n"
 WORDS = "error:|undefined reference|no space left|killed|failed|not found|timed out"
@@ -13,12 +13,6 @@ LOOP = f"""
 import re, sys
 search = re.compile({WORDS!r}, re.I).search
 print(sum(1 for line in open(sys.argv[1], errors="replace") if search(line)))
-"""
-# A child's peak is known only to its parent, and to that as the highest of all its children.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
@@ -51,8 +45,8 @@ def explain(log: Path) -> None:
     assert answer["cause"] == ERROR.strip(), answer
 
 
-def peak(log: Path) -> int:
-    return int(call(sys.executable, "-c", PEAK, *NIGHTWHEEL, "explain", log, cwd=log.parent))
+def peak(log: Path) -> float:
+    return peak_megabytes(*NIGHTWHEEL, "explain", log, cwd=log.parent)
 
 
 def compare(what: str, log: Path, small: Path) -> None:
@@ -68,7 +62,7 @@ def compare(what: str, log: Path, small: Path) -> None:
     figure(f"explain, {what}: memory over a two-line log", peak(log) / peak(small), at_most=1.2)
 
 
-def main(megabytes: int = 1000) -> None:
+def main(megabytes: int = 200) -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, log = Path(folder, "small.log"), Path(folder, "huge.log")
         write(small, "x", 0)

@@ -31,6 +31,16 @@ def call(*command: object, codes: tuple[int, ...] = (0,), **options) -> str:
     return done.stdout
 
 
+def peak_megabytes(*command: object, **options) -> float:
+    """The most memory that a command held. Linux counts it in kilobytes."""
+    watch = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(call(sys.executable, "-c", watch, *command, **options)) * 1.024e-3
+
+
 def figure(
     what: str,
     value: float,

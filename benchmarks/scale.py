@@ -1,17 +1,20 @@
 """The matrix and the scheduler at 500 and 5,000 jobs, and the order of a PyTorch-sized night."""
 
-import json
 import random
 import shutil
 import sys
 import tempfile
+import time
 from collections import defaultdict
+from datetime import date
 from pathlib import Path
 
-from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
+from benchmarks.measure import NIGHTWHEEL, call, figure, peak_megabytes, seconds
 from orchestrator.config.load import load_config
 from orchestrator.model.pool import pool_name
 from orchestrator.plan.matrix import expand
+from orchestrator.store.location import open_store
+from orchestrator.store.nights import read_night
 from tests.support.projects import write_files
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +52,19 @@ def recipes_of(folder: Path, jobs: int) -> Path:
 
 
 def imitate(recipes: Path, day: int = 1) -> dict[str, float]:
-    return json.loads(call(sys.executable, "-m", "benchmarks.imitation", recipes, day, cwd=ROOT))
+    """A night through the real planner, scheduler, folder store, index and dashboard."""
+    night, start = date(2026, 3, day), time.perf_counter()
+    flags = ["--recipes", recipes, "--date", night, "--force", "--quiet"]
+    peak = peak_megabytes(sys.executable, "-m", "benchmarks.trivial_runner", "run", *flags)
+    took = time.perf_counter() - start
+    records = read_night(open_store(str(recipes.parent / "store")), night).records.values()
+    building = max(r.made.finished for r in records) - min(r.attempts[0].claimed for r in records)
+    return {
+        "jobs": len(records),
+        "seconds": took,
+        "building": building.total_seconds(),
+        "megabytes": peak,
+    }
 
 
 def growth(folder: Path) -> None:

@@ -1,4 +1,7 @@
-"""`nightwheel`, with a runner that stages a tiny wheel for any job and starts no process."""
+"""`nightwheel`, with a runner that stages a tiny wheel for any job and starts no process.
+
+A job takes as long as its `build.env.SECONDS` says.
+"""
 
 import hashlib
 import tempfile
@@ -12,12 +15,18 @@ from orchestrator.runner import attempt, capability
 from orchestrator.store import documents, layout
 from tests.support.wheels import make_wheel
 
+SYSTEMS = {
+    "manylinux": "manylinux_2_17",
+    "musllinux": "musllinux_1_2",
+    "macosx": "macosx_11_0",
+    "win": "win",
+}
+
 
 def run_assignment(store, assignment, pool, *, cores, cancel):
     job, started = assignment.job, now()
-    python, platform = job.target.python.tag, job.target.platform
-    floor = "2_17" if platform.family == "manylinux" else "1_2"
-    tag = f"{python}-{python}-{platform.family}_{floor}_{platform.arch}"
+    python, platform = job.target.python, job.target.platform
+    tag = f"{python.interpreter}-{python.tag}-{SYSTEMS[platform.family]}_{platform.arch}"
     with tempfile.TemporaryDirectory() as folder:
         file = make_wheel(Path(folder), name=job.project, version=job.version, tag=tag)
         key, data = assignment.staging + file.name, file.read_bytes()
@@ -27,6 +36,8 @@ def run_assignment(store, assignment, pool, *, cores, cancel):
     store.put(f"{key}.metadata", metadata)
     digest = hashlib.sha256(data).hexdigest()
     wheel = Wheel(filename=file.name, sha256=digest, size=len(data), key=key)
+    length = float(job.settings.build.env.get("SECONDS", 0))
+    cancel.wait(length - (now() - started).total_seconds())
     outcome = Outcome(state="staged", started=started, finished=now(), wheel=wheel)
     documents.write(store, assignment.staging + layout.OUTCOME, outcome)
     return outcome

@@ -12,7 +12,7 @@ from pathlib import Path
 from zlib_ng import zlib_ng
 
 import orchestrator
-from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, seconds
+from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, peak_megabytes, seconds
 from orchestrator.runner.stamp import stamp
 from orchestrator.verify.recordfile import format_hash
 from orchestrator.verify.wheel import verify_wheel
@@ -21,11 +21,6 @@ from tests.support.wheels import make_wheel
 
 SCIPY = "1.15.3"
 LIBRARY_BYTES = 2 << 30
-#: Runs a command and prints the most memory that it held, in Linux's kilobytes.
-PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def scipy_wheel() -> Path:
@@ -121,10 +116,8 @@ def stamping(wheel: Path, folder: Path) -> None:
 
 
 def memory(folder: Path) -> None:
-    kilobytes = int(call(sys.executable, "-c", PEAK, *NIGHTWHEEL, "verify", large_wheel(folder)))
-    figure(
-        "verify a wheel with a 2 GiB library: peak memory", kilobytes * 1.024e-3, " MB", at_most=300
-    )
+    peak = peak_megabytes(*NIGHTWHEEL, "verify", large_wheel(folder))
+    figure("verify a wheel with a 2 GiB library: peak memory", peak, " MB", at_most=300)
 
 
 def main() -> None:

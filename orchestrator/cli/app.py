@@ -1,9 +1,13 @@
 """The `nightwheel` command: finds the sub-command, imports only that, and owns the exit code."""
 
+import atexit
+import gc
 import importlib
 import io
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -50,7 +54,19 @@ class _LazyGroup(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         self.commands = {name: self.get_command(ctx, name) for name in COMMANDS}
         name, command, rest = super().resolve_command(ctx, args)
-        return name, load(name) if name and command else None, rest
+        with _uncollected():
+            return name, load(name) if name and command else None, rest
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What is imported lives to the end, so looking through it for garbage only costs time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def load(name: str) -> Any:
@@ -85,6 +101,7 @@ def _root(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # the last collection would free what the system frees anyway
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
