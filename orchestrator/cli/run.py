@@ -75,7 +75,9 @@ def command(
     engines = working.REMOTE if here else ["external"] if only and no_publish else []
     result = run_night(working.means_of(context, here=engines, slots=slots), config, request)
     working.show(result.night, context.store, recipes, store, as_json)
-    if not as_json and not dry_run:
+    if not as_json and dry_run:
+        typer.echo("This was a dry run: nothing was stored.")
+    elif not as_json:
         _print_addresses(result.night, context)
     good = partial(_is_built, started) if no_publish else _is_listed
     working.conclude(result, lambda record: dry_run or plan_only or good(record))

@@ -59,6 +59,11 @@ def beside(file: Path, path: str) -> Path:
 
 
 def _recipe_paths(folder: Path) -> list[Path]:
+    if folder.is_file():
+        raise UsageError(
+            f"'{folder}' is a file; --recipes takes its folder, and --only '{folder.stem}/*' "
+            "chooses one recipe"
+        )
     if not folder.is_dir():
         raise UsageError(
             f"there is no recipes folder '{folder}'; name one with --recipes, "

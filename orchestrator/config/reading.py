@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -46,9 +47,9 @@ def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
     """What is sound in the file, so that later checks can add their mistakes to the same list."""
     try:
         # A float stays the text that was typed, so that 3.10 is not 3.1.
-        table = tomllib.loads(read_text(path), parse_float=str)
+        table = tomllib.loads(text := read_text(path), parse_float=str)
     except tomllib.TOMLDecodeError as error:
-        mistakes.append(f"{path}: not valid TOML: {error}")
+        mistakes.append(f"{path}: not valid TOML: {error}{_look_alike(text, str(error))}")
         return None
     except (OSError, ValueError, RecursionError) as error:
         mistakes.append(f"{path}: {getattr(error, 'strerror', None) or error}")
@@ -58,6 +59,13 @@ def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
     except ValidationError as error:
         mistakes.extend(f"{path}: {_describe(model, found)}" for found in _distinct(error))
         return _without_mistakes(model, table, error)
+
+
+def _look_alike(text: str, message: str) -> str:
+    """Text that was pasted from a page has quotes and spaces that only look right."""
+    place = re.search(r"at line (\d+), column (\d+)", message)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if found.isascii() else f"; that is a {unicodedata.name(found, 'stray character')}"
 
 
 def key_path(location: Location) -> str:

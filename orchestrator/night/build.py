@@ -62,8 +62,7 @@ def build(means: Means, config: Config, request: BuildRequest) -> Result:
         graph = Graph(plan.jobs)
         chosen = [job_id for job_id in selected if job_id in graph.jobs]
         if not chosen:
-            why = [f": {s.id} is left out ({s.reason})" for s in (*plan.skipped, *whole.skipped)]
-            raise UsageError(f"there is no job to build{''.join(why[:1])}")
+            raise UsageError(f"there is nothing to build: {'; '.join(plan.notes)}")
         request.out.mkdir(parents=True, exist_ok=True)
         with trial(means, plan, graph.with_needs(chosen), profile=request.profile) as night:
             _collect(means.store, night, request.out)
@@ -75,7 +74,8 @@ def _with_needs(matrix: Matrix, selected: Sequence[str]) -> Matrix:
     for cell in reversed(matrix.cells.values()):
         if cell.id in wanted:
             wanted.update(cell.needs)
-    return Matrix({job_id: cell for job_id, cell in matrix.cells.items() if job_id in wanted})
+    cells = {job_id: cell for job_id, cell in matrix.cells.items() if job_id in wanted}
+    return Matrix(cells) if cells else matrix
 
 
 def _with_source(config: Config, names: set[str], request: BuildRequest) -> Config:

@@ -55,5 +55,6 @@ def kind_of_wheels(filenames: Collection[str]) -> Kind | None:
         return None
     if not compiled:
         return "pure"
-    ordinary = {abi for abi in compiled if re.fullmatch(r"cp\d+m?", abi)}
+    # Wheels for free-threaded and for long-gone Pythons stand beside an abi3 wheel.
+    ordinary = {abi for abi in compiled if re.fullmatch(r"cp3(9|\d\d)", abi)}
     return "abi3" if "abi3" in compiled and not ordinary else "native"

@@ -78,6 +78,9 @@ class Planner:
                 self._add_targets(draft, name, cells[name])
             else:
                 self._add_recipe(draft, name, cells[name])
+        draft.notes += _idle_recipes(draft)
+        if not draft.jobs:
+            raise UsageError(f"there is nothing to build: {'; '.join(draft.notes)}")
         return _close(plan, draft)
 
     def _open(self, plan: Plan, names: Collection[str]) -> _Draft:
@@ -204,6 +207,15 @@ def _enter(draft: _Draft, name: str, jobs: Sequence[Job]) -> None:
     if jobs:
         frozen = [job for job in draft.jobs.values() if job.recipe == name]
         draft.jobs |= {job.id: job for job in linking.share_wheels(jobs, frozen)}
+
+
+def _idle_recipes(draft: _Draft) -> list[str]:
+    """A recipe whose every combination is left out would otherwise stop without a word."""
+    busy = {job.recipe for job in draft.jobs.values()}
+    first = {s.id.partition("/")[0]: s for s in reversed(draft.skipped.values())}
+    return [
+        f"{name} has no job ({s.id}: {s.reason})" for name, s in first.items() if name not in busy
+    ]
 
 
 def _close(plan: Plan, draft: _Draft) -> Plan:

@@ -80,6 +80,8 @@ def test_every_mistake_is_named_at_once_with_its_file_key_and_nearest_spelling(t
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("source.path =\xa0'.'", "that is a NO-BREAK SPACE"),
+        ("source.path = \u201c.\u201d", "that is a LEFT DOUBLE QUOTATION MARK"),
         ("", "source: give one of git, path and sdist"),
         ('source = { git = "a", path = "b" }', "not git and path"),
         ('source = { path = ".", ref = "main" }', "only a git source has a ref"),

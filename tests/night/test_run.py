@@ -240,3 +240,12 @@ def test_two_recipes_cannot_build_one_project_for_one_target(project):
 
     assert jobs[job("core")]["state"] == "published"
     assert "'core' builds core for the same targets" in jobs[job("twin")]["reason"]
+
+
+def test_a_recipe_without_any_job_is_never_passed_over_in_silence(project):
+    project.add("core", pyproject='requires-python = ">=4"')
+    for command in ("run", "build"):
+        assert "requires-python >=4" in project.call(command, code=2).stderr
+
+    project.add("other")
+    assert "core has no job" in project.call("run", "--plan-only").stderr

@@ -82,7 +82,7 @@ def test_the_kind_is_guessed_from_the_build_files(tmp_path, make, kind):
     ("tags", "kind"),
     [
         (["py3-none-any"], "pure"),
-        (["cp39-abi3-win_amd64", "cp314-cp314t-win_amd64"], "abi3"),
+        (["cp39-abi3-win_amd64", "cp314-cp314t-win_amd64", "cp27-cp27m-win32"], "abi3"),
         (["cp39-cp39-win_amd64", "py3-none-any"], "native"),
         ([], None),
     ],

@@ -43,7 +43,7 @@ def unpacked(requirement, folder):
         pytest.param("markupsafe==3.0.2", "markupsafe._speedups", "-cp3", id="setuptools"),
         pytest.param("cymem==2.0.11", "cymem.cymem", "-cp3", id="cython"),
         pytest.param("levenshtein==0.27.1", "Levenshtein", "-cp3", id="scikit-build-core"),
-        pytest.param("siphash24==1.8", "siphash24", "-cp3", id="meson-python"),
+        pytest.param("pywavelets==1.8.0", "pywt", "-cp3", id="meson-python"),
         pytest.param("orjson==3.10.18", "orjson", "-cp3", id="maturin"),
         pytest.param("platformdirs==4.3.8", "platformdirs", "-py3-none-any", id="hatchling"),
         pytest.param("psutil==7.0.0", "psutil._psutil_linux", "-abi3-", id="abi3"),
@@ -60,6 +60,8 @@ def test_a_package_from_the_index_gets_an_importable_nightly(tmp_path, requireme
 
 def test_setuptools_scm_takes_its_version_from_git(tmp_path):
     source = unpacked("ujson==5.10.0", tmp_path)
+    commit(source)
+    git(source, "add", "--force", "lib")  # its .gitignore would leave that out
     commit(source)
     git(source, "tag", "5.10.0")
     commit(source)
@@ -115,7 +117,7 @@ _EXTENSION = {
     "twice/__init__.py": "import torch\nfrom ._C import twice\n",
     "twice.cpp": """
         #include <torch/csrc/utils/pybind.h>
-        PYBIND11_MODULE(_C, m) { m.def("twice", [](at::Tensor t) { return t * 2; }); }
+        PYBIND11_MODULE(_C, m) { m.def("twice", [](at::Tensor t) { return t.mul(2); }); }
     """,
 }
 
