@@ -1,6 +1,8 @@
+import json
 import re
 import shlex
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -18,6 +20,7 @@ from orchestrator.verify.wheel import PROFILE_HEADER
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.faults import Watched
 from tests.support.index import add, candidate, day, listed
+from tests.support.projects import write_files
 from tests.support.tools import ROOT
 from tests.support.wheels import make_wheel
 
@@ -54,6 +57,23 @@ def test_publish_lists_the_good_wheel_and_exits_1_for_the_bad_one(folder_store, 
     assert (core["state"], evil["state"]) == ("published", "refused")
     assert evil["findings"][0]["rule"] == "record"
     assert (listed(folder_store), listed(folder_store, "evil")) == ({good.name: False}, {})
+
+
+def test_publish_hands_only_listed_wheels_to_after_publish_and_again_after_a_failure(tmp_path):
+    good = make_wheel(tmp_path / "it's $HOME; dist", "core")
+    make_wheel(good.parent, "evil", unrecorded=[("evil/extra.py", "")])
+    site = f"after-publish = {json.dumps(f'{sys.executable} upload.py')}"
+    failing = "raise SystemExit('the other index is down')"
+    write_files(tmp_path, {"recipes/nightwheel.toml": site, "upload.py": failing})
+    arguments = ["publish", good.parent, "--store", "store"]
+
+    assert "the other index is down" in nightwheel(*arguments, code=3, cwd=tmp_path).stderr
+    assert listed(open_store(str(tmp_path / "store"))) == {good.name: False}
+
+    recording = "import json, sys; json.dump(sys.argv[1:], open('got', 'w'))"
+    write_files(tmp_path, {"upload.py": recording})
+    nightwheel(*arguments, code=1, cwd=tmp_path)
+    assert json.loads((tmp_path / "got").read_text()) == [str(good)]
 
 
 def imported(store, *wheels, **options):
