@@ -44,7 +44,7 @@ def test_slots_run_at_once_and_share_the_cores(project):
         assert project.pid_of("core-cpu") != project.pid_of("core-xpu")
         project.release("core-cpu")
         project.release("core-xpu")
-        assert run.wait(120) == 0, run.output()
+        run.finish()
 
     cores = project.install("core").run("import core.facts; print(core.facts.FACTS['cores'])")
     assert int(cores) == max(1, usable_cores() // 2)

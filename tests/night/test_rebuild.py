@@ -1,7 +1,6 @@
 import hashlib
 
 from orchestrator.store import layout
-from tests.support.cli import wait_until
 from tests.support.installers import INSTALLERS
 from tests.support.nights import COMPILE_ERROR, Project, commit, git, job, labelled_variants
 
@@ -91,11 +90,11 @@ def test_a_rebuild_works_while_the_night_is_still_running(pair):
     pair.fail("core-cpu")
     pair.hold("core-xpu")
     with pair.started(*RUN, "--slots", "2") as night:
-        wait_until(lambda: "blocked" in night.output(), "the failure")
+        night.wait_for("blocked")
         pair.mend("core-cpu")
         assert pair.states("rebuild", "--failed")[job("app")] == "published"
         pair.release("core-xpu")
-        assert night.wait(120) == 0, night.output()
+        night.finish()
 
     assert sorted(pair.builds()) == ["app-cpu", "app-xpu", "core-cpu", "core-cpu", "core-xpu"]
 

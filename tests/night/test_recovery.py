@@ -40,7 +40,7 @@ def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
         pair.pid_of("app-xpu")
         assert has_ended(orphan)
         pair.release("app-xpu")
-        assert second.wait(120) == 0, second.output()
+        second.finish()
 
     assert Counter(pair.builds()) == {"core-cpu": 1, "core-xpu": 1, "app-cpu": 1, "app-xpu": 2}
     assert pair.install("app", variant="xpu", channel="complete").versions()
@@ -52,8 +52,8 @@ def test_an_interrupt_ends_the_builds_and_leaves_their_jobs_pending(project, end
     project.hold("core-cpu")
     with project.started(*RUN) as run:
         build = project.pid_of("core-cpu")
-        run.send_signal(ending)
-        assert run.wait(60) == 130, run.output()
+        run.signal(ending)
+        run.finish(code=130)
 
     assert has_ended(build)
     assert record_of(project, job("core")).state == "pending"
@@ -81,7 +81,8 @@ def test_overlapping_runs_build_each_job_once(tmp_path, store):
     project.add("app", variants=["cpu", "xpu", "npu"], needs=["core"])
 
     with project.started(*RUN, "--slots", "1") as one, project.started(*RUN, "--slots", "1") as two:
-        assert (one.wait(200), two.wait(200)) == (0, 0), one.output() + two.output()
+        one.finish()
+        two.finish()
 
     assert len(project.builds()) == len(set(project.builds())) == 6
 
@@ -92,14 +93,14 @@ def test_a_frozen_coordinator_loses_its_lease_and_its_late_result(project):
     project.hold("core-cpu")
     with project.started(*RUN) as sleeper:
         stale_build = project.pid_of("core-cpu")
-        sleeper.send_signal(signal.SIGSTOP)
+        sleeper.signal(signal.SIGSTOP)
         project.release("core-cpu")
         wait_until(lambda: has_ended(stale_build), "the first build to end")
         project.site("")
         assert project.jobs(*RUN)[job("core")]["attempts"] == 2
         published = record_of(project, job("core")).wheel
-        sleeper.send_signal(signal.SIGCONT)
-        assert sleeper.wait(120) == 0, sleeper.output()
+        sleeper.signal(signal.SIGCONT)
+        sleeper.finish()
 
     assert record_of(project, job("core")).wheel == published
     assert len([e for e in project.store.list(layout.FILES) if e.key.endswith(".whl")]) == 1
@@ -129,7 +130,7 @@ def test_cancel_from_another_terminal_ends_the_build_and_spares_the_rest(pair):
     with pair.started(*RUN, "--slots", "2") as run:
         build = pair.pid_of("core-xpu")
         done = pair.call("cancel", "core/*-xpu", "--reason", "wrong image")
-        assert run.wait(120) == 1, run.output()
+        run.finish(code=1)
 
     assert done.stdout == f"Cancelled {job('core', 'xpu')}\n"
     assert has_ended(build)
@@ -155,11 +156,12 @@ def test_logs_follows_a_running_build_to_its_end(project):
     with project.started(*RUN) as run:
         project.pid_of("core-cpu")
         with project.started("logs", "core/*", "--follow") as follower:
-            wait_until(lambda: "attempt 1" in follower.output(), "the log's first line")
+            wait_until(lambda: "attempt 1" in follower.output, "the log's first line")
             project.release("core-cpu")
-            assert (run.wait(120), follower.wait(120)) == (0, 0)
+            run.finish()
+            followed = follower.finish()
 
-    assert follower.output() == project.call("logs", "core/*").stdout
+    assert followed == project.call("logs", "core/*").stdout
 
 
 def test_an_interrupt_while_planning_ends_the_projects_command_and_freezes_nothing(project):
@@ -168,8 +170,8 @@ def test_an_interrupt_while_planning_ends_the_projects_command_and_freezes_nothi
     project.site(f'defaults.source.version.command = "{slow}"')
     with project.started(*RUN) as run:
         command = project.pid_of("version")
-        run.send_signal(signal.SIGINT)
-        assert run.wait(60) == 130, run.output()
+        run.signal(signal.SIGINT)
+        run.finish(code=130)
 
     assert has_ended(command)
     assert not list(project.store.list(layout.PLANS))

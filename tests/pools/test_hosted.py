@@ -14,7 +14,7 @@ from orchestrator.config.load import load_config
 from orchestrator.plan import github
 from orchestrator.plan.matrix import expand
 from orchestrator.store.location import open_store
-from tests.support.cli import nightwheel, wait_until
+from tests.support.cli import nightwheel
 from tests.support.nights import Project, git, job, labelled_variants, posix_only
 from tests.support.projects import write_files
 from tests.support.roles import runner_credentials
@@ -176,9 +176,9 @@ def test_beside_a_fleet_the_coordinator_waits_for_hosted_jobs(project):
     project.add("core")
     project.add("top", needs=["core"])
     with project.started("run", "--date", "2026-03-01") as coordinator:
-        wait_until(lambda: "planned" in coordinator.output(), "the plan")
+        coordinator.wait_for("planned")
         project.call("run", "--date", "2026-03-01", "--only", job("core"), "--no-publish")
-        assert coordinator.wait(timeout=300) == 0, coordinator.output()
+        coordinator.finish()
     assert project.builds() == ["core-cpu", "top-cpu"]
 
 

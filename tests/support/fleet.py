@@ -2,9 +2,7 @@
 
 import json
 import os
-import signal
 import subprocess
-import tempfile
 import textwrap
 import time
 import uuid
@@ -12,8 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.store import layout, nights
-from tests.support.cli import COMMAND, wait_until
+from tests.support.cli import wait_until
 from tests.support.nights import Project
+from tests.support.processes import background
 from tests.support.projects import write_files
 from tests.support.servers import free_port
 from tests.support.tools import need
@@ -78,56 +77,6 @@ def running_temporal(folder):
         server.stop()
 
 
-class Background:
-    """A `nightwheel` process. `output` and `log` are what it has printed so far."""
-
-    def __init__(self, process, folder):
-        self.process, self._folder = process, folder
-
-    @property
-    def output(self):
-        return (self._folder / "stdout").read_text(encoding="utf-8")
-
-    @property
-    def log(self):
-        return (self._folder / "stderr").read_text(encoding="utf-8")
-
-    def wait_for(self, text):
-        wait_until(lambda: self.process.poll() is not None or text in self.log, repr(text))
-        assert text in self.log, self.log
-
-    def signal(self, number):
-        self.process.send_signal(number)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def finish(self, code=0):
-        """Wait for its end, assert the exit code, and return the output."""
-        wait_until(lambda: self.process.poll() is not None, "the process to end", timeout=300)
-        assert self.process.returncode == code, f"exit {self.process.returncode}\n{self.log}"
-        assert "Traceback (most recent call last)" not in self.log, self.log
-        return self.output
-
-
-@contextmanager
-def background(*arguments, env=None, cwd=None, command=COMMAND):
-    """On leaving, a process that still runs is made to end its builds, and then killed."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
-            words, variables = [*command, *map(str, arguments)], {**os.environ, **(env or {})}
-            process = subprocess.Popen(words, cwd=cwd, env=variables, stdout=out, stderr=err)
-        try:
-            yield Background(process, folder)
-        finally:
-            _end(process)
-            # pytest shows it for a test that failed.
-            if "PYTEST_CURRENT_TEST" in os.environ:
-                print(f"--- {arguments}\n{Background(process, folder).log}")
-
-
 @contextmanager
 def running_worker(pool, *arguments, slots=1, **options):
     """A worker that has joined `pool`. The server is named by `env`, or by our own variables."""
@@ -183,14 +132,3 @@ class Fleet(Project):
         """The names of all wheels that were ever listed."""
         keys = (entry.key for entry in self.store.list(layout.FILES))
         return sorted(key.rpartition("/")[2] for key in keys if key.endswith(".whl"))
-
-
-def _end(process):
-    if hasattr(signal, "SIGCONT"):
-        process.send_signal(signal.SIGCONT)
-    deadline = time.monotonic() + 3
-    while process.poll() is None and time.monotonic() < deadline:
-        process.terminate()
-        time.sleep(0.2)
-    process.kill()
-    process.wait()

@@ -5,20 +5,18 @@ be installed, and pure `quick_project`s build in a moment.
 """
 
 import json
-import os
-import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from orchestrator.model.target import Platform
 from orchestrator.store.location import open_store
-from tests.support.cli import COMMAND, nightwheel, wait_until
+from tests.support.cli import nightwheel, wait_until
 from tests.support.installers import install
+from tests.support.processes import background
 from tests.support.projects import quick_project, write_files
 
 PYTHON = f"3.{sys.version_info.minor}"
@@ -122,27 +120,8 @@ class Project:
     def states(self, *arguments, **options):
         return {name: entry["state"] for name, entry in self.jobs(*arguments, **options).items()}
 
-    @contextmanager
-    def started(self, *arguments, env=None):
-        """A command in the background. Its `output()` is what it has printed so far."""
-        log = self.folder / f"output-{len(list(self.folder.glob('output-*')))}"
-        with (
-            log.open("wb") as file,
-            subprocess.Popen(
-                [*COMMAND, *map(str, arguments)],
-                cwd=self.folder,
-                env={**os.environ, **(env or {})},
-                stdout=file,
-                stderr=file,
-                # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
-                preexec_fn=_heed_interrupts if os.name == "posix" else None,
-            ) as process,
-        ):
-            process.output = lambda: log.read_text(encoding="utf-8")
-            try:
-                yield process
-            finally:
-                process.kill()
+    def started(self, *arguments):
+        return background(*arguments, cwd=self.folder)
 
     def hold(self, build):
         """Make builds such as `core-cpu` wait until `release`."""
@@ -171,7 +150,3 @@ class Project:
     def install(self, *requirements, installer="uv", variant="cpu", channel="nightly", **options):
         url = f"{self.store.url}whl/{channel}/{variant}/"
         return install(installer, self.folder / "installed", url, *requirements, **options)
-
-
-def _heed_interrupts():
-    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,8 +1,13 @@
 """Processes that a test watches or keeps in the background."""
 
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +23,75 @@ def has_ended(pid):
 
 def wait_for_end_of(pid, **options):
     wait_until(lambda: has_ended(pid), f"process {pid} to end", **options)
+
+
+class Background:
+    """A `nightwheel` process. `output` and `log` are what it has printed so far."""
+
+    def __init__(self, process, folder):
+        self.process, self._folder = process, folder
+
+    @property
+    def output(self):
+        return (self._folder / "stdout").read_text(encoding="utf-8")
+
+    @property
+    def log(self):
+        return (self._folder / "stderr").read_text(encoding="utf-8")
+
+    def wait_for(self, text):
+        wait_until(lambda: self.process.poll() is not None or text in self.log, repr(text))
+        assert text in self.log, self.log
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def finish(self, code=0):
+        """Wait for its end, assert the exit code, and return the output."""
+        wait_until(lambda: self.process.poll() is not None, "the process to end", timeout=300)
+        assert self.process.returncode == code, f"exit {self.process.returncode}\n{self.log}"
+        assert "Traceback (most recent call last)" not in self.log, self.log
+        return self.output
+
+
+@contextmanager
+def background(*arguments, env=None, cwd=None, command=COMMAND):
+    """On leaving, a process that still runs is made to end its builds, and then killed."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
+            words, variables = [*command, *map(str, arguments)], {**os.environ, **(env or {})}
+            heed = _heed_interrupts if os.name == "posix" else None
+            process = subprocess.Popen(
+                words, cwd=cwd, env=variables, stdout=out, stderr=err, preexec_fn=heed
+            )
+        try:
+            yield Background(process, folder)
+        finally:
+            _end(process)
+            # pytest shows it for a test that failed.
+            if "PYTEST_CURRENT_TEST" in os.environ:
+                print(f"--- {arguments}\n{Background(process, folder).log}")
+
+
+def _heed_interrupts():
+    """A shell starts background jobs with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _end(process):
+    if hasattr(signal, "SIGCONT"):
+        process.send_signal(signal.SIGCONT)
+    deadline = time.monotonic() + 3
+    while process.poll() is None and time.monotonic() < deadline:
+        process.terminate()
+        time.sleep(0.2)
+    process.kill()
+    process.wait()
 
 
 @contextmanager
