@@ -5,61 +5,49 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 from benchmarks.measure import NIGHTWHEEL, call, figure
 
 RECIPES = Path(__file__).parents[1] / "recipes" / "gpu"
+RUNS = range(3)
 
 
-def build(folder: Path, variant: str, cache: str, *options: str) -> tuple[float, dict]:
-    """The seconds that `nightwheel build` takes for one Python, and its job."""
+def build(folder: Path, variant: str, cache: str, *options: str) -> dict[str, float]:
+    """What `nightwheel build` takes for one Python."""
     recipes = folder / "recipes"
     (recipes / "nightwheel.toml").write_text(f'[pools.local]\ncache-dir = "{folder / cache}"\n')
-    places = [
-        "--recipes",
-        recipes,
-        "--store",
-        folder / "store",
-        "--out",
-        tempfile.mkdtemp(dir=folder),
-    ]
+    flags = ["--recipes", recipes, "--out", folder / "wheels", "--json", *options]
     start = time.perf_counter()
-    night = call(*NIGHTWHEEL, "build", f"cp311-*-{variant}", *places, "--json", *options)
-    return time.perf_counter() - start, json.loads(night)["jobs"][0]
+    (job,) = json.loads(call(*NIGHTWHEEL, "build", f"cp311-*-{variant}", *flags))["jobs"]
+    return {"whole command": time.perf_counter() - start, "build step": job["steps"]["build"]}
 
 
-def change_a_python_file(folder: Path) -> None:
+def after_a_change(folder: Path, variant: str, cache: str) -> dict[str, float]:
     with (folder / "recipes/matmul/src/nightwheel_matmul/__init__.py").open("a") as file:
         file.write("# changed\n")
+    return build(folder, variant, cache)
 
 
-def compare(what: str, slow: float, fast: float, at_least: float | None, more: str = "") -> None:
-    figure(what, slow / fast, at_least=at_least, detail=f"{slow:.1f} s against {fast:.1f} s{more}")
+def compare(what: str, part: str, slow: list[dict], fast: list[dict], at_least: float) -> None:
+    more, less = (median(times[part] for times in runs) for runs in (slow, fast))
+    detail = f"{more:.1f} s against {less:.1f} s"
+    figure(f"{what}: {part}", more / less, at_least=at_least, detail=detail)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copytree(RECIPES, folder / "recipes")
-        build(folder, "cpu", "downloads")
-        narrow_total, narrow = build(folder, "rocm5.2", "ci", "--profile", "ci")
-        for variant in ("rocm5.2", "cu130"):
-            cold_total, cold = build(folder, variant, variant)
-            change_a_python_file(folder)
-            _, warm = build(folder, variant, variant)
-            step = cold["steps"]["build"]
-            if variant == "rocm5.2":
-                what = "ROCm, eight architectures against `ci`"
-                compare(f"{what}: whole command", cold_total, narrow_total, 2)
-                compare(f"{what}: build step", step, narrow["steps"]["build"], 2)
-            hits = f", hit rate {warm['cache_hit_rate']:.0%}"
-            compare(
-                f"{variant}, cold against warm cache: build step",
-                step,
-                warm["steps"]["build"],
-                5,
-                hits,
-            )
+        for variant in ("cu130", "rocm5.2"):
+            # The first compile also reads the toolkit from disk.
+            build(folder, variant, "first", "--profile", "ci")
+            cold = [build(folder, variant, f"{variant}-{run}") for run in RUNS]
+            warm = [after_a_change(folder, variant, f"{variant}-{run}") for run in RUNS]
+            compare(f"{variant}, cold against warm cache", "build step", cold, warm, 5)
+        narrow = [build(folder, "rocm5.2", f"ci-{run}", "--profile", "ci") for run in RUNS]
+        for part in ("build step", "whole command"):
+            compare("ROCm, eight architectures against `ci`", part, cold, narrow, 2)
 
 
 if __name__ == "__main__":
