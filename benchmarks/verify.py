@@ -76,7 +76,7 @@ def speed(wheel: Path) -> None:
     # An installed package has its bytecode, as the peer does; a checkout may not.
     compileall.compile_dir(Path(orchestrator.__file__).parent, quiet=1)
     ours = seconds(lambda: call(*NIGHTWHEEL, "verify", wheel), repeat=5)
-    peer = seconds(lambda: call(sys.executable, "-m", "auditwheel", "show", wheel))
+    peer = seconds(lambda: call(sys.executable, "-m", "auditwheel", "show", wheel), repeat=3)
     detail = f"{ours:.2f} s and {peer:.1f} s"
     figure(
         "verify scipy, whole process: times faster than auditwheel show",
