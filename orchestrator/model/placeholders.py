@@ -96,7 +96,8 @@ def _quoted(value: str, before: str, shell: Shell) -> str:
 
 
 def _open_quote(command: str) -> str:
-    closed = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)\#[^\n]*\n|[^'"\\])*+"""
+    # Not possessive: before Python 3.11.5, `*+` matches this wrongly.
+    closed = r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)\#[^\n]*\n|[^'"\\])*"""
     match = re.match(closed, command, re.DOTALL)
     assert match
     return command[match.end() : match.end() + 1]

@@ -109,6 +109,8 @@ def test_a_size_that_points_to_an_absent_zip64_field_is_rejected(tmp_path, judge
 
 def test_a_wrong_size_in_a_zip64_field_is_rejected(tmp_path, judge_file):
     path = repacked(make_wheel(tmp_path), io.BytesIO(), force_zip64=True)
+    # Early releases of Python 3.11 write the field, but do not point the header at it.
+    assert not judge_file(patched(path, b"PK\x03\x04", 18, "<q", -1)).errors
     assert judge_file(patched(path, b"\x01\x00\x10\x00", 4, "<Q", 1 << 32)).errors == {"archive"}
 
 
