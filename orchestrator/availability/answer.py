@@ -23,6 +23,8 @@ class PackageAnswer:
     file: RemoteFile | None = None
     #: The newest version that the requirements allow, with a wheel or not.
     newest: Version | None = None
+    #: Whether the index has anything that the requirements allow.
+    exists: bool = True
     reason: str = ""
     #: The packages through which it is needed, from one that the user named; empty if named.
     chain: tuple[str, ...] = ()

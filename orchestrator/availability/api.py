@@ -92,10 +92,11 @@ def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswe
     """What blocks the baseline too is no blocker. If that is undecided, so is a no."""
     if baseline is None or not answer.blockers:
         return answer
+    # A misspelt name or a wrong index blocks every Python, and must not pass for a yes.
+    known = {package.name for package in answer.packages if package.exists or package.chain}
+    inherited = known.intersection(answer.blockers, baseline.blockers)
     packages = tuple(
-        replace(package, state="inherited")
-        if package.state == "blocked" and package.name in baseline.blockers
-        else package
+        replace(package, state="inherited") if package.name in inherited else package
         for package in answer.packages
     )
     answer = replace(answer, packages=packages)

@@ -1,6 +1,7 @@
 """Read a project's page, as PEP 503 HTML or PEP 691 JSON."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, "
     "text/html;q=0.1"
 )
+
+_LOGIN = re.compile(r"""type=["']?password""", re.IGNORECASE)
+_FILE_LINK = re.compile(r"\.(whl|tar\.\w+|zip)\b")
 
 #: One file, with the keys of PEP 691.
 Entry = Mapping[str, Any]
@@ -80,7 +84,7 @@ def _from_html(page: Body) -> Iterator[Entry]:
     text = page.data.decode(errors="replace")
     if text.strip() and "<" not in text:
         raise ValueError("it is neither HTML nor JSON")
-    if 'type="password"' in text:
+    if _LOGIN.search(text) or ("<form" in text and not _FILE_LINK.search(text)):
         raise ValueError("it is a login form")
     try:
         links = list(parse_links_stream([text], base_url=page.url))

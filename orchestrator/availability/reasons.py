@@ -54,6 +54,7 @@ class Reasons:
             version=file.version if file and file.filename else None,
             file=file,
             newest=self._newest.public if self._newest and self._newest.files[0].filename else None,
+            exists=self._newest is not None,
             reason="; ".join(filter(None, parts)),
             chain=tuple(map(str, self._chain)),
             nightly_state=self._tonight.state if self._tonight else "skipped" if status else None,

@@ -24,10 +24,14 @@ _IGNORED = (
     *("--no-binary", "--only-binary", "--prefer-binary", "--require-hashes", "--use-feature"),
     *("--all-releases", "--only-final", "--no-require-hashes"),
 )
+_OTHER_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _OWN_OPTIONS = re.compile(r"\s+(--hash|--config-settings|--global-option|-C)\b.*")
 _NAMED_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@")
 _LOCATION = re.compile(r"(.*?)(\[[\w\s,.-]*\])?(\s*;\s.*|\s+;.*)?")
+_MEANT_AS_FILE = re.compile(
+    r"(?=.*(requirements|constraints|pyproject|pylock))[^=<>@]+\.(txt|toml|in)"
+)
 _ARCHIVE = re.compile(r"([\w.-]+?)-\d[^/]*\.(whl|tar\.gz|zip)")
 
 
@@ -37,8 +41,10 @@ def read_demands(question: Question) -> Demands:
     for text in question.requirements:
         if text.endswith((".txt", ".in", ".toml")) and Path(text).is_file():
             files.append(Path(text))
-        elif re.fullmatch(r"[^=<>@]+\.(txt|toml)", text) and "requirements" in text:
+        elif _MEANT_AS_FILE.fullmatch(text):
             raise UsageError(f"there is no file {masked(text)}")
+        elif re.fullmatch(r"3\.\d+(\.\d+)?t?,?", text):
+            raise UsageError(f"'{text}' is no requirement; give each Python its own --python")
         else:
             reader.requirement(text.strip(), "", Path(), reader.demands.wanted)
     if not files and not question.requirements:
@@ -82,6 +88,8 @@ class _Reader:
         if path.suffix.lower() == ".toml":
             self._project(path, [])
             return
+        if path.name in _OTHER_LOCKS:
+            raise UsageError(f"{path} is not read; export it as pylock.toml or requirements.txt")
         for number, line in _logical_lines(read_text(path)):
             where = f"{path}, line {number}: "
             if option := _OPTION.fullmatch(line):

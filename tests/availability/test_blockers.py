@@ -141,6 +141,11 @@ def test_a_baseline_leaves_only_what_is_new(index):
     assert (target.available, target.packages[0].state, target.install) == (True, "inherited", None)
 
 
+def test_a_baseline_does_not_excuse_a_misspelt_name_or_version(index):
+    index.wheel("core", "1")
+    assert sorted(index.one("cor", "core==9", baseline="3.11").blockers) == ["cor", "core"]
+
+
 @pytest.mark.parametrize("as_json", [True, False])
 def test_as_of_goes_by_upload_times_to_the_end_of_the_day(index, as_json):
     index.as_json = as_json

@@ -32,7 +32,16 @@ def test_an_unreachable_index_is_exit_3_and_shows_no_password():
     assert "s3cret" not in done.stderr
 
 
-@pytest.mark.parametrize("words", [[], ["a", "--as-of", "1/2/20"], ["a", "--wait", "soon"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["a", "--as-of", "1/2/20"],
+        ["a", "--wait", "soon"],
+        ["a", "--python", "3.13", "3.14"],
+        ["pylock.toml"],
+    ],
+)
 def test_wrong_usage_is_exit_2(words):
     assert nightwheel("check", *words, code=2).stderr.startswith("error: ")
 

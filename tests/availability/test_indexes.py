@@ -127,7 +127,9 @@ def test_a_passing_fault_is_retried(index, monkeypatch):
     assert index.one("app").available
 
 
-@pytest.mark.parametrize("body", [b'{"files": 3}', b"{", b"Gone", b'<input type="password">'])
+@pytest.mark.parametrize(
+    "body", [b'{"files": 3}', b"{", b"Gone", b'<input type="password">', b"<form>Sign in"]
+)
 def test_something_else_than_a_page_is_never_a_no(index, body):
     index.blobs["/simple/app/"] = body
     with pytest.raises(UnreachableError, match="not a page of a package index"):
