@@ -1,5 +1,6 @@
 """Install a wheel in a clean environment, import it and run the recipe's tests."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from orchestrator.runner.place import Place
 from orchestrator.runner.requirements import pinned
 from orchestrator.runner.stop import StopError
 from orchestrator.runner.venv import Venv
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import SCRIPTS, Workbench
 
 IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
+_PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
 
 
 def try_wheel(
@@ -74,10 +76,19 @@ class _Trial:
         self._folder = place.scratch / "test"
 
     def install(self, *, for_commands: bool) -> None:
-        wanted = map(self._place.text, self._test.requires if for_commands else ())
+        wanted = map(self._place.text, self._test_requirements() if for_commands else ())
         itself = f"{self._bench.job.project} @ {self._place.bring(self._wheel).as_uri()}"
         requirements = pinned(self._bench, wanted, self._inputs)
         self._venv.create(requirements, with_pip=for_commands, files=[itself])
+        if for_commands:
+            script = self._place.bring(SCRIPTS / "prefer_wheel.py")
+            modules = top_level_modules(self._wheel)
+            self._venv.run([str(self._venv.python), "-I", str(script), *modules], self._folder)
+
+    def _test_requirements(self) -> list[str]:
+        """Without a pytest of its own, the command would find the machine's, on another Python."""
+        commands = f"{self._test.command} {self._test.device_command}"
+        return [*self._test.requires, *["pytest"] * bool(_PYTEST.search(commands))]
 
     def run_tests(self) -> None:
         modules, command = modules_to_import(self._bench, self._wheel), self._test.command

@@ -141,6 +141,22 @@ def test_the_import_does_not_find_the_source(runner, source):
     assert not any(Path(runner.store.location).rglob("*.whl"))
 
 
+@pytest.mark.parametrize("command", ["pytest {source}/tests", "cd {source} && python -m pytest"])
+def test_the_tests_meet_the_wheel_and_not_the_source_beside_them(runner, source, command):
+    test = """
+        import sys, demo
+        def test_where():
+            assert demo.__file__.startswith(sys.prefix) and sys.prefix.endswith("test-env")
+    """
+    files = {"tests/__init__.py": "", "tests/test_where.py": test, "demo/__init__.py": ""}
+    quick_project(source, native=False, files=files)
+
+    ran = runner.run(source, PURE + f'[test]\ncommand = "{command}"')
+
+    assert ran.staged
+    assert "1 passed" in ran.log
+
+
 def test_importing_nothing_counts_as_inspected(runner, source):
     quick_project(source, native=False, files={"demo/__init__.py": "raise ImportError"})
 
