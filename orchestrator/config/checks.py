@@ -10,7 +10,15 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.archs import arch_mistake
 from orchestrator.config.layers import SOURCE_KINDS, Recipe
 from orchestrator.config.reading import Location, key_path
-from orchestrator.config.recipe import AcceleratorTable, Defaults, Layer, Profile, SourceTable
+from orchestrator.config.recipe import (
+    AcceleratorTable,
+    Defaults,
+    Layer,
+    Override,
+    Profile,
+    SourceTable,
+)
+from orchestrator.config.selectors import selector_mistakes
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
 
@@ -25,7 +33,7 @@ def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) ->
     for location, table in tables:
         found = list(_device_pool(table, pools))
         if isinstance(table, Layer):
-            found += [*_archs(table, admitted), *_upstreams(table)]
+            found += [*_archs(table, admitted), *_upstreams(table), *_selectors(table)]
         yield from (f"{key_path((*location, *key))}: {problem}" for key, problem in found)
 
 
@@ -81,6 +89,15 @@ def _upstreams(layer: Layer) -> Iterator[Mistake]:
                 ("upstream", name, "version"),
                 f"'{table.version}' is not a specifier like '>=2.1'",
             )
+
+
+def _selectors(layer: Layer) -> Iterator[Mistake]:
+    if isinstance(layer, Override):
+        yield from ((("select",), problem) for problem in selector_mistakes(layer.select))
+    if isinstance(layer, Profile) and layer.matrix:
+        for key in ("exclude", "include", "experimental"):
+            for problem in selector_mistakes(getattr(layer.matrix, key)):
+                yield ("matrix", key), problem
 
 
 def _device_pool(table: Layer | AcceleratorTable, pools: Collection[str]) -> Iterator[Mistake]:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from orchestrator.config import checks
 from orchestrator.config.layers import Recipe
-from orchestrator.config.reading import read_model, read_text
+from orchestrator.config.reading import key_path, read_model, read_text
 from orchestrator.config.recipe import RecipeFile
+from orchestrator.config.selectors import selector_mistakes
 from orchestrator.config.site import SITE_FILE, Site
 from orchestrator.errors import ConfigError, UsageError, suggestion
 from orchestrator.model.pool import PoolSettings
@@ -96,6 +97,9 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
         return Site()
     found = checks.table_mistakes(site.defaults, site.pools, ("defaults",))
     mistakes += [f"{path}: {mistake}" for mistake in found]
+    for name, pool in site.pools.items():
+        at = key_path(("pools", name, "select"))
+        mistakes += [f"{path}: {at}: {mistake}" for mistake in selector_mistakes(pool.select)]
     changes: dict[str, object] = {
         "pools": {name: _pool_beside(path, pool) for name, pool in site.pools.items()},
         "triage_rules": tuple(_rules(beside(path, name), mistakes) for name in site.triage_rules),

@@ -135,6 +135,10 @@ def _key_hint(root: type[BaseModel], location: Location) -> str:
     for name, table in _keys(root).items():
         if table and key in _keys(table) and key not in _keys(model):
             return f"; it belongs in [{name}]"
+    if key in _keys(root):
+        return "; it belongs at the top of the file, above every [table]"
+    if key in ("branch", "tag", "commit", "rev") and "ref" in _keys(model):
+        return "; did you mean 'ref'?"
     return suggestion(key, _keys(model)) or f"; the keys here are {', '.join(_keys(model))}"
 
 

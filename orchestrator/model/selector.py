@@ -26,6 +26,11 @@ class Selector(TextValue):
         _pattern(text.strip())
         return cls(text.strip())
 
+    @property
+    def globs(self) -> list[str]:
+        """Its alternatives, without braces."""
+        return _globs(self.text)
+
     def matches(self, job_id: str) -> bool:
         return bool(_pattern(self.text).match(job_id))
 
@@ -33,13 +38,16 @@ class Selector(TextValue):
         return self.text
 
 
-@cache
-def _pattern(text: str) -> re.Pattern[str]:
+def _globs(text: str) -> list[str]:
     try:
-        globs = bracex.expand(re.sub(r",\s+", ",", text), limit=_MOST_ALTERNATIVES)
+        return bracex.expand(re.sub(r",\s+", ",", text), limit=_MOST_ALTERNATIVES)
     except bracex.ExpansionLimitException:
         raise ValueError(f"'{text}' has more than {_MOST_ALTERNATIVES} alternatives") from None
-    whole = (glob if "/" in glob else f"*/{glob}" for glob in globs)
+
+
+@cache
+def _pattern(text: str) -> re.Pattern[str]:
+    whole = (glob if "/" in glob else f"*/{glob}" for glob in _globs(text))
     return re.compile("|".join(map(translate, whole)), re.IGNORECASE)
 
 

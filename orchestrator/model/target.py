@@ -83,6 +83,8 @@ class Platform(TextValue):
         spelling = re.sub(r"[-/ ]", "_", text.strip().lower())
         if found := _spellings().get(spelling):
             return cls(*found)
+        if of_family := [p for p in PLATFORMS if spelling in _FAMILY_SPELLINGS[p.family]]:
+            raise ValueError(f"'{text}' names no processor; did you mean '{of_family[0]}'?")
         names = [str(platform) for platform in PLATFORMS]
         raise ValueError(f"'{text}' is not a platform{choice_hint(spelling, names)}")
 

@@ -100,12 +100,37 @@ def test_every_mistake_is_named_at_once_with_its_file_key_and_nearest_spelling(t
         (SOURCE + 'upstream.torch.version = "new"', "not a specifier"),
         (SOURCE + "[[override]]\nbuild.kind = 'pure'", "override[1].select: this key is required"),
         (SOURCE + 'needs = "app"', "a cycle: app -> app"),
+        (SOURCE + 'matrix.needs = "core"', "it belongs at the top of the file"),
+        (SOURCE + 'source.branch = "main"', "did you mean 'ref'?"),
+        (SOURCE + 'matrix.platform = "Windows"', "no processor; did you mean 'win_amd64'?"),
+        (SOURCE + 'matrix.exclude = "cp312-macosx_arm64"', "mean 'cp312-macosx_arm64-*'?"),
+        (SOURCE + 'matrix.exclude = "*-win32"', "mean '*-win32-*'?"),
+        (SOURCE + 'matrix.include = "win_amd64"', "mean '*-win_amd64-*'?"),
+        (SOURCE + 'matrix.experimental = "cp312"', "experimental: 'cp312' can match no job"),
+        (SOURCE + 'profile.ci.matrix.exclude = "3.12"', "write it like 'cp313-*'"),
+        (SOURCE + "[[override]]\nselect = '*-{win,linux}_*'", "select: '*-linux_*' can match no"),
     ],
 )
 def test_a_mistake_names_its_cause(tmp_path, text, expected):
     (found,) = mistakes(tmp_path, app=text)
 
     assert expected in found
+
+
+@pytest.mark.parametrize(
+    "selector",
+    ["*", "app/*", "cp38-*", "CP31?t-*", "*-cu118", "*rocm*", "*-musllinux*", "cp31[0-2]*-xpu"],
+)
+def test_a_selector_may_match_nothing_today(tmp_path, selector):
+    config = load(tmp_path, app=f'{SOURCE}matrix.exclude = "{selector}"')
+
+    assert set(map(str, config.recipes["app"].matrix.exclude)) == {selector}
+
+
+def test_a_pools_selector_must_be_able_to_match(tmp_path):
+    (found,) = mistakes(tmp_path, app=SOURCE, nightwheel='pools.mac.select = "*-macos-*"')
+
+    assert "pools.mac.select: '*-macos-*' can match no job" in found
 
 
 def test_a_cycle_is_spelt_out(tmp_path):
