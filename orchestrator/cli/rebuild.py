@@ -35,6 +35,9 @@ def command(
         str | None,
         typer.Option(help="Respin the whole recipe, and its dependents, from this commit."),
     ] = None,
+    fresh_source: Annotated[
+        bool, typer.Option("--fresh-source", help="Respin it from its source as that is now.")
+    ] = False,
     reason: working.ReasonOption = "",
     day: DateOption = None,
     dry_run: DryRunOption = False,
@@ -61,6 +64,7 @@ def command(
         failed=failed,
         dependents=dependents,
         ref=ref,
+        fresh_source=fresh_source,
         reason=reason,
         dry_run=dry_run,
         plan_only=plan_only,

@@ -29,6 +29,7 @@ class PlannedRecipe(Value):
     `commits` are the newest since the recipe's last night, newest first; `reused_from` is that
     night if its wheels still serve. With an `error` nothing is frozen yet: the source could not
     be read, every job is `blocked` for that reason, and the next run tries again.
+    `error_is_ours` says that the fault lies in the project or its recipe.
     """
 
     project: str
@@ -41,6 +42,7 @@ class PlannedRecipe(Value):
     asked: bool = False
     reused_from: date | None = None
     error: str | None = None
+    error_is_ours: bool = False
 
 
 class Respin(Value):

@@ -37,9 +37,14 @@ class RebuildRequest:
     failed: bool = False
     dependents: bool = False
     ref: str | None = None
+    fresh_source: bool = False
     reason: str = ""
     dry_run: bool = False
     plan_only: bool = False
+
+    @property
+    def respins(self) -> bool:
+        return self.fresh_source or bool(self.ref)
 
 
 def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
@@ -61,7 +66,9 @@ def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
     jobs = with_todays_settings(night, planned, config)
     action = Action(by=who(), at=now(), reason=request.reason)
     again = (
-        _respin(night, config, surveyor, recipes, jobs, request, action) if request.ref else None
+        _respin(night, config, surveyor, recipes, jobs, request, action)
+        if request.respins
+        else None
     )
     resumed = _unfinished(night, request)
     chosen += resumed
@@ -87,7 +94,7 @@ def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
 
 def _selected(night: Night, request: RebuildRequest) -> list[str]:
     selectors = [
-        f"{text}/*" if request.ref and text in night.plan.recipes else text
+        f"{text}/*" if request.respins and text in night.plan.recipes else text
         for text in request.selectors
     ]
     job_ids = select(selectors, night.jobs)
@@ -98,7 +105,9 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
 
 def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
     """Rebuilds that were asked for and have not ended: `--failed`, repeated, finishes them."""
-    job_ids = select(request.selectors, night.jobs) if request.failed and not request.ref else []
+    job_ids = (
+        select(request.selectors, night.jobs) if request.failed and not request.respins else []
+    )
     records = (night.record(night.jobs[job_id]) for job_id in job_ids)
     return [r.id for r in records if r.rebuilds and r.state not in BROKEN | LISTED]
 
@@ -106,10 +115,10 @@ def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
 def _with_followers(
     night: Night, graph: Graph, selected: list[str], request: RebuildRequest
 ) -> list[str]:
-    if request.ref:
+    if request.respins:
         recipes = {graph.jobs[job_id].recipe for job_id in selected}
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
-    if request.ref or request.dependents:
+    if request.respins or request.dependents:
         return graph.with_dependents(selected)
     return graph.with_dependents(selected, lambda j: night.record(graph.jobs[j]).state == "blocked")
 
@@ -123,12 +132,15 @@ def _respin(
     request: RebuildRequest,
     action: Action,
 ) -> Respin:
-    assert request.ref
     if len(names) != 1:
         found = ", ".join(sorted(names)) or "none"
-        raise UsageError(f"--ref respins one recipe, and the selection has {found}")
+        raise UsageError(f"a respin takes one recipe, and the selection has {found}")
     recipe: Recipe = config.recipes[next(iter(names))]
-    recipe = replace(recipe, other_source=sources.at_ref(recipe.source, recipe.path, request.ref))
+    if request.ref:
+        other = sources.at_ref(recipe.source, recipe.path, request.ref)
+        recipe = replace(recipe, other_source=other)
+    elif mistake := sources.source_mistake(recipe.source, recipe.path):
+        raise UsageError(f"{recipe.path}: {mistake}")
     return Respin(
         id=uuid.uuid4().hex[:12],
         recipe=recipe.name,

@@ -147,7 +147,10 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
             f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
         )
     if any(record.state in ("failed", "rejected", "cancelled") for _, record in night):
-        log.warning("failed jobs are not repeated; `nightwheel rebuild --failed` does that")
+        log.warning(
+            "failed jobs are not repeated; `nightwheel rebuild --failed` does that, "
+            "and with --fresh-source it takes up a fix in the source"
+        )
     if force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
 

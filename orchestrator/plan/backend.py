@@ -1,6 +1,7 @@
 """Ask a project's build backend for its metadata, in an environment of its own."""
 
 import os
+import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,11 @@ from orchestrator.plan.asking import Asking
 from orchestrator.plan.project import Project, from_metadata
 
 _ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
+_FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
+
+
+class ProjectError(NightwheelError):
+    """The project's own code failed, so trying again will not help."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +70,9 @@ class Backend:
             folder = builder.metadata_path(self.scratch / "metadata")
         except build.BuildBackendException as error:
             cause = error.exception if isinstance(error.exception, NightwheelError) else error
-            raise NightwheelError(f"{cause}") from None
+            raise ProjectError(f"{cause}") from None
         except build.BuildException as error:
-            raise NightwheelError(f"the source cannot be built: {error}. {_ADVICE}") from None
+            raise ProjectError(f"the source cannot be built: {error}. {_ADVICE}") from None
         return from_metadata((Path(folder) / "METADATA").read_bytes())
 
     def _install(self, requirements: Iterable[str]) -> None:
@@ -92,8 +98,14 @@ class Backend:
         path = os.pathsep.join((str(self._scripts), self.asking.env.get("PATH", "")))
         result = self.asking.run(command, self.package, {"PATH": path, **(extra or {})})
         if not result.ok:
-            lines = [line.strip() for line in result.tail.splitlines() if line.strip()]
-            said = " ".join(lines[-2:]) if result.ending == "exited" else "it took too long"
+            said = _last_fault(result.tail) if result.ending == "exited" else "it took too long"
             raise NightwheelError(
                 f"the project could not be asked for its version: {said}. {_ADVICE}"
             )
+
+
+def _last_fault(output: str) -> str:
+    """An exception's own line, which pages of advice may follow; else the last two."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    start = max((at for at, line in enumerate(lines) if _FAULT.match(line)), default=-2)
+    return " ".join(lines[start:][:2]).rstrip(".")

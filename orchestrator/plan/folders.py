@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from orchestrator.config.site import DEFAULT_STORE
@@ -14,12 +15,13 @@ _NEVER = {".git", "__pycache__", DEFAULT_STORE}
 # What earlier builds leave where no .gitignore says so; a stale module would get into the wheel.
 _LEFTOVERS = (
     *("build/lib", "build/lib.*", "build/temp.*", "build/bdist.*", "dist/*.whl", "dist/*.tar.gz"),
+    "dist/logs",
     *("*.egg-info", ".tox", ".nox", ".*_cache"),
 )
 
 
 def copy_folder(folder: Path, to: Path, without: Collection[Path]) -> str:
-    """Copy the source files and return a hash of them. `without` are folders to leave out."""
+    """Copy the source files and return a hash of them. Of `without`, only what git tracks stays."""
     digest = hashlib.sha256()
     to.mkdir(parents=True)
     for file in sorted(_files(folder, without)):
@@ -30,12 +32,8 @@ def copy_folder(folder: Path, to: Path, without: Collection[Path]) -> str:
 
 
 def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
-    listed = Repository(folder).ask("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    paths = {folder / name for name in (listed or "").split("\0") if name} or _walk(folder, without)
-    for path in paths:
+    for path in _known_to_git(folder, without) or _walk(folder, without):
         if _NEVER.intersection(path.relative_to(folder).parts):
-            continue
-        if any(path.is_relative_to(other) for other in without):
             continue
         if path.is_symlink() or path.is_file():
             yield path
@@ -43,12 +41,25 @@ def _files(folder: Path, without: Collection[Path]) -> Iterator[Path]:
             yield from _files(path, without) if (path / ".git").exists() else ()
 
 
+def _known_to_git(root: Path, without: Collection[Path]) -> set[Path]:
+    """What git tracks, and what it does not ignore."""
+
+    def listed(*which: str) -> list[Path]:
+        names = (Repository(root).ask("ls-files", "-z", *which) or "").split("\0")
+        return [root / name for name in names if name]
+
+    @cache
+    def is_kept(path: Path) -> bool:
+        return path == root or (is_kept(path.parent) and not _is_left_out(path, root, without))
+
+    return {*listed("--cached"), *filter(is_kept, listed("--others", "--exclude-standard"))}
+
+
 def _walk(root: Path, without: Collection[Path]) -> set[Path]:
     found, waiting = set(), [root]
     while waiting:
         for path in waiting.pop().iterdir():
-            name = path.relative_to(root).as_posix()
-            if path.name in _NEVER or path in without or _is_leftover(name, path):
+            if _is_left_out(path, root, without):
                 continue
             if path.is_dir() and not path.is_symlink():
                 waiting.append(path)
@@ -57,8 +68,10 @@ def _walk(root: Path, without: Collection[Path]) -> set[Path]:
     return found
 
 
-def _is_leftover(name: str, path: Path) -> bool:
-    return any(fnmatchcase(name, glob) for glob in _LEFTOVERS) or (path / "pyvenv.cfg").is_file()
+def _is_left_out(path: Path, root: Path, without: Collection[Path]) -> bool:
+    name = path.relative_to(root).as_posix()
+    is_leftover = any(fnmatchcase(name, glob) for glob in _LEFTOVERS)
+    return is_leftover or path.name in _NEVER or path in without or (path / "pyvenv.cfg").is_file()
 
 
 def _copy(file: Path, to: Path, root: Path) -> bytes:

@@ -1,4 +1,4 @@
-"""Guess a project's `build.kind`. A wrong guess is harmless: verification names the key."""
+"""Guess from a project's files what its recipe needs. Verification names a wrong `build.kind`."""
 
 import re
 from collections.abc import Collection
@@ -28,12 +28,24 @@ _STABLE_ABI = re.compile(
     r"""py[_-]limited[_-]api["']?\s*[=:]\s*["']?cp3|py-api\s*=\s*["']cp3|limited[_-]api\s*[=:]\s*"""
     r"""(true|')|features\s*=\s*\[[^\]]*["/]abi3"""
 )
+_OUTSIDE = re.compile(
+    r"""["']\.\.["'/]|setuptools[_-]scm|hatch-vcs|versioneer|versioningit|dunamai"""
+)
+
+
+def _build_text(package: Path) -> str:
+    files = (package / name for name in _BUILD_FILES)
+    text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
+    return re.sub(r"(?m)^\s*#.*", "", text)
+
+
+def needs_its_repository(package: Path) -> bool:
+    """It reads files above its folder, or takes its version from git."""
+    return bool(_OUTSIDE.search(_build_text(package)))
 
 
 def kind_of_source(package: Path) -> Kind:
-    files = (package / name for name in _BUILD_FILES)
-    text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
-    text = re.sub(r"(?m)^\s*#.*", "", text)
+    text = _build_text(package)
     backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
     if not (
         backend.startswith(_COMPILING_BACKENDS) or _COMPILES.search(text) or _has_code(package)

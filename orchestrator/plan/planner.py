@@ -16,6 +16,7 @@ from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.plan import changes, linking, sources
+from orchestrator.plan.backend import ProjectError
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.survey import Surveyor
@@ -171,6 +172,7 @@ class Planner:
             built_on=self.night,
             source=_NO_SOURCE,
             error=str(error),
+            error_is_ours=isinstance(error, UsageError | ProjectError),
         )
 
 

@@ -12,14 +12,14 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.config.checks import recipe_mistakes
 from orchestrator.config.layers import Recipe
-from orchestrator.config.load import RECIPE_NAME
+from orchestrator.config.load import RECIPE_NAME, beside
 from orchestrator.config.recipe import Defaults, RecipeFile, SourceTable
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import ConfigError, NightwheelError, UsageError
 from orchestrator.logs import log
 from orchestrator.model.settings import BuildSettings, Kind
 from orchestrator.plan import guess, sources
-from orchestrator.plan.git import is_remote, public_url
+from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.plan.project import has_build_files, read_static
 from orchestrator.plan.sources import Checkout
 from orchestrator.plan.survey import identify
@@ -56,7 +56,7 @@ def write_recipe(
     if name is not None:
         _check_name(name)
     extra = {key: value for key, value in (("ref", ref), ("subdirectory", subdirectory)) if value}
-    keys = _source_keys(source, folder, wants_git=bool(ref)) | extra
+    keys = _with_repository(_source_keys(source, folder, wants_git=bool(ref)) | extra, folder)
     file = RecipeFile(source=SourceTable.model_validate(keys))
     recipe = Recipe(name=name or "new", path=folder / "new.toml", file=file, defaults=Defaults())
     if mistakes := list(recipe_mistakes(recipe, {})):
@@ -90,6 +90,20 @@ def _source_keys(source: str, folder: Path, wants_git: bool) -> dict[str, str]:
     except InvalidRequirement:
         pass
     raise UsageError(f"'{source}' is not a folder, an sdist, a git URL or a package name")
+
+
+def _with_repository(keys: dict[str, str], folder: Path) -> dict[str, str]:
+    """A package in a sub-folder that cannot be built alone brings its repository along."""
+    if "path" not in keys:
+        return keys
+    package = beside(folder / SITE_FILE, f"{keys['path']}/{keys.get('subdirectory', '')}")
+    if not guess.needs_its_repository(package):
+        return keys
+    top = Repository(package).ask("rev-parse", "--show-toplevel")
+    if not top or (root := Path(top).resolve()) == package or not package.is_relative_to(root):
+        return keys
+    inside = package.relative_to(root).as_posix()
+    return keys | {"path": _relative(root, folder), "subdirectory": inside}
 
 
 def _from_url(source: str) -> dict[str, str]:

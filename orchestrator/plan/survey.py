@@ -64,7 +64,9 @@ class Surveyor:
 
     def _snapshot(self, recipe: Recipe, scratch: Path, last: PlannedRecipe | None) -> Checkout:
         """Comes first, because asking a project for its version writes into its folder."""
-        without = [folder.resolve() for folder in (Path(self.store.location), *self.without)]
+        # In a project's top folder, setuptools would take the recipes for a second package.
+        recipes = recipe.path.parent.glob("*.toml")
+        without = [path.resolve() for path in (Path(self.store.location), *recipes, *self.without)]
         checkout = sources.fetch(
             recipe.source, recipe.path, scratch / "source", without=without, cancel=self.cancel
         )

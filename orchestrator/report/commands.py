@@ -28,13 +28,14 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
         return Command(purpose, " ".join(map(quoted, line)))
 
     if row.unread_source:
-        return [command("Try again", "run")]
+        return [command("After a fix" if row.misplanned else "Try again", "run")]
     ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
     again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
     found = [command(again, "rebuild", *selectors(group.rows, digest))]
-    if ours and row.source.ref:
-        # A plain rebuild would build the broken commit once more.
-        respin = ("rebuild", f"{row.job.recipe}/*", "--ref", row.source.ref)
+    if ours and row.source.kind != "sdist":
+        # A plain rebuild would build the broken source once more.
+        anew = ("--ref", row.source.ref) if row.source.ref else ("--fresh-source",)
+        respin = ("rebuild", f"{row.job.recipe}/*", *anew)
         found.insert(0 if verdict.commits else 1, command("After a fix in the source", *respin))
     if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
         found.append(command("Find the commit", "bisect", builder))

@@ -23,7 +23,10 @@ _LOST = "its coordinator stopped while it was building; `nightwheel run` takes i
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """`blocked_by` are the broken jobs that it needs."""
+    """`blocked_by` are the broken jobs that it needs.
+
+    `misplanned` says that a fault of the project or its recipe kept it from being planned.
+    """
 
     id: str
     job: Job
@@ -32,6 +35,7 @@ class Row:
     look: Look
     blocked_by: tuple[str, ...]
     history: History
+    misplanned: bool = False
 
     @property
     def listed(self) -> bool:
@@ -93,6 +97,7 @@ def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
             look="lost" if lost else record.state,
             blocked_by=tuple(broken_needs) if record.state == "blocked" else (),
             history=history,
+            misplanned=night.plan.recipes[job.recipe].error_is_ours,
         )
         rows[row.id] = row
     return rows

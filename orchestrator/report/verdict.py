@@ -69,6 +69,9 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
         return "cancelled", f"Somebody stopped it.{since}"
     if row.look == "unroutable":
         return "infrastructure", f"Not your change: no machine could take the build.{since}"
+    if row.unread_source and row.misplanned:
+        text = f"Nothing was built: the project or its recipe has a fault.{since}"
+        return "ongoing" if earlier else "new", text
     if row.unread_source:
         return "infrastructure", f"Nothing was built: the source could not be read.{since}"
     if diagnosis and diagnosis.kind in _MACHINES:

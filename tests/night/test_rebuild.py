@@ -177,7 +177,7 @@ def test_wrong_requests_are_refused_before_anything_changes(pair):
     for arguments, message in [
         ((), "name the jobs"),
         (("cor/*",), "matches no job"),
-        (("*", "--ref", "main"), "respins one recipe"),
+        (("*", "--ref", "main"), "takes one recipe"),
         (("core", "--ref", "nope"), "no branch, tag or commit 'nope'"),
         (("--failed", "--date", "2026-02-01"), "no night ran on 2026-02-01"),
     ]:

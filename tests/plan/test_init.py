@@ -1,3 +1,5 @@
+import re
+import shlex
 import tomllib
 
 import pytest
@@ -5,7 +7,7 @@ import pytest
 from orchestrator.plan.guess import kind_of_source, kind_of_wheels
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.nights import commit
-from tests.support.projects import abi3_project, c_project, pure_project, quick_project
+from tests.support.projects import abi3_project, c_project, pure_project, quick_project, write_files
 
 
 def recipe(folder, name):
@@ -32,6 +34,54 @@ def test_init_inside_the_project_does_not_snapshot_its_own_store(tmp_path):
 
     jobs = nightwheel_json("run", "--date", "2026-03-02", cwd=tmp_path)["jobs"]
     assert {job["state"] for job in jobs} == {"reused"}
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_recipes_and_trial_builds_inside_a_project_are_not_part_of_it(tmp_path, in_git):
+    script = "import os; assert not {'recipes', 'dist'} & set(os.listdir())"
+    quick_project(tmp_path, native=False, script=script)
+    if in_git:
+        commit(tmp_path)
+    nightwheel("init", ".", cwd=tmp_path)
+
+    nightwheel("build", "--out", "dist", cwd=tmp_path)
+
+    assert {job["state"] for job in nightwheel_json("run", cwd=tmp_path)["jobs"]} == {"published"}
+
+
+def test_a_sub_folder_that_reads_above_itself_brings_its_repository(tmp_path):
+    for name, setup in (("alone", ""), ("tied", "open('../VERSION')")):
+        quick_project(tmp_path / "all" / name, name, files={"setup.py": setup})
+    commit(tmp_path / "all")
+
+    for name in ("alone", "tied"):
+        nightwheel("init", f"all/{name}", cwd=tmp_path)
+
+    assert recipe(tmp_path, "alone")["source"] == {"path": "../all/alone"}
+    assert recipe(tmp_path, "tied")["source"] == {"path": "../all", "subdirectory": "tied"}
+
+
+def test_the_printed_command_takes_up_a_fix_in_a_plain_folder(tmp_path):
+    quick_project(tmp_path / "demo", native=False, script="raise SystemExit('a.c:1:1: error: no')")
+    nightwheel("init", "demo", cwd=tmp_path)
+    said = nightwheel("run", cwd=tmp_path, code=1).stdout
+    quick_project(tmp_path / "demo", native=False)
+
+    line = re.search(r"After a fix in the source:\s+nightwheel (.*)", said)[1]
+    jobs = nightwheel_json(*shlex.split(line), cwd=tmp_path)["jobs"]
+
+    assert {job["state"] for job in jobs} == {"published"}
+
+
+def test_a_project_that_cannot_give_its_version_is_blamed_with_its_own_error(tmp_path):
+    setup = "raise LookupError('no tag here\\n' + 'Try this.\\n' * 9)"
+    files = {"demo/setup.py": setup, "recipes/demo.toml": 'source.path = "../demo"'}
+    write_files(tmp_path, files)
+
+    said = nightwheel("run", cwd=tmp_path, code=3).stdout
+
+    assert "LookupError: no tag here" in said
+    assert "the project or its recipe has a fault" in said
 
 
 def test_init_reads_a_git_url_as_pip_writes_it(tmp_path):
