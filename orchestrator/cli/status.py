@@ -21,8 +21,10 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import print_json
 from orchestrator.errors import NightwheelError, RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
+from orchestrator.model.night import Night
 from orchestrator.night.fleet import census
 from orchestrator.night.owner import is_held
+from orchestrator.night.withdrawn import warn_of_withdrawn
 from orchestrator.report.archive import read_history
 from orchestrator.report.digest import Digest
 from orchestrator.report.markdown import markdown
@@ -76,11 +78,13 @@ def command(
             "--alert needs `urls` under [alerts] in the site file, and takes no --date"
         )
 
-    digest = _read(context.store, wanted, as_json)
+    night = _read(context.store, wanted, as_json)
+    digest = Digest(night, read_history(context.store, night), is_held)
+    gone = warn_of_withdrawn(context.store, night)
     loads = [] if as_markdown else _loads(context, digest)
     stale = staleness(digest, limit, now()) if limit is not None else None
     if as_json:
-        print_json(digest_json(digest, copy_flags(recipes, store)) | _more_json(loads, stale))
+        print_json(digest_json(digest, copy_flags(recipes, store)) | _more_json(loads, stale, gone))
     elif as_markdown:
         typer.echo(markdown(digest, settings), nl=False)
     else:
@@ -96,11 +100,11 @@ def command(
         raise typer.Exit(1)
 
 
-def _read(store: Store, wanted: date | None, as_json: bool) -> Digest:
+def _read(store: Store, wanted: date | None, as_json: bool) -> Night:
     dates = nights.dates(store)
     chosen = wanted or max(dates, default=None)
     if chosen and (night := nights.read_night(store, chosen)):
-        return Digest(night, read_history(store, night), is_held)
+        return night
     if as_json:
         print_json({"night": wanted, "jobs": []})
     if dates:
@@ -123,9 +127,9 @@ def _loads(context: Context, digest: Digest) -> list[PoolLoad]:
     ]
 
 
-def _more_json(loads: list[PoolLoad], stale: Staleness | None) -> Json:
+def _more_json(loads: list[PoolLoad], stale: Staleness | None, withdrawn: list[str]) -> Json:
     age = {"fresh": stale.fresh, "stale": [row.id for row in stale.rows]} if stale else {}
-    return {"pools": [asdict(load) for load in loads], **age}
+    return {"pools": [asdict(load) for load in loads], "withdrawn": withdrawn, **age}
 
 
 def _pool_lines(loads: list[PoolLoad]) -> Iterator[str]:

@@ -118,12 +118,7 @@ def _freed(catalog: Catalog, restored: Iterable[File], catalogs: Catalogs) -> li
         if any((need, pin.partition("+")[0]) in back for need, pin in file.pins.items())
     ]
     needs = _needs(catalogs) if waiting else {}
-    return [
-        file
-        for file in waiting
-        if not _missing_pins(file, needs, catalogs)
-        and not any(needs[need].stranding(file, catalog.variants) for need in file.pins)
-    ]
+    return [file for file in waiting if not _missing_pins(file, needs, catalogs)]
 
 
 def _needs(catalogs: Catalogs) -> dict[str, Need]:
@@ -135,7 +130,9 @@ def _missing_pins(file: File, needs: Mapping[str, Need], catalogs: Catalogs) -> 
     return [
         f"{project}=={version}"
         for project, version in file.pins.items()
-        if project not in needs or needs[project].lacking(file, variants)
+        if project not in needs
+        or needs[project].lacking(file, variants)
+        or needs[project].stranding(file, variants)
     ]
 
 

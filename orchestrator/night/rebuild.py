@@ -22,10 +22,12 @@ from orchestrator.night.graph import Graph
 from orchestrator.night.ledger import Ledger
 from orchestrator.night.run import Result
 from orchestrator.night.shift import Means, Shift, collecting
+from orchestrator.night.withdrawn import withdrawn
 from orchestrator.plan import sources
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
 from orchestrator.plan.survey import Surveyor
+from orchestrator.store.base import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,8 @@ def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
     recipes = {night.jobs[job_id].recipe for job_id in selected}
     night = Night(replanned(night, recipes, config, surveyor, past), night.records)
     graph = Graph(night.plan.jobs)
-    chosen = _with_followers(night, graph, [j for j in selected if j in graph.jobs], request)
+    selected = [job_id for job_id in selected if job_id in graph.jobs]
+    chosen = _with_followers(means.store, night, graph, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
     planned = [j for j in chosen if not night.plan.recipes[graph.jobs[j].recipe].error]
     jobs = with_todays_settings(night, planned, config)
@@ -113,14 +116,17 @@ def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
 
 
 def _with_followers(
-    night: Night, graph: Graph, selected: list[str], request: RebuildRequest
+    store: Store, night: Night, graph: Graph, selected: list[str], request: RebuildRequest
 ) -> list[str]:
     if request.respins:
         recipes = {graph.jobs[job_id].recipe for job_id in selected}
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
     if request.respins or request.dependents:
         return graph.with_dependents(selected)
-    return graph.with_dependents(selected, lambda j: night.record(graph.jobs[j]).state == "blocked")
+    gone = withdrawn(store, night).items()
+    waiting = {job_id for job_id, file in gone if file.yanked and file.yanked.because_of}
+    waiting |= {job.id for job, record in night if record.state == "blocked"}
+    return graph.with_dependents(selected, waiting.__contains__)
 
 
 def _respin(
@@ -139,8 +145,6 @@ def _respin(
     if request.ref:
         other = sources.at_ref(recipe.source, recipe.path, request.ref)
         recipe = replace(recipe, other_source=other)
-    elif mistake := sources.source_mistake(recipe.source, recipe.path):
-        raise UsageError(f"{recipe.path}: {mistake}")
     return Respin(
         id=uuid.uuid4().hex[:12],
         recipe=recipe.name,

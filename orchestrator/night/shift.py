@@ -21,6 +21,7 @@ from orchestrator.night.ledger import Ledger
 from orchestrator.night.publisher import Publisher
 from orchestrator.night.routing import Router
 from orchestrator.night.scheduler import Scheduler
+from orchestrator.night.withdrawn import warn_of_withdrawn
 from orchestrator.plan.past import Past
 from orchestrator.report.reporter import Reporter
 from orchestrator.store import nights
@@ -111,6 +112,7 @@ class Shift:
         night = self.ledger.view(nights.read_plan(self.means.store, self.plan.night) or self.plan)
         nightly.settle(self.means.store, night)
         reporter.finish(night)
+        warn_of_withdrawn(self.means.store, night)
         return night, errors
 
     def deliver(self) -> None:

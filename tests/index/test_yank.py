@@ -49,6 +49,14 @@ def test_only_the_last_wheel_of_a_target_takes_its_dependents(folder_store, tmp_
     assert yank(folder_store, rebuilt) == [app, rebuilt]
 
 
+def test_undo_is_refused_while_the_need_is_yanked_on_one_target_of_several(folder_store, tmp_path):
+    old, _ = add(folder_store, *(candidate(tmp_path, python=tag) for tag in ("cp311", "cp312")))
+    [app] = add(folder_store, candidate(tmp_path, "app", pins=["core"]))
+    assert yank(folder_store, old) == [app, old]
+    with pytest.raises(RefusedError, match="undo that first"):
+        undo_yank(folder_store, app)
+
+
 def test_a_yanked_rebuild_cannot_win_against_the_restored_wheel(folder_store, tmp_path):
     [old] = add(folder_store, candidate(tmp_path))
     [new] = add(folder_store, candidate(tmp_path, build=1))

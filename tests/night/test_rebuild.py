@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 from orchestrator.store import layout
 from tests.support.installers import INSTALLERS
@@ -84,6 +85,20 @@ def test_a_failed_rebuild_leaves_the_old_wheel_alone(project):
     assert (entry["state"], entry["wheel"]) == ("published", wheel)
     assert COMPILE_ERROR in entry["reason"]
     assert project.install("core").versions()
+
+
+def test_a_yank_is_reported_and_a_rebuild_brings_back_what_fell_with_it(pair):
+    wheel = pair.jobs(*RUN)[job("core")]["wheel"]
+    pair.call("yank", wheel, "--reason", "bad")
+
+    status = pair.call("status", "--json")
+    assert set(json.loads(status.stdout)["withdrawn"]) == {job("core"), job("app")}
+    for said in (status.stderr, pair.call(*RUN).stderr):
+        assert "2 jobs is yanked or unlisted" in said
+
+    assert "yanked" not in pair.call("rebuild", job("core")).stderr
+    assert sorted(pair.builds()[4:]) == ["app-cpu", "core-cpu"]
+    assert set(pair.install("app", installer="pip").versions()) >= {"app", "core"}
 
 
 def test_a_rebuild_works_while_the_night_is_still_running(pair):
