@@ -15,6 +15,9 @@ from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.plan import Commit
 
 _TIMEOUT = 3600
+#: ssh and git:// have no limit of their own on a server that accepts and then says nothing.
+FIRST_ANSWER = 60
+_NO_ANSWER = "no answer"
 _NO_SUCH_REF = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
 )
@@ -94,7 +97,7 @@ class Repository:
         result = self._git(arguments)
         if not result.ok:
             said = (
-                " ".join(result.tail.split("\n")[-6:]) if result.ending == "exited" else "no answer"
+                " ".join(result.tail.split("\n")[-6:]) if result.ending == "exited" else _NO_ANSWER
             )
             where = public_url(self.url) or self.folder
             raise UnreachableError(
@@ -123,7 +126,7 @@ class Repository:
         )(self.run, *arguments)
 
     def _may_pass(self, error: BaseException) -> bool:
-        final = _NO_SUCH_REF.search(str(error)) or (self.cancel and self.cancel.is_set())
+        final = _NO_SUCH_REF.search(str(error)) or str(error).endswith(_NO_ANSWER)
         return isinstance(error, UnreachableError) and self._is_distant and not final
 
     @cached_property
@@ -131,19 +134,23 @@ class Repository:
         """Asked of a plain file server, a filter makes some versions of git fork endlessly."""
         if not self._is_distant:
             return False
-        trace = self._git(("ls-remote", "origin", "HEAD"), GIT_TRACE_PACKET="1").tail
-        return bool(re.search(r"< fetch=.*\bfilter\b", trace))
+        asked = self._git(("ls-remote", "origin", "HEAD"), FIRST_ANSWER, GIT_TRACE_PACKET="1")
+        if asked.ending != "exited":
+            raise UnreachableError(f"{public_url(self.url)} gave no answer in {FIRST_ANSWER} s")
+        return bool(re.search(r"< fetch=.*\bfilter\b", asked.tail))
 
     @property
     def _is_distant(self) -> bool:
         return is_remote(self.url) and not self.url.startswith("file:")
 
-    def _git(self, arguments: tuple[str, ...], **variables: str) -> process.Result:
+    def _git(
+        self, arguments: tuple[str, ...], timeout: float = _TIMEOUT, **variables: str
+    ) -> process.Result:
         return process.run(
             ["git", *arguments],
             cwd=self.folder,
             env=self._environment() | variables,
-            timeout=_TIMEOUT,
+            timeout=timeout,
             capture=True,
             secrets=environment.url_passwords(self.url) | environment.credentials(),
             cancel=self.cancel,

@@ -58,7 +58,7 @@ class Planner:
     def check_sources(self) -> None:
         """Refuse sources that are plainly wrong, before anything is written."""
         names = dict.fromkeys(cell.recipe for cell in self.matrix.cells.values())
-        _check_sources([self.config.recipes[name] for name in names])
+        self._check_sources([self.config.recipes[name] for name in names])
 
     def freeze(self) -> Plan:
         """Of two first runs at once, one stores its plan and the other extends that."""
@@ -100,9 +100,20 @@ class Planner:
         draft.upstreams.remember(plan.jobs)
         return draft
 
+    def _check_sources(self, recipes: Sequence[Recipe]) -> None:
+        """A source that an earlier night had is no typo but a loss, which costs only its jobs."""
+        mistakes = [
+            f"{recipe.path}: {mistake}"
+            for recipe in recipes
+            if (mistake := sources.source_mistake(recipe.source, recipe.path))
+            and not self.past.last_recipe(recipe.name)
+        ]
+        if mistakes:
+            raise ConfigError(mistakes)
+
     def _survey(self, first_cells: dict[str, Cell]) -> None:
         recipes = [self.config.recipes[name] for name in first_cells if name not in self._surveyed]
-        _check_sources(recipes)
+        self._check_sources(recipes)
         with ThreadPoolExecutor(4) as threads:
             surveys = {
                 recipe.name: threads.submit(
@@ -174,14 +185,6 @@ class Planner:
             error=str(error),
             error_is_ours=isinstance(error, UsageError | ProjectError),
         )
-
-
-def _check_sources(recipes: Sequence[Recipe]) -> None:
-    wrong = [
-        (recipe.path, sources.source_mistake(recipe.source, recipe.path)) for recipe in recipes
-    ]
-    if mistakes := [f"{path}: {mistake}" for path, mistake in wrong if mistake]:
-        raise ConfigError(mistakes)
 
 
 def _refuse_twins(draft: _Draft, name: str, cells: Sequence[Cell]) -> None:

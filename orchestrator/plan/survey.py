@@ -67,6 +67,9 @@ class Surveyor:
         # In a project's top folder, setuptools would take the recipes for a second package.
         recipes = recipe.path.parent.glob("*.toml")
         without = [path.resolve() for path in (Path(self.store.location), *recipes, *self.without)]
+        if mistake := sources.source_mistake(recipe.source, recipe.path):
+            raise UsageError(f"{recipe.path}: {mistake}")
+        log.info("reading the source", recipe=recipe.name)
         checkout = sources.fetch(
             recipe.source, recipe.path, scratch / "source", without=without, cancel=self.cancel
         )

@@ -5,6 +5,7 @@ import functools
 import http.server
 import io
 import shutil
+import socket
 import subprocess
 import tarfile
 import threading
@@ -246,3 +247,11 @@ def test_what_cannot_be_planned_has_a_reason(tmp_path, plan, source, reason):
     quick_project(tmp_path / "source")
 
     assert reason in plan(f'path = "../source"\n{source}').jobs[0].blocked
+
+
+def test_a_git_server_that_says_nothing_is_given_up(plan, monkeypatch):
+    monkeypatch.setattr("orchestrator.plan.git.FIRST_ANSWER", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        frozen = plan(f'git = "git://127.0.0.1:{silent.getsockname()[1]}/demo.git"')
+
+    assert "gave no answer in 1 s" in frozen.recipes["demo"].error
