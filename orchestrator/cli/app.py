@@ -107,6 +107,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # systemd and hosted CI stop a run with SIGTERM; it must clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # So must a closed terminal, unless `nohup` asked for the run to go on.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app(prog_name="nightwheel")
     except KeyboardInterrupt:

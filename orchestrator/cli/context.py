@@ -30,6 +30,9 @@ class Context:
 
     @cached_property
     def store(self) -> Store:
+        unread = Path(SITE_FILE).is_file() and not (self._folder / SITE_FILE).exists()
+        if unread and self._folder == DEFAULT_RECIPES and not self._location:
+            raise UsageError(f"{SITE_FILE} is not read here; move it into '{self._folder}'")
         return open_store(self._location or self.site.store)
 
     def _checked(self, site: Site) -> Site:

@@ -58,6 +58,8 @@ def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterato
         yield doctor.worker_store(store)
     else:
         yield from doctor.coordinator_store(store)
+    if not joining:
+        yield from doctor.alerts(site.alerts)
     yield from doctor.temporal(pools, store, joining=bool(joining))
 
 

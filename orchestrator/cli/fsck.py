@@ -48,7 +48,11 @@ def command(
 
 def _summary(checked: Checked, location: str, repaired: bool) -> str:
     scope = f"{counted(checked.files, 'file')} of {counted(checked.projects, 'project')}"
+    if checked.ok and not checked.projects:
+        return f"Nothing is published in {location}. Is that the store that you mean?"
     if checked.ok:
         return f"Sound: {scope} in {location}."
-    hint = " `nightwheel fsck --repair` mends what it can." * (not repaired)
+    hint = " `nightwheel fsck --repair` mends what it can." * (
+        not repaired and any(error.kind != "public" for error in checked.errors)
+    )
     return f"{counted(len(checked.errors), 'error')} among {scope} in {location}.{hint}"

@@ -19,7 +19,7 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import print_json
 from orchestrator.index.retention import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.model.retention import RetentionSettings, parse_age
 from orchestrator.words import counted, size
 
 
@@ -50,7 +50,7 @@ def command(
     """
     today = parse_date(day) or now().date()
     flags = {
-        "max_age": None if max_age is None else parsed("--max-age", parse_duration, max_age),
+        "max_age": None if max_age is None else parsed("--max-age", parse_age, max_age),
         "grace": None if grace is None else parsed("--grace", parse_duration, grace),
         "max_nights": max_nights,
         "max_deletions": max_deletions,
@@ -82,7 +82,8 @@ def _lines(pruned: Pruned, settings: RetentionSettings, dry_run: bool) -> Iterat
     )
     if pruned.waiting:
         waiting = counted(len(pruned.waiting), "wheel")
-        yield f"Unlisted, and kept for the grace of {format_duration(settings.grace)}: {waiting}."
+        stay = "Would stay" if dry_run else "Unlisted, and kept"
+        yield f"{stay} for the grace of {format_duration(settings.grace)}: {waiting}."
     if pruned.postponed:
         yield (
             f"Left for the next prune by max-deletions = {settings.max_deletions}: "

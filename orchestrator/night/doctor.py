@@ -9,10 +9,12 @@ from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError, UnreachableError
 from orchestrator.model.job import Job
 from orchestrator.model.pool import PoolSettings, pool_name
+from orchestrator.model.reporting import AlertSettings
 from orchestrator.night import fleet, tools
 from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Cell, expand
 from orchestrator.pools.disk import free_space
+from orchestrator.report.delivery import check_settings
 from orchestrator.runner.capability import refusal
 from orchestrator.store import layout
 from orchestrator.store.base import Store
@@ -74,6 +76,11 @@ def coordinator_store(store: Store) -> Iterator[Check]:
 def worker_store(store: Store) -> Check:
     detail = f"the staging area of {store.location} can be written"
     return _trying("store", lambda: fleet.require_staging(store), detail)
+
+
+def alerts(settings: AlertSettings) -> Iterator[Check]:
+    if settings.urls or settings.heartbeat:
+        yield _trying("alerts", lambda: check_settings(settings), "understood; none was sent")
 
 
 def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:

@@ -106,7 +106,9 @@ class _Judge:
         if any(record.state != "staged" for record in deciding):
             return None
         if change := next(self._metadata_changes(), None):
-            return self._abandoned(f"{change}; that needs a new version, so a new night")
+            return self._abandoned(
+                f"{change.rstrip('.')}; that needs a new version, so a new night"
+            )
         return self.respin.but(state="switched", reason="all are staged")
 
     def _abandoned(self, why: str) -> Respin:

@@ -9,7 +9,6 @@ from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError
 from orchestrator.index import lookup, nightly
 from orchestrator.logs import log
-from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
@@ -50,6 +49,7 @@ class Result:
 def run_night(means: Means, config: Config, request: RunRequest) -> Result:
     store, matrix = means.store, expand(config)
     day = request.day or choice.to_run(store)
+    choice.check_date(store, day, request.force)
     past, ledger = Past(store, day), Ledger(store, day)
     stored = nights.read_plan(store, day)
     # A wrong selector is refused before anything is fetched or written.
@@ -129,8 +129,6 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         night=str(plan.night),
         jobs=len(plan.jobs),
     )
-    if (plan.night - now().date()).days > 1:
-        log.warning("this night lies in the future, so its versions outrank those until then")
     for note in plan.notes:
         log.warning(note)
     if not frozen_before:
@@ -166,4 +164,11 @@ def _prune(shift: Shift) -> None:
     if settings := shift.means.site.retention:
         from orchestrator.index import retention
 
-        retention.prune(shift.means.store, settings, today=shift.plan.night)
+        pruned = retention.prune(shift.means.store, settings, today=shift.plan.night)
+        if pruned.unlisted or pruned.deleted or pruned.cleared:
+            log.info(
+                "pruned",
+                unlisted=len(pruned.unlisted),
+                deleted=len(pruned.deleted),
+                working_files=len(pruned.cleared),
+            )

@@ -39,7 +39,7 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
         found.insert(0 if verdict.commits else 1, command("After a fix in the source", *respin))
     if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
         found.append(command("Find the commit", "bisect", builder))
-    if row.record.attempts:
+    if row.record.attempts and row.look != "unroutable":
         found.append(command("Read the log", "logs", builder))
     return found
 

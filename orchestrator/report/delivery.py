@@ -6,12 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from tenacity import retry, stop_after_attempt, wait_fixed
 
 from orchestrator.errors import MissingExtraError, NightwheelError, UnreachableError, UsageError
 from orchestrator.logs import log
+from orchestrator.model.reporting import AlertSettings
 from orchestrator.report.news import Message
+
+if TYPE_CHECKING:
+    from apprise import Apprise
 
 #: Seconds that all alerts together, and again the heartbeat, may take.
 PATIENCE = 20.0
@@ -54,7 +59,14 @@ def _expanded(url: str) -> str:
     return _VARIABLE.sub(value, url)
 
 
-def _notify(url: str, message: Message) -> None:
+def check_settings(alerts: AlertSettings) -> None:
+    """Raises UsageError if an alert or the heartbeat could not be sent. Sends nothing."""
+    _expanded(alerts.heartbeat or "")
+    for url in alerts.urls:
+        _sender(_expanded(url))
+
+
+def _sender(url: str) -> "Apprise":
     try:
         import apprise
     except ImportError:
@@ -64,6 +76,13 @@ def _notify(url: str, message: Message) -> None:
     sender = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
     if not sender.add(url):
         raise UsageError("Apprise does not understand the URL")
+    return sender
+
+
+def _notify(url: str, message: Message) -> None:
+    sender = _sender(url)
+    import apprise
+
     kind = apprise.NotifyType.SUCCESS if message.good else apprise.NotifyType.FAILURE
     text = apprise.NotifyFormat.TEXT
     if not sender.notify(message.body, message.title, notify_type=kind, body_format=text):

@@ -133,6 +133,13 @@ def test_a_pools_selector_must_be_able_to_match(tmp_path):
     assert "pools.mac.select: '*-macos-*' can match no job" in found
 
 
+@pytest.mark.parametrize("age", ["60", "'1m'"])
+def test_an_age_that_was_meant_in_days_or_months_is_refused(tmp_path, age):
+    (found,) = mistakes(tmp_path, app=SOURCE, nightwheel=f"retention.max-age = {age}")
+
+    assert "retention.max-age: 1m is less than a day; write it like '60d'" in found
+
+
 def test_a_cycle_is_spelt_out(tmp_path):
     needs = {"a": "b", "b": "c", "c": "a"}
     (found,) = mistakes(tmp_path, **{name: f'needs = "{n}"\n{SOURCE}' for name, n in needs.items()})

@@ -46,13 +46,13 @@ def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
     assert pair.install("app", variant="xpu", channel="complete").versions()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interrupt_ends_the_builds_and_leaves_their_jobs_pending(project, ending):
     project.add("core")
     project.hold("core-cpu")
     with project.started(*RUN) as run:
         build = project.pid_of("core-cpu")
-        run.signal(ending)
+        run.signal(getattr(signal, ending))
         run.finish(code=130)
 
     assert has_ended(build)

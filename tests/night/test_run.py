@@ -1,11 +1,12 @@
 import json
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
-from orchestrator.store import documents, layout
+from orchestrator.store import documents, layout, nights
 from tests.support.installers import INSTALLERS
 from tests.support.nights import HERE, PYTHON, Project, commit, job, labelled_variants
 from tests.support.projects import write_files
@@ -99,6 +100,37 @@ def test_a_missing_source_folder_is_a_mistake_and_stores_nothing(project):
 
     assert "lost.toml: source.path: there is no folder" in project.call("run", code=2).stderr
     assert not (project.folder / "store").exists()
+
+
+def test_a_source_that_has_vanished_since_the_last_night_costs_only_its_recipe(project):
+    project.add("core")
+    other = project.add("other")
+    project.call("run", *DAY)
+    other.rename(project.folder / "moved")
+
+    jobs = project.jobs("run", "--date", "2026-03-02", code=1)
+
+    assert jobs[job("core")]["state"] == "reused"
+    assert "there is no repository" in jobs[job("other")]["reason"]
+
+
+def test_a_mistyped_year_is_refused_before_it_prunes_or_hides_anything(project):
+    project.add("core")
+    project.site("[retention]")
+    project.call("run", *DAY)
+    far = ("--date", str(now().date() + timedelta(days=365)))
+
+    assert "add --force" in project.call("run", *far, code=2).stderr
+    assert nights.dates(project.store) == [date.fromisoformat(DAY[1])]
+    assert "pruned unlisted=1" in project.call("run", *far, "--force").stderr
+    assert "show the future night" in project.call("run", "--dry-run").stderr
+
+
+def test_a_site_file_beside_the_recipes_folder_is_not_passed_over(project):
+    project.add("core")
+    (project.recipes / "nightwheel.toml").rename(project.folder / "nightwheel.toml")
+
+    assert "move it into 'recipes'" in project.call("run", code=2).stderr
 
 
 def test_a_source_that_cannot_be_read_costs_only_its_recipe_until_it_can(project):

@@ -31,6 +31,21 @@ def test_it_works_without_recipes_and_prints_a_line_for_each_check(tmp_path):
     assert ["ok", "disk", "[local]"] in [line.split()[:3] for line in lines]
 
 
+@pytest.mark.parametrize(
+    ("setting", "state", "said"),
+    [
+        ('urls = "json://127.0.0.1:9"', "ok", "none was sent"),
+        ('urls = "slak://secret"', "failed", "does not understand the URL"),
+        ('heartbeat = "$NO_SUCH_HEARTBEAT"', "failed", "NO_SUCH_HEARTBEAT is not set"),
+    ],
+)
+def test_alerts_that_could_never_be_sent_are_found(tmp_path, setting, state, said):
+    project = Project(tmp_path)
+    project.site(f"alerts.{setting}")
+    found, detail = checks(project, code=int(state == "failed"))["alerts"]
+    assert (found, said in detail, "secret" in detail) == (state, True, False)
+
+
 def test_everything_that_would_stop_a_job_is_named_at_once(tmp_path):
     project = Project(tmp_path)
     project.site('pools.here = {select = "future/*", min-free-disk = "900000TB"}')

@@ -79,8 +79,9 @@ def background(*arguments, env=None, cwd=None, command=COMMAND):
 
 
 def _heed_interrupts():
-    """A shell starts background jobs with Ctrl-C ignored, and children inherit that."""
+    """A shell starts background jobs with Ctrl-C ignored, as nohup does with SIGHUP."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def _end(process):
