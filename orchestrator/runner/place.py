@@ -5,6 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path, PurePath
+from urllib.parse import quote
 
 from uv import find_uv_bin
 
@@ -52,6 +53,11 @@ class Place(ABC):
     def command(self, template: str, **more: str | PurePath) -> str:
         values = self.values() | {name: str(value) for name, value in more.items()}
         return placeholders.expand(template, values, "cmd" if self.windows else "sh")
+
+    def url_of(self, file: Path) -> str:
+        """Bring a file, for an installer. A container's paths are POSIX paths on any machine."""
+        there = self.bring(file)
+        return there.as_uri() if isinstance(there, Path) else f"file://{quote(str(there))}"
 
     def variables(self) -> dict[str, str]:
         """What the job adds to `base`."""

@@ -18,7 +18,7 @@ def pinned(bench: Workbench, requirements: Iterable[str], inputs: Sequence[Input
 
 
 def exact_files(place: Place, inputs: Sequence[Input]) -> list[str]:
-    return [f"{item.project} @ {place.bring(item.file).as_uri()}" for item in inputs]
+    return [f"{item.project} @ {place.url_of(item.file)}" for item in inputs]
 
 
 def installer_variables(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
@@ -32,7 +32,7 @@ def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
     file = place.bench.workspace.folder("inputs") / "constraints.txt"
     file.write_text("".join(f"{line}\n" for line in exact_files(place, inputs)), encoding="utf-8")
     # Both installers split the value at spaces, which a URL does not have.
-    return {name: f"${name} {place.bring(file).as_uri()}" for name in _CONSTRAINTS}
+    return {name: f"${name} {place.url_of(file)}" for name in _CONSTRAINTS}
 
 
 def _upstream_indexes(place: Place) -> dict[str, str]:

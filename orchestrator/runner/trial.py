@@ -77,7 +77,7 @@ class _Trial:
 
     def install(self, *, for_commands: bool) -> None:
         wanted = map(self._place.text, self._test_requirements() if for_commands else ())
-        itself = f"{self._bench.job.project} @ {self._place.bring(self._wheel).as_uri()}"
+        itself = f"{self._bench.job.project} @ {self._place.url_of(self._wheel)}"
         requirements = pinned(self._bench, wanted, self._inputs)
         self._venv.create(requirements, with_pip=for_commands, files=[itself])
         if for_commands:

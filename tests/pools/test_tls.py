@@ -24,7 +24,11 @@ def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     signed += ["-addext", "subjectAltName=DNS:temporal.test"]
-    for name, more in (("ca", []), ("server", signed), ("client", signed)):
+    for name, more in (
+        ("ca", ["-addext", "keyUsage=keyCertSign"]),
+        ("server", signed),
+        ("client", signed),
+    ):
         command = [need("openssl"), "req", "-x509", "-nodes", "-subj", f"/CN={name}", *more]
         command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
         command += ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
