@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from orchestrator.model.plan import Commit
 _TIMEOUT = 3600
 #: ssh and git:// have no limit of their own on a server that accepts and then says nothing.
 FIRST_ANSWER = 60
+_GREETING_LINES = 50
 _NO_ANSWER = "no answer"
 _NO_SUCH_REF = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
@@ -134,23 +136,36 @@ class Repository:
         """Asked of a plain file server, a filter makes some versions of git fork endlessly."""
         if not self._is_distant:
             return False
-        asked = self._git(("ls-remote", "origin", "HEAD"), FIRST_ANSWER, GIT_TRACE_PACKET="1")
-        if asked.ending != "exited":
+        # The server's abilities come first, and any number of refs after them.
+        first: list[bytes] = []
+
+        def keep(line: bytes) -> None:
+            if b"< " in line and len(first) < _GREETING_LINES:
+                first.append(line)
+
+        listing = ("ls-remote", "--tags", "origin", "HEAD")
+        asked = self._git(listing, FIRST_ANSWER, keep, GIT_TRACE_PACKET="1")
+        if asked.ending != "exited" and not first:
             raise UnreachableError(f"{public_url(self.url)} gave no answer in {FIRST_ANSWER} s")
-        return bool(re.search(r"< fetch=.*\bfilter\b", asked.tail))
+        return any(re.search(rb"< fetch=.*\bfilter\b", line) for line in first)
 
     @property
     def _is_distant(self) -> bool:
         return is_remote(self.url) and not self.url.startswith("file:")
 
     def _git(
-        self, arguments: tuple[str, ...], timeout: float = _TIMEOUT, **variables: str
+        self,
+        arguments: tuple[str, ...],
+        timeout: float = _TIMEOUT,
+        output: Callable[[bytes], None] | None = None,
+        **variables: str,
     ) -> process.Result:
         return process.run(
             ["git", *arguments],
             cwd=self.folder,
             env=self._environment() | variables,
             timeout=timeout,
+            output=output,
             capture=True,
             secrets=environment.url_passwords(self.url) | environment.credentials(),
             cancel=self.cancel,

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config.load import load_config
+from orchestrator.plan.git import Repository
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
@@ -255,3 +256,16 @@ def test_a_git_server_that_says_nothing_is_given_up(plan, monkeypatch):
         frozen = plan(f'git = "git://127.0.0.1:{silent.getsockname()[1]}/demo.git"')
 
     assert "gave no answer in 1 s" in frozen.recipes["demo"].error
+
+
+def test_old_file_contents_stay_behind_however_many_refs_the_server_has(tmp_path, monkeypatch):
+    origin = tmp_path / "origin"
+    sha = commit(quick_project(origin))
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    tags = "".join(f"{sha} refs/tags/v{number}\n" for number in range(2000))
+    (origin / ".git/packed-refs").write_text(tags)
+    monkeypatch.setattr(Repository, "_is_distant", True)
+
+    Repository(tmp_path / "copy", origin.as_uri()).fetch(None)
+
+    assert "blob:none" in (tmp_path / "copy/.git/config").read_text()
