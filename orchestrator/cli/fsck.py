@@ -52,7 +52,6 @@ def _summary(checked: Checked, location: str, repaired: bool) -> str:
         return f"Nothing is published in {location}. Is that the store that you mean?"
     if checked.ok:
         return f"Sound: {scope} in {location}."
-    hint = " `nightwheel fsck --repair` mends what it can." * (
-        not repaired and any(error.kind != "public" for error in checked.errors)
-    )
+    mendable = not repaired and any(error.kind != "public" for error in checked.errors)
+    hint = " `nightwheel fsck --repair` mends what it can." * mendable
     return f"{counted(len(checked.errors), 'error')} among {scope} in {location}.{hint}"

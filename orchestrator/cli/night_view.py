@@ -97,9 +97,8 @@ def _asides(digest: Digest) -> Iterator[Text]:
 
 def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Iterator[Text]:
     verdict = group.verdict
-    label = ", ".join(dict.fromkeys((verdict.title, group.kind))) + (
-        "" if group.required else ", experimental"
-    )
+    words = (verdict.title, group.kind, *["experimental"] * (not group.required))
+    label = ", ".join(dict.fromkeys(words))
     style = "bold red" if group.required else "yellow"
     yield Text.assemble((digest.clean(group.headline), "bold"), " ", (f"[{label}]", style))
     for line in _details(group):

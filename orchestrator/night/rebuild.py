@@ -108,9 +108,9 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
 
 def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
     """Rebuilds that were asked for and have not ended: `--failed`, repeated, finishes them."""
-    job_ids = (
-        select(request.selectors, night.jobs) if request.failed and not request.respins else []
-    )
+    if request.respins or not request.failed:
+        return []
+    job_ids = select(request.selectors, night.jobs)
     records = (night.record(night.jobs[job_id]) for job_id in job_ids)
     return [r.id for r in records if r.rebuilds and r.state not in BROKEN | LISTED]
 
