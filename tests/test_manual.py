@@ -66,7 +66,7 @@ def test_every_command_and_flag_that_a_page_shows_exists():
 
 @pytest.mark.parametrize("example", blocks("toml", "recipes", "nights", "setting-up"), ids=len)
 def test_the_examples_load(tmp_path, example):
-    name = "nightwheel.toml" if example.startswith("# nightwheel.toml") else "kernels.toml"
+    name = "nightwheel.toml" if example.startswith("# recipes/nightwheel.toml") else "kernels.toml"
 
     assert load_config(write_files(tmp_path, {"core.toml": 'source.path = "."', name: example}))
 

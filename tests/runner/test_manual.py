@@ -16,7 +16,7 @@ EXAMPLES = [
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_examples_load(tmp_path, example):
     (tmp_path / "kernels").mkdir()
-    name = "nightwheel.toml" if example.startswith("# nightwheel.toml") else "kernels.toml"
+    name = "nightwheel.toml" if example.startswith("# recipes/nightwheel.toml") else "kernels.toml"
     files = {"core.toml": 'source.path = "../kernels"', name: example}
 
     assert "core" in load_config(write_files(tmp_path / "recipes", files)).recipes
