@@ -49,6 +49,10 @@ class UnreachableError(NightwheelError):
     """A store, an index, a source or an engine did not answer."""
 
 
+class ProjectError(NightwheelError):
+    """The project's own code failed, so trying again will not help."""
+
+
 class FormatError(NightwheelError):
     """A stored document is damaged, or was written by a newer version."""
 

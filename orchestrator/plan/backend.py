@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator import process
 from orchestrator.backend_warnings import take_warnings
-from orchestrator.errors import NightwheelError
+from orchestrator.errors import NightwheelError, ProjectError
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
 from orchestrator.plan.asking import Asking
@@ -19,10 +19,6 @@ from orchestrator.plan.project import Project, from_metadata
 
 _ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
 _FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
-
-
-class ProjectError(NightwheelError):
-    """The project's own code failed, so trying again will not help."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,6 +80,11 @@ class Repository:
         if (self.folder / ".gitmodules").exists():
             self._patiently("submodule", "update", "--init", "--recursive", "--force")
 
+    def top(self) -> Path | None:
+        """The top folder of the repository that `folder` lies in, if any."""
+        found = self.ask("rev-parse", "--show-toplevel")
+        return Path(found).resolve() if found else None
+
     def describe(self) -> str:
         return self.ask("describe", "--tags", "--long", "--always", "--abbrev=40") or ""
 

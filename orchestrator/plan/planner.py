@@ -10,13 +10,18 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
-from orchestrator.errors import ConfigError, NightwheelError, UnreachableError, UsageError
+from orchestrator.errors import (
+    ConfigError,
+    NightwheelError,
+    ProjectError,
+    UnreachableError,
+    UsageError,
+)
 from orchestrator.logs import log
 from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.plan import changes, linking, sources
-from orchestrator.plan.backend import ProjectError
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.survey import Surveyor

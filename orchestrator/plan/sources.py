@@ -90,11 +90,11 @@ def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
     if table.git:
         return table.but(ref=ref)
     folder = beside(recipe_file, table.path or ".")
-    top = table.path and folder.is_dir() and Repository(folder).ask("rev-parse", "--show-toplevel")
+    top = table.path and folder.is_dir() and Repository(folder).top()
     if not top:
         raise UsageError(f"{recipe_file}: the source is no git repository, so it has no '{ref}'")
-    inside = (folder / table.subdirectory).relative_to(Path(top).resolve()).as_posix()
-    return table.but(git=top, path=None, ref=ref, subdirectory=inside)
+    inside = (folder / table.subdirectory).relative_to(top).as_posix()
+    return table.but(git=str(top), path=None, ref=ref, subdirectory=inside)
 
 
 def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:

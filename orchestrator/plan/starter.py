@@ -99,8 +99,8 @@ def _with_repository(keys: dict[str, str], folder: Path) -> dict[str, str]:
     package = beside(folder / SITE_FILE, f"{keys['path']}/{keys.get('subdirectory', '')}")
     if not guess.needs_its_repository(package):
         return keys
-    top = Repository(package).ask("rev-parse", "--show-toplevel")
-    if not top or (root := Path(top).resolve()) == package or not package.is_relative_to(root):
+    root = Repository(package).top()
+    if root is None or root not in package.parents:
         return keys
     inside = package.relative_to(root).as_posix()
     return keys | {"path": _relative(root, folder), "subdirectory": inside}
