@@ -8,7 +8,7 @@ from itertools import product
 from uv import find_uv_bin
 
 from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
-from orchestrator.index_settings import default_index
+from orchestrator.network.index_settings import default_index
 
 PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
 #: Nightwheel's name for each platform, with the system version that uv's name stands for.

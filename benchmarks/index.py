@@ -10,9 +10,9 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, seconds
-from orchestrator.index.catalog import File
-from orchestrator.index.commit import commit
-from orchestrator.index.registry import register
+from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.document import File
+from orchestrator.index.catalog.registry import register
 from orchestrator.model.base import now
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
@@ -52,7 +52,7 @@ def filled(folder: Path, projects: int, each: int) -> tuple[Store, list[str]]:
     for project in (f"project{number}" for number in range(projects)):
         files = entries(project, each)
         catalog = commit(store, project, lambda empty, files=files: empty.with_files(files))
-        catalogs.append(catalog.but(files=()))
+        catalogs.append(catalog.replace(files=()))
         lines += (_line(file.filename, file.sha256) for file in files)
     register(store, catalogs)
     return store, lines

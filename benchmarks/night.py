@@ -11,9 +11,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
-from orchestrator.archives import unpack_tar
 from orchestrator.availability import lookup
-from orchestrator.installers import user_variables, without_local_paths
+from orchestrator.network.installers import user_variables, without_local_paths
+from orchestrator.system.files import unpack_tar
 from tests.support.containers import containers
 from tests.support.projects import write_files
 

@@ -5,15 +5,15 @@ import tempfile
 import time
 
 from benchmarks.measure import call, figure
-from orchestrator.report.archive import Archive
-from orchestrator.report.history import WINDOW
+from orchestrator.report.history.storage import HistoryStore
+from orchestrator.report.history.timeline import WINDOW
 from orchestrator.report.reporter import Reporter
 from orchestrator.store.location import open_store
 from tests.report.nights import day, failed, night, pytorch_targets, save
 
 _SMALL_NIGHT = """
 import sys, time
-import filelock, orchestrator.process  # a run has these already
+import filelock, orchestrator.system.process  # a run has these already
 from orchestrator.store import nights
 from orchestrator.store.location import open_store
 store = open_store(sys.argv[1])
@@ -43,9 +43,11 @@ def updates(recipes: int) -> tuple[int, float, float]:
     fates = {job_id: failed(job_id) for job_id in ids[::20]}
     with tempfile.TemporaryDirectory() as folder:
         store = open_store(folder)
-        _, sheet = Archive(store).record(night(day(1), ids=ids))
+        _, sheet = HistoryStore(store).record(night(day(1), ids=ids))
         for number in range(2, WINDOW):
-            Archive(store).replace(day(number), sheet.model_copy(update={"night": day(number)}))
+            HistoryStore(store).replace(
+                day(number), sheet.model_copy(update={"night": day(number)})
+            )
         before = night(day(WINDOW), fates | {ids[1]: None}, ids=ids)
         after = night(day(WINDOW), fates, ids=ids)
         reporter = Reporter(store)

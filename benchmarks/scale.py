@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks.measure import NIGHTWHEEL, call, figure, peak_megabytes, seconds
 from orchestrator.config.load import load_config
-from orchestrator.model.pool import pool_name
+from orchestrator.model.run_id import RunId
+from orchestrator.model.site import pool_name
 from orchestrator.plan.matrix import expand
 from orchestrator.store.location import open_store
 from orchestrator.store.nights import read_night
@@ -53,7 +54,7 @@ def recipes_of(folder: Path, jobs: int) -> Path:
 
 def imitate(recipes: Path, day: int = 1) -> dict[str, float]:
     """A night through the real planner, scheduler, folder store, index and dashboard."""
-    night, start = date(2026, 3, day), time.perf_counter()
+    night, start = RunId(date(2026, 3, day)), time.perf_counter()
     flags = ["--recipes", recipes, "--date", night, "--force", "--quiet"]
     peak = peak_megabytes(sys.executable, "-m", "benchmarks.trivial_runner", "run", *flags)
     took = time.perf_counter() - start

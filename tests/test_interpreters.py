@@ -5,9 +5,9 @@ import sysconfig
 
 import pytest
 
-from orchestrator import interpreters
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.target import Python
+from orchestrator.system import interpreters
+from orchestrator.system.interpreters import find_interpreters
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator import environment, process
+from orchestrator.system import environment, process
 from tests.support.processes import wait_for_end_of
 
 # A grandchild in a session of its own, as a daemon is.

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator import terminal
+from orchestrator.text import terminal
 
 
 @pytest.mark.parametrize("sequence", ["\x1b[1;31m", "\x1b]0;title\x07", "\x1b(B"])

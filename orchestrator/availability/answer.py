@@ -10,7 +10,7 @@ from orchestrator.availability.files import RemoteFile
 from orchestrator.model.target import Target
 
 #: `older` and `sdist` install; `inherited` does not, but neither does it on the baseline.
-State = Literal["ok", "older", "sdist", "blocked", "inherited"]
+PackageState = Literal["ok", "older", "sdist", "blocked", "inherited"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class PackageAnswer:
     """`version` and `file` are what would be installed; a blocker has neither."""
 
     name: str
-    state: State
+    state: PackageState
     version: Version | None = None
     file: RemoteFile | None = None
     #: The newest version that the requirements allow, with a wheel or not.

@@ -9,20 +9,20 @@ import tenacity
 from orchestrator.availability.answer import Answer, PackageAnswer, TargetAnswer
 from orchestrator.availability.choices import Choices
 from orchestrator.availability.demands import Demands
-from orchestrator.availability.fetch import DeniedError, Fetcher
 from orchestrator.availability.install import install_command
 from orchestrator.availability.machine import Machine
 from orchestrator.availability.question import Question
 from orchestrator.availability.reasons import Reasons
-from orchestrator.availability.repository import Repository
+from orchestrator.availability.repository import Projects
 from orchestrator.availability.requirement_files import read_demands
 from orchestrator.availability.resolve import resolve
-from orchestrator.availability.sessions import CONNECTIONS
 from orchestrator.availability.sources import choose_sources
 from orchestrator.availability.workers import Workers
 from orchestrator.errors import UnreachableError, UsageError
-from orchestrator.index_settings import load_settings
-from orchestrator.logs import log
+from orchestrator.network.fetch import DeniedError, Fetcher
+from orchestrator.network.index_settings import load_settings
+from orchestrator.network.sessions import CONNECTIONS
+from orchestrator.text.logs import log
 
 __all__ = ["Answer", "PackageAnswer", "Question", "TargetAnswer", "check"]
 
@@ -54,7 +54,7 @@ def _ask(question: Question, demands: Demands) -> Answer:
         Workers(CONNECTIONS) as resolvers,
     ):
         sources = choose_sources(question, demands, settings, fetcher)
-        repository = Repository(sources, demands, question.cutoff, fetcher, readers)
+        repository = Projects(sources, demands, question.cutoff, fetcher, readers)
         machines = question.machines(sources.variant)
         baselines = {machine: question.baseline_of(machine) for machine in machines}
         asked = list(dict.fromkeys([*machines, *filter(None, baselines.values())]))

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.fetch import BadFileError, Body, Fetcher
 from orchestrator.availability.files import RemoteFile
-from orchestrator.urls import local_path
+from orchestrator.network.fetch import BadFileError, Body, Fetcher
+from orchestrator.network.urls import local_path
 
 _PIECE = 1 << 16
 _LARGEST_METADATA = 16 << 20

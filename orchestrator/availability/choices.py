@@ -8,50 +8,52 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.availability.demands import Demand, Demands
-from orchestrator.availability.fetch import BadFileError
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.machine import Machine
 from orchestrator.availability.metadata import Metadata
 from orchestrator.availability.misses import on_newest_system
-from orchestrator.availability.needs import Need, Pick, needs_of
+from orchestrator.availability.needs import Dependency, Pick, needs_of
 from orchestrator.availability.question import Question, split_commas
 from orchestrator.availability.releases import Release
-from orchestrator.availability.repository import Listing, Repository
-from orchestrator.urls import masked
+from orchestrator.availability.repository import Projects, Releases
+from orchestrator.network.fetch import BadFileError
+from orchestrator.network.urls import masked
 
 _requirement = lru_cache(maxsize=16384)(Requirement)
 
 
 class Choices:
     def __init__(
-        self, question: Question, demands: Demands, repository: Repository, machine: Machine
+        self, question: Question, demands: Demands, repository: Projects, machine: Machine
     ) -> None:
         self.question, self.repository, self.machine = question, repository, machine
         self._pre = demands.pre
         self._sdists = set(map(canonicalize_name, split_commas(question.allow_sdist)))
-        self._dependencies: dict[Pick, list[Need]] = {}
+        self._dependencies: dict[Pick, list[Dependency]] = {}
         self._files: dict[tuple[Release, bool], RemoteFile | None] = {}
         self._flaws: dict[str, str | None] = {}
         self.wanted = self._applying(demands.wanted)
         self.constraints = [need for need in self._applying(demands.constraints) if not need.extra]
 
-    def roots(self) -> list[Need]:
+    def roots(self) -> list[Dependency]:
         """The user's needs, and with --latest one more for each that pins its newest version."""
         self.prepare(self.wanted)
         named = dict.fromkeys(need.project for need in self.wanted if self.question.latest)
         newest = ((project, self.matching(self.own_needs(project))) for project in named)
-        return self.wanted + [Need(name, latest=found[0].public) for name, found in newest if found]
+        return self.wanted + [
+            Dependency(name, latest=found[0].public) for name, found in newest if found
+        ]
 
-    def own_needs(self, project: str) -> list[Need]:
+    def own_needs(self, project: str) -> list[Dependency]:
         return [need for need in (*self.wanted, *self.constraints) if need.key == (project, "")]
 
-    def listing(self, needs: Sequence[Need]) -> Listing:
+    def listing(self, needs: Sequence[Dependency]) -> Releases:
         project = needs[0].project
         if url := next((n.url for n in (*self.own_needs(project), *needs) if n.url), None):
             return self.repository.direct(project, url)
         return self.repository.listing(project, self.machine.target.variant)
 
-    def matching(self, needs: Sequence[Need]) -> list[Release]:
+    def matching(self, needs: Sequence[Dependency]) -> list[Release]:
         """Newest first, with a wheel or not. Pre-releases and yanked ones go by pip's rules."""
         found = self.listing(needs).releases
         for need in needs:
@@ -62,7 +64,7 @@ class Choices:
             return found
         return [r for r in found if r.is_nightly or not r.version.is_prerelease] or found
 
-    def fitting(self, needs: Sequence[Need]) -> Iterator[tuple[Release, RemoteFile]]:
+    def fitting(self, needs: Sequence[Dependency]) -> Iterator[tuple[Release, RemoteFile]]:
         """Those that fit, going by the index's page alone."""
         pinned = any(need.is_pin for need in needs)
         label_given = any(n.url or n.release or "+" in str(n.specifier) for n in needs if n.is_pin)
@@ -86,7 +88,7 @@ class Choices:
             self._flaws[file.url] = self._find_flaw(file)
         return self._flaws[file.url]
 
-    def dependencies(self, pick: Pick) -> list[Need]:
+    def dependencies(self, pick: Pick) -> list[Dependency]:
         if pick not in self._dependencies:
             self._dependencies[pick] = list(self._find_dependencies(pick))
             self.prepare(self._dependencies[pick])
@@ -103,10 +105,10 @@ class Choices:
                 return metadata if metadata.name else None
         return None
 
-    def prepare(self, needs: Sequence[Need]) -> None:
+    def prepare(self, needs: Sequence[Dependency]) -> None:
         """Start on the page and the metadata that each need will most likely take."""
 
-        def likely(need: Need) -> None:
+        def likely(need: Dependency) -> None:
             first = next(self.fitting([need, *self.own_needs(need.project)]), None)
             if first:
                 self.flaw(first[1])
@@ -115,7 +117,7 @@ class Choices:
             if not need.extra and not need.release:
                 self.repository.workers.soon(partial(likely, need))
 
-    def _applying(self, demands: list[Demand]) -> list[Need]:
+    def _applying(self, demands: list[Demand]) -> list[Dependency]:
         applying = (d.requirement for d in demands if d.applies(self.machine.environment))
         return [need for requirement in applying for need in needs_of(requirement)]
 
@@ -138,10 +140,10 @@ class Choices:
         python = self.repository.metadata(file).requires_python
         return None if self.machine.runs(python) else f"needs Python {python}"
 
-    def _find_dependencies(self, pick: Pick) -> Iterator[Need]:
+    def _find_dependencies(self, pick: Pick) -> Iterator[Dependency]:
         if pick.extra and pick.release:
             url = pick.release.files[0].url if pick.release.is_direct else None
-            yield Need(pick.project, url=url, by=str(pick), release=pick.release)
+            yield Dependency(pick.project, url=url, by=str(pick), release=pick.release)
         metadata = self.metadata_of(pick) if self.question.deps else None
         for line in metadata.requires if metadata else ():
             # A blocker's metadata has not been through `flaw`.

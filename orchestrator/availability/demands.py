@@ -8,7 +8,7 @@ from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.errors import UsageError
-from orchestrator.urls import masked
+from orchestrator.network.urls import masked
 
 
 @dataclass(frozen=True)

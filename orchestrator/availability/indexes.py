@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from orchestrator.availability import pages
-from orchestrator.availability.fetch import DeniedError, Fetcher
 from orchestrator.availability.files import RemoteFile
 from orchestrator.errors import FormatError, UnreachableError
 from orchestrator.model.accelerator import Variant
+from orchestrator.network.fetch import DeniedError, Fetcher
+from orchestrator.network.urls import as_url, local_path
 from orchestrator.store import layout
-from orchestrator.urls import as_url, local_path
 
 if TYPE_CHECKING:
     from orchestrator.model.status import ProjectStatus

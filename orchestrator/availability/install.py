@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.availability.choices import Choices
 from orchestrator.availability.needs import Pick
-from orchestrator.urls import masked
+from orchestrator.network.urls import masked
 
 
 def install_command(picks: Sequence[Pick], choices: Choices) -> str:

@@ -7,18 +7,18 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.fetch import Fetcher
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.indexes import Index
 from orchestrator.availability.machine import Machine
 from orchestrator.availability.misses import nearest_miss, on_newest_system
 from orchestrator.availability.releases import Release, group, newest_first
 from orchestrator.errors import UnreachableError, UsageError
-from orchestrator.file_contents import sha256_of
-from orchestrator.index_settings import load_settings
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.requirements import is_exact
 from orchestrator.model.target import Target
+from orchestrator.network.fetch import Fetcher
+from orchestrator.network.index_settings import load_settings
+from orchestrator.system.files import sha256_of
 
 __all__ = ["RemoteFile", "download", "list_files", "newest_sdist", "newest_wheels"]
 

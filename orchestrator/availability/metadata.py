@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.fetch import Fetcher
 from orchestrator.availability.files import RemoteFile
 from orchestrator.errors import UnreachableError
-from orchestrator.urls import local_path
+from orchestrator.network.fetch import Fetcher
+from orchestrator.network.urls import local_path
 
 _CACHE_FORMAT = 1
 # The email parser would spend most of a grid's time on the licence texts in these headers.

@@ -12,7 +12,7 @@ from orchestrator.availability.machine import Machine, describe_floor, parse_pla
 from orchestrator.availability.releases import Release
 from orchestrator.model.tags import Floor
 from orchestrator.model.target import Platform, Python
-from orchestrator.words import some
+from orchestrator.text.words import some
 
 _MOST = 6
 _NEWEST_SYSTEM = {"manylinux": (2, 99), "musllinux": (1, 9), "macosx": (40, 0)}

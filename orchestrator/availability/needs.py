@@ -11,7 +11,7 @@ from packaging.version import Version
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.releases import Release
 from orchestrator.model.requirements import is_exact
-from orchestrator.urls import masked
+from orchestrator.network.urls import masked
 
 #: A project, and one of its extras or the empty string. Each is resolved on its own.
 Key = tuple[str, str]
@@ -20,7 +20,7 @@ _ANY = SpecifierSet()
 
 
 @dataclass(frozen=True, eq=False)
-class Need:
+class Dependency:
     """`by` names the package that has this need; the user's own have none."""
 
     project: str
@@ -56,9 +56,9 @@ class Need:
         )
 
 
-def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Need]:
+def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Dependency]:
     for extra in ("", *sorted(map(canonicalize_name, requirement.extras))):
-        yield Need(
+        yield Dependency(
             canonicalize_name(requirement.name), extra, requirement.specifier, requirement.url, by
         )
 

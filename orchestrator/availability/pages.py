@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 
-from orchestrator.availability.fetch import Body
 from orchestrator.availability.files import RemoteFile, version_in
 from orchestrator.errors import UnreachableError
-from orchestrator.urls import split_credentials
+from orchestrator.network.fetch import Body
+from orchestrator.network.urls import split_credentials
 
 ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, "
@@ -21,7 +21,7 @@ _LOGIN = re.compile(r"""type=["']?password""", re.IGNORECASE)
 _FILE_LINK = re.compile(r"\.(whl|tar\.\w+|zip)\b")
 
 #: One file, with the keys of PEP 691.
-Entry = Mapping[str, Any]
+PageEntry = Mapping[str, Any]
 
 
 def files_on(page: Body, project: str) -> list[RemoteFile]:
@@ -37,7 +37,7 @@ def files_in(folder: Path, project: str) -> list[RemoteFile]:
     return files_of((entry_for((folder / name).as_uri()) for name in names), project)
 
 
-def files_of(entries: Iterable[Entry], project: str, base: str = "") -> list[RemoteFile]:
+def files_of(entries: Iterable[PageEntry], project: str, base: str = "") -> list[RemoteFile]:
     found = ((entry, version_in(entry["filename"], project)) for entry in entries)
     return [_file(entry, project, version, base) for entry, version in found if version]
 
@@ -48,7 +48,7 @@ def entry_for(url: str) -> dict[str, Any]:
     return {"filename": filename, "url": url, "hashes": dict(parse_qsl(parts.fragment))}
 
 
-def _file(entry: Entry, project: str, version: Any, base: str) -> RemoteFile:
+def _file(entry: PageEntry, project: str, version: Any, base: str) -> RemoteFile:
     url = entry["url"].partition("#")[0]
     url = url if url.startswith(("https://", "http://")) else urljoin(base, url)
     if url.startswith("file:") and base.startswith("http"):
@@ -70,7 +70,7 @@ def _file(entry: Entry, project: str, version: Any, base: str) -> RemoteFile:
     )
 
 
-def _from_json(page: Body) -> Iterable[Entry]:
+def _from_json(page: Body) -> Iterable[PageEntry]:
     document = json.loads(page.data)
     version = str(document.get("meta", {}).get("api-version", "1.0"))
     if not version.startswith("1."):
@@ -78,7 +78,7 @@ def _from_json(page: Body) -> Iterable[Entry]:
     return list(document["files"])
 
 
-def _from_html(page: Body) -> Iterator[Entry]:
+def _from_html(page: Body) -> Iterator[PageEntry]:
     from pypi_simple import UnsupportedRepoVersionError, parse_links_stream
 
     text = page.data.decode(errors="replace")

@@ -12,9 +12,9 @@ from orchestrator.availability.demands import Demand, Demands, parse_requirement
 from orchestrator.availability.pages import entry_for
 from orchestrator.availability.text_files import read_text, read_toml
 from orchestrator.errors import UsageError
-from orchestrator.urls import as_url, masked
+from orchestrator.network.urls import as_url, masked
 
-Table = dict[str, Any]
+TomlTable = dict[str, Any]
 
 
 def read_project_file(
@@ -34,14 +34,14 @@ def read_project_file(
 
 
 def _read_pyproject(
-    path: Path, document: Table, into: Demands, extras: Sequence[str], groups: Sequence[str]
+    path: Path, document: TomlTable, into: Demands, extras: Sequence[str], groups: Sequence[str]
 ) -> None:
     defined = document.get("dependency-groups", {})
     if "project" not in document and not (defined and groups):
         raise UsageError(
             f"{path} has no [project] table; choose a --group, or export its requirements to a file"
         )
-    project = _Project(path, document, extras)
+    project = _OwnProject(path, document, extras)
     into.extras |= set(project.optional)
     into.groups |= set(names := {canonicalize_name(name) for name in defined})
     if python := document.get("project", {}).get("requires-python"):
@@ -53,10 +53,10 @@ def _read_pyproject(
         into.wanted += project.demands(project.optional[extra], None, (extra,))
 
 
-class _Project:
+class _OwnProject:
     """The project itself is the user's to build; only what it needs is asked about."""
 
-    def __init__(self, path: Path, document: Table, extras: Sequence[str]) -> None:
+    def __init__(self, path: Path, document: TomlTable, extras: Sequence[str]) -> None:
         self._path = path
         table = document.get("project", {})
         self._name = canonicalize_name(table.get("name", ""))
@@ -68,7 +68,9 @@ class _Project:
         if "optional-dependencies" in table.get("dynamic", ()) and extras:
             files = self._dynamic.get("optional-dependencies") or {"": None}
             optional = {extra: self._lines(source) for extra, source in files.items()}
-        self.optional: Table = {canonicalize_name(name): lines for name, lines in optional.items()}
+        self.optional: TomlTable = {
+            canonicalize_name(name): lines for name, lines in optional.items()
+        }
         if not all(isinstance(lines, list) for lines in (self.required, *optional.values())):
             raise TypeError("dependencies must be a list of strings")
 
@@ -88,7 +90,7 @@ class _Project:
                     raise UsageError(f"{self._path}: '{line}' names an extra that is not defined")
                 yield from self.demands(self.optional[extra], both, (*inside, extra))
 
-    def _lines(self, source: Table | None) -> list[str]:
+    def _lines(self, source: TomlTable | None) -> list[str]:
         if not source:
             raise UsageError(
                 f"{self._path}: its dependencies are dynamic, and check runs no code; "
@@ -100,7 +102,7 @@ class _Project:
 
 
 def _read_lock(
-    path: Path, document: Table, into: Demands, extras: Sequence[str], groups: Sequence[str]
+    path: Path, document: TomlTable, into: Demands, extras: Sequence[str], groups: Sequence[str]
 ) -> None:
     if not str(document["lock-version"]).startswith("1."):
         raise UsageError(f"{path} has lock-version {document['lock-version']}; only 1.x is known")
@@ -120,7 +122,7 @@ def _read_lock(
         into.wanted.append(Demand(requirement, marker, chosen))
 
 
-def _pin(package: Table, lock: Path) -> str:
+def _pin(package: TomlTable, lock: Path) -> str:
     name = package["name"]
     if vcs := package.get("vcs"):
         return f"{name} @ {vcs['type']}+{vcs.get('url') or _url(vcs, lock)}@{vcs['commit-id']}"
@@ -129,11 +131,11 @@ def _pin(package: Table, lock: Path) -> str:
     return f"{name}=={package['version']}" if "version" in package else str(name)
 
 
-def _url(file: Table, lock: Path) -> str:
+def _url(file: TomlTable, lock: Path) -> str:
     return as_url(file.get("path") or file["url"], lock.parent)
 
 
-def _entry(file: Table, package: Table, lock: Path) -> Table:
+def _entry(file: TomlTable, package: TomlTable, lock: Path) -> TomlTable:
     entry = entry_for(_url(file, lock))
     return entry | {
         "filename": file.get("name", entry["filename"]),

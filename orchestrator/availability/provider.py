@@ -11,7 +11,7 @@ import resolvelib
 
 from orchestrator.availability.choices import Choices
 from orchestrator.availability.files import RemoteFile
-from orchestrator.availability.needs import Key, Need, Pick
+from orchestrator.availability.needs import Dependency, Key, Pick
 
 _READ_AHEAD = 8
 
@@ -29,7 +29,7 @@ class GaveUpError(Exception):
     """The budget is spent, so neither yes nor no is known."""
 
 
-class Provider(resolvelib.AbstractProvider[Need, Pick, Key]):
+class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
     """A project in `excused` (None: any) is offered as a blocker when nothing of it fits."""
 
     def __init__(
@@ -40,9 +40,9 @@ class Provider(resolvelib.AbstractProvider[Need, Pick, Key]):
         self._deadline = time.monotonic() + budget.seconds
         self._order = {need.project: -place for place, need in enumerate(choices.wanted[::-1], 1)}
 
-    def resolve(self, roots: Sequence[Need]) -> Mapping[Key, Pick]:
+    def resolve(self, roots: Sequence[Dependency]) -> Mapping[Key, Pick]:
         """Raises resolvelib.ResolutionImpossible or GaveUpError."""
-        resolver = resolvelib.Resolver(self, resolvelib.BaseReporter[Need, Pick, Key]())
+        resolver = resolvelib.Resolver(self, resolvelib.BaseReporter[Dependency, Pick, Key]())
         try:
             return resolver.resolve(roots, max_rounds=self._budget.rounds).mapping
         except resolvelib.ResolutionTooDeep:
@@ -50,7 +50,7 @@ class Provider(resolvelib.AbstractProvider[Need, Pick, Key]):
         except RecursionError:
             raise GaveUpError("a very long chain of dependencies") from None
 
-    def identify(self, requirement_or_candidate: Need | Pick) -> Key:
+    def identify(self, requirement_or_candidate: Dependency | Pick) -> Key:
         return requirement_or_candidate.key
 
     def get_preference(
@@ -69,7 +69,7 @@ class Provider(resolvelib.AbstractProvider[Need, Pick, Key]):
     def find_matches(
         self,
         identifier: Key,
-        requirements: Mapping[Key, Iterator[Need]],
+        requirements: Mapping[Key, Iterator[Dependency]],
         incompatibilities: Mapping[Key, Iterator[Pick]],
     ) -> Callable[[], Iterator[Pick]]:
         if time.monotonic() > self._deadline:
@@ -81,16 +81,16 @@ class Provider(resolvelib.AbstractProvider[Need, Pick, Key]):
         ruled_out = set(incompatibilities[identifier])
         return lambda: (pick for pick in self._picks(identifier, needs) if pick not in ruled_out)
 
-    def is_satisfied_by(self, requirement: Need, candidate: Pick) -> bool:
+    def is_satisfied_by(self, requirement: Dependency, candidate: Pick) -> bool:
         release = candidate.release
         return not release or (
             requirement.allows(release) and (release.is_direct or not requirement.url)
         )
 
-    def get_dependencies(self, candidate: Pick) -> list[Need]:
+    def get_dependencies(self, candidate: Pick) -> list[Dependency]:
         return self._choices.dependencies(candidate)
 
-    def _picks(self, key: Key, needs: list[Need]) -> Iterator[Pick]:
+    def _picks(self, key: Key, needs: list[Dependency]) -> Iterator[Pick]:
         found = False
         ahead = self._choices.fitting(needs)
         for place, (release, file) in enumerate(self._choices.fitting(needs)):

@@ -5,20 +5,20 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from orchestrator.availability import nightlies
-from orchestrator.availability.answer import PackageAnswer, State
+from orchestrator.availability.answer import PackageAnswer, PackageState
 from orchestrator.availability.choices import Choices
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.misses import nearest_miss
-from orchestrator.availability.needs import Need
+from orchestrator.availability.needs import Dependency
 from orchestrator.availability.releases import Release
-from orchestrator.availability.resolve import Outcome
+from orchestrator.availability.resolve import Resolution
 from orchestrator.errors import UnreachableError
 
 
 class Reasons:
     """Of one project on one machine."""
 
-    def __init__(self, project: str, outcome: Outcome, choices: Choices) -> None:
+    def __init__(self, project: str, outcome: Resolution, choices: Choices) -> None:
         self._project, self._outcome, self._choices = project, outcome, choices
         self._machine, self._question = choices.machine, choices.question
         self._pick = outcome.solution.picks[project]
@@ -27,7 +27,7 @@ class Reasons:
         needs = [need for need in outcome.solution.needs[project] if not need.release]
         self._extras = sorted({need.extra for need in needs} - {""})
         self._needs = list(dict.fromkeys([*self._own, *(n for n in needs if not n.extra)]))
-        self._needs = self._needs or [Need(project)]
+        self._needs = self._needs or [Dependency(project)]
         self._listing = choices.listing(self._needs)
         asked = self._needs if self._chain or not self._own else self._own
         self._newest = next(iter(choices.matching(asked)), None)
@@ -37,7 +37,7 @@ class Reasons:
     def answer(self) -> PackageAnswer:
         release, file = self._pick.release, self._pick.file
         stale = self._staleness(release, file) if release and file else None
-        state: State
+        state: PackageState
         if release and file and not stale:
             older = self._newest is not None and self._newest.public > release.public
             state = "older" if older else "ok" if file.is_wheel else "sdist"
@@ -122,10 +122,10 @@ class Reasons:
             miss += f" (--allow-sdist {self._project} accepts that)"
         return f"{release.public} {miss}" if release.files[0].filename else miss
 
-    def _older_miss(self, release: Release, needs: Sequence[Need]) -> str:
+    def _older_miss(self, release: Release, needs: Sequence[Dependency]) -> str:
         """When the newest has left this Python behind, the last one built for it comes nearer."""
         python = self._machine.target.python.tag
-        for older in self._choices.matching(needs or [Need(self._project)]):
+        for older in self._choices.matching(needs or [Dependency(self._project)]):
             if any(tag.abi == python for wheel in older.wheels for tag in wheel.tags):
                 return self._miss(older) if older.public < release.public else ""
         return ""
@@ -133,12 +133,12 @@ class Reasons:
     def _no_version(self) -> str:
         bounds = [need for need in self._needs if need.specifier or need.latest or need.url]
         if alone := next((need for need in bounds if not self._choices.matching([need])), None):
-            listed = self._choices.matching([Need(self._project, url=alone.url)])
+            listed = self._choices.matching([Dependency(self._project, url=alone.url)])
             return f"no release matches {_owner(alone)}; the newest is {listed[0].public}"
         return "conflict between " + " and ".join(dict.fromkeys(map(_owner, bounds)))
 
     def _why_not(self, newest: Release) -> str:
-        if not self._installable([Need(self._project, latest=newest.public), *self._own]):
+        if not self._installable([Dependency(self._project, latest=newest.public), *self._own]):
             return self._miss(newest)
         if cap := next((need for need in self._needs if not need.allows(newest)), None):
             return f"{newest.public} is ruled out by {_owner(cap)}"
@@ -150,13 +150,15 @@ class Reasons:
             return f"{newest.public} is blocked by {', '.join(lacking)}"
         return f"{newest.public} does not install together with the rest"
 
-    def _cap(self, needs: Sequence[Need], best: Release | None) -> str:
+    def _cap(self, needs: Sequence[Dependency], best: Release | None) -> str:
         """The bound that keeps out a newer release with a wheel. The user's own comes first."""
         needs = [need for need in needs if need.specifier and not need.url]
         if not needs or not best:
             return ""
         newer = [
-            r for r, _ in self._choices.fitting([Need(self._project)]) if r.public > best.public
+            r
+            for r, _ in self._choices.fitting([Dependency(self._project)])
+            if r.public > best.public
         ]
         for release in reversed(newer):
             cap = next((need for need in needs if not need.allows(release)), None)
@@ -173,8 +175,8 @@ class Reasons:
                     return f"the pre-release {release.public} has a wheel (--pre accepts it)"
         return ""
 
-    def _installable(self, needs: Sequence[Need]) -> Release | None:
-        fitting = islice(self._choices.fitting(needs or [Need(self._project)]), 5)
+    def _installable(self, needs: Sequence[Dependency]) -> Release | None:
+        fitting = islice(self._choices.fitting(needs or [Dependency(self._project)]), 5)
         return next((release for release, file in fitting if not self._choices.flaw(file)), None)
 
     def _staleness(self, release: Release, file: RemoteFile) -> str | None:
@@ -190,7 +192,7 @@ class Reasons:
         return f"{release.version} is stale: it dates from {made.date()}" if is_stale else None
 
 
-def _owner(need: Need) -> str:
+def _owner(need: Dependency) -> str:
     if need.latest:
         return f"--latest ({need.latest})"
     return f"{need} (needed by {need.by})" if need.by else f"your {need}"

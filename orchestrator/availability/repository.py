@@ -8,7 +8,6 @@ from packaging.version import Version
 
 from orchestrator.availability import pages
 from orchestrator.availability.demands import Demands
-from orchestrator.availability.fetch import Fetcher
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.indexes import Index
 from orchestrator.availability.metadata import Metadata, MetadataReader
@@ -17,13 +16,14 @@ from orchestrator.availability.sources import Sources
 from orchestrator.availability.workers import Workers
 from orchestrator.errors import UnreachableError
 from orchestrator.model.accelerator import Variant
+from orchestrator.network.fetch import Fetcher
 
 if TYPE_CHECKING:
     from orchestrator.model.status import ProjectStatus
 
 
 @dataclass(frozen=True)
-class Listing:
+class Releases:
     """`releases` are newest first. `indexes` are those that have the project."""
 
     releases: list[Release]
@@ -32,13 +32,13 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class _Page:
+class _ProjectPage:
     index: Index
     files: list[RemoteFile]
     status: "ProjectStatus | None"
 
 
-class Repository:
+class Projects:
     def __init__(
         self,
         sources: Sources,
@@ -51,16 +51,16 @@ class Repository:
         self.locked, self._cutoff, self._fetcher = demands.locked, cutoff, fetcher
         self._reader = MetadataReader(fetcher)
 
-    def listing(self, project: str, variant: Variant) -> Listing:
+    def listing(self, project: str, variant: Variant) -> Releases:
         return self.workers.once((project, variant), lambda: self._listing(project, variant))
 
-    def direct(self, project: str, url: str) -> Listing:
+    def direct(self, project: str, url: str) -> Releases:
         """The one file at a URL. A checkout, or an archive without a version, is version 0."""
 
-        def listing() -> Listing:
+        def listing() -> Releases:
             source = RemoteFile(project=project, version=Version("0"), filename="", url=bare)
             [file] = pages.files_of([pages.entry_for(bare)], project) or [source]
-            return Listing([Release(file.version, (replace(file, url=bare),), is_direct=True)])
+            return Releases([Release(file.version, (replace(file, url=bare),), is_direct=True)])
 
         bare = self._fetcher.admit(url)
         return self.workers.once((project, bare), listing)
@@ -68,7 +68,7 @@ class Repository:
     def metadata(self, file: RemoteFile) -> Metadata:
         return self.workers.once(file.url, lambda: self._reader.read(file))
 
-    def _listing(self, project: str, variant: Variant) -> Listing:
+    def _listing(self, project: str, variant: Variant) -> Releases:
         found = self._pages(project, self.sources.of(variant))
         files = [file for page in found for file in page.files]
         listed = {file.filename for file in files}
@@ -80,27 +80,27 @@ class Repository:
             for release in group(self._as_of(files))
         ]
         status = next((page.status for page in found if page.status), None)
-        return Listing(
+        return Releases(
             newest_first(releases, variant),
             tuple(page.index for page in found),
             None if self._cutoff else status,
         )
 
-    def _pages(self, project: str, sources: Sources) -> list[_Page]:
+    def _pages(self, project: str, sources: Sources) -> list[_ProjectPage]:
         """A store that has yet to build a project has it too: a namesake must not stand in."""
-        found: list[_Page] = []
+        found: list[_ProjectPage] = []
         for index in (*sources.indexes, *sources.flat):
             if sources.merged or index.flat or not found:
                 page = self._page(index, project)
                 found += [page] if page.files or page.status else []
         return found
 
-    def _page(self, index: Index, project: str) -> _Page:
-        def page() -> _Page:
+    def _page(self, index: Index, project: str) -> _ProjectPage:
+        def page() -> _ProjectPage:
             files = index.files(project, self._fetcher)
             key = ("status", index.status_url(project))
             status = self.workers.once(key, lambda: index.status(project, self._fetcher))
-            return _Page(index, files, status)
+            return _ProjectPage(index, files, status)
 
         return self.workers.once((index, project), page)
 

@@ -14,7 +14,7 @@ from orchestrator.availability.demands import Demand, Demands, parse_requirement
 from orchestrator.availability.question import Question, split_commas
 from orchestrator.availability.text_files import read_text
 from orchestrator.errors import UsageError, suggestion
-from orchestrator.urls import as_url, local_path, masked
+from orchestrator.network.urls import as_url, local_path, masked
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"} | {
     "-i": "--index-url",
@@ -36,7 +36,7 @@ _ARCHIVE = re.compile(r"([\w.-]+?)-\d[^/]*\.(whl|tar\.gz|zip)")
 
 
 def read_demands(question: Question) -> Demands:
-    reader = _Reader(question)
+    reader = _RequirementsReader(question)
     files = list(map(Path, question.files))
     for text in question.requirements:
         if text.endswith((".txt", ".in", ".toml")) and Path(text).is_file():
@@ -73,7 +73,7 @@ def _names(values: list[str]) -> list[str]:
     return [canonicalize_name(name) for name in split_commas(values)]
 
 
-class _Reader:
+class _RequirementsReader:
     def __init__(self, question: Question) -> None:
         self.demands = Demands(pre=question.pre)
         self.extras, self.groups = _names([*question.extras]), _names([*question.groups])

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from resolvelib import ResolutionImpossible
 
 from orchestrator.availability.choices import Choices
-from orchestrator.availability.needs import Key, Need, Pick
+from orchestrator.availability.needs import Dependency, Key, Pick
 from orchestrator.availability.provider import Budget, GaveUpError, Provider
 
 #: For the newest of everything, for the search through older versions, and for clearing a suspect.
@@ -22,7 +22,7 @@ class Solution:
     """By project: the pick, the needs on it, and the shortest chain that leads to it."""
 
     picks: dict[str, Pick] = field(default_factory=dict)
-    needs: dict[str, list[Need]] = field(default_factory=lambda: defaultdict(list))
+    needs: dict[str, list[Dependency]] = field(default_factory=lambda: defaultdict(list))
     chains: dict[str, tuple[Pick, ...]] = field(default_factory=dict)
 
     @property
@@ -31,7 +31,7 @@ class Solution:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Resolution:
     """`newest` took the newest of everything. `gave_up` names the limit that left it undecided."""
 
     solution: Solution
@@ -39,28 +39,28 @@ class Outcome:
     gave_up: str | None = None
 
 
-def resolve(choices: Choices) -> Outcome:
+def resolve(choices: Choices) -> Resolution:
     """Blockers stand in for what is missing, so that one pass finds them all.
 
     That pass never goes back to an older version, so its blockers are only suspects. The answer
     is no only when a second pass, with no stand-ins, has tried everything.
     """
-    attempts = _Attempts(choices)
+    attempts = _Tries(choices)
     newest = Solution()
     with suppress(GaveUpError, ResolutionImpossible):
         newest = attempts.run(None, SURVEY)
         if not newest.blockers:
-            return Outcome(newest, newest)
+            return Resolution(newest, newest)
     try:
-        return Outcome(attempts.run((), SEARCH), newest)
+        return Resolution(attempts.run((), SEARCH), newest)
     except GaveUpError as error:
-        return Outcome(newest, newest, str(error))
+        return Resolution(newest, newest, str(error))
     except ResolutionImpossible as error:
         suspects = newest if newest.blockers else _conflict(c.requirement for c in error.causes)
-        return Outcome(attempts.clear(suspects), newest)
+        return Resolution(attempts.clear(suspects), newest)
 
 
-class _Attempts:
+class _Tries:
     def __init__(self, choices: Choices) -> None:
         self._choices, self._roots = choices, choices.roots()
         self._read: set[str] = set()
@@ -99,10 +99,10 @@ def _is_better(new: Solution, old: Solution) -> bool:
     )
 
 
-def _walk(roots: Sequence[Need], picks: Mapping[Key, Pick], choices: Choices) -> Solution:
+def _walk(roots: Sequence[Dependency], picks: Mapping[Key, Pick], choices: Choices) -> Solution:
     solution = Solution()
     seen: set[Key] = set()
-    queue: deque[tuple[Need, tuple[Pick, ...]]] = deque((need, ()) for need in roots)
+    queue: deque[tuple[Dependency, tuple[Pick, ...]]] = deque((need, ()) for need in roots)
     while queue:
         need, chain = queue.popleft()
         pick = picks[need.key]
@@ -115,7 +115,7 @@ def _walk(roots: Sequence[Need], picks: Mapping[Key, Pick], choices: Choices) ->
     return solution
 
 
-def _conflict(needs: Iterable[Need]) -> Solution:
+def _conflict(needs: Iterable[Dependency]) -> Solution:
     solution = Solution()
     for need in needs:
         solution.picks[need.project] = Pick(need.project, "", None, None)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from orchestrator.availability.demands import Demands
-from orchestrator.availability.fetch import Fetcher
 from orchestrator.availability.indexes import VARIANT, Index
 from orchestrator.availability.question import Question
 from orchestrator.errors import UnreachableError, UsageError
-from orchestrator.index_settings import Settings
 from orchestrator.model.accelerator import CPU, Variant
-from orchestrator.urls import local_path
+from orchestrator.network.fetch import Fetcher
+from orchestrator.network.index_settings import IndexSettings
+from orchestrator.network.urls import local_path
 
 #: As an index: the one that the user's pip or uv uses.
 DEFAULT = "default"
@@ -37,7 +37,7 @@ class Sources:
 
 
 def choose_sources(
-    question: Question, demands: Demands, settings: Settings, fetcher: Fetcher
+    question: Question, demands: Demands, settings: IndexSettings, fetcher: Fetcher
 ) -> Sources:
     """As with pip's --index-url, an index that is named takes the place of the usual one."""
     named = [settings.main_index if url == DEFAULT else url for url in question.indexes]
@@ -56,7 +56,7 @@ def choose_sources(
     )
 
 
-def _usual(demands: Demands, settings: Settings) -> list[str]:
+def _usual(demands: Demands, settings: IndexSettings) -> list[str]:
     if demands.no_index or settings.no_index:
         return []
     # pip passes over a folder in its settings that does not exist, and so must its stand-in.

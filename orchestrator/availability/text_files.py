@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import UsageError
-from orchestrator.file_contents import encoding_of
+from orchestrator.system.files import encoding_of
 
 _LARGEST = 64 << 20
 

@@ -14,11 +14,11 @@ from orchestrator.cli.options import (
     JsonOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.cli.output import print_json
-from orchestrator.night.bisect import Bisection, bisect
-from orchestrator.terminal import printable
+from orchestrator.night.trials.bisect import Bisection, bisect
+from orchestrator.text.terminal import printable
 
 
 def command(
@@ -40,11 +40,11 @@ def command(
     Exits 0 if a commit is to blame, and 1 if none is.
     """
     working.set_logging(log_format, quiet)
-    night = parse_date(day)
+    night = parse_run_id(day)
     context = Context(recipes, store)
     config = context.config
-    means = working.means_of(context, here=working.REMOTE if here else ["external"])
-    found = bisect(means, config, job, night, good)
+    coordinator = working.coordinator_of(context, here=working.REMOTE if here else ["external"])
+    found = bisect(coordinator, config, job, night, good)
     if as_json:
         print_json(asdict(found) | {"culprit": found.culprit and found.culprit.model_dump()})
     else:

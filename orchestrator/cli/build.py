@@ -17,9 +17,9 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import print_json
 from orchestrator.model.night import Night
-from orchestrator.night.build import BuildRequest, build, log_file
+from orchestrator.night.trials.build import BuildRequest, build, log_file
 from orchestrator.report.summary import night_json
-from orchestrator.terminal import printable
+from orchestrator.text.terminal import printable
 
 
 def command(
@@ -44,11 +44,13 @@ def command(
     working.set_logging(log_format, quiet)
     context = Context(recipes, store, profile)
     config = context.config
-    means = working.means_of(context, here=working.REMOTE if here else ["external"], slots=slots)
+    coordinator = working.coordinator_of(
+        context, here=working.REMOTE if here else ["external"], slots=slots
+    )
     request = BuildRequest(
         selectors=selectors or (), out=out, source=source, ref=ref, profile=profile
     )
-    result = build(means, config, request)
+    result = build(coordinator, config, request)
     if as_json:
         print_json(night_json(result.night))
     else:

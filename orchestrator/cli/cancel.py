@@ -11,7 +11,7 @@ from orchestrator.cli.options import (
     RecipesOption,
     SelectorsArgument,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.night.cancel import cancel
@@ -27,11 +27,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Stop running and pending jobs of a night; all of them without a selector."""
-    night = parse_date(day)
-    means = working.means_of(Context(recipes, store))
-    result = cancel(means, night, selectors or (), reason)
+    night = parse_run_id(day)
+    coordinator = working.coordinator_of(Context(recipes, store))
+    result = cancel(coordinator, night, selectors or (), reason)
     if as_json:
-        print_json(night_json(result.night, means.store) | {"cancelled": result.chosen})
+        print_json(night_json(result.night, coordinator.store) | {"cancelled": result.chosen})
     else:
         lines = [f"Cancelled {job_id}" for job_id in result.chosen]
         typer.echo("\n".join(lines) or "None of those jobs is running or pending.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from orchestrator.availability.api import Answer, PackageAnswer, TargetAnswer
-from orchestrator.terminal import blanked
+from orchestrator.text.terminal import blanked
 
 _SECTIONS = {
     "blocked": "Blockers",

@@ -11,10 +11,11 @@ from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
 from orchestrator.config.site import SITE_FILE
+from orchestrator.doctor import readiness
+from orchestrator.doctor.readiness import Check
 from orchestrator.errors import RefusedError, UnreachableError
-from orchestrator.night import doctor, fleet
-from orchestrator.night.doctor import Check
-from orchestrator.terminal import printable
+from orchestrator.night.scheduling import fleet
+from orchestrator.text.terminal import printable
 
 _EXIT_CODES = {"failed": RefusedError.exit_code, "unreachable": UnreachableError.exit_code}
 
@@ -49,18 +50,18 @@ def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterato
     config = context.config if has_recipes else None
     site, store = context.site, context.store
     pools = {joining: fleet.pool_to_join(site, joining)} if joining else site.pools
-    here = {name: pool for name, pool in pools.items() if joining or pool.engine == "local"}
+    here = {name: pool for name, pool in pools.items() if joining or not pool.can.remote}
     for name, pool in here.items():
-        yield from doctor.machine(name, pool)
+        yield from readiness.machine(name, pool)
     if config:
-        yield from doctor.jobs(config, here)
-    if joining and pools[joining].engine != "local":
-        yield doctor.worker_store(store)
+        yield from readiness.jobs(config, here)
+    if joining and pools[joining].can.remote:
+        yield readiness.worker_store(store)
     else:
-        yield from doctor.coordinator_store(store)
+        yield from readiness.coordinator_store(store)
     if not joining:
-        yield from doctor.alerts(site.alerts)
-    yield from doctor.temporal(pools, store, joining=bool(joining))
+        yield from readiness.alerts(site.alerts)
+    yield from readiness.temporal(pools, store, joining=bool(joining))
 
 
 def _lines(checks: list[Check]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption,
 from orchestrator.cli.output import print_json
 from orchestrator.errors import UsageError
 from orchestrator.index.fsck.check import Checked, fsck
-from orchestrator.words import counted
+from orchestrator.text.words import counted
 
 
 def command(

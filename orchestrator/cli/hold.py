@@ -8,8 +8,8 @@ from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
 from orchestrator.errors import UsageError
-from orchestrator.index import hold
-from orchestrator.words import counted
+from orchestrator.index.retention import hold
+from orchestrator.text.words import counted
 
 
 def command(

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from orchestrator import process
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
 from orchestrator.plan.starter import write_recipe
+from orchestrator.system import process
 
 
 def command(

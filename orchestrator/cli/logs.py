@@ -13,10 +13,10 @@ from orchestrator.cli.options import (
     JsonOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.cli.output import print_json
-from orchestrator.night.build_logs import read_log
+from orchestrator.night.records.build_logs import read_log
 
 
 def command(
@@ -31,7 +31,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Print the log of a job, wherever it is built."""
-    night = parse_date(day)
+    night = parse_run_id(day)
     pieces = read_log(Context(recipes, store).store, night, job, attempt, follow)
     if as_json:
         print_json({"log": b"".join(pieces).decode(errors="replace")})

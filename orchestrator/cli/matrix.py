@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
 from typing import Annotated
 
 import typer
@@ -17,17 +16,18 @@ from orchestrator.cli.options import (
     ProfileOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.config.load import load_config
 from orchestrator.errors import UsageError
-from orchestrator.logs import log
+from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
-from orchestrator.night import choice
+from orchestrator.night import run_ids
 from orchestrator.plan import github, kinds
 from orchestrator.plan.matrix import Cell, Matrix, expand
-from orchestrator.words import counted
+from orchestrator.text.logs import log
+from orchestrator.text.words import counted
 
 
 def command(
@@ -48,10 +48,10 @@ def command(
     if day is not None and (not for_github or profile):
         raise UsageError("--date goes with --github, and a frozen night takes no --profile")
     if for_github:
-        _print_for_github(Context(recipes, store, profile), parse_date(day), only or ())
+        _print_for_github(Context(recipes, store, profile), parse_run_id(day), only or ())
         return
     whole = expand(load_config(recipes, profile))
-    served = kinds.builders(list(whole.cells.values()))
+    served = kinds.serving_jobs(list(whole.cells.values()))
     chosen = set(select(only or (), [*whole.cells, *(skipped.id for skipped in whole.skipped)]))
     matrix = Matrix(
         {job_id: cell for job_id, cell in whole.cells.items() if job_id in chosen},
@@ -64,20 +64,20 @@ def command(
         typer.echo("\n".join(_lines(matrix, served)))
 
 
-def _print_for_github(context: Context, day: date | None, only: Sequence[str]) -> None:
+def _print_for_github(context: Context, run_id: RunId | None, only: Sequence[str]) -> None:
     """On one line, as a step's output must be."""
     if bound := github.machine_bound(context.config):
         why = "name `matrix.python` and `matrix.platform`, or each runner adds its own to the night"
         log.warning(why, recipes=", ".join(bound))
-    if day:
-        night = choice.existing(context.store, day)
+    if run_id:
+        night = run_ids.read_night(context.store, run_id)
         job_ids, (builds, served) = list(night.jobs), github.of_night(night)
     else:
         matrix = expand(context.config)
         job_ids, (builds, served) = list(matrix.cells), github.of_matrix(matrix)
     chosen = {served.get(job_id, job_id) for job_id in select(only, job_ids)}
     stages = github.stages(builds, chosen, context.site.pools)
-    typer.echo(json.dumps({"night": day, "stages": stages}, default=str, separators=(",", ":")))
+    typer.echo(json.dumps({"night": run_id, "stages": stages}, default=str, separators=(",", ":")))
 
 
 def _as_json(cell: Cell, served: Mapping[str, str]) -> dict[str, object]:

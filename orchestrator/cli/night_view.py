@@ -8,14 +8,14 @@ from rich.text import Text
 
 from orchestrator.cli.options import DEFAULT_RECIPES
 from orchestrator.model.night import Night
-from orchestrator.report.archive import read_history
-from orchestrator.report.commands import commands_for
-from orchestrator.report.digest import Digest
-from orchestrator.report.grid import SYMBOLS, Grid, grids_of
-from orchestrator.report.groups import Group
-from orchestrator.report.rows import Row
+from orchestrator.report.analysis.commands import commands_for
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.grid import SYMBOLS, Grid, grids_of
+from orchestrator.report.analysis.groups import Group
+from orchestrator.report.analysis.rows import Row
+from orchestrator.report.history.storage import read_history
 from orchestrator.store.base import Store
-from orchestrator.words import counted, some
+from orchestrator.text.words import counted, some
 
 _STYLES = {"good": "green", "busy": "cyan", "idle": "dim", "warn": "yellow", "bad": "bold red"}
 _HEALTH = {"complete": "bold green", "broken": "bold red"}

@@ -1,13 +1,13 @@
 """Flags that several commands share, and the parsing of their values."""
 
 from collections.abc import Callable
-from datetime import date
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 
 from orchestrator.errors import UsageError
+from orchestrator.model.run_id import RunId
 
 T = TypeVar("T")
 
@@ -57,8 +57,6 @@ def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
         raise UsageError(f"{flag}: {error}") from None
 
 
-def parse_date(text: str | None, flag: str = "--date") -> date | None:
-    try:
-        return date.fromisoformat(text.strip()) if text is not None else None
-    except ValueError:
-        raise UsageError(f"{flag}: '{text}' is not a date; write it like 2026-12-25") from None
+def parse_run_id(text: str | None) -> RunId | None:
+    """The value of `--date`."""
+    return None if text is None else parsed("--date", RunId.parse, text)

@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.logs import log
 from orchestrator.model.base import format_duration, now
 from orchestrator.model.night import Night
 from orchestrator.model.record import BROKEN, BUILT
+from orchestrator.text.logs import log
 
 _MOST_ROWS = 12
 

@@ -13,14 +13,14 @@ from orchestrator.cli.options import (
     JsonOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
     parsed,
 )
 from orchestrator.cli.output import print_json
-from orchestrator.index.retention import Pruned, prune
+from orchestrator.index.retention.prune import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
-from orchestrator.model.retention import RetentionSettings, parse_age
-from orchestrator.words import counted, size
+from orchestrator.model.site import RetentionSettings, parse_age
+from orchestrator.text.words import counted, size
 
 
 def command(
@@ -48,7 +48,7 @@ def command(
 
     The flags override the site file's [retention] table.
     """
-    today = parse_date(day) or now().date()
+    today = given.day if (given := parse_run_id(day)) else now().date()
     flags = {
         "max_age": None if max_age is None else parsed("--max-age", parse_age, max_age),
         "grace": None if grace is None else parsed("--grace", parse_duration, grace),
@@ -56,8 +56,8 @@ def command(
         "max_deletions": max_deletions,
     }
     context = Context(recipes, store)
-    given = {name: value for name, value in flags.items() if value is not None}
-    settings = (context.site.retention or RetentionSettings()).but(**given)
+    changes = {name: value for name, value in flags.items() if value is not None}
+    settings = (context.site.retention or RetentionSettings()).replace(**changes)
     pruned = prune(context.store, settings, today=today, dry_run=dry_run)
     if as_json:
         print_json({"date": today, "dry_run": dry_run, **asdict(pruned)})

@@ -13,11 +13,11 @@ from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption,
 from orchestrator.cli.output import print_json
 from orchestrator.cli.wheel_paths import wheels_at
 from orchestrator.errors import NightwheelError, RefusedError
-from orchestrator.index import tags
-from orchestrator.index.imports import ImportOptions, import_wheels, variants_in
-from orchestrator.index.lookup import index_url
-from orchestrator.index.pages import NIGHTLY
-from orchestrator.index.publish import Listing
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.lookup import index_url
+from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.index.publishing.imports import ImportOptions, import_wheels, variants_in
+from orchestrator.index.publishing.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.settings import VerifySettings
 from orchestrator.verify.expectations import Expectations
@@ -70,7 +70,7 @@ def command(
         lines = [line for result in results for line in _lines(*result)]
         typer.echo("\n".join([*lines, *(f"Index: {url}" for url in urls)]))
     if after_publish := context.site.after_publish:
-        from orchestrator.night.after_publish import hand_over
+        from orchestrator.night.publishing.after_publish import hand_over
 
         listed = {p.name: p for p, (_, x) in zip(paths, results, strict=True) if not x.refusal}
         hand_over(after_publish, list(listed.values()))

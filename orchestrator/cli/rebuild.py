@@ -14,12 +14,12 @@ from orchestrator.cli.options import (
     RecipesOption,
     SelectorsArgument,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.model.record import JobRecord
 from orchestrator.night.rebuild import RebuildRequest, rebuild
-from orchestrator.night.run import Result
+from orchestrator.night.run import RunResult
 from orchestrator.report.summary import night_json
 
 
@@ -60,7 +60,7 @@ def command(
     working.set_logging(log_format, quiet)
     request = RebuildRequest(
         selectors=selectors or (),
-        day=parse_date(day),
+        run_id=parse_run_id(day),
         failed=failed,
         dependents=dependents,
         ref=ref,
@@ -71,8 +71,8 @@ def command(
     )
     context = Context(recipes, store)
     config = context.config
-    means = working.means_of(context, here=working.REMOTE if here else (), slots=slots)
-    result = rebuild(means, config, request)
+    coordinator = working.coordinator_of(context, here=working.REMOTE if here else (), slots=slots)
+    result = rebuild(coordinator, config, request)
     if dry_run or (not result.chosen and not as_json):
         _print_choice(result, as_json)
     else:
@@ -83,11 +83,10 @@ def command(
 
 
 def _is_rebuilt(record: JobRecord) -> bool:
-    """A listed job has a reason only when its rebuild failed."""
-    return record.state == "published" and not record.reason
+    return record.state == "published" and not record.failed_rebuild
 
 
-def _print_choice(result: Result, as_json: bool) -> None:
+def _print_choice(result: RunResult, as_json: bool) -> None:
     night = working.only(result.night, result.chosen)
     if as_json:
         print_json(night_json(night))

@@ -16,14 +16,14 @@ from orchestrator.cli.options import (
     OnlyOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
 )
 from orchestrator.errors import UsageError
-from orchestrator.index.lookup import root_url
+from orchestrator.index.catalog.lookup import root_url
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.record import BUILT, LISTED, JobRecord
-from orchestrator.night.installing import install_commands
+from orchestrator.night.publishing.install_commands import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.store import layout
 
@@ -59,7 +59,7 @@ def command(
     """
     working.set_logging(log_format, quiet)
     request = RunRequest(
-        day=parse_date(day),
+        run_id=parse_run_id(day),
         only=only or (),
         force=force,
         dry_run=dry_run,
@@ -73,7 +73,7 @@ def command(
     config, started = context.config, now()
     # This is how a job of hosted CI calls: it is itself the external pool's machine.
     engines = working.REMOTE if here else ["external"] if only and no_publish else []
-    result = run_night(working.means_of(context, here=engines, slots=slots), config, request)
+    result = run_night(working.coordinator_of(context, here=engines, slots=slots), config, request)
     working.show(result.night, context.store, recipes, store, as_json)
     if not as_json and dry_run:
         typer.echo("This was a dry run: nothing was stored.")
@@ -90,7 +90,7 @@ def _is_listed(record: JobRecord) -> bool:
 def _is_built(started: datetime, record: JobRecord) -> bool:
     """A job of hosted CI must show that its rebuild failed, although the old wheel stays."""
     ours = record.attempts and record.attempts[-1].claimed >= started
-    return record.state in BUILT and not (ours and record.reason)
+    return record.state in BUILT and not (ours and record.failed_rebuild)
 
 
 def _print_addresses(night: Night, context: Context) -> None:

@@ -11,10 +11,10 @@ from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
 from orchestrator.errors import NightwheelError
-from orchestrator.index.lookup import index_url
-from orchestrator.index.pages import NIGHTLY
-from orchestrator.index.registry import read_registry
-from orchestrator.index.server import PublicSite
+from orchestrator.index.catalog.lookup import index_url
+from orchestrator.index.catalog.registry import read_registry
+from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.index.pages.server import PublicSite
 from orchestrator.store.base import Store
 
 

@@ -1,8 +1,7 @@
 """`nightwheel status`: show a night."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
-from datetime import date
 from typing import Annotated
 
 import typer
@@ -15,26 +14,28 @@ from orchestrator.cli.options import (
     JsonOption,
     RecipesOption,
     StoreOption,
-    parse_date,
+    parse_run_id,
     parsed,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.errors import NightwheelError, RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.night import Night
-from orchestrator.night.fleet import census
-from orchestrator.night.owner import is_held
-from orchestrator.night.withdrawn import warn_of_withdrawn
-from orchestrator.report.archive import read_history
-from orchestrator.report.digest import Digest
+from orchestrator.model.run_id import RunId
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
+from orchestrator.night.records.leases import is_held
+from orchestrator.night.scheduling.fleet import census
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.pools import PoolLoad, pool_loads
+from orchestrator.report.analysis.staleness import Staleness, staleness
+from orchestrator.report.history.storage import read_history
 from orchestrator.report.markdown import markdown
-from orchestrator.report.pools import PoolLoad, pool_loads
 from orchestrator.report.settings import ReportSettings
-from orchestrator.report.staleness import Staleness, staleness
 from orchestrator.report.summary import Json, digest_json
 from orchestrator.store import nights
 from orchestrator.store.base import Store
-from orchestrator.words import counted, some
+from orchestrator.text.words import counted, some
 
 _MOST = 20
 
@@ -64,7 +65,7 @@ def command(
 
     Exits 1 if a required job is broken or no night ran.
     """
-    wanted = parse_date(day)
+    wanted = parse_run_id(day)
     limit = parsed("--max-age", parse_duration, max_age) if max_age is not None else None
     context = Context(recipes, store)
     site = context.site
@@ -89,10 +90,13 @@ def command(
         typer.echo(markdown(digest, settings), nl=False)
     else:
         print_digest(digest, copy_flags(recipes, store))
-        for line in (*_pool_lines(loads), *(_age_lines(digest, stale) if stale else ())):
+        for line in (
+            *_pool_lines(loads, site.pools),
+            *(_age_lines(digest, stale) if stale else ()),
+        ):
             typer.echo(digest.clean(line))
     if alert:
-        from orchestrator.report.alerts import send_alerts
+        from orchestrator.report.alerts.outbox import send_alerts
 
         age = stale or staleness(digest, site.alerts.stale_after, now())
         send_alerts(context.store, settings, digest, age)
@@ -100,8 +104,8 @@ def command(
         raise typer.Exit(1)
 
 
-def _read(store: Store, wanted: date | None, as_json: bool) -> Night:
-    dates = nights.dates(store)
+def _read(store: Store, wanted: RunId | None, as_json: bool) -> Night:
+    dates = nights.run_ids(store)
     chosen = wanted or max(dates, default=None)
     if chosen and (night := nights.read_night(store, chosen)):
         return night
@@ -119,7 +123,8 @@ def _loads(context: Context, digest: Digest) -> list[PoolLoad]:
     try:
         counts = census(pools, context.store, (row.record for row in digest.rows.values()))
     except NightwheelError as error:
-        return [replace(p, error=str(error)) if p.engine == "temporal" else p for p in loads]
+        counted_pools = {name for name, pool in pools.items() if pool.can.has_workers}
+        return [replace(p, error=str(error)) if p.name in counted_pools else p for p in loads]
     placed = {job_id for count in counts.values() for job_id in count.jobs}
     return [
         load.with_workers(count.workers, count.queued) if (count := counts.get(load.name)) else load
@@ -132,9 +137,9 @@ def _more_json(loads: list[PoolLoad], stale: Staleness | None, withdrawn: list[s
     return {"pools": [asdict(load) for load in loads], "withdrawn": withdrawn, **age}
 
 
-def _pool_lines(loads: list[PoolLoad]) -> Iterator[str]:
+def _pool_lines(loads: list[PoolLoad], pools: Mapping[str, PoolSettings]) -> Iterator[str]:
     for load in loads:
-        if load.running or load.waiting or load.engine != "local":
+        if load.running or load.waiting or pools[load.name].can.remote:
             yield f"Pool {load.name} ({load.engine}): {', '.join(_pool_facts(load))}"
         for worker in load.workers or ():
             yield f"  {worker.name}: {some(worker.jobs, 3) if worker.jobs else 'idle'}"

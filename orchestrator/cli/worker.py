@@ -9,13 +9,14 @@ import typer
 from orchestrator.cli import working
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, RecipesOption, StoreOption, parsed
+from orchestrator.doctor import readiness
 from orchestrator.errors import NightwheelError, UsageError
-from orchestrator.logs import log
 from orchestrator.model.base import parse_duration
-from orchestrator.model.pool import PoolSettings
-from orchestrator.night import doctor, fleet
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.scheduling import fleet
 from orchestrator.pools.local import default_slots
 from orchestrator.runner.leftovers import sweep
+from orchestrator.text.logs import log
 
 _INTERRUPTED = 130
 
@@ -41,12 +42,12 @@ def command(
     limit = parsed("--drain", parse_duration, drain) if drain is not None else math.inf
     context = Context(recipes, store)
     settings = fleet.pool_to_join(context.site, pool)
-    if settings.engine != "temporal":
+    if not settings.can.has_workers:
         raise UsageError(f"--pool: '{pool}' is {settings.engine}; a worker needs engine 'temporal'")
     fleet.require_extra("`nightwheel worker`")
-    from orchestrator.pools.fleet.worker import Member
+    from orchestrator.pools.fleet.worker import PoolWorker
 
-    member = Member(pool, settings, context.store, slots=slots or default_slots(), drain=limit)
+    member = PoolWorker(pool, settings, context.store, slots=slots or default_slots(), drain=limit)
     sweep(settings)
     _check_machine(pool, settings)
     fleet.require_staging(context.store)
@@ -58,7 +59,7 @@ def command(
 
 def _check_machine(pool: str, settings: PoolSettings) -> None:
     """Disk space may come back, so the worker joins without it, and waits."""
-    for check in doctor.machine(pool, settings):
+    for check in readiness.machine(pool, settings):
         if check.state == "failed" and check.name != "disk":
             raise NightwheelError(f"this machine cannot build: {check.name}: {check.detail}")
         (log.info if check.state == "ok" else log.warning)(f"{check.name}: {check.detail}")

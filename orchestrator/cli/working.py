@@ -10,14 +10,14 @@ from orchestrator.cli.context import Context
 from orchestrator.cli.night_view import copy_flags, print_night
 from orchestrator.cli.output import print_json
 from orchestrator.cli.progress import progress
-from orchestrator.logs import log
 from orchestrator.model.night import Night
 from orchestrator.model.record import JobRecord
-from orchestrator.night import routing
-from orchestrator.night.run import Result
-from orchestrator.night.shift import Means
+from orchestrator.night.run import RunResult
+from orchestrator.night.scheduling import routing
+from orchestrator.night.shift import Coordinator
 from orchestrator.report.summary import night_json
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
 SlotsOption = Annotated[
     int | None, typer.Option(min=1, max=1000, help="Jobs at once on this machine.")
@@ -39,9 +39,11 @@ def set_logging(log_format: Literal["text", "json"], quiet: bool) -> None:
     log.format, log.level = log_format, "warning" if quiet else "info"
 
 
-def means_of(context: Context, *, here: Collection[str] = (), slots: int | None = None) -> Means:
+def coordinator_of(
+    context: Context, *, here: Collection[str] = (), slots: int | None = None
+) -> Coordinator:
     pools = routing.adjusted(context.site.pools, here=here, slots=slots)
-    return Means(store=context.store, site=context.site, pools=pools, progress=progress)
+    return Coordinator(store=context.store, site=context.site, pools=pools, progress=progress)
 
 
 def show(night: Night, store: Store, recipes: Path, location: str | None, as_json: bool) -> None:
@@ -53,10 +55,10 @@ def show(night: Night, store: Store, recipes: Path, location: str | None, as_jso
 
 def only(night: Night, job_ids: Sequence[str]) -> Night:
     jobs = tuple(night.jobs[job_id] for job_id in job_ids)
-    return Night(night.plan.but(jobs=jobs), night.records)
+    return Night(night.plan.replace(jobs=jobs), night.records)
 
 
-def conclude(result: Result, good: Callable[[JobRecord], bool], *, strict: bool = False) -> None:
+def conclude(result: RunResult, good: Callable[[JobRecord], bool], *, strict: bool = False) -> None:
     """Exit 1 unless each required job is `good`. With `strict`, all count if none is required."""
     for error in result.errors[:-1]:
         log.error(str(error))

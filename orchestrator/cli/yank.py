@@ -8,7 +8,7 @@ import typer
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
-from orchestrator.index.yank import undo_yank, yank
+from orchestrator.index.publishing.yank import undo_yank, yank
 
 
 def command(

@@ -2,7 +2,7 @@
 
 from orchestrator.errors import suggestion
 from orchestrator.model.accelerator import TOOLKIT_NAMES, GpuArch, Variant
-from orchestrator.words import dotted
+from orchestrator.text.words import dotted
 
 _NEVER = (999,)
 

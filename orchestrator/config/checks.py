@@ -1,7 +1,10 @@
 """Mistakes that only show when keys, or files, are seen together."""
 
 import graphlib
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from fnmatch import filter as matching
+from functools import cache
 from pathlib import PureWindowsPath
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -18,9 +21,10 @@ from orchestrator.config.recipe import (
     Profile,
     SourceTable,
 )
-from orchestrator.config.selectors import selector_mistakes
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
+from orchestrator.model.selector import Selector
+from orchestrator.model.target import PLATFORMS
 
 Mistake = tuple[Location, str]
 
@@ -160,3 +164,33 @@ def _strings(value: object) -> Iterator[str]:
     elif isinstance(value, dict | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)
+
+
+#: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.
+_PYTHONS = [f"cp3{minor}{threads}" for minor in range(6, 26) for threads in ("", "t")]
+_IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PLATFORMS]
+_BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
+
+
+def selector_mistakes(selectors: Iterable[Selector]) -> Iterator[str]:
+    for selector in selectors:
+        if glob := next((glob for glob in selector.globs if not _can_match(glob)), None):
+            yield f"'{glob}' can match no job{_hint(glob)}"
+
+
+@cache
+def _can_match(glob: str) -> bool:
+    target = glob.rpartition("/")[2].lower()
+    if not target.endswith("*") and matching(_IDENTIFIERS, target):
+        return False  # cibuildwheel's spelling, which ends where the variant should begin
+    # Any word may be a variant, so it is enough that what stands before one fits.
+    last_word = len(target) - len(re.split("[-_]", target)[-1])
+    heads = (target[:end] for end in range(last_word, len(target) + 1))
+    return not target.endswith("-") and any(matching(_BEFORE_A_VARIANT, head) for head in heads)
+
+
+def _hint(glob: str) -> str:
+    for wider in (f"{glob}-*", f"*-{glob}-*"):
+        if _can_match(wider):
+            return f"; did you mean '{wider}'?"
+    return "; write it like 'cp313-*', '*-macosx_*', '*-cu130' or 'torch/*'"

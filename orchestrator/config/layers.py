@@ -36,7 +36,7 @@ def overlay(under: M, over: M | None) -> M:
     for name in over.model_fields_set:
         old, new = getattr(under, name), getattr(over, name)
         changes[name] = old | new if isinstance(new, dict) else new
-    return under.but(**changes)
+    return under.replace(**changes)
 
 
 def _overlay_all(base: M, tables: Iterable[M | None]) -> M:
@@ -79,7 +79,7 @@ class Recipe:
         source = SourceTable()
         for table in filter(None, (part.source for part in self._parts)):
             if table.model_fields_set.intersection(SOURCE_KINDS):
-                source = source.but(**dict.fromkeys(SOURCE_KINDS))
+                source = source.replace(**dict.fromkeys(SOURCE_KINDS))
             source = overlay(source, table)
         return source
 
@@ -89,7 +89,7 @@ class Recipe:
         tables = [part.matrix for part in self._parts]
         own = _overlay_all(MatrixTable(), tables[:2])
         narrowed = _overlay_all(own, tables[2:])
-        return narrowed.but(exclude=own.exclude + narrowed.exclude)
+        return narrowed.replace(exclude=own.exclude + narrowed.exclude)
 
     @cached_property
     def layers(self) -> list[Layer]:

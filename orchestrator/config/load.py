@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config import checks
+from orchestrator.config.checks import selector_mistakes
 from orchestrator.config.layers import Recipe
 from orchestrator.config.reading import key_path, read_model, read_text
 from orchestrator.config.recipe import RecipeFile
-from orchestrator.config.selectors import selector_mistakes
 from orchestrator.config.site import SITE_FILE, Site
 from orchestrator.errors import ConfigError, UsageError, suggestion
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 
 RECIPE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 
@@ -106,7 +106,7 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
     }
     if "store" in site.model_fields_set and "://" not in site.store:
         changes["store"] = str(beside(path, site.store))
-    return site.but(**changes)
+    return site.replace(**changes)
 
 
 def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:
@@ -123,7 +123,7 @@ def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:
         else entry
         for entry in pool.interpreters
     )
-    return pool.but(**changes)
+    return pool.replace(**changes)
 
 
 def _rules(path: Path, mistakes: list[str]) -> str:

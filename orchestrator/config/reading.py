@@ -11,8 +11,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from orchestrator.environment import without_credentials
 from orchestrator.errors import suggestion
+from orchestrator.system.environment import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]

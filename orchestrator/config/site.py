@@ -6,11 +6,14 @@ from pydantic import Field, StringConstraints
 
 from orchestrator.config.recipe import Defaults, Name, Text
 from orchestrator.model.base import Duration, Many, Table
-from orchestrator.model.pool import PoolSettings
-from orchestrator.model.reporting import AlertSettings, DashboardSettings
-from orchestrator.model.retention import RetentionSettings
-from orchestrator.model.retries import RetrySettings
-from orchestrator.model.third_party import ThirdPartySettings
+from orchestrator.model.site import (
+    AlertSettings,
+    DashboardSettings,
+    PoolSettings,
+    RetentionSettings,
+    RetrySettings,
+    ThirdPartySettings,
+)
 
 SITE_FILE = "nightwheel.toml"
 DEFAULT_STORE = ".nightwheel"

@@ -1,14 +1,16 @@
 """What goes to a runner, and what comes back."""
 
-from datetime import date, datetime
-from typing import Literal
+from datetime import datetime
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from orchestrator.model.base import Document, Value
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.finding import Finding
+from orchestrator.model.formats import KeepsUnknownKeys, Since
 from orchestrator.model.job import Job, Source, Upstream
+from orchestrator.model.run_id import RunId
 
 Tested = Literal["run", "emulated", "inspected"]
 DeviceTests = Literal["passed", "failed", "not run"]
@@ -47,7 +49,7 @@ class Assignment(Document):
     is the text of the site's own rule files.
     """
 
-    night: date
+    night: RunId
     job: Job
     source: Source
     attempt: int
@@ -76,10 +78,12 @@ class Outcome(Document):
     runner: str = ""
     cores: int | None = None
     wheel: Wheel | None = None
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Annotated[Finding, KeepsUnknownKeys()], ...] = ()
     warnings: tuple[str, ...] = ()
-    diagnosis: Diagnosis | None = None
-    tested: Tested | None = None
+    diagnosis: Annotated[Diagnosis, KeepsUnknownKeys()] | None = None
+    tested: (
+        Annotated[Tested, Since(2, unless=("run", "emulated", "inspected"), open=True)] | None
+    ) = None
     device_tests: DeviceTests | None = None
     gpu_archs: tuple[str, ...] = ()
     dependencies: dict[str, str] = Field(default={})

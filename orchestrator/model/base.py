@@ -2,35 +2,54 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, GetJsonSchemaHandler, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetJsonSchemaHandler,
+    WithJsonSchema,
+)
+
+from orchestrator.model.formats import Since
 
 T = TypeVar("T")
 
 
 class Value(BaseModel):
-    """A frozen value. `defer_build` keeps models that a command does not use off its start-up."""
+    """A frozen value. Keys that a later version has added are carried through.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    `defer_build` keeps models that a command does not use off its start-up.
+    """
 
-    def but(self, **changes: Any) -> Self:
-        """A copy with these fields changed. They are not validated."""
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    __pydantic_extra__: dict[str, Annotated[Any, Since(2)]] = Field(init=False)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed. Their names are checked, and their values are not."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
         return self.model_copy(update=changes)
 
 
 class Document(Value):
-    """A value with a key of its own in the store. Raise FORMAT when older code would misread it."""
+    """A value with a key of its own in the store. `documents.encode` works its `format` out.
 
-    FORMAT: ClassVar[int] = 1
-
-    format: int = 1
+    Defaults are not stored, so a field's default can never change.
+    """
 
 
 class Table(Value):
-    """A table of a recipe or the site file: keys have hyphens, docstrings describe them."""
+    """A table of a recipe or the site file: keys have hyphens, docstrings describe them.
+
+    An unknown key is a mistake in a file, and in a stored job a setting that we cannot honour.
+    """
 
     model_config = ConfigDict(
+        extra="forbid",
         alias_generator=lambda name: name.replace("_", "-"),
         validate_by_name=True,
         serialize_by_alias=True,
@@ -40,6 +59,7 @@ class Table(Value):
 
 
 def now() -> datetime:
+    """This moment, in UTC."""
     return datetime.now(UTC)
 
 

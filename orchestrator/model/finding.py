@@ -1,7 +1,9 @@
 """What verification says about a wheel."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
+
+from orchestrator.model.formats import Since
 
 Severity = Literal["error", "warning"]
 Rule = Literal[
@@ -24,16 +26,19 @@ Rule = Literal[
     "rpath",
 ]
 RULES: tuple[Rule, ...] = get_args(Rule)
+#: Those of format 1. Later ones are added at the end of `Rule`.
+FIRST_RULES = RULES[: RULES.index("rpath") + 1]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """`path` is the member, or empty for the whole wheel. `message` reads well on its own.
+    """One fault of a wheel, by one rule.
 
+    `path` is the member, or empty for the whole wheel. `message` reads well on its own.
     A waived error is a warning, and `waived` holds the recipe's reason.
     """
 
-    rule: Rule
+    rule: Annotated[Rule, Since(2, unless=FIRST_RULES, open=True)]
     severity: Severity
     path: str
     message: str

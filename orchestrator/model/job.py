@@ -63,6 +63,11 @@ class Job(Value):
         return f"{self.recipe}/{self.target}"
 
     @property
+    def serving_job(self) -> str:
+        """The id of the job whose wheel and record this one has: its own, unless it is served."""
+        return self.served_by or self.id
+
+    @property
     def is_for_device(self) -> bool:
         """The `cpu` variant of an accelerated recipe has no device code to test."""
         return not self.accelerated or self.target.variant != CPU

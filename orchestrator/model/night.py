@@ -18,8 +18,8 @@ class Night:
 
     def record(self, job: Job) -> JobRecord:
         """The job's record, or that of the abi3 or pure job that serves it."""
-        builder = job.served_by or job.id
-        return self.records.get(builder) or JobRecord(id=builder, night=self.plan.night)
+        job_id = job.serving_job
+        return self.records.get(job_id) or JobRecord(id=job_id, night=self.plan.night)
 
     def record_by_id(self, job_id: str) -> JobRecord | None:
         return self.record(self.jobs[job_id]) if job_id in self.jobs else None

@@ -1,6 +1,6 @@
 """A night as frozen by its first run."""
 
-from datetime import date, datetime
+from datetime import datetime
 from typing import Literal
 
 from pydantic import Field
@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job, Source
 from orchestrator.model.record import Action
+from orchestrator.model.run_id import RunId
 
 
 class Skipped(Value):
@@ -34,13 +35,13 @@ class PlannedRecipe(Value):
 
     project: str
     version: str
-    built_on: date
+    built_on: RunId
     source: Source
     requires_python: str | None = None
     commits: tuple[Commit, ...] = ()
     declared: str = ""
     asked: bool = False
-    reused_from: date | None = None
+    reused_from: RunId | None = None
     error: str | None = None
     error_is_ours: bool = False
 
@@ -60,10 +61,16 @@ class Respin(Value):
 class Plan(Document):
     """`jobs` is in dependency order. `notes` are warnings from planning."""
 
-    night: date
+    night: RunId
     frozen_at: datetime
     recipes: dict[str, PlannedRecipe] = Field(default={})
     jobs: tuple[Job, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     respins: tuple[Respin, ...] = ()
+
+    @property
+    def sources(self) -> list[Source]:
+        """Every source that the night builds from, or has tried to."""
+        frozen = [recipe.source for recipe in self.recipes.values()]
+        return frozen + [respin.source for respin in self.respins]

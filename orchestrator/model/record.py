@@ -1,11 +1,14 @@
 """What has happened to one job of one night."""
 
-from datetime import date, datetime
-from typing import Literal
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job, Source
+from orchestrator.model.run_id import RunId
 
 State = Literal[
     "pending",
@@ -85,12 +88,16 @@ class JobRecord(Document):
     on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
     `source` is what a respin builds from. While `respin` is set, a staged wheel is held back.
     `delivered` says that the site's `after-publish` command has had the wheel.
+
+    `failed_rebuild` says why the last rebuild gave no wheel, so that the earlier one stays listed.
+    Format 1 stores that as the `reason` of a listed job, which has no other.
     """
 
     id: str
-    night: date
+    night: RunId
     state: State = "pending"
     reason: str = ""
+    failed_rebuild: str = ""
     revision: int = 0
     updated: datetime | None = None
     lease: Lease | None = None
@@ -103,6 +110,34 @@ class JobRecord(Document):
     respin: str | None = None
     cancel: Action | None = None
     delivered: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and str(fields.get("state")) in LISTED and fields.get("reason"):
+            return {**fields, "reason": "", "failed_rebuild": fields["reason"]}
+        return fields
+
+    @model_serializer(mode="wrap")
+    def _to_format_1(self, plainly: SerializerFunctionWrapHandler) -> Any:
+        fields = plainly(self)
+        failure = fields.pop("failed_rebuild", "")
+        return fields | {"reason": failure} if failure else fields
+
+    @property
+    def explanation(self) -> str:
+        """Why the job is not as it should be; empty if it is."""
+        return self.reason or self.failed_rebuild
+
+    @property
+    def held_back(self) -> bool:
+        """Whether its wheel must wait for the other wheels of a respin."""
+        return self.respin is not None
+
+    @property
+    def is_replacing(self) -> bool:
+        """Whether somebody asked for it anew, and it would be as before if that failed."""
+        return self.kept is not None or self.held_back
 
     @property
     def wheel(self) -> Wheel | None:

@@ -3,13 +3,14 @@
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.base import Duration, Many, Size, Table, Value, Variable
-from orchestrator.model.finding import Rule
+from orchestrator.model.finding import FIRST_RULES, Rule
+from orchestrator.model.formats import Since
 
-Builder = Literal["host", "cibuildwheel", "cross"]
+BuilderName = Literal["host", "cibuildwheel", "cross"]
 Kind = Literal["native", "abi3", "pure"]
 
 
@@ -26,13 +27,14 @@ def _requirement(text: str) -> str:
 
 
 RequirementText = Annotated[str, AfterValidator(_requirement)]
+RuleSetting = Annotated[Rule, Since(2, unless=FIRST_RULES)]
 OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]
 
 
 class BuildSettings(Table):
     """How a wheel is built."""
 
-    builder: Builder = "host"
+    builder: BuilderName = "host"
     """`host` is PEP 517 through uv, then repair; `cross` builds for another platform with zig."""
     kind: Kind = "native"
     """An `abi3` or `pure` wheel is built once and serves every target that it covers."""
@@ -86,7 +88,7 @@ class TestSettings(Table):
 class Waiver(Table):
     """Turns one rule's errors for some members into warnings."""
 
-    rule: Rule
+    rule: RuleSetting
     """The rule to waive."""
     path: str = "*"
     """A glob over the wheel's members."""
@@ -107,7 +109,7 @@ class VerifySettings(Table):
     """Globs that must each match a member."""
     max_size: Size | None = None
     """The largest wheel allowed."""
-    errors: Many[Rule] = ()
+    errors: Many[RuleSetting] = ()
     """Rules whose warnings count as errors."""
     waive: Many[Waiver] = ()
     """Exceptions, each with a reason."""
@@ -115,6 +117,8 @@ class VerifySettings(Table):
 
 class Settings(Value):
     """A job's settings, with defaults, profile and overrides already applied."""
+
+    model_config = ConfigDict(extra="forbid")
 
     build: BuildSettings = Field(default_factory=BuildSettings)
     test: TestSettings = Field(default_factory=TestSettings)

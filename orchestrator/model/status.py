@@ -1,27 +1,30 @@
-"""The public status document of one project, which `check` reads to say why a wheel is missing."""
+"""The public status document of one project, which `check` reads to say why a wheel is missing.
 
+Every version's `check` reads it, so it stays at format 1 and keeps its defaults. Readers pass
+over the keys and the targets that they do not know.
+"""
+
+from contextlib import suppress
 from datetime import date, datetime
-from typing import Literal
+from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ValidationError, field_validator
 
 from orchestrator.model.base import Document, Value
-from orchestrator.model.record import State
 from orchestrator.model.target import Target
 
 
 class TargetStatus(Value):
-    """`since` is the first night of the present run of failures, or when it left the matrix.
+    """One target's condition. `state` is a job's, `skipped`, `retired`, or a later version's word.
 
     `skipped` is a combination that the recipe leaves out; a `retired` one was once built.
+    `since` is the first night of the present run of failures, or when it left the matrix.
     `last_good_night` is the last night on which it was published or reused. `blocked_by` are
     job ids. A `running` target whose `alive_until` is long past has lost its coordinator.
     """
 
-    model_config = ConfigDict(extra="ignore")
-
     target: Target
-    state: State | Literal["skipped", "retired"]
+    state: str
     required: bool = True
     reason: str = ""
     since: date | None = None
@@ -32,9 +35,10 @@ class TargetStatus(Value):
 
 
 class ProjectStatus(Document):
-    """Without an accelerator axis (`accelerated`), the `cpu` targets stand for every variant."""
+    """A project's targets as of its latest night.
 
-    model_config = ConfigDict(extra="ignore")
+    Without an accelerator axis (`accelerated`), the `cpu` targets stand for every variant.
+    """
 
     project: str
     night: date
@@ -42,3 +46,14 @@ class ProjectStatus(Document):
     version: str
     accelerated: bool = False
     targets: tuple[TargetStatus, ...] = ()
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _one_by_one(cls, entries: Any) -> Any:
+        if not isinstance(entries, list):
+            return entries
+        known = []
+        for entry in entries:
+            with suppress(ValidationError):
+                known.append(TargetStatus.model_validate(entry))
+        return known

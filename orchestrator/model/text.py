@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+from orchestrator.model import formats
+
 
 class TextValue(ABC):
     """Lets pydantic read a subclass with `parse` and write it with `str`."""
@@ -11,6 +13,15 @@ class TextValue(ABC):
     @abstractmethod
     def parse(cls, text: str) -> Self:
         """Raises ValueError with a message for the user."""
+
+    @property
+    def format(self) -> int:
+        """The lowest format of a stored document whose readers can all parse this value."""
+        return 1
+
+    def _stored(self, info: Any) -> str:
+        formats.note(info, self.format)
+        return str(self)
 
     @classmethod
     def _from_input(cls, value: object) -> Self:
@@ -29,5 +40,7 @@ class TextValue(ABC):
             json_schema_input_schema=core_schema.union_schema(
                 [core_schema.str_schema(), core_schema.float_schema()]
             ),
-            serialization=core_schema.to_string_ser_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                cls._stored, info_arg=True, when_used="json-unless-none"
+            ),
         )

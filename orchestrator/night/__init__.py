@@ -1,1 +1,1 @@
-"""The scheduler, job records, claims and rebuilds."""
+"""The coordinator: `run`, `rebuild` and `cancel`, and all that they are made of."""

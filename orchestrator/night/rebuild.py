@@ -3,31 +3,32 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import partial
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.errors import RefusedError, UsageError
-from orchestrator.identity import who
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, Respin
 from orchestrator.model.record import BROKEN, LISTED, Action, JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
-from orchestrator.night import choice, respin, transitions
+from orchestrator.night import respin, run_ids
 from orchestrator.night.cancel import abandon_attempts
-from orchestrator.night.graph import Graph
-from orchestrator.night.ledger import Ledger
-from orchestrator.night.run import Result
-from orchestrator.night.shift import Means, Shift, collecting
-from orchestrator.night.withdrawn import withdrawn
+from orchestrator.night.publishing.withdrawn import withdrawn
+from orchestrator.night.records import transitions
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.run import RunResult
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.shift import Coordinator, Shift, collecting
 from orchestrator.plan import sources
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
-from orchestrator.plan.survey import Surveyor
+from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store.base import Store
+from orchestrator.system.environment import who
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class RebuildRequest:
     """With `plan_only` the request is recorded, for hosted CI or a running night to carry out."""
 
     selectors: Sequence[str] = ()
-    day: date | None = None
+    run_id: RunId | None = None
     failed: bool = False
     dependents: bool = False
     ref: str | None = None
@@ -49,43 +50,41 @@ class RebuildRequest:
         return self.fresh_source or bool(self.ref)
 
 
-def rebuild(means: Means, config: Config, request: RebuildRequest) -> Result:
+def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -> RunResult:
     if not request.selectors and not request.failed:
         raise UsageError("name the jobs to rebuild, such as 'torch/cp313-*', or give --failed")
-    night = choice.existing(means.store, request.day)
-    day = night.plan.night
-    past, surveyor = (
-        Past(means.store, day),
-        Surveyor(store=means.store, night=day, dry_run=request.dry_run),
+    night = run_ids.read_night(coordinator.store, request.run_id)
+    run_id = night.plan.night
+    past, reader = (
+        Past(coordinator.store, run_id),
+        SourceReader(store=coordinator.store, night=run_id, dry_run=request.dry_run),
     )
     selected = _selected(night, request)
     recipes = {night.jobs[job_id].recipe for job_id in selected}
-    night = Night(replanned(night, recipes, config, surveyor, past), night.records)
+    night = Night(replanned(night, recipes, config, reader, past), night.records)
     graph = Graph(night.plan.jobs)
     selected = [job_id for job_id in selected if job_id in graph.jobs]
-    chosen = _with_followers(means.store, night, graph, selected, request)
+    chosen = _with_followers(coordinator.store, night, graph, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
     planned = [j for j in chosen if not night.plan.recipes[graph.jobs[j].recipe].error]
     jobs = with_todays_settings(night, planned, config)
     action = Action(by=who(), at=now(), reason=request.reason)
     again = (
-        _respin(night, config, surveyor, recipes, jobs, request, action)
-        if request.respins
-        else None
+        _respin(night, config, reader, recipes, jobs, request, action) if request.respins else None
     )
     resumed = _unfinished(night, request)
     chosen += resumed
     asked = graph.with_served(chosen)
     if request.dry_run or not (jobs or resumed):
-        return Result(_foreseen(night, jobs, action), asked)
-    ledger = Ledger(means.store, day)
+        return RunResult(_foreseen(night, jobs, action), asked)
+    ledger = Ledger(coordinator.store, run_id)
     plan = _record(ledger, night.plan, jobs, action, again)
-    abandon_attempts(means, [night.record(job) for job in jobs])
+    abandon_attempts(coordinator, [night.record(job) for job in jobs])
     if request.plan_only:
-        means.reporter().update(ledger.view(plan))
-        return Result(ledger.view(plan), asked)
+        coordinator.reporter().update(ledger.view(plan))
+        return RunResult(ledger.view(plan), asked)
     shift = Shift(
-        means=means,
+        coordinator=coordinator,
         plan=plan,
         ledger=ledger,
         past=past,
@@ -132,7 +131,7 @@ def _with_followers(
 def _respin(
     night: Night,
     config: Config,
-    surveyor: Surveyor,
+    reader: SourceReader,
     names: set[str],
     jobs: Sequence[Job],
     request: RebuildRequest,
@@ -148,7 +147,7 @@ def _respin(
     return Respin(
         id=uuid.uuid4().hex[:12],
         recipe=recipe.name,
-        source=surveyor.freeze_source(recipe),
+        source=reader.freeze_source(recipe),
         jobs=tuple(jobs),
         request=action,
     )
@@ -174,11 +173,11 @@ def _record(
     return plan
 
 
-def _carry_out(shift: Shift, asked: list[str], again: Respin | None) -> Result:
+def _carry_out(shift: Shift, asked: list[str], again: Respin | None) -> RunResult:
     night, faults = shift.work()
     refusals = [
         RefusedError(done.reason)
         for done in night.plan.respins
         if again and done.id == again.id and done.state == "abandoned"
     ]
-    return Result(night, asked, [*refusals, *faults, *collecting(shift.deliver)])
+    return RunResult(night, asked, [*refusals, *faults, *collecting(shift.deliver)])

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.logs import log
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan, Respin
 from orchestrator.model.record import BROKEN, JobRecord
-from orchestrator.night import transitions
-from orchestrator.night.graph import Graph
-from orchestrator.night.ledger import Ledger
+from orchestrator.night.records import transitions
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.graph import Graph
 from orchestrator.store import documents, layout, nights
+from orchestrator.text.logs import log
 
 
 def begin(ledger: Ledger, respin: Respin) -> Plan:
@@ -23,12 +23,12 @@ def begin(ledger: Ledger, respin: Respin) -> Plan:
         if other.state != "open" or job_ids.isdisjoint(job.id for job in other.jobs):
             return other
         changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
-        return other.but(**changes)
+        return other.replace(**changes)
 
     def add(plan: Plan | None) -> Plan | None:
         if not plan or any(other.id == respin.id for other in plan.respins):
             return None
-        return plan.but(respins=(*map(giving_way, plan.respins), respin))
+        return plan.replace(respins=(*map(giving_way, plan.respins), respin))
 
     plan = documents.update(ledger.store, layout.plan(ledger.night), Plan, add)
     assert plan
@@ -83,9 +83,9 @@ def _decided(decided: Respin, plan: Plan | None) -> Plan | None:
     recipes = dict(plan.recipes)
     if decided.state == "switched":
         changes = {"source": decided.source, "commits": (), "asked": False}
-        recipes[decided.recipe] = recipes[decided.recipe].but(**changes)
+        recipes[decided.recipe] = recipes[decided.recipe].replace(**changes)
     respins = tuple(decided if r.id == decided.id else r for r in plan.respins)
-    return plan.but(respins=respins, recipes=recipes)
+    return plan.replace(respins=respins, recipes=recipes)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,9 @@ class _Judge:
         records = {job.id: self.ledger[job.id] for job in self.respin.jobs}
         if not all(_was_asked(record, self.respin) for record in records.values()):
             return None
-        required = {self.graph.builder(job.id) for job in self.graph.jobs.values() if job.required}
+        required = {
+            self.graph.serving_job(job.id) for job in self.graph.jobs.values() if job.required
+        }
         deciding = [record for record in records.values() if record.id in required]
         deciding = deciding or list(records.values())
         if broken := next((record for record in deciding if record.state in BROKEN), None):
@@ -109,11 +111,11 @@ class _Judge:
             return self._abandoned(
                 f"{change.rstrip('.')}; that needs a new version, so a new night"
             )
-        return self.respin.but(state="switched", reason="all are staged")
+        return self.respin.replace(state="switched", reason="all are staged")
 
     def _abandoned(self, why: str) -> Respin:
         reason = f"the respin from '{self.respin.source.ref}' was refused, because {why}"
-        return self.respin.but(state="abandoned", reason=reason)
+        return self.respin.replace(state="abandoned", reason=reason)
 
     def _metadata_changes(self) -> Iterator[str]:
         """Lock files hold a version's dependencies, so one version cannot have two sets."""

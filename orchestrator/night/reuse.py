@@ -7,7 +7,7 @@ from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import LISTED, JobRecord
-from orchestrator.night import transitions
+from orchestrator.night.records import transitions
 from orchestrator.plan.past import Past
 
 #: Given a project and file names, returns those that are listed and not yanked.
@@ -50,5 +50,7 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
 def _is_from(source: Source, job: Job, night: Night, record: JobRecord) -> bool:
     """A respin changes a night's source, and a job that fails in one keeps its older wheel."""
     switched = {respin.id for respin in night.plan.respins if respin.state == "switched"}
-    left_behind = record.reason and record.rebuilds and record.rebuilds[-1].respin in switched
+    left_behind = (
+        record.failed_rebuild and record.rebuilds and record.rebuilds[-1].respin in switched
+    )
     return night.plan.recipes[job.recipe].source.digest == source.digest and not left_behind

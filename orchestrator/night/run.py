@@ -2,33 +2,35 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError
-from orchestrator.index import lookup, nightly
-from orchestrator.logs import log
+from orchestrator.index.catalog import lookup
+from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import Selector, select
-from orchestrator.night import choice, reuse, transitions
-from orchestrator.night.graph import Graph
-from orchestrator.night.ledger import Ledger
-from orchestrator.night.shift import Means, Shift, collecting
+from orchestrator.night import reuse, run_ids
+from orchestrator.night.records import transitions
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.shift import Coordinator, Shift, collecting
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.survey import Surveyor
+from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import nights
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
+from orchestrator.text.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
-    day: date | None = None
+    run_id: RunId | None = None
     only: Sequence[str] = ()
     force: bool = False
     dry_run: bool = False
@@ -38,7 +40,7 @@ class RunRequest:
 
 
 @dataclass(frozen=True)
-class Result:
+class RunResult:
     """`chosen` are the jobs asked for. `errors` did not stop the work, but must not go unseen."""
 
     night: Night
@@ -46,33 +48,31 @@ class Result:
     errors: list[NightwheelError] = field(default_factory=list)
 
 
-def run_night(means: Means, config: Config, request: RunRequest) -> Result:
-    store, matrix = means.store, expand(config)
-    day = request.day or choice.to_run(store)
-    choice.check_date(store, day, request.force)
-    past, ledger = Past(store, day), Ledger(store, day)
-    stored = nights.read_plan(store, day)
+def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> RunResult:
+    store, matrix = coordinator.store, expand(config)
+    run_id = request.run_id or run_ids.night_to_run(store)
+    run_ids.check_date(store, run_id, request.force)
+    past, ledger = Past(store, run_id), Ledger(store, run_id)
+    stored = nights.read_plan(store, run_id)
     # A wrong selector is refused before anything is fetched or written.
     select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
-    surveyor = Surveyor(store=store, night=day, dry_run=request.dry_run)
-    planner = Planner(
-        config=config, matrix=matrix, surveyor=surveyor, past=past, force=request.force
-    )
+    reader = SourceReader(store=store, night=run_id, dry_run=request.dry_run)
+    planner = Planner(config=config, matrix=matrix, reader=reader, past=past, force=request.force)
     plan = _plan(planner, stored, request)
     ledger.refresh()
     chosen = select(request.only, (job.id for job in plan.jobs))
     _announce(ledger.view(plan), matrix, frozen_before=stored is not None, force=request.force)
     errors = list(planner.errors.values())
     if request.dry_run:
-        return Result(_foreseen(store, ledger.view(plan), past), chosen, errors)
+        return RunResult(_foreseen(store, ledger.view(plan), past), chosen, errors)
     if not all(recipe.error for recipe in plan.recipes.values()):
         errors = []  # they are the reasons of some jobs, and the others go on
     _mark_reused(ledger, plan, past)
     if request.plan_only:
-        means.reporter().update(ledger.view(plan))
-        return Result(ledger.view(plan), chosen, errors)
+        coordinator.reporter().update(ledger.view(plan))
+        return RunResult(ledger.view(plan), chosen, errors)
     shift = Shift(
-        means=means,
+        coordinator=coordinator,
         plan=plan,
         ledger=ledger,
         past=past,
@@ -85,7 +85,7 @@ def run_night(means: Means, config: Config, request: RunRequest) -> Result:
         faults += collecting(
             shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)
         )
-    return Result(night, chosen, errors + faults)
+    return RunResult(night, chosen, errors + faults)
 
 
 def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
@@ -93,7 +93,7 @@ def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
         return planner.extend(stored)
     if stored is None:
         planner.check_sources()
-        require_conditional_writes(planner.surveyor.store)
+        require_conditional_writes(planner.reader.store)
     elif request.only and not request.publish and _is_frozen(stored, request.only):
         # A job of hosted CI: it must not add its own machine's targets, nor retry others' sources.
         return stored
@@ -154,17 +154,17 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
 
 
 def _third_party(shift: Shift, night: Night) -> None:
-    if settings := shift.means.site.third_party:
-        from orchestrator.night import third_party
+    if settings := shift.coordinator.site.third_party:
+        from orchestrator.night.publishing import third_party
 
-        third_party.refresh(shift.means.store, settings, night)
+        third_party.refresh(shift.coordinator.store, settings, night)
 
 
 def _prune(shift: Shift) -> None:
-    if settings := shift.means.site.retention:
-        from orchestrator.index import retention
+    if settings := shift.coordinator.site.retention:
+        from orchestrator.index.retention import prune
 
-        pruned = retention.prune(shift.means.store, settings, today=shift.plan.night)
+        pruned = prune.prune(shift.coordinator.store, settings, today=shift.plan.night.day)
         if pruned.unlisted or pruned.deleted or pruned.cleared:
             log.info(
                 "pruned",

@@ -7,21 +7,23 @@ from functools import cached_property
 
 from orchestrator.config.site import Site
 from orchestrator.errors import NightwheelError
-from orchestrator.index import nightly
+from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
-from orchestrator.model.pool import PoolSettings
 from orchestrator.model.record import BUILT
-from orchestrator.night import after_publish, experience, respin
-from orchestrator.night.assignments import Assigner
-from orchestrator.night.board import Board
-from orchestrator.night.chore import Chore
-from orchestrator.night.graph import Graph
-from orchestrator.night.ledger import Ledger
-from orchestrator.night.publisher import Publisher
-from orchestrator.night.routing import Router
-from orchestrator.night.scheduler import Scheduler
-from orchestrator.night.withdrawn import warn_of_withdrawn
+from orchestrator.model.site import PoolSettings
+from orchestrator.night import respin
+from orchestrator.night.publishing import after_publish
+from orchestrator.night.publishing.publisher import Publisher
+from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling import estimates
+from orchestrator.night.scheduling.assignments import Assigner
+from orchestrator.night.scheduling.board import Board
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.scheduling.periodic import Periodic
+from orchestrator.night.scheduling.routing import Router
+from orchestrator.night.scheduling.scheduler import Scheduler
 from orchestrator.plan.past import Past
 from orchestrator.report.reporter import Reporter
 from orchestrator.store import nights
@@ -35,7 +37,7 @@ _REPORT_EVERY = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Means:
+class Coordinator:
     """What a command works with. `pools` are the site's, as its flags adjust them."""
 
     store: Store
@@ -62,7 +64,7 @@ def collecting(*steps: Callable[[], object]) -> list[NightwheelError]:
 
 
 def schedule(
-    means: Means,
+    coordinator: Coordinator,
     assigner: Assigner,
     job_ids: Collection[str],
     build: bool = True,
@@ -73,8 +75,8 @@ def schedule(
     unbuilt = [job_id for job_id in job_ids if assigner.ledger[job_id].state not in BUILT]
     if not unbuilt:
         return
-    priority = graph.remaining_paths(experience.expected_seconds(assigner.past, graph))
-    with closing(Router(means.pools, means.store, unbuilt)) as router:
+    priority = graph.remaining_paths(estimates.expected_seconds(assigner.past, graph))
+    with closing(Router(coordinator.pools, coordinator.store, unbuilt)) as router:
         board = Board(assigner, router, job_ids, priority, build=build, requested=requested)
         Scheduler(assigner, router, board).run()
 
@@ -86,7 +88,7 @@ class Shift:
     Without `publish` nothing public is written: hosted runners have no right to.
     """
 
-    means: Means
+    coordinator: Coordinator
     plan: Plan
     ledger: Ledger
     past: Past
@@ -102,22 +104,24 @@ class Shift:
             errors = collecting(self._schedule)
             self.ledger.refresh()
             return self._view(), errors
-        reporter = self.means.reporter()
+        reporter = self.coordinator.reporter()
         try:
             errors = self._build_and_publish(reporter)
         except KeyboardInterrupt:
             reporter.update(self._view())
             raise
         # A respin may have changed the plan, and another run may have added to it.
-        night = self.ledger.view(nights.read_plan(self.means.store, self.plan.night) or self.plan)
-        nightly.settle(self.means.store, night)
+        night = self.ledger.view(
+            nights.read_plan(self.coordinator.store, self.plan.night) or self.plan
+        )
+        nightly.settle(self.coordinator.store, night)
         reporter.finish(night)
-        warn_of_withdrawn(self.means.store, night)
+        warn_of_withdrawn(self.coordinator.store, night)
         return night, errors
 
     def deliver(self) -> None:
-        if self.means.site.after_publish:
-            after_publish.deliver(self.means.site.after_publish, self.ledger, self.job_ids)
+        if self.coordinator.site.after_publish:
+            after_publish.deliver(self.coordinator.site.after_publish, self.ledger, self.job_ids)
 
     @cached_property
     def _graph(self) -> Graph:
@@ -125,13 +129,15 @@ class Shift:
 
     def _build_and_publish(self, reporter: Reporter) -> list[NightwheelError]:
         publisher = Publisher(self.plan, self._graph, self.ledger, self.job_ids)
-        nightly.begin(self.means.store, self.plan)
+        nightly.begin(self.coordinator.store, self.plan)
         respin.follow(self.ledger, self.plan)
         due: set[tuple[str, int]] = set()
         while True:
             with (
-                Chore("update the dashboard", lambda: reporter.update(self._view()), _REPORT_EVERY),
-                Chore("publish", publisher.publish_meanwhile, _PUBLISH_EVERY),
+                Periodic(
+                    "update the dashboard", lambda: reporter.update(self._view()), _REPORT_EVERY
+                ),
+                Periodic("publish", publisher.publish_meanwhile, _PUBLISH_EVERY),
             ):
                 errors = collecting(self._schedule)
             self.ledger.refresh()
@@ -143,15 +149,15 @@ class Shift:
 
     def _schedule(self) -> None:
         assigner = Assigner(
-            store=self.means.store,
-            site=self.means.site,
+            store=self.coordinator.store,
+            site=self.coordinator.site,
             plan=self.plan,
             graph=self._graph,
             ledger=self.ledger,
             past=self.past,
         )
-        with self.means.progress(self._view):
-            schedule(self.means, assigner, self.job_ids, self.build, self.requested)
+        with self.coordinator.progress(self._view):
+            schedule(self.coordinator, assigner, self.job_ids, self.build, self.requested)
 
     def _due(self) -> set[tuple[str, int]]:
         records = (self.ledger[job_id] for job_id in self.job_ids)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from orchestrator import process
-from orchestrator.backend_warnings import take_warnings
 from orchestrator.errors import NightwheelError, ProjectError
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
-from orchestrator.plan.asking import Asking
-from orchestrator.plan.project import Project, from_metadata
+from orchestrator.plan.project import Project, ProjectRunner, from_metadata
+from orchestrator.system import process
+from orchestrator.system.backend_warnings import take_warnings
 
 _ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
 _FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
@@ -29,7 +28,7 @@ class Backend:
     scratch: Path
     python: Path
     build: BuildSettings
-    asking: Asking
+    runner: ProjectRunner
     ours: Collection[str]
 
     def ask(self) -> Project:
@@ -91,8 +90,8 @@ class Backend:
         take_warnings(cmd)
 
     def _run(self, command: process.Command, extra: Mapping[str, str] | None = None) -> None:
-        path = os.pathsep.join((str(self._scripts), self.asking.env.get("PATH", "")))
-        result = self.asking.run(command, self.package, {"PATH": path, **(extra or {})})
+        path = os.pathsep.join((str(self._scripts), self.runner.env.get("PATH", "")))
+        result = self.runner.run(command, self.package, {"PATH": path, **(extra or {})})
         if not result.ok:
             said = _last_fault(result.tail) if result.ending == "exited" else "it took too long"
             raise NightwheelError(

@@ -11,9 +11,9 @@ from urllib.parse import unquote, urlsplit
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from orchestrator import environment, process
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.plan import Commit
+from orchestrator.system import environment, process
 
 _TIMEOUT = 3600
 #: ssh and git:// have no limit of their own on a server that accepts and then says nothing.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from orchestrator.config.load import Config
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
-from orchestrator.model.pool import PoolSettings, pool_name
 from orchestrator.model.record import BUILT
-from orchestrator.model.settings import Builder
+from orchestrator.model.settings import BuilderName
+from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.model.target import Platform, Target
 from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Matrix
@@ -30,9 +30,9 @@ _RUNNERS = {
     ("win", "arm64"): "windows-11-arm",
 }
 
-Entry = dict[str, object]
+MatrixEntry = dict[str, object]
 #: Each of its matrices is a value for `strategy.matrix`.
-Stage = list[dict[str, list[Entry]]]
+Stage = list[dict[str, list[MatrixEntry]]]
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Build:
 
     id: str
     target: Target
-    builder: Builder
+    builder: BuilderName
     needs: tuple[str, ...]
 
 
 def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
     """The builds in dependency order, and the builder of each job that is served."""
-    served = kinds.builders(list(matrix.cells.values()))
+    served = kinds.serving_jobs(list(matrix.cells.values()))
     return [
         Build(cell.id, cell.target, cell.settings.build.builder, _builders(cell.needs, served))
         for cell in matrix.cells.values()
@@ -75,7 +75,7 @@ def stages(
     for build in reversed(builds):
         if build.id in wanted:
             wanted.update(build.needs)
-    entries: dict[int, list[Entry]] = defaultdict(list)
+    entries: dict[int, list[MatrixEntry]] = defaultdict(list)
     ready_after: dict[str, int] = {}
     for build in (build for build in builds if build.id in wanted):
         stage = max((ready_after.get(need, 0) for need in build.needs), default=0)
@@ -108,12 +108,13 @@ def _is_open(night: Night, job: Job) -> bool:
 
 def _hosted_pool(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
     """A site without an external pool has GitHub's runners as its local ones."""
-    engine = "external" if any(pool.engine == "external" for pool in pools.values()) else "local"
+    hosted = [name for name, pool in pools.items() if pool.can.claims_own_work]
+    hosted = hosted or [name for name, pool in pools.items() if not pool.can.remote]
     name = pool_name(pools, job_id)
-    return name if name and pools[name].engine == engine else None
+    return name if name in hosted else None
 
 
-def _entry(build: Build, name: str, pool: PoolSettings) -> Entry:
+def _entry(build: Build, name: str, pool: PoolSettings) -> MatrixEntry:
     target = build.target
     usual = _LINUX if build.builder == "cross" else _runner(target.platform)
     return {
@@ -131,6 +132,6 @@ def _runner(platform: Platform) -> str:
     return _RUNNERS.get(("linux" if platform.is_linux else platform.family, platform.arch), _LINUX)
 
 
-def _matrices(entries: list[Entry]) -> Iterator[dict[str, list[Entry]]]:
+def _matrices(entries: list[MatrixEntry]) -> Iterator[dict[str, list[MatrixEntry]]]:
     for start in range(0, len(entries), MOST_JOBS):
         yield {"include": entries[start : start + MOST_JOBS]}

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Platform, Target
+from orchestrator.system.interpreters import find_interpreters
 
 
-class Member(Protocol):
+class JobLike(Protocol):
     @property
     def id(self) -> str: ...
     @property
@@ -27,19 +27,19 @@ class Member(Protocol):
 def for_target(settings: Settings, target: Target) -> Settings:
     """Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them."""
     if settings.build.kind == "abi3" and target.python.free_threaded:
-        return settings.but(build=settings.build.but(kind="native"))
+        return settings.replace(build=settings.build.replace(kind="native"))
     return settings
 
 
-def builders(members: Sequence[Member], frozen: Collection[str] = ()) -> dict[str, str]:
+def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> dict[str, str]:
     """For each job that another's wheel serves, that other's id. `frozen` jobs stay builders."""
-    groups: dict[object, list[Member]] = defaultdict(list)
+    groups: dict[object, list[JobLike]] = defaultdict(list)
     for member in members:
         if key := _group(member):
             groups[key].append(member)
     served: dict[str, str] = {}
     for group in groups.values():
-        chosen: list[Member] = []
+        chosen: list[JobLike] = []
         for member in sorted(group, key=lambda m: (m.id not in frozen, _preference(m))):
             builder = next((other for other in chosen if _covers(other, member)), None)
             if builder and member.id not in frozen:
@@ -49,7 +49,7 @@ def builders(members: Sequence[Member], frozen: Collection[str] = ()) -> dict[st
     return served
 
 
-def _group(member: Member) -> object:
+def _group(member: JobLike) -> object:
     kind, target = member.settings.build.kind, member.target
     if kind == "abi3":
         return member.recipe, target.variant, target.platform
@@ -58,12 +58,12 @@ def _group(member: Member) -> object:
     return None
 
 
-def _has_own_version(member: Member) -> bool:
+def _has_own_version(member: JobLike) -> bool:
     """With an accelerator axis, macOS gets another file name: one without the label."""
     return member.accelerated and member.target.platform.family == "macosx"
 
 
-def _preference(member: Member) -> tuple[bool, bool, bool, Target]:
+def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
     """The oldest Python builds an abi3 wheel; a pure one is built where a machine is likeliest."""
     target = member.target
     if member.settings.build.kind == "abi3":
@@ -72,5 +72,5 @@ def _preference(member: Member) -> tuple[bool, bool, bool, Target]:
     return target.platform != Platform.host(), missing, not member.required, target
 
 
-def _covers(builder: Member, member: Member) -> bool:
+def _covers(builder: JobLike, member: JobLike) -> bool:
     return builder.settings.build.kind == "pure" or builder.target.python <= member.target.python

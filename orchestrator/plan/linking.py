@@ -9,7 +9,7 @@ from orchestrator.model.target import Target
 from orchestrator.plan import kinds, versions
 from orchestrator.plan.matrix import Cell, missing_need
 from orchestrator.plan.project import admits
-from orchestrator.plan.upstreams import Found
+from orchestrator.plan.upstreams import ResolvedUpstreams
 
 
 def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str | None:
@@ -18,7 +18,7 @@ def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str 
     return missing_need(cell, jobs.__contains__)
 
 
-def job_of(cell: Cell, recipe: PlannedRecipe, found: Found) -> Job:
+def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
     return Job(
         recipe=cell.recipe,
         target=cell.target,
@@ -34,15 +34,15 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: Found) -> Job:
 
 
 def with_version(job: Job, version: str) -> Job:
-    return job.but(version=versions.for_job(version, job.target, job.accelerated))
+    return job.replace(version=versions.for_job(version, job.target, job.accelerated))
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
     """`jobs`, with abi3 and pure ones linked to their builders, which may be among the `frozen`."""
     members = [job for job in (*frozen, *jobs) if not job.blocked and not job.served_by]
-    served = kinds.builders(members, {job.id for job in frozen})
+    served = kinds.serving_jobs(members, {job.id for job in frozen})
     covers: dict[str, tuple[Target, ...]] = defaultdict(tuple)
     for job in jobs:
         if job.id in served:
             covers[served[job.id]] += (job.target,)
-    return [job.but(served_by=served.get(job.id), covers=covers[job.id]) for job in jobs]
+    return [job.replace(served_by=served.get(job.id), covers=covers[job.id]) for job in jobs]

@@ -1,7 +1,10 @@
 """Python by platform by accelerator, for every recipe. Touches no source."""
 
+import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
 from itertools import product
 
 from orchestrator.config.layers import Recipe
@@ -9,13 +12,13 @@ from orchestrator.config.load import Config
 from orchestrator.config.recipe import UpstreamTable
 from orchestrator.config.site import Site
 from orchestrator.errors import UsageError
-from orchestrator.interpreters import find_interpreters
-from orchestrator.model.accelerator import CPU
+from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
-from orchestrator.model.settings import Settings
+from orchestrator.model.settings import BuilderName, Settings
 from orchestrator.model.target import Platform, Python, Target
-from orchestrator.plan import existence, kinds
+from orchestrator.plan import kinds
+from orchestrator.system.interpreters import find_interpreters
 
 MOST_COMBINATIONS = 50_000
 
@@ -68,7 +71,7 @@ def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
 
 
 def _installed(site: Site) -> list[Python]:
-    pools = (pool for pool in site.pools.values() if pool.engine == "local")
+    pools = (pool for pool in site.pools.values() if not pool.can.remote)
     return list(find_interpreters([entry for pool in pools for entry in pool.interpreters]))
 
 
@@ -104,10 +107,47 @@ def _cell(recipe: Recipe, target: Target, recipes: Mapping[str, Recipe]) -> Cell
 
 
 def _left_out(recipe: Recipe, cell: Cell) -> str | None:
-    if reason := existence.impossible(cell.target):
+    if reason := impossible(cell.target):
         return reason
-    reason = existence.unknown(cell.target, cell.settings.build.builder)
+    reason = unknown(cell.target, cell.settings.build.builder)
     if reason and not any_matches(recipe.matrix.include, cell.id):
         return reason
     excluding = (selector for selector in recipe.matrix.exclude if selector.matches(cell.id))
     return next((f"excluded by '{selector}'" for selector in excluding), None)
+
+
+_TOOLKIT_PLATFORMS = {
+    "cuda": {"manylinux_x86_64", "manylinux_aarch64", "win_amd64"},
+    "rocm": {"manylinux_x86_64"},
+}
+_FIRST_PYTHON = {"win_arm64": Python(11)}
+
+
+def impossible(target: Target) -> str | None:
+    """Why no recipe can have this target."""
+    if target.platform.family != "macosx" or target.variant == CPU:
+        return None
+    if target.variant.toolkit:
+        return f"{TOOLKIT_NAMES[target.variant.toolkit]} does not exist on macOS"
+    return "macOS wheels carry no variant label, so only cpu is built there"
+
+
+def unknown(target: Target, builder: BuilderName) -> str | None:
+    """Why this target is taken not to exist; `matrix.include` overrules it."""
+    platform = str(target.platform)
+    if (toolkit := target.variant.toolkit) and platform not in _TOOLKIT_PLATFORMS[toolkit]:
+        return f"{TOOLKIT_NAMES[toolkit]} does not exist on {platform}"
+    if target.python < (first := _FIRST_PYTHON.get(platform, target.python)):
+        return f"{platform} has no Python {target.python}; its first is {first}"
+    if builder == "cibuildwheel" and target.identifier not in _cibuildwheel_identifiers():
+        return f"cibuildwheel has no Python {target.python} for {platform}"
+    return None
+
+
+@cache
+def _cibuildwheel_identifiers() -> frozenset[str]:
+    table = files("cibuildwheel") / "resources" / "build-platforms.toml"
+    systems = tomllib.loads(table.read_text(encoding="utf-8")).values()
+    return frozenset(
+        python["identifier"] for system in systems for python in system["python_configurations"]
+    )

@@ -1,17 +1,17 @@
 """The nights before the one being planned."""
 
 from collections.abc import Callable
-from datetime import date
 from functools import cached_property
 from typing import TypeVar
 
 from orchestrator.errors import FormatError
-from orchestrator.logs import log
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
+from orchestrator.model.run_id import RunId
 from orchestrator.store import nights
 from orchestrator.store.base import Store
 from orchestrator.store.documents import NewerFormatError
+from orchestrator.text.logs import log
 
 T = TypeVar("T")
 
@@ -19,10 +19,10 @@ T = TypeVar("T")
 _LOOK_BACK = 14
 
 
-def _unless_damaged(read: Callable[[Store, date], T], store: Store, day: date) -> T | None:
+def _unless_damaged(read: Callable[[Store, RunId], T], store: Store, run_id: RunId) -> T | None:
     """One bad document must not stop every later night."""
     try:
-        return read(store, day)
+        return read(store, run_id)
     except NewerFormatError:
         raise
     except FormatError as error:
@@ -33,15 +33,15 @@ def _unless_damaged(read: Callable[[Store, date], T], store: Store, day: date) -
 class Past:
     """Reads each earlier plan and night at most once. Without a store there is no past."""
 
-    def __init__(self, store: Store | None, before: date) -> None:
+    def __init__(self, store: Store | None, before: RunId) -> None:
         self._store, self._before = store, before
-        self._plans: dict[date, Plan | None] = {}
-        self._nights: dict[date, Night | None] = {}
+        self._plans: dict[RunId, Plan | None] = {}
+        self._nights: dict[RunId, Night | None] = {}
 
     def last_plan(self, recipe: str) -> Plan | None:
         """The latest that froze this recipe."""
-        for day in self._dates:
-            plan = self._plan(day)
+        for run_id in self._earlier:
+            plan = self._plan(run_id)
             if plan and recipe in plan.recipes and not plan.recipes[recipe].error:
                 return plan
         return None
@@ -54,17 +54,17 @@ class Past:
         plan = self.last_plan(recipe)
         return self.night(plan.night) if plan else None
 
-    def night(self, day: date) -> Night | None:
-        if self._store and day not in self._nights:
-            self._nights[day] = _unless_damaged(nights.read_night, self._store, day)
-        return self._nights.get(day)
+    def night(self, run_id: RunId) -> Night | None:
+        if self._store and run_id not in self._nights:
+            self._nights[run_id] = _unless_damaged(nights.read_night, self._store, run_id)
+        return self._nights.get(run_id)
 
-    def _plan(self, day: date) -> Plan | None:
-        if self._store and day not in self._plans:
-            self._plans[day] = _unless_damaged(nights.read_plan, self._store, day)
-        return self._plans.get(day)
+    def _plan(self, run_id: RunId) -> Plan | None:
+        if self._store and run_id not in self._plans:
+            self._plans[run_id] = _unless_damaged(nights.read_plan, self._store, run_id)
+        return self._plans.get(run_id)
 
     @cached_property
-    def _dates(self) -> list[date]:
-        known = nights.dates(self._store) if self._store else []
-        return [day for day in reversed(known) if day < self._before][:_LOOK_BACK]
+    def _earlier(self) -> list[RunId]:
+        known = nights.run_ids(self._store) if self._store else []
+        return [run_id for run_id in reversed(known) if run_id < self._before][:_LOOK_BACK]

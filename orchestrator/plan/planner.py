@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from datetime import date
 
 from packaging.utils import canonicalize_name
 
@@ -17,16 +16,17 @@ from orchestrator.errors import (
     UnreachableError,
     UsageError,
 )
-from orchestrator.logs import log
 from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
+from orchestrator.model.run_id import RunId
 from orchestrator.plan import changes, linking, sources
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
-from orchestrator.plan.survey import Surveyor
-from orchestrator.plan.upstreams import Found, Upstreams
+from orchestrator.plan.source_reader import SourceReader
+from orchestrator.plan.upstreams import ResolvedUpstreams, Upstreams
 from orchestrator.store import documents, layout
+from orchestrator.text.logs import log
 
 _NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
 
@@ -49,7 +49,7 @@ class Planner:
 
     config: Config
     matrix: Matrix
-    surveyor: Surveyor
+    reader: SourceReader
     past: Past
     force: bool = False
     relink: frozenset[str] = frozenset()
@@ -57,8 +57,8 @@ class Planner:
     _surveyed: dict[str, PlannedRecipe] = field(default_factory=dict)
 
     @property
-    def night(self) -> date:
-        return self.surveyor.night
+    def night(self) -> RunId:
+        return self.reader.night
 
     def check_sources(self) -> None:
         """Refuse sources that are plainly wrong, before anything is written."""
@@ -68,7 +68,7 @@ class Planner:
     def freeze(self) -> Plan:
         """Of two first runs at once, one stores its plan and the other extends that."""
         key = layout.plan(self.night)
-        plan = documents.update(self.surveyor.store, key, Plan, self.extend)
+        plan = documents.update(self.reader.store, key, Plan, self.extend)
         assert plan
         return plan
 
@@ -122,7 +122,7 @@ class Planner:
         with ThreadPoolExecutor(4) as threads:
             surveys = {
                 recipe.name: threads.submit(
-                    self.surveyor.survey,
+                    self.reader.survey,
                     recipe,
                     first_cells[recipe.name].settings.build,
                     self.past.last_recipe(recipe.name),
@@ -132,7 +132,7 @@ class Planner:
             try:
                 wait(surveys.values())
             except KeyboardInterrupt:
-                self.surveyor.cancel.set()
+                self.reader.cancel.set()
                 raise
         for name, survey in surveys.items():
             try:
@@ -159,7 +159,10 @@ class Planner:
         try:
             jobs = _link(draft, name, new)
         except UnreachableError as error:
-            jobs = [linking.job_of(c, draft.recipes[name], Found(blocked=str(error))) for c in new]
+            jobs = [
+                linking.job_of(c, draft.recipes[name], ResolvedUpstreams(blocked=str(error)))
+                for c in new
+            ]
         _enter(draft, name, jobs)
 
     def _reused(self, draft: _Draft, name: str, jobs: Sequence[Job]) -> PlannedRecipe | None:
@@ -167,7 +170,7 @@ class Planner:
         if self.force or not last:
             return None
         old = last.plan.recipes[name]
-        if (self.night - old.built_on).total_seconds() >= self.config.site.reuse.max_age:
+        if (self.night.day - old.built_on.day).total_seconds() >= self.config.site.reuse.max_age:
             reason: str | None = f"its wheels are from {old.built_on}"
         else:
             reason = changes.reason_to_build(name, draft.recipes, jobs, last)
@@ -175,7 +178,7 @@ class Planner:
             log.info("building anew", recipe=name, why=reason)
             return None
         kept = {"version": old.version, "built_on": old.built_on, "reused_from": last.plan.night}
-        return draft.recipes[name].but(**kept)
+        return draft.recipes[name].replace(**kept)
 
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
         log.error("cannot plan", recipe=name, why=str(error))
@@ -184,7 +187,7 @@ class Planner:
         named = self.config.recipes[name].source.project or name
         return PlannedRecipe(
             project=known.project if known else canonicalize_name(named),
-            version=f"0.dev{self.night:%Y%m%d}",
+            version=f"0.dev{self.night.day:%Y%m%d}",
             built_on=self.night,
             source=_NO_SOURCE,
             error=str(error),
@@ -208,7 +211,9 @@ def _link(draft: _Draft, name: str, cells: Sequence[Cell]) -> list[Job]:
         else:
             wanted.append(cell)
     if recipe.error:
-        return [linking.job_of(cell, recipe, Found(blocked=recipe.error)) for cell in wanted]
+        return [
+            linking.job_of(cell, recipe, ResolvedUpstreams(blocked=recipe.error)) for cell in wanted
+        ]
     found = draft.upstreams.resolve({cell.target: cell.upstreams for cell in wanted})
     return [linking.job_of(cell, recipe, found[cell.target]) for cell in wanted]
 
@@ -229,7 +234,7 @@ def _idle_recipes(draft: _Draft) -> list[str]:
 
 
 def _close(plan: Plan, draft: _Draft) -> Plan:
-    return plan.but(
+    return plan.replace(
         recipes=draft.recipes,
         jobs=tuple(_needs_first(draft.jobs)),
         skipped=tuple(s for s in draft.skipped.values() if s.id not in draft.jobs),

@@ -4,12 +4,14 @@ import configparser
 import os
 import re
 import sys
+import threading
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -18,7 +20,41 @@ from orchestrator.config.reading import read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
 from orchestrator.model.requirements import admits_python
-from orchestrator.plan.asking import Asking
+from orchestrator.model.settings import BuildSettings
+from orchestrator.network import installers
+from orchestrator.system import environment, process
+
+_TIMEOUT = 900
+
+
+@dataclass(frozen=True)
+class ProjectRunner:
+    env: Mapping[str, str]
+    secrets: frozenset[str]
+    cancel: threading.Event | None
+
+    @classmethod
+    def like(cls, build: BuildSettings, cancel: threading.Event | None) -> Self:
+        """Without the values that depend on a target or a version."""
+        secrets = environment.passed(build.secrets)
+        fixed = {k: v for k, v in build.env.items() if "{" not in v and "$" not in v}
+        passed = environment.passed(build.pass_env) | secrets
+        masked = frozenset(environment.credentials() | set(secrets.values()))
+        return cls(installers.user_variables() | passed | fixed, masked, cancel)
+
+    def run(
+        self, command: process.Command, cwd: Path, more: Mapping[str, str], capture: bool = False
+    ) -> process.Result:
+        return process.run(
+            command,
+            cwd=cwd,
+            env={**self.env, **more},
+            timeout=_TIMEOUT,
+            capture=capture,
+            secrets=self.secrets,
+            cancel=self.cancel,
+        )
+
 
 _ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
 
@@ -62,11 +98,11 @@ def has_build_files(package: Path) -> bool:
     return (package / "pyproject.toml").is_file() or (package / "setup.py").is_file()
 
 
-def version_by_rule(rule: VersionRule, package: Path, asking: Asking) -> str:
+def version_by_rule(rule: VersionRule, package: Path, runner: ProjectRunner) -> str:
     if rule.file:
         return _version_in_file(package, rule.file)
     if rule.command:
-        return _version_from_command(package, rule.command, asking)
+        return _version_from_command(package, rule.command, runner)
     assert rule.literal
     return rule.literal
 
@@ -125,10 +161,10 @@ def _version_in_file(package: Path, name: str) -> str:
     raise UsageError(f"source.version: '{name}' in the source is empty")
 
 
-def _version_from_command(package: Path, command: str, asking: Asking) -> str:
+def _version_from_command(package: Path, command: str, runner: ProjectRunner) -> str:
     # Under cron, or on Debian, PATH may have no `python`; ours comes last.
-    path = os.pathsep.join((asking.env.get("PATH", ""), str(Path(sys.executable).parent)))
-    result = asking.run(command, package, {"PATH": path}, capture=True)
+    path = os.pathsep.join((runner.env.get("PATH", ""), str(Path(sys.executable).parent)))
+    result = runner.run(command, package, {"PATH": path}, capture=True)
     if not result.ok or not result.stdout.strip():
         said = result.tail.rpartition("\n")[2] or "it printed nothing"
         raise UsageError(f"source.version: `{command}` gave no version: {said}")

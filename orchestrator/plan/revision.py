@@ -12,12 +12,12 @@ from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.survey import Surveyor
+from orchestrator.plan.source_reader import SourceReader
 from orchestrator.plan.upstreams import Upstreams
 
 
 def replanned(
-    night: Night, recipes: Collection[str], config: Config, surveyor: Surveyor, past: Past
+    night: Night, recipes: Collection[str], config: Config, reader: SourceReader, past: Past
 ) -> Plan:
     """Plan those of `recipes` that could not be planned, or whose `build.kind` was edited."""
     unplanned = {name for name in recipes if night.plan.recipes[name].error}
@@ -25,10 +25,8 @@ def replanned(
     if not unplanned and not relink:
         return night.plan
     cells = {key: cell for key, cell in expand(config).cells.items() if key in night.jobs}
-    planner = Planner(
-        config=config, matrix=Matrix(cells), surveyor=surveyor, past=past, relink=relink
-    )
-    return planner.extend(night.plan) if surveyor.dry_run else planner.freeze()
+    planner = Planner(config=config, matrix=Matrix(cells), reader=reader, past=past, relink=relink)
+    return planner.extend(night.plan) if reader.dry_run else planner.freeze()
 
 
 def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -> list[Job]:
@@ -41,7 +39,7 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
         if planned.blocked:
             wanted = config.recipes[planned.recipe].resolve(planned.target).upstreams
             changes |= vars(upstreams.resolve({planned.target: wanted})[planned.target])
-        jobs.append(planned.but(**changes))
+        jobs.append(planned.replace(**changes))
     return jobs
 
 

@@ -1,4 +1,4 @@
-"""Git, path and sdist sources, each brought into a folder and pinned."""
+"""Git, path and sdist sources, each brought into a folder, pinned, and stored as one archive."""
 
 import hashlib
 import shutil
@@ -10,20 +10,20 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from orchestrator.archives import unpack_tar
 from orchestrator.config.load import beside
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
-from orchestrator.file_contents import sha256_of
 from orchestrator.model.job import Source
 from orchestrator.plan.folders import copy_folder
 from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.store import layout
+from orchestrator.store.base import Store
+from orchestrator.system.files import sha256_of, unpack_tar
 
 ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 
@@ -88,13 +88,13 @@ def fetch(
 def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
     """The same package at another commit. A folder stands for the repository that it is in."""
     if table.git:
-        return table.but(ref=ref)
+        return table.replace(ref=ref)
     folder = beside(recipe_file, table.path or ".")
     top = table.path and folder.is_dir() and Repository(folder).top()
     if not top:
         raise UsageError(f"{recipe_file}: the source is no git repository, so it has no '{ref}'")
     inside = (folder / table.subdirectory).relative_to(top).as_posix()
-    return table.but(git=str(top), path=None, ref=ref, subdirectory=inside)
+    return table.replace(git=str(top), path=None, ref=ref, subdirectory=inside)
 
 
 def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:
@@ -103,7 +103,7 @@ def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Che
     origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
     # A new tag on the same commit changes the version that the project gives.
     source = _source("git", origin or "", table, commit, repository.describe())
-    return Checkout(source.but(ref=ref, commit=commit), repository.folder, repository)
+    return Checkout(source.replace(ref=ref, commit=commit), repository.folder, repository)
 
 
 def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection[Path]) -> Checkout:
@@ -117,7 +117,7 @@ def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection
     commit = repository.fetch("HEAD")
     repository.run("reset", "--quiet", commit)
     source = _source("path", table.path or "", table, content, repository.describe())
-    return Checkout(source.but(commit=commit), into, repository)
+    return Checkout(source.replace(commit=commit), into, repository)
 
 
 def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
@@ -164,3 +164,29 @@ def _source(
         snapshot=layout.snapshot(digest),
         subdirectory="" if subdirectory == "." else subdirectory,
     )
+
+
+# These name the URLs that were fetched, or run code.
+_PRIVATE_GIT_PARTS = {"FETCH_HEAD", "logs", "hooks"}
+
+
+def pack(checkout: Checkout, archive: Path) -> None:
+    with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
+        for path in sorted(checkout.root.iterdir()):
+            tar.add(path, path.name, filter=_public)
+
+
+def upload(store: Store, checkout: Checkout, scratch: Path) -> None:
+    archive = scratch / f"{checkout.source.digest}.tar.gz"
+    pack(checkout, archive)
+    store.upload(checkout.source.snapshot, archive)
+    archive.unlink()
+
+
+def _public(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    parts = PurePosixPath(member.name).parts
+    if parts[0] == ".git" and parts[-1] in _PRIVATE_GIT_PARTS and "refs" not in parts:
+        return None
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return member

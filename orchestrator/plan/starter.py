@@ -16,13 +16,13 @@ from orchestrator.config.load import RECIPE_NAME, beside
 from orchestrator.config.recipe import Defaults, RecipeFile, SourceTable
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import ConfigError, NightwheelError, UsageError
-from orchestrator.logs import log
 from orchestrator.model.settings import BuildSettings, Kind
 from orchestrator.plan import guess, sources
 from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.plan.project import has_build_files, read_static
+from orchestrator.plan.source_reader import identify
 from orchestrator.plan.sources import Checkout
-from orchestrator.plan.survey import identify
+from orchestrator.text.logs import log
 
 _TEMPLATE = """\
 [source]

@@ -10,17 +10,17 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.config.recipe import UpstreamTable
-from orchestrator.environment import without_credentials
 from orchestrator.errors import UnreachableError
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.job import Job, Upstream
 from orchestrator.model.target import Target
+from orchestrator.system.environment import without_credentials
 
 Wanted = Mapping[Target, Mapping[str, UpstreamTable]]
 
 
 @dataclass
-class Found:
+class ResolvedUpstreams:
     """One target's upstreams, or why it cannot be built."""
 
     upstreams: tuple[Upstream, ...] = ()
@@ -38,13 +38,13 @@ class Upstreams:
             for upstream in job.upstreams:
                 self._keep(upstream, job.target.variant)
 
-    def resolve(self, wanted: Wanted) -> dict[Target, Found]:
+    def resolve(self, wanted: Wanted) -> dict[Target, ResolvedUpstreams]:
         """An index that is down blocks its own targets. If all are down, that is an error."""
         asking: dict[tuple[str, UpstreamTable, Variant], list[Target]] = defaultdict(list)
         for target, tables in wanted.items():
             for name, table in tables.items():
                 asking[canonicalize_name(name), table, target.variant].append(target)
-        found = {target: Found() for target in wanted}
+        found = {target: ResolvedUpstreams() for target in wanted}
         outages = []
         for (project, table, _), targets in asking.items():
             try:
@@ -65,7 +65,7 @@ class Upstreams:
         self, project: str, table: UpstreamTable, targets: Sequence[Target]
     ) -> dict[Target, Upstream | str]:
         from orchestrator.availability import lookup
-        from orchestrator.index_settings import default_index
+        from orchestrator.network.index_settings import default_index
 
         variant = targets[0].variant
         index = (table.index or default_index()).replace("{variant}", str(variant))

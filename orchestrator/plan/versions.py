@@ -1,9 +1,8 @@
 """The nightly's version: it must sort above what is released."""
 
-from datetime import date
-
 from packaging.version import Version
 
+from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 
 
@@ -25,8 +24,8 @@ def base_of(declared: Version) -> str:
     return f"{declared.base_version}{phase}{number + released}"
 
 
-def nightly(declared: Version, night: date) -> str:
-    return f"{base_of(declared)}.dev{night:%Y%m%d}"
+def nightly(declared: Version, night: RunId) -> str:
+    return f"{base_of(declared)}.dev{night.day:%Y%m%d}"
 
 
 def for_job(version: str, target: Target, accelerated: bool) -> str:

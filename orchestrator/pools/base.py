@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 
 
 class Stop:

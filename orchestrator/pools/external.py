@@ -2,7 +2,7 @@
 
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import format_duration, now
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Pool, Stop
 
 

@@ -1,15 +1,18 @@
 """Builds on this machine, in threads of the coordinator."""
 
 import os
+import shutil
 import threading
 
 import psutil
 
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Pool, Stop
+from orchestrator.runner.workspace import work_root
 from orchestrator.store.base import Store
+from orchestrator.text.words import size
 
 _MOST_DEFAULT_SLOTS = 4
 
@@ -60,3 +63,14 @@ class LocalPool(Pool):
             if not self._swept:
                 sweep(self.settings)
                 self._swept = True
+
+
+def free_space(pool: PoolSettings) -> tuple[bool, str]:
+    """Whether there is enough to start a job, and how much, in words."""
+    root = work_root(pool)
+    existing = next(folder for folder in (root, *root.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    words = f"{size(free)} free in {root}"
+    if free >= pool.min_free_disk:
+        return True, words
+    return False, f"only {words}, and min-free-disk is {size(pool.min_free_disk)}"

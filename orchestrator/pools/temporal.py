@@ -8,17 +8,17 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from orchestrator.errors import FormatError, UnreachableError
-from orchestrator.logs import log
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Pool, Stop
 from orchestrator.pools.fleet.dispatcher import Dispatcher
 from orchestrator.pools.fleet.ending import Ending
 from orchestrator.pools.fleet.order import Order, workflow_id
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
 T = TypeVar("T")
 
@@ -104,11 +104,11 @@ class TemporalPool(Pool):
             return _unbuilt("unroutable", reason, started)
         if written and written.state == "unroutable":
             reason = f"worker {ending.worker or written.runner} refused it: {written.reason}"
-            return written.but(reason=reason)
+            return written.replace(reason=reason)
         if written and written.state != "cancelled":
             return written
         if written and ending.kind == "done":
-            return written.but(reason=f"worker {ending.worker} was stopped")
+            return written.replace(reason=f"worker {ending.worker} was stopped")
         return None if ending.kind == "gone" else _lost(ending, started)
 
     def _finished(self, staging: str) -> Outcome | None:
@@ -117,7 +117,7 @@ class TemporalPool(Pool):
 
 
 def _lost(ending: Ending, started: datetime) -> Outcome:
-    from orchestrator.runner.lost import failure
+    from orchestrator.runner.failures import failure
 
     if ending.kind == "cancelled" or ending.kind == "unroutable":
         return _unbuilt(ending.kind, ending.reason, started)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from orchestrator.report.commands import commands_for
-from orchestrator.report.digest import Digest
-from orchestrator.report.grid import SYMBOLS, grids_of
-from orchestrator.report.groups import Group
-from orchestrator.report.rows import Row
+from orchestrator.report.analysis.commands import commands_for
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.grid import SYMBOLS, grids_of
+from orchestrator.report.analysis.groups import Group
+from orchestrator.report.analysis.rows import Row
 from orchestrator.report.settings import ReportSettings
-from orchestrator.words import counted, some
+from orchestrator.text.words import counted, some
 
 # GitHub drops a step summary that is larger than 1 MiB.
 _MOST = 20

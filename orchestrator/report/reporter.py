@@ -4,24 +4,24 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
 from pathlib import Path
 
-from orchestrator.logs import log
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
-from orchestrator.model.reporting import AlertSettings, DashboardSettings
-from orchestrator.report.archive import Archive, read_history
-from orchestrator.report.dashboard import Dashboard
-from orchestrator.report.digest import Digest
-from orchestrator.report.history import History
+from orchestrator.model.run_id import RunId
+from orchestrator.model.site import AlertSettings, DashboardSettings
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.rows import has_live_lease
+from orchestrator.report.analysis.staleness import staleness
+from orchestrator.report.dashboard.writing import Dashboard
+from orchestrator.report.history.sheet import Sheet, as_of
+from orchestrator.report.history.storage import HistoryStore, read_history
+from orchestrator.report.history.timeline import History
 from orchestrator.report.markdown import markdown
-from orchestrator.report.rows import has_live_lease
 from orchestrator.report.settings import ReportSettings
-from orchestrator.report.sheet import Sheet, as_of
-from orchestrator.report.staleness import staleness
 from orchestrator.store import nights
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
 #: Whoever disturbs the last round has rounds of their own still to come.
 _ROUNDS = 4
@@ -44,10 +44,10 @@ class Reporter:
             dashboard=dashboard or DashboardSettings(),
             alerts=alerts or AlertSettings(),
         )
-        self._archive = Archive(store)
+        self._archive = HistoryStore(store)
         self._dashboard = Dashboard(store, self._settings)
         self._lock = threading.Lock()
-        self._seen: dict[date, Sheet] | None = None
+        self._seen: dict[RunId, Sheet] | None = None
         self._shown: object = None
 
     def update(self, night: Night) -> None:
@@ -72,7 +72,7 @@ class Reporter:
             with _logged("no alert was sent"):
                 self._alert(latest or Digest(night, read_history(self._store, night)))
         if heartbeat := self._settings.alerts.heartbeat:
-            from orchestrator.report.delivery import beat
+            from orchestrator.report.alerts.delivery import beat
 
             beat(heartbeat)
 
@@ -112,7 +112,7 @@ class Reporter:
             file.write(markdown(digest, self._settings))
 
     def _alert(self, digest: Digest) -> None:
-        from orchestrator.report.alerts import send_alerts
+        from orchestrator.report.alerts.outbox import send_alerts
 
         # Measured in the night's own time, so that building an old night finds nothing stale.
         stale = staleness(digest, self._settings.alerts.stale_after, as_of(digest.night, now()))

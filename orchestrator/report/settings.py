@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.model.reporting import AlertSettings, DashboardSettings
+from orchestrator.model.site import AlertSettings, DashboardSettings
 from orchestrator.store import layout
 
 

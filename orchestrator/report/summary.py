@@ -6,11 +6,12 @@ from datetime import date
 from typing import Any
 
 from orchestrator.model.night import Night
-from orchestrator.report.archive import read_history
-from orchestrator.report.commands import commands_for
-from orchestrator.report.digest import Digest
-from orchestrator.report.groups import Group
-from orchestrator.report.rows import Row
+from orchestrator.model.run_id import RunId
+from orchestrator.report.analysis.commands import commands_for
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.groups import Group
+from orchestrator.report.analysis.rows import Row
+from orchestrator.report.history.storage import read_history
 from orchestrator.store.base import Store
 
 Json = dict[str, Any]
@@ -57,6 +58,8 @@ def plain(value: Any, clean: Callable[[str], str], words: bool = False) -> Any:
         return {key: plain(each, clean, key in _WORDS) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [plain(each, clean, words) for each in value]
+    if isinstance(value, RunId):
+        return str(value)
     return value.isoformat() if isinstance(value, date) else value
 
 

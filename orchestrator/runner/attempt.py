@@ -6,17 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from orchestrator import installers
 from orchestrator.errors import NightwheelError
 from orchestrator.model.attempt import Assignment, Outcome, Wheel
 from orchestrator.model.base import now
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
+from orchestrator.network import installers
 from orchestrator.runner import capability, failures, gate, variables
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.upstreams import fetch_upstreams
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import new_workspace
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store

@@ -6,13 +6,12 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
-from orchestrator.runner import pyproject, trial
+from orchestrator.model.site import PoolSettings
+from orchestrator.runner import pyproject, testing
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.requirements import pinned
-from orchestrator.runner.stop import StopError
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.verify.provided import libraries_in, toolkit_libraries
 
 
@@ -37,7 +36,7 @@ class Builder(ABC):
         """Where the wheel can run; None if it can only be inspected."""
 
     def test(self, wheel: Path) -> None:
-        trial.try_wheel(self.bench, self.test_place, wheel, self.inputs)
+        testing.run_tests(self.bench, self.test_place, wheel, self.inputs)
 
     def close(self) -> None:  # noqa: B027 - most builders hold nothing
         """Release whatever lies outside the attempt's folder."""

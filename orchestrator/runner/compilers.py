@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath, PurePosixPath
 
-from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.workbench import SCRIPTS, Workbench
 from orchestrator.runner.workspace import cache_root
-from orchestrator.words import dotted
+from orchestrator.text.words import dotted
 
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
@@ -47,7 +47,7 @@ def preparation(place: Place, cache: Cache) -> list[list[str]]:
 @contextmanager
 def compiler_cache(place: Place) -> Iterator[Cache]:
     """On leaving, the hit rate is noted. ccache's own counters mix all jobs, so each has a log."""
-    bench, here = place.bench, isinstance(place, Machine)
+    bench, here = place.bench, isinstance(place, ThisMachine)
     wanted = bench.pool.compiler_cache and bench.settings.build.kind != "pure"
     if not wanted or (here and not shutil.which("ccache")):
         yield Cache()

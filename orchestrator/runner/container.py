@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
-from orchestrator import environment, installers, process
+from orchestrator.network import installers
 from orchestrator.runner import variables
-from orchestrator.runner.engine import SETTINGS, Engine
+from orchestrator.runner.container_engine import SETTINGS, ContainerEngine
 from orchestrator.runner.place import UV_VENV, Place
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import link_or_copy
+from orchestrator.system import environment, process
 
 #: In the source, so that cibuildwheel copies it in. A mount would not reach a remote engine.
 _CARRIED = ".nightwheel"
@@ -23,7 +24,7 @@ class Container(Place):
 
     windows = False
 
-    def __init__(self, bench: Workbench, engine: Engine) -> None:
+    def __init__(self, bench: Workbench, engine: ContainerEngine) -> None:
         super().__init__(bench)
         python = bench.job.target.python
         self.python = PurePosixPath(f"/opt/python/{python.interpreter}-{python.tag}/bin/python")

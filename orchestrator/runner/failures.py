@@ -3,12 +3,14 @@
 import errno
 import traceback
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from orchestrator.errors import NightwheelError, RefusedError, UnreachableError, UsageError
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import now
 from orchestrator.model.diagnosis import Diagnosis, FailureKind
-from orchestrator.runner.stop import StopError
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.triage.diagnose import diagnose, known
 
 _LONGEST_REASON = 400
@@ -60,3 +62,10 @@ def _of_rejection(bench: Workbench, reason: str) -> Diagnosis:
 def _one_line(text: str) -> str:
     line = " ".join(text.split())
     return line if len(line) <= _LONGEST_REASON else f"{line[: _LONGEST_REASON - 3]}..."
+
+
+def failure(kind: FailureKind, reason: str, started: datetime) -> Outcome:
+    diagnosis = known(kind, reason)
+    return Outcome(
+        state="failed", reason=reason, diagnosis=diagnosis, started=started, finished=now()
+    )

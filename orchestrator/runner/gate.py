@@ -10,8 +10,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.settings import VerifySettings
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.stamp import stamp
-from orchestrator.runner.stop import StopError
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
 
@@ -72,4 +71,4 @@ def _with_floors(bench: Workbench) -> VerifySettings:
         for key, text in defaults.items()
         if not getattr(verify, key) and (number := re.match(r"\d+(\.\d+)?", text))
     }
-    return verify.but(**floors)
+    return verify.replace(**floors)

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 
-from orchestrator.backend_warnings import take_warnings
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.runner import compilers, repair, variables
 from orchestrator.runner.builder import Builder, only_wheel
-from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import pinned
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.venv import BuildVenv
+from orchestrator.runner.workbench import StopError
+from orchestrator.system.backend_warnings import take_warnings
+from orchestrator.system.interpreters import find_interpreters
 
 
 class HostBuilder(Builder):
@@ -55,9 +55,9 @@ class HostBuilder(Builder):
     def test_place(self) -> Place | None:
         return self.machine()
 
-    def machine(self) -> Machine:
+    def machine(self) -> ThisMachine:
         python = find_interpreters(self.bench.pool.interpreters)[self.bench.job.target.python]
-        return Machine(self.bench, python)
+        return ThisMachine(self.bench, python)
 
     def _prepare(self, venv: BuildVenv) -> None:
         place, settings = venv.place, self.settings

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.archives import unpack_tar
 from orchestrator.model.attempt import Wheel
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.variables import public
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
+from orchestrator.system.files import unpack_tar
 
 
 @dataclass(frozen=True, kw_only=True)

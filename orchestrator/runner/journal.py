@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from orchestrator.errors import NightwheelError
-from orchestrator.logs import log
-from orchestrator.process import Masker
 from orchestrator.store.base import Store
+from orchestrator.system.process import Masker
+from orchestrator.text.logs import log
 
 _SHORTEST_PAUSE = 2
 #: An object cannot be appended to, so the pause grows with the log to hold the traffic at this.

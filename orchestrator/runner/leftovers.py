@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from orchestrator import process
-from orchestrator.logs import log
-from orchestrator.model.pool import PoolSettings
-from orchestrator.runner.engine import Engine
+from orchestrator.model.site import PoolSettings
+from orchestrator.runner.container_engine import ContainerEngine
 from orchestrator.runner.workspace import PREFIX, Workspace, work_root
+from orchestrator.system import process
+from orchestrator.text.logs import log
 
 
 def sweep(pool: PoolSettings) -> None:
@@ -16,7 +16,7 @@ def sweep(pool: PoolSettings) -> None:
         # A lock that is held raises an OSError too, as does another user's.
         with suppress(OSError):
             _clear(Workspace(folder))
-    for engine in Engine.used_before(pool):
+    for engine in ContainerEngine.used_before(pool):
         # A restart may have emptied the folder, but containers outlast it.
         for owner in engine.owners():
             if not (root / owner).exists():

@@ -9,11 +9,12 @@ from urllib.parse import quote
 
 from uv import find_uv_bin
 
-from orchestrator import installers, process
 from orchestrator.model import placeholders
 from orchestrator.model.attempt import Tested
+from orchestrator.network import installers
 from orchestrator.runner import variables
 from orchestrator.runner.workbench import Workbench
+from orchestrator.system import process
 
 UV_VENV = ("venv", "--quiet", "--no-project", "--python")
 
@@ -100,7 +101,7 @@ class Place(ABC):
         """As `Workbench.run`. `cwd` is made if it is missing."""
 
 
-class Machine(Place):
+class ThisMachine(Place):
     """This machine."""
 
     windows = sys.platform == "win32"
@@ -135,7 +136,7 @@ class Machine(Place):
 
 def machine_environment(bench: Workbench) -> dict[str, str]:
     """The allow-list, with temporary files kept in the attempt's folder."""
-    temporary = ("TMP", "TEMP") if Machine.windows else ("TMPDIR",)
+    temporary = ("TMP", "TEMP") if ThisMachine.windows else ("TMPDIR",)
     return {
         "PATH": os.defpath,
         **installers.user_variables(),

@@ -6,7 +6,7 @@ from pathlib import Path
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import StopError
 
 #: What PEP 517 front ends assume of a project that does not say.
 _DEFAULT_REQUIRES = ("setuptools>=40.8.0",)

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from orchestrator.model.target import Platform
 from orchestrator.runner.builder import only_wheel
-from orchestrator.runner.stop import StopError
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 
 _MODULES = {
     "auditwheel repair": ("auditwheel", "repair"),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.pins import pin_requirements
-from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.workbench import Workbench
 
 _CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
@@ -38,7 +38,9 @@ def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
 def _upstream_indexes(place: Place) -> dict[str, str]:
     """An upstream's own dependencies may be on its index alone."""
     upstreams = (*place.bench.job.upstreams, *place.bench.assignment.inherited_upstreams)
-    urls = [u.index for u in upstreams if isinstance(place, Machine) or u.index.startswith("http")]
+    urls = [
+        u.index for u in upstreams if isinstance(place, ThisMachine) or u.index.startswith("http")
+    ]
     if not (indexes := " ".join(dict.fromkeys(urls))):
         return {}
     return {

@@ -19,9 +19,15 @@ from orchestrator.model.requirements import as_requirement
 from orchestrator.runner.pins import pin_requirements
 from orchestrator.runner.zipwriter import ZipWriter
 from orchestrator.verify.archive import Archive
-from orchestrator.verify.recordfile import SIGNATURES, Row, format_hash, format_record, parse_record
+from orchestrator.verify.recordfile import (
+    SIGNATURES,
+    RecordRow,
+    format_hash,
+    format_record,
+    parse_record,
+)
 from orchestrator.verify.subject import PROFILE_HEADER
-from orchestrator.verify.zipformat import Entry, ZipError
+from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _OWN_FOLDER = re.compile(r"([^/]+)-[^/-]+\.(dist-info|data)/")
 
@@ -106,7 +112,7 @@ class _Stamper:
                 writer.copy(renamed, archive.raw(entry))
         writer.finish()
 
-    def _is_record(self, entry: Entry) -> bool:
+    def _is_record(self, entry: ZipEntry) -> bool:
         return self._renamed(entry.name) == self._info + "RECORD"
 
     def _renamed(self, member: str) -> str:
@@ -138,7 +144,7 @@ class _Stamper:
             return old
         return format_record(row for row in rows if row.path not in self._signatures)
 
-    def _row(self, row: Row) -> Row:
+    def _row(self, row: RecordRow) -> RecordRow:
         """An edited member gets its new hash only if RECORD was right about the old content."""
         row = row._replace(path=self._renamed(row.member))
         if row.path in self._edited:
@@ -146,7 +152,7 @@ class _Stamper:
             algorithm = row.hash.partition("=")[0]
             with suppress(ValueError, TypeError):
                 if row.hash == _hash(algorithm, old) and row.size in ("", str(len(old))):
-                    return Row(row.path, _hash(algorithm, new), str(len(new)))
+                    return RecordRow(row.path, _hash(algorithm, new), str(len(new)))
         return row
 
 

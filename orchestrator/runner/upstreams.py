@@ -10,12 +10,11 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.model.job import Upstream
+from orchestrator.network.urls import local_path
 from orchestrator.runner.inputs import Input, save
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.variables import public
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import cache_root, link_or_copy, remove_tree
-from orchestrator.urls import local_path
 
 _PIECE = 1 << 20
 #: Each night brings new files of gigabytes, and none is asked for again.

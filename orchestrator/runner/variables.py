@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from orchestrator import environment
 from orchestrator.model import placeholders
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.attempt import Assignment
-from orchestrator.model.pool import PoolSettings
 from orchestrator.model.settings import BuildSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.runner.workbench import Workbench
+from orchestrator.system import environment
 
 _CORE_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
 _ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS")
@@ -27,7 +27,7 @@ def placeholder_values(bench: Workbench) -> dict[str, str]:
         "public_version": version.public,
         "base_version": version.base_version,
         "build_number": str(assignment.build_number),
-        "date": f"{assignment.night:%Y%m%d}",
+        "date": f"{assignment.night.day:%Y%m%d}",
         "python": str(target.python),
         "python_tag": target.python.tag,
         "platform": str(target.platform),

@@ -6,12 +6,12 @@ from pathlib import Path, PurePath
 
 from packaging.utils import canonicalize_name
 
-from orchestrator import process
 from orchestrator.runner.inputs import Input
-from orchestrator.runner.place import Machine, Place
+from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import exact_files, installer_variables
+from orchestrator.system import process
 
-_SITE_PACKAGES = "Lib/site-packages" if Machine.windows else "lib/python*/site-packages"
+_SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/python*/site-packages"
 _TRUE = ("1", "true", "yes", "on")
 _WHERE = """
 import json, site, sysconfig
@@ -43,7 +43,7 @@ class Venv:
         """Without a pip of its own, `pip` in a command would change some other Python."""
         files = [*files, *exact_files(self.place, self._inputs)]
         self.place.make_venv(self.root, self.installer_env or self.env)
-        if files and isinstance(self.place, Machine):
+        if files and isinstance(self.place, ThisMachine):
             # uv's cache would keep every night's wheels, unpacked, for ever.
             self.install(files, "--no-deps", "--no-cache")
         self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])

@@ -7,17 +7,29 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
-from orchestrator import process
 from orchestrator.model.attempt import Assignment, DeviceTests, Tested
 from orchestrator.model.base import format_duration
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.model.finding import Finding
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.runner.journal import Journal
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.workspace import Workspace
+from orchestrator.system import process
+
+StopState = Literal["failed", "rejected", "unroutable", "cancelled"]
+
+
+class StopError(Exception):
+    """Never leaves the runner: it becomes the outcome. Without a `kind`, the log is diagnosed."""
+
+    def __init__(
+        self, reason: str, kind: FailureKind | None = None, state: StopState = "failed"
+    ) -> None:
+        super().__init__(reason)
+        self.reason, self.kind, self.state = reason, kind, state
+
 
 #: Standard-library programs that the job's own Python runs, in a container if need be.
 SCRIPTS = Path(__file__).with_name("scripts")

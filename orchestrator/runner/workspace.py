@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 
 PREFIX = "nightwheel-job-"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from orchestrator.verify import zipformat
-from orchestrator.verify.zipformat import CENTRAL, END, END64, IN_ZIP64, LOCAL, LOCATOR, Entry
+from orchestrator.verify.zipformat import CENTRAL, END, END64, IN_ZIP64, LOCAL, LOCATOR, ZipEntry
 
 #: Sizes and offsets from here on go into ZIP64 fields.
 ZIP64_FROM = IN_ZIP64
@@ -17,9 +17,9 @@ _PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 class ZipWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._entries: list[Entry] = []
+        self._entries: list[ZipEntry] = []
 
-    def copy(self, entry: Entry, stored: Iterable[bytes]) -> None:
+    def copy(self, entry: ZipEntry, stored: Iterable[bytes]) -> None:
         """Add a member from its bytes as another archive stores them."""
         flags = entry.flags & ~zipformat.HAS_DESCRIPTOR | zipformat.UTF8
         entry = replace(entry, flags=flags, offset=self._file.tell())
@@ -30,7 +30,7 @@ class ZipWriter:
         self._file.writelines(stored)
         self._entries.append(entry)
 
-    def write(self, entry: Entry, content: bytes) -> None:
+    def write(self, entry: ZipEntry, content: bytes) -> None:
         """Add a member with `entry`'s name, date and mode, and new content."""
         stored = zlib.compress(content, wbits=-15)
         entry = replace(entry, method=zipformat.DEFLATED, flags=0, crc=zlib.crc32(content))
@@ -56,12 +56,12 @@ def _narrowed(*values: int) -> tuple[tuple[int, ...], bytes]:
     return (IN_ZIP64,) * len(values), struct.pack(f"<HH{len(values)}Q", 1, 8 * len(values), *values)
 
 
-def _common(entry: Entry, extra: bytes) -> tuple[int, ...]:
+def _common(entry: ZipEntry, extra: bytes) -> tuple[int, ...]:
     version = _ZIP64_VERSION if extra else _PLAIN_VERSION
     return version, entry.flags, entry.method, entry.modified, entry.crc
 
 
-def _central_header(entry: Entry) -> bytes:
+def _central_header(entry: ZipEntry) -> bytes:
     name = entry.name.encode()
     (size, compressed_size, offset), extra = _narrowed(
         entry.size, entry.compressed_size, entry.offset

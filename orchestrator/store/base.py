@@ -2,10 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.errors import NightwheelError
 
@@ -116,3 +118,15 @@ class Store(ABC):
     def abandon(self, write: Unfinished) -> None:
         """Free the space of an unfinished write."""
         self.delete(write.key)
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 8
+
+
+def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The answers in the order of `items`. Raises the first error in that order."""
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(request, items))

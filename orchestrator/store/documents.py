@@ -15,33 +15,51 @@ from tenacity import (
 
 from orchestrator.errors import FormatError
 from orchestrator.model.base import Document
+from orchestrator.model.formats import NEWEST
 from orchestrator.store.base import ABSENT, ConflictError, Store
 
 D = TypeVar("D", bound=Document)
 
+#: How pydantic reports a setting, a state or a target that it does not know.
+_UNKNOWN_WORD = ("extra_forbidden", "literal_error", "value_error")
+_UPGRADE = "upgrade Nightwheel on this machine"
+
 
 class NewerFormatError(FormatError):
-    """The document is not damaged, so nothing may repair or replace it."""
+    """A later version wrote the document. It is not damaged, so nothing may replace it."""
+
+
+class DamagedError(FormatError):
+    """The document at `key` cannot be read, by any version."""
+
+    def __init__(self, key: str, how: str) -> None:
+        super().__init__(f"{key} is damaged ({how})")
+        self.key, self.how = key, how
 
 
 def encode(document: Document) -> bytes:
-    return document.model_dump_json().encode()
+    """The document without its defaults, under the lowest format that its content needs."""
+    needed = {1}
+    fields = document.model_dump_json(exclude_defaults=True, context=needed)[1:-1]
+    return f'{{"format":{max(needed)}{"," * bool(fields)}{fields}}}'.encode()
 
 
 def decode(key: str, data: bytes, kind: type[D]) -> D:
-    """Raises FormatError for a document that is damaged or from a newer version."""
+    """Read a document. Raises NewerFormatError, or else DamagedError."""
     try:
         document = kind.model_validate_json(data)
     except ValidationError as error:
-        _refuse_newer(key, _format_of(data), kind)
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise FormatError(f"{key} is damaged ({where or 'document'}: {first['msg']})") from None
-    _refuse_newer(key, document.format, kind)
+        raise _fault(key, _format_of(data), error) from None
+    found = document.__pydantic_extra__.pop("format", 1)
+    if not isinstance(found, int):
+        raise DamagedError(key, "format: it is not a number")
+    if found > NEWEST:
+        raise _newer_format(key, found)
     return document
 
 
 def read(store: Store, key: str, kind: type[D]) -> D | None:
+    """The document at `key`, or None if there is none."""
     blob = store.get(key)
     return decode(key, blob.data, kind) if blob else None
 
@@ -74,6 +92,7 @@ def update(
 
 
 def on_conflict_again() -> Retrying:
+    """Repeats a read and a conditional write for as long as other writers come first."""
     return Retrying(
         retry=retry_if_exception_type(ConflictError),
         wait=wait_random_exponential(multiplier=0.01, max=1),
@@ -90,9 +109,18 @@ def _format_of(data: bytes) -> int:
         return 0
 
 
-def _refuse_newer(key: str, found: int, kind: type[Document]) -> None:
-    if found > kind.FORMAT:
-        raise NewerFormatError(
-            f"{key} has format {found}, and this Nightwheel reads formats up to {kind.FORMAT}; "
-            "upgrade Nightwheel on this machine"
-        )
+def _fault(key: str, found: int, error: ValidationError) -> FormatError:
+    if found > NEWEST:
+        return _newer_format(key, found)
+    faults = error.errors()
+    where = ".".join(map(str, faults[0]["loc"])) or "document"
+    # All that format 1 can hold is known, so there an unknown word can only be damage.
+    if found > 1 and all(fault["type"] in _UNKNOWN_WORD for fault in faults):
+        return NewerFormatError(f"{key} has a {where} from a newer Nightwheel; {_UPGRADE}")
+    return DamagedError(key, f"{where}: {faults[0]['msg']}")
+
+
+def _newer_format(key: str, found: int) -> NewerFormatError:
+    return NewerFormatError(
+        f"{key} has format {found}, and this Nightwheel reads formats up to {NEWEST}; {_UPGRADE}"
+    )

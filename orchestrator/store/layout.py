@@ -1,6 +1,8 @@
-"""Where things lie in a store. Everything below STATE is private."""
+"""Where things lie in a store, and the headers of each key. Everything below STATE is private."""
 
-from datetime import date
+from pathlib import PurePosixPath
+
+from orchestrator.model.run_id import RunId
 
 STATE = "state/"
 PLANS = "state/plans/"
@@ -21,19 +23,19 @@ OUTCOME = "outcome.json"
 LOG = "build.log"
 
 
-def plan(night: date) -> str:
+def plan(night: RunId) -> str:
     return f"{PLANS}{night}.json"
 
 
-def records(night: date) -> str:
+def records(night: RunId) -> str:
     return f"{RECORDS}{night}/"
 
 
-def record(night: date, job_id: str) -> str:
+def record(night: RunId, job_id: str) -> str:
     return f"{records(night)}{job_id}.json"
 
 
-def staging(night: date, job_id: str, attempt: int | str) -> str:
+def staging(night: RunId, job_id: str, attempt: int | str) -> str:
     """An attempt outside the night (`build`, `bisect`) has a name in place of a number."""
     return f"{STAGING}{night}/{job_id}/{attempt}/"
 
@@ -50,6 +52,44 @@ def project_status(project: str) -> str:
     return f"{STATUS}projects/{project}.json"
 
 
-def constraints(night: date | None, variant: str) -> str:
+def constraints(night: RunId | None, variant: str) -> str:
     """Without a night: the latest complete one."""
     return f"{CONSTRAINTS}{night or 'latest'}/{variant}.txt"
+
+
+_HTML = "text/html; charset=utf-8"
+_TEXT = "text/plain; charset=utf-8"
+_BY_SUFFIX = {
+    ".html": _HTML,
+    ".json": "application/json",
+    ".txt": _TEXT,
+    ".md": _TEXT,
+    ".log": _TEXT,
+    ".metadata": _TEXT,
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+    ".xml": "application/xml",
+    ".atom": "application/atom+xml",
+}
+
+
+def content_type(key: str) -> str:
+    if key.startswith(JSON):
+        # pip and uv refuse a page that is plain application/json.
+        return "application/vnd.pypi.simple.v1+json"
+    if key.endswith("/"):
+        return _HTML
+    return _BY_SUFFIX.get(PurePosixPath(key).suffix, "application/octet-stream")
+
+
+def index_name(address: str) -> str:
+    """The file that answers for an address that ends in a slash."""
+    return "index.json" if address.startswith(JSON) else "index.html"
+
+
+def cache_control(key: str) -> str:
+    if key.startswith(FILES):
+        return "public, max-age=31536000, immutable"
+    # A cached page of a need beside a fresh page of its dependent would not install.
+    return "no-cache" if key.startswith(PUBLIC) else "no-store"

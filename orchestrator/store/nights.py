@@ -1,26 +1,25 @@
 """Read plans and job records."""
 
 from contextlib import suppress
-from datetime import date
 
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Store
-from orchestrator.store.parallel import in_parallel
+from orchestrator.store.base import Store, in_parallel
 
 
-def dates(store: Store) -> list[date]:
-    """The nights that have a plan, oldest first."""
+def run_ids(store: Store) -> list[RunId]:
+    """The runs that have a plan, oldest first."""
     found = []
     for entry in store.list(layout.PLANS):
         with suppress(ValueError):
-            found.append(date.fromisoformat(entry.key[len(layout.PLANS) :].removesuffix(".json")))
+            found.append(RunId.parse(entry.key[len(layout.PLANS) :].removesuffix(".json")))
     return sorted(found)
 
 
-def read_plan(store: Store, night: date) -> Plan | None:
+def read_plan(store: Store, night: RunId) -> Plan | None:
     return documents.read(store, layout.plan(night), Plan)
 
 
@@ -29,7 +28,7 @@ def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
     return {record.id: record for record in found if record}
 
 
-def read_night(store: Store, night: date) -> Night | None:
+def read_night(store: Store, night: RunId) -> Night | None:
     plan = read_plan(store, night)
     if plan is None:
         return None

@@ -11,7 +11,7 @@ from s3transfer.manager import TransferManager
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from orchestrator.errors import UnreachableError, UsageError
-from orchestrator.store import headers
+from orchestrator.store import layout
 from orchestrator.store.base import (
     ABSENT,
     Blob,
@@ -193,7 +193,7 @@ class _Download:
 
 
 def _headers(key: str) -> dict[str, str]:
-    return {"ContentType": headers.content_type(key), "CacheControl": headers.cache_control(key)}
+    return {"ContentType": layout.content_type(key), "CacheControl": layout.cache_control(key)}
 
 
 def _condition(expect: str | None) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import get_args
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.triage.matching import Hit
 from orchestrator.triage.reading import Block
-from orchestrator.triage.rules import Role, Rule
+from orchestrator.triage.rules import LineRole, LogRule
 
 MOST_ITEMS = 200
 #: A suspect or vague line is forgotten when the build goes on for this many lines.
@@ -16,7 +16,7 @@ _PATIENCE = 100
 #: ninja prints its verdict above the command's output.
 _VERDICT_REACH = 4
 
-_STRENGTH: dict[Role, int] = {"decisive": 4, "cause": 3, "suspect": 2, "vague": 1, "verdict": 0}
+_STRENGTH: dict[LineRole, int] = {"decisive": 4, "cause": 3, "suspect": 2, "vague": 1, "verdict": 0}
 _ALL_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 
@@ -45,7 +45,7 @@ class _Case:
 class Blame:
     """Holds one line for each kind, so memory does not grow with the log."""
 
-    def __init__(self, site_rules: Collection[Rule]) -> None:
+    def __init__(self, site_rules: Collection[LogRule]) -> None:
         self._site_rules = {id(rule) for rule in site_rules}
         self._cases: defaultdict[FailureKind, _Case] = defaultdict(_Case)
         self._survived: dict[FailureKind, _Case] = {}

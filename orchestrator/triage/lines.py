@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from orchestrator import terminal
+from orchestrator.text import terminal
 
 WIDTH = 400
 

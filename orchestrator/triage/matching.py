@@ -8,10 +8,10 @@ from itertools import compress
 import regex
 from pydantic_core import SchemaValidator, core_schema
 
-from orchestrator.logs import log
+from orchestrator.text.logs import log
 from orchestrator.triage import lines
 from orchestrator.triage.reading import Block
-from orchestrator.triage.rules import Rule, built_in
+from orchestrator.triage.rules import LogRule, built_in
 
 #: Patterns see no more of a line than this, so none is slowed by a long one.
 _WINDOW = 2000
@@ -22,14 +22,14 @@ _compiled = cache(regex.compile)
 
 _Groups = dict[str, list[str]]
 #: Rules in their order, each once for each of its `contains`, in lower case.
-_Index = list[tuple[str, Rule]]
+_RulesByWord = list[tuple[str, LogRule]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hit:
     """`line` is as it stands in the log, and `message` is that without prefixes."""
 
-    rule: Rule
+    rule: LogRule
     number: int
     line: str
     message: str
@@ -43,7 +43,7 @@ class Hit:
 class Matcher:
     """Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it."""
 
-    def __init__(self, site_rules: Sequence[Rule], step: str) -> None:
+    def __init__(self, site_rules: Sequence[LogRule], step: str) -> None:
         rules = [*site_rules, *built_in()]
         # Watching the clock costs more than most searches, so only a site's patterns are timed.
         self._time_limits = {id(rule): _PATTERN_SECONDS for rule in site_rules}
@@ -84,7 +84,7 @@ class Matcher:
             self._leader = ""
         return bool(self._leader)
 
-    def _hits_in(self, line: str, number: int, following: str, index: _Index) -> list[Hit]:
+    def _hits_in(self, line: str, number: int, following: str, index: _RulesByWord) -> list[Hit]:
         fits = (self._first_fit(piece, number, following, index) for piece in self._pieces(line))
         hits = [hit for hit in fits if hit]
         for hit in hits:
@@ -111,7 +111,7 @@ class Matcher:
             if self._may_match(part[start : start + _WINDOW // 2 + _MARGIN // 2])
         )
 
-    def _first_fit(self, line: str, number: int, following: str, index: _Index) -> Hit | None:
+    def _first_fit(self, line: str, number: int, following: str, index: _RulesByWord) -> Hit | None:
         message, lowered = lines.message(line), line.lower()
         text = lines.with_plain_quotes(message)
         for word, rule in [entry for entry in index if entry[0] in lowered]:
@@ -128,12 +128,12 @@ class Matcher:
                 )
         return None
 
-    def _applies(self, rule: Rule, number: int) -> bool:
+    def _applies(self, rule: LogRule, number: int) -> bool:
         if rule.after and (rule.after != self._leader or number - self._led_at > rule.within):
             return False
         return (not rule.steps or self.step in rule.steps) and id(rule) not in self._too_slow
 
-    def _fit(self, rule: Rule, text: str, following: str) -> _Groups | None:
+    def _fit(self, rule: LogRule, text: str, following: str) -> _Groups | None:
         """What the rule's named groups caught, or None if it does not fit."""
         limit = self._time_limits.get(id(rule))
         try:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from orchestrator.errors import UsageError
-from orchestrator.file_contents import encoding_of
-from orchestrator.logs import log
-from orchestrator.terminal import without_escapes
+from orchestrator.system.files import encoding_of
+from orchestrator.text.logs import log
+from orchestrator.text.terminal import without_escapes
 
 _BLOCK = 1 << 16
 #: A line that outgrows a block goes on in the next, which repeats this much of it.

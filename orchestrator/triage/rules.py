@@ -14,7 +14,7 @@ from orchestrator.model.base import Many, Table
 from orchestrator.model.diagnosis import FailureKind
 
 #: What a matching line is to the build. The first five blame the line, strongest first.
-Role = Literal[
+LineRole = Literal[
     "decisive",
     "cause",
     "suspect",
@@ -29,22 +29,22 @@ Role = Literal[
 _NEED_A_KIND = ("decisive", "cause", "suspect", "detail")
 _GROUPS = ("subject", "item")
 
-_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+_NonBlank = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
-class Rule(Table):
+class LogRule(Table):
     """One `[[rule]]`. The manual's page on diagnosis describes the keys."""
 
     name: str = ""
     kind: FailureKind = "unknown"
-    role: Role = "cause"
-    contains: Many[_Text] = ()
-    pattern: Many[_Text] = ()
-    unless: Many[_Text] = ()
+    role: LineRole = "cause"
+    contains: Many[_NonBlank] = ()
+    pattern: Many[_NonBlank] = ()
+    unless: Many[_NonBlank] = ()
     after: str = ""
     within: PositiveInt = 8
-    before: Many[_Text] = ()
-    steps: Many[_Text] = ()
+    before: Many[_NonBlank] = ()
+    steps: Many[_NonBlank] = ()
     enters: str = ""
     clears: Many[FailureKind] = ()
     revives: Many[FailureKind] = ()
@@ -61,14 +61,14 @@ class Rule(Table):
 
 
 @cache
-def built_in() -> tuple[Rule, ...]:
+def built_in() -> tuple[LogRule, ...]:
     """In the order of the files' names, since the first rule that fits a line has it."""
     files = sorted(resources.files(__package__).joinpath("rulebook").iterdir(), key=str)
     texts = (file.read_text("utf-8") for file in files if file.name.endswith(".toml"))
     return tuple(rule for text in texts for rule in _parse(text))
 
 
-def load(texts: Sequence[str]) -> tuple[Rule, ...]:
+def load(texts: Sequence[str]) -> tuple[LogRule, ...]:
     """The rules in a site's files. Raises ConfigError."""
     if found := [f"triage rules: {mistake}" for text in texts for mistake in mistakes(text)]:
         raise ConfigError(found)
@@ -97,13 +97,13 @@ def _toml(text: str) -> dict[str, Any]:
     return tomllib.loads(text.removeprefix("\ufeff"))
 
 
-def _parse(text: str) -> Iterator[Rule]:
-    return map(Rule.model_validate, _toml(text).get("rule", []))
+def _parse(text: str) -> Iterator[LogRule]:
+    return map(LogRule.model_validate, _toml(text).get("rule", []))
 
 
 def _mistakes_in(table: Mapping[str, object]) -> Iterator[str]:
     try:
-        Rule.model_validate(table)
+        LogRule.model_validate(table)
     except ValidationError as error:
         yield from map(_in_words, error.errors())
     for key in ("pattern", "unless", "before"):
@@ -125,9 +125,9 @@ def _in_words(error: Mapping[str, Any]) -> str:
         return str(error["ctx"]["error"])
     key, value = str(error["loc"][0]), error["input"]
     if error["type"] == "extra_forbidden":
-        return f"unknown key '{key}'{suggestion(key, Rule.model_fields)}"
+        return f"unknown key '{key}'{suggestion(key, LogRule.model_fields)}"
     if error["type"] == "literal_error":
-        choices = get_args(Role if key == "role" else FailureKind)
+        choices = get_args(LineRole if key == "role" else FailureKind)
         return f"{key}: '{value}' is not known{choice_hint(str(value), choices)}"
     if error["type"] == "string_pattern_mismatch":
         return f"{key}: it is empty"

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from zlib_ng import zlib_ng
 
 from orchestrator.verify import limits, zipformat
-from orchestrator.verify.zipformat import Entry, ZipError
+from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _CHUNK = 1 << 20
 
@@ -22,7 +22,7 @@ class Archive:
         self._file = file
         self._lock = threading.Lock()
         self._starts: dict[int, int] = {}
-        self.damaged: dict[Entry, ZipError] = {}
+        self.damaged: dict[ZipEntry, ZipError] = {}
         self.entries, directory = zipformat.read_directory(file)
         inflated = sum(entry.size for entry in self.entries)
         if inflated > limits.INFLATED_BYTES:
@@ -45,7 +45,7 @@ class Archive:
             except ZipError as problem:
                 self.damaged[entry] = problem
 
-    def raw(self, entry: Entry) -> Iterator[bytes]:
+    def raw(self, entry: ZipEntry) -> Iterator[bytes]:
         """A member's bytes as they are stored."""
         if entry in self.damaged:
             raise self.damaged[entry]
@@ -58,7 +58,7 @@ class Archive:
                 chunk = self._file.read(min(_CHUNK, start + size - offset))
             yield chunk
 
-    def chunks(self, entry: Entry) -> Iterator[bytes]:
+    def chunks(self, entry: ZipEntry) -> Iterator[bytes]:
         """A member's content. Raises ZipError as soon as it is not what the directory says."""
         if entry.flags & zipformat.ENCRYPTED:
             raise ZipError("cannot be read", "encryption", "none")
@@ -81,7 +81,7 @@ class Archive:
         if crc != entry.crc:
             raise ZipError("has a bad CRC", f"{crc:08x}", f"{entry.crc:08x}")
 
-    def read(self, entry: Entry) -> bytes:
+    def read(self, entry: ZipEntry) -> bytes:
         if entry.size > limits.DOCUMENT_BYTES:
             most = f"at most {limits.DOCUMENT_BYTES >> 20} MiB"
             raise ZipError("is too large to read", f"{entry.size} bytes", most)

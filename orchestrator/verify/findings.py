@@ -10,9 +10,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.model.finding import RULES, Finding, Rule, Severity
-from orchestrator.terminal import spelt_out
+from orchestrator.text.terminal import spelt_out
+from orchestrator.text.words import some
 from orchestrator.verify import limits
-from orchestrator.words import some
 
 if TYPE_CHECKING:
     from orchestrator.model.settings import VerifySettings

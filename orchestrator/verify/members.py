@@ -14,7 +14,7 @@ from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries import device, elf, macho, pe
 from orchestrator.verify.binaries.base import Binary, DamagedError, View
 from orchestrator.verify.recordfile import format_hash
-from orchestrator.verify.zipformat import Entry, ZipError
+from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _READERS: dict[tuple[bytes, ...], Callable[[View], list[Binary]]] = {
     (elf.MAGIC,): elf.read,
@@ -33,7 +33,7 @@ _SMALL = 64 << 10
 class Member:
     """`hash` is as RECORD writes it. `unreadable` is about the archive, `damage` about a binary."""
 
-    entry: Entry
+    entry: ZipEntry
     hash: str = ""
     binaries: tuple[Binary, ...] = ()
     unreadable: ZipError | None = None
@@ -45,12 +45,12 @@ class Member:
 
 
 def scan(
-    archive: Archive, algorithms: Mapping[str, str], known: Mapping[Entry, bytes]
+    archive: Archive, algorithms: Mapping[str, str], known: Mapping[ZipEntry, bytes]
 ) -> list[Member]:
     """The members in the archive's order. `known` is content that was already inflated."""
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
 
-    def each(entries: list[Entry]) -> list[Member]:
+    def each(entries: list[ZipEntry]) -> list[Member]:
         return [
             _member(
                 entry,
@@ -72,7 +72,7 @@ def scan(
     return [members[entry] for entry in archive.entries]
 
 
-def _member(entry: Entry, chunks: Iterator[bytes], algorithm: str, in_memory: int) -> Member:
+def _member(entry: ZipEntry, chunks: Iterator[bytes], algorithm: str, in_memory: int) -> Member:
     digest = hashlib.new(algorithm)
     binaries: list[Binary] = []
     damage = ""

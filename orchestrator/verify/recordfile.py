@@ -9,7 +9,7 @@ from typing import NamedTuple
 SIGNATURES = ("RECORD.jws", "RECORD.p7s")
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
     path: str
     hash: str
     size: str
@@ -20,7 +20,7 @@ class Row(NamedTuple):
         return self.path.replace("\\", "/")
 
 
-def parse_record(data: bytes) -> list[Row]:
+def parse_record(data: bytes) -> list[RecordRow]:
     """Raises ValueError, saying what was found."""
     reader = csv.reader(io.StringIO(data.decode(), newline=""))
     rows = []
@@ -28,13 +28,13 @@ def parse_record(data: bytes) -> list[Row]:
         for fields in filter(None, reader):
             if len(fields) != 3:
                 raise ValueError(f"{len(fields)} fields on line {reader.line_num}")
-            rows.append(Row(*fields))
+            rows.append(RecordRow(*fields))
     except csv.Error as problem:
         raise ValueError(f"{problem} on line {reader.line_num}") from None
     return rows
 
 
-def format_record(rows: Iterable[Row]) -> bytes:
+def format_record(rows: Iterable[RecordRow]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from orchestrator.file_contents import sha256_of
 from orchestrator.model.finding import Finding
+from orchestrator.system.files import sha256_of
 from orchestrator.verify import limits, members
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.expectations import Expectations
@@ -29,7 +29,7 @@ from orchestrator.verify.rules import (
     target,
 )
 from orchestrator.verify.subject import PROFILE_HEADER, Subject
-from orchestrator.verify.zipformat import Entry, ZipError
+from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _CHECKS = (
     archive.check,
@@ -124,7 +124,7 @@ def _subject(filename: str, size: int, opened: Archive, expected: Expectations) 
     )
 
 
-def _documents(opened: Archive, names: Iterable[str]) -> dict[Entry, bytes]:
+def _documents(opened: Archive, names: Iterable[str]) -> dict[ZipEntry, bytes]:
     """One that is damaged is left out, and reported with the other members."""
     entries = {entry.name: entry for entry in opened.entries}
     found = {}

@@ -27,7 +27,7 @@ class ZipError(Exception):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Entry:
+class ZipEntry:
     """A member as the central directory gives it. `offset` is that of its local header."""
 
     name: str
@@ -46,7 +46,7 @@ class Entry:
         return self.name.endswith("/")
 
 
-def read_directory(file: BinaryIO) -> tuple[list[Entry], int]:
+def read_directory(file: BinaryIO) -> tuple[list[ZipEntry], int]:
     """The members, and the offset at which the directory begins."""
     count, size, start = _read_end(file)
     if count > limits.MEMBERS:
@@ -56,7 +56,7 @@ def read_directory(file: BinaryIO) -> tuple[list[Entry], int]:
     return list(_entries(_read(file, start, size), count)), start
 
 
-def locate(file: BinaryIO, entry: Entry) -> tuple[int, int]:
+def locate(file: BinaryIO, entry: ZipEntry) -> tuple[int, int]:
     """Where a member's data begins and where the member ends, once its headers agree."""
     header = LOCAL.unpack(_read(file, entry.offset, LOCAL.size))
     magic, _, flags, method, _, crc, compressed_size, size, name_size, extra_size = header
@@ -125,7 +125,7 @@ def _read_end64(file: BinaryIO, locator: int, narrow: tuple[int, ...]) -> tuple[
     return wide, offset
 
 
-def _entries(directory: bytes, count: int) -> Iterator[Entry]:
+def _entries(directory: bytes, count: int) -> Iterator[ZipEntry]:
     at = 0
     for index in range(count):
         if at + CENTRAL.size > len(directory) or not directory.startswith(b"PK\x01\x02", at):
@@ -136,7 +136,7 @@ def _entries(directory: bytes, count: int) -> Iterator[Entry]:
         extra_at = at + CENTRAL.size + name_size
         extra = directory[extra_at : extra_at + extra_size]
         size, compressed_size, offset = _widened(extra, size, compressed_size, offset)
-        yield Entry(
+        yield ZipEntry(
             name=_name(directory[at + CENTRAL.size : extra_at], flags),
             flags=flags,
             method=method,
@@ -187,7 +187,7 @@ def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
         yield kind, extra[at - size : at]
 
 
-def _descriptor_size(file: BinaryIO, entry: Entry, offset: int) -> int:
+def _descriptor_size(file: BinaryIO, entry: ZipEntry, offset: int) -> int:
     """The signature is optional, and only the values tell whether the sizes are 64 bits wide."""
     found = _read(file, offset, 24)
     fits = max(entry.size, entry.compressed_size) <= IN_ZIP64

@@ -5,7 +5,8 @@ import pytest
 
 from orchestrator.availability.api import Question, check
 from orchestrator.errors import UnreachableError
-from orchestrator.index.publish import Candidate, publish
+from orchestrator.index.publishing.publish import Candidate, publish
+from orchestrator.model.run_id import RunId
 from orchestrator.model.status import ProjectStatus, TargetStatus
 from orchestrator.store import documents, layout
 from orchestrator.store.location import open_store
@@ -20,7 +21,7 @@ def listed(store, folder, name="core", version=VERSION):
     path = make_wheel(folder, name, version)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     candidate = Candidate(
-        filename=path.name, sha256=digest, size=path.stat().st_size, origin=path, night=NIGHT
+        filename=path.name, sha256=digest, size=path.stat().st_size, origin=path, night=RunId(NIGHT)
     )
     assert publish(store, [candidate])[path.name].refusal is None
 

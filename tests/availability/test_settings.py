@@ -2,7 +2,7 @@ import pypi_simple
 import pytest
 
 from orchestrator.errors import UsageError
-from orchestrator.index_settings import Settings, default_index, load_settings
+from orchestrator.network.index_settings import IndexSettings, default_index, load_settings
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def pip_conf(monkeypatch, tmp_path):
 
 
 def test_without_settings_the_index_is_the_public_one():
-    assert Settings().main_index == pypi_simple.PYPI_SIMPLE_ENDPOINT
+    assert IndexSettings().main_index == pypi_simple.PYPI_SIMPLE_ENDPOINT
 
 
 def test_variables_come_before_files_and_pip_before_uv(pip_conf, monkeypatch):

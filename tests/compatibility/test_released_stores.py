@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.archives import unpack_tar
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.target import Platform, Python
+from orchestrator.system.files import unpack_tar
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.installers import install
 from tests.support.tools import missing

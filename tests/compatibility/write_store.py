@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from orchestrator.model.base import Document
+from orchestrator.model.formats import NEWEST
 from tests.support.cli import nightwheel_json
 from tests.support.nights import COMPILE_ERROR, commit
 from tests.support.projects import quick_project, write_files
@@ -63,9 +63,7 @@ def main():
         live_three_nights(folder)
         shutil.rmtree(folder / "store/state/.work")
         without_this_machine(folder)
-        with tarfile.open(
-            Path(__file__).with_name(f"format-{Document.FORMAT}.tar.xz"), "x:xz"
-        ) as tar:
+        with tarfile.open(Path(__file__).with_name(f"format-{NEWEST}.tar.xz"), "x:xz") as tar:
             for part in ("recipes", "store"):
                 tar.add(folder / part, part)
 

@@ -1,7 +1,8 @@
 import pytest
 
-from orchestrator.index import lookup, nightly
-from orchestrator.index.catalog import catalog_key, read_catalog
+from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.index.publishing import nightly
 from orchestrator.store import layout
 from tests.support.index import (
     BOTH,

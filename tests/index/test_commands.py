@@ -10,8 +10,8 @@ import yaml
 from uv import find_uv_bin
 
 from orchestrator.config.site import Site
-from orchestrator.index.catalog import read_catalog
-from orchestrator.index.imports import ImportOptions, import_wheels
+from orchestrator.index.catalog.document import read_catalog
+from orchestrator.index.publishing.imports import ImportOptions, import_wheels
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.store import layout
@@ -108,7 +108,7 @@ def test_night_variant_and_pins_are_read_from_the_wheel(folder_store, tmp_path):
     assert imported(folder_store, app, make_wheel(tmp_path, "core")) == [None, None]
     [file], [need] = (read_catalog(folder_store, name).files for name in ("app", "core"))
     assert (file.night, file.variants, file.pins) == (day(5), ("rocm5.2",), {"core": "1.0"})
-    assert (now().date() - need.night).days in (0, 1)
+    assert (now().date() - need.night.day).days in (0, 1)
 
 
 def test_a_label_that_is_no_variant_needs_the_flag(folder_store, tmp_path):

@@ -5,13 +5,13 @@ from itertools import count
 
 import pytest
 
-from orchestrator.index.catalog import read_catalog
+from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.pages import content, page_keys
-from orchestrator.index.retention import prune
-from orchestrator.index.views import page_of
-from orchestrator.index.yank import yank
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.writing import content, page_keys
+from orchestrator.index.publishing.yank import yank
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.site import RetentionSettings
 from tests.support.faults import Crash, Watched
 from tests.support.index import add, assert_installable, candidate, day, run_night
 
@@ -30,7 +30,7 @@ def rebuild(store, folder):
 def pruning(store, folder):
     for night in (1, 2):
         add(store, candidate(folder, night=night), candidate(folder, "app", night, pins=["core"]))
-    return lambda dying: prune(dying, RetentionSettings(grace=0), today=day(300))
+    return lambda dying: prune(dying, RetentionSettings(grace=0), today=day(300).day)
 
 
 def whole_night(store, folder):

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.index.catalog import catalog_key, read_catalog
+from orchestrator.index.catalog.document import catalog_key, read_catalog
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.hold import hold, holds
-from orchestrator.index.publish import publish
-from orchestrator.index.retention import prune
-from orchestrator.index.yank import undo_yank, yank
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.index.publishing.publish import publish
+from orchestrator.index.publishing.yank import undo_yank, yank
+from orchestrator.index.retention.hold import hold, holds
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.site import RetentionSettings
 from tests.support.faults import serving
 from tests.support.index import (
     BOTH,
@@ -81,7 +81,7 @@ def lived_in(store, tmp_path):
     add(store, candidate(tmp_path, "pure", 90))
     for number in (1, 90):
         run_night(store, tmp_path, number, BOTH, variant="cu130")
-    prune(store, RetentionSettings(), today=day(100))
+    prune(store, RetentionSettings(), today=day(100).day)
     again = partial(candidate, tmp_path, night=90, variant="cu130", build=1)
     add(store, again(python="cp311"), again(python="cp312", tag="cp312-cp312-manylinux1_x86_64"))
     yank(store, *add(store, candidate(tmp_path, "pure", 91)), "broken")
@@ -131,10 +131,10 @@ def test_a_catalog_from_an_old_backup_is_caught_up(folder_store, tmp_path):
 
 def test_a_newer_catalog_is_never_repaired(folder_store, tmp_path):
     add(folder_store, candidate(tmp_path))
-    folder_store.put(catalog_key("core"), b'{"format": 2}')
+    folder_store.put(catalog_key("core"), b'{"format": 99}')
     [error] = fsck(folder_store, repair=True).errors
     assert "upgrade Nightwheel" in error.message
-    assert folder_store.get(catalog_key("core")).data == b'{"format": 2}'
+    assert folder_store.get(catalog_key("core")).data == b'{"format": 99}'
 
 
 def test_a_file_outside_the_catalog_is_a_warning_and_stays_unlisted(folder_store, tmp_path):

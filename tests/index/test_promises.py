@@ -15,13 +15,13 @@ from hypothesis.stateful import (
 from packaging.utils import parse_wheel_filename
 
 from orchestrator.errors import RefusedError
-from orchestrator.index import lookup
+from orchestrator.index.catalog import lookup
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.hold import hold, release
-from orchestrator.index.publish import publish
-from orchestrator.index.retention import prune
-from orchestrator.index.yank import undo_yank, yank
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.index.publishing.publish import publish
+from orchestrator.index.publishing.yank import undo_yank, yank
+from orchestrator.index.retention.hold import hold, release
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.site import RetentionSettings
 from orchestrator.store.location import open_store
 from tests.support.index import (
     assert_installable,
@@ -112,7 +112,7 @@ class Index(RuleBasedStateMachine):
         self.today += gap
         before, stable = self.shown(), pinned(self.store)
         rules = RetentionSettings(grace=grace, max_deletions=cap)
-        report = prune(self.store, rules, today=day(self.today))
+        report = prune(self.store, rules, today=day(self.today).day)
         after = self.shown()
         for name in before.keys() - after.keys():
             assert about(name)[:2] not in self.held

@@ -5,9 +5,9 @@ from datetime import datetime
 import pytest
 
 from orchestrator.errors import NightwheelError
-from orchestrator.index import lookup
-from orchestrator.index.catalog import catalog_key, read_catalog
-from orchestrator.index.publish import publish
+from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.index.publishing.publish import publish
 from orchestrator.store.folder import FolderStore
 from tests.support.index import (
     add,
@@ -156,13 +156,13 @@ def test_metadata_that_differs_within_a_version_is_a_warning(folder_store, tmp_p
 
 
 def test_a_catalog_from_a_newer_version_is_left_alone(folder_store, tmp_path):
-    folder_store.put(catalog_key("core"), b'{"format": 2}')
+    folder_store.put(catalog_key("core"), b'{"format": 99}')
     core, other = candidate(tmp_path), candidate(tmp_path, "other", variant="cu130")
     listings = publish(folder_store, [core, other])
     assert "upgrade Nightwheel" in listings[core.filename].refusal
     assert listings[core.filename].damaged
     assert listings[other.filename].refusal is None
-    assert folder_store.get(catalog_key("core")).data == b'{"format": 2}'
+    assert folder_store.get(catalog_key("core")).data == b'{"format": 99}'
 
 
 @pytest.mark.parametrize("ignored", ["If-None-Match", "If-Match"])

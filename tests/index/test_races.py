@@ -1,14 +1,14 @@
 import subprocess
 import sys
 
-from orchestrator.index import nightly
-from orchestrator.index.catalog import catalog_key
+from orchestrator.index.catalog.document import catalog_key
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.hold import hold
-from orchestrator.index.publish import publish
-from orchestrator.index.retention import prune
-from orchestrator.index.yank import yank
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.index.publishing import nightly
+from orchestrator.index.publishing.publish import publish
+from orchestrator.index.publishing.yank import yank
+from orchestrator.index.retention.hold import hold
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.site import RetentionSettings
 from tests.support.faults import interrupted
 from tests.support.index import add, assert_installable, candidate, day, listed, version_of
 from tests.support.publishers import WHEELS
@@ -16,7 +16,7 @@ from tests.support.tools import ROOT
 
 
 def prune_all(store):
-    return prune(store, RetentionSettings(grace=0), today=day(300))
+    return prune(store, RetentionSettings(grace=0), today=day(300).day)
 
 
 def test_sixteen_processes_publish_at_once_and_lose_nothing(store, tmp_path):

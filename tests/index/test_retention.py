@@ -3,15 +3,16 @@ import os
 import pytest
 
 from orchestrator.errors import FormatError
-from orchestrator.index import lookup, nightly
-from orchestrator.index.catalog import catalog_key, read_catalog
-from orchestrator.index.hold import hold, holds, release
-from orchestrator.index.publish import publish
-from orchestrator.index.retention import prune
-from orchestrator.index.yank import yank
+from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.index.publishing import nightly
+from orchestrator.index.publishing.publish import publish
+from orchestrator.index.publishing.yank import yank
+from orchestrator.index.retention.hold import hold, holds, release
+from orchestrator.index.retention.prune import prune
 from orchestrator.model.job import Source
 from orchestrator.model.plan import PlannedRecipe
-from orchestrator.model.retention import RetentionSettings
+from orchestrator.model.site import RetentionSettings
 from orchestrator.store import documents, layout
 from orchestrator.store.location import open_store
 from tests.support.index import (
@@ -31,7 +32,7 @@ from tests.support.servers import s3_client
 
 
 def pruned(store, today, dry_run=False, **settings):
-    return prune(store, RetentionSettings(**settings), today=day(today), dry_run=dry_run)
+    return prune(store, RetentionSettings(**settings), today=day(today).day, dry_run=dry_run)
 
 
 def nights(store, folder, *numbers):

@@ -1,10 +1,10 @@
 import pytest
 
 from orchestrator.errors import RefusedError, UsageError
-from orchestrator.index import lookup
-from orchestrator.index.catalog import catalog_key, read_catalog
-from orchestrator.index.publish import publish
-from orchestrator.index.yank import undo_yank, yank
+from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.index.publishing.publish import publish
+from orchestrator.index.publishing.yank import undo_yank, yank
 from tests.support.faults import Watched
 from tests.support.index import BOTH, add, candidate, listed, pinned, run_night, version_of
 from tests.support.installers import INSTALLERS, install

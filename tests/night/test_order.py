@@ -1,6 +1,7 @@
 from datetime import date, timedelta
 
 from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.pools.local import usable_cores
 from orchestrator.store import documents, layout
 from tests.support.nights import commit, job, labelled_variants
@@ -21,7 +22,7 @@ def test_the_head_of_the_longest_chain_starts_first(project):
 def test_the_job_that_took_longest_last_night_starts_first(project):
     source = project.add("core", variants=["cpu", "xpu"])
     project.call("run", "--date", "2026-03-01", "--slots", "1")
-    key = layout.record(date(2026, 3, 1), job("core", "xpu"))
+    key = layout.record(RunId(date(2026, 3, 1)), job("core", "xpu"))
 
     def slower(record):
         made = record.made.model_copy(update={"started": record.made.started - timedelta(hours=1)})

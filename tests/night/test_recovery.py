@@ -8,12 +8,13 @@ import pytest
 
 from orchestrator.model.base import now
 from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from tests.support.cli import wait_until
 from tests.support.nights import Project, job, labelled_variants, posix_only
 from tests.support.processes import has_ended
 
-NIGHT = date(2026, 3, 1)
+NIGHT = RunId(date(2026, 3, 1))
 RUN = ("run", "--date", NIGHT)
 
 pytestmark = [labelled_variants, posix_only]

@@ -15,27 +15,26 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config.load import load_config
+from orchestrator.model.run_id import RunId
 from orchestrator.plan.git import Repository
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.survey import Surveyor
+from orchestrator.plan.source_reader import SourceReader
 from tests.support.nights import PYTHON, commit, git, posix_only
 from tests.support.projects import quick_project, write_files
 from tests.support.servers import free_port
 
-NIGHT = date(2026, 3, 1)
+NIGHT = RunId(date(2026, 3, 1))
 
 
 @pytest.fixture
 def plan(tmp_path, folder_store):
     def freeze(source, more=f'matrix.python = "{PYTHON}"'):
         recipes = write_files(tmp_path / "recipes", {"demo.toml": f"{more}\n[source]\n{source}"})
-        config, surveyor = load_config(recipes), Surveyor(store=folder_store, night=NIGHT)
+        config, reader = load_config(recipes), SourceReader(store=folder_store, night=NIGHT)
         past = Past(None, NIGHT)
-        return Planner(config=config, matrix=expand(config), surveyor=surveyor, past=past).extend(
-            None
-        )
+        return Planner(config=config, matrix=expand(config), reader=reader, past=past).extend(None)
 
     return freeze
 

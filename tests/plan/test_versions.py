@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
+from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 from orchestrator.plan.versions import for_job, nightly
 
-NIGHT = date(2026, 12, 25)
+NIGHT = RunId(date(2026, 12, 25))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.pool import PoolSettings
-from orchestrator.night.routing import Router
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.scheduling.routing import Router
 from orchestrator.pools.base import Stop
 from orchestrator.store import documents, layout
 from tests.support.attempts import Runner, target

@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from orchestrator.errors import UnreachableError, UsageError
-from orchestrator.model.pool import PoolSettings
-from orchestrator.night.fleet import census
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.scheduling.fleet import census
 from tests.support.tools import need
 
 POOLS = {"farm": PoolSettings(engine="temporal")}

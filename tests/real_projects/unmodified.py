@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from orchestrator.availability import lookup
-from orchestrator.index_settings import default_index
+from orchestrator.network.index_settings import default_index
 from tests.support.cli import nightwheel_json
 from tests.support.installers import install
 from tests.support.nights import PYTHON, commit, git

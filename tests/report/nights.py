@@ -11,6 +11,7 @@ from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit, Plan, PlannedRecipe, Skipped
 from orchestrator.model.record import Attempt, JobRecord, Lease, Owner, Rebuild
+from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from orchestrator.report.reporter import Reporter
@@ -27,11 +28,11 @@ HOSTILE = "<script>window.hit=1</script><img src=x>\"' [red]x[/] [a](b) | `` \n`
 
 def day(number):
     """A night of the past; 1 is 2024-03-01."""
-    return date(2024, 3, 1) + timedelta(days=number - 1)
+    return RunId(date(2024, 3, 1) + timedelta(days=number - 1))
 
 
 def days_ago(count):
-    return now().date() - timedelta(days=count)
+    return RunId(now().date() - timedelta(days=count))
 
 
 def sha(text):
@@ -70,7 +71,7 @@ def night(when, fates=(), *, ids=CORE, source="a", commits=(), jobs=(), later=0,
     The records are `later` seconds newer than they otherwise would be.
     """
     fates, jobs = dict(fates), dict(jobs)
-    start = min(datetime.combine(when, time(2), UTC), now() - timedelta(minutes=1))
+    start = min(datetime.combine(when.day, time(2), UTC), now() - timedelta(minutes=1))
     names = dict.fromkeys(job_id.partition("/")[0] for job_id in ids)
     sources = source if isinstance(source, dict) else dict.fromkeys(names, source)
     recipes = {name: _recipe(name, when, sources[name], commits) for name in names}
@@ -119,7 +120,7 @@ def _recipe(name, when, text, subjects):
     )
     return PlannedRecipe(
         project=name if name.isidentifier() else "odd",
-        version=f"1.0.dev{when:%Y%m%d}",
+        version=f"1.0.dev{when.day:%Y%m%d}",
         built_on=when,
         source=source,
         commits=[Commit(sha=sha(subject)[:40], subject=subject) for subject in subjects],

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator.model.reporting import AlertSettings
-from orchestrator.report import alerts, delivery
+from orchestrator.model.site import AlertSettings
+from orchestrator.report.alerts import delivery, outbox
 from orchestrator.report.reporter import Reporter
 from tests.report.listener import SECRET, listening
 from tests.report.nights import LINUX, WINDOWS, day, failed, finish, night, running, save, unbuilt
@@ -101,7 +101,7 @@ def test_an_alert_outlives_a_run_that_died_while_sending_it(run, listener, monke
         patch.setattr(delivery, "send", die)
         with pytest.raises(KeyboardInterrupt):
             run(night(day(1), {LINUX: failed()}))
-    monkeypatch.setattr(alerts, "_CLAIM", timedelta(0))
+    monkeypatch.setattr(outbox, "_CLAIM", timedelta(0))
     run(night(day(2), {LINUX: failed()}))
     assert listener.titles == ["1 newly broken"]
 

@@ -5,9 +5,9 @@ from urllib.request import url2pathname
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
-from orchestrator.model.reporting import DashboardSettings
-from orchestrator.report.archive import Archive
-from orchestrator.report.grid import SYMBOLS
+from orchestrator.model.site import DashboardSettings
+from orchestrator.report.analysis.grid import SYMBOLS
+from orchestrator.report.history.storage import HistoryStore
 from tests.report.browser import every, one, pick, show
 from tests.report.nights import (
     CORE,
@@ -100,12 +100,12 @@ def test_the_picker_gives_the_last_good_wheel_of_a_target(browser, folder_store)
     index, extra = f"{folder_store.url}whl/nightly", "--extra-index-url"
     assert pick(browser, python="3.13", accelerator="cu130") == (
         f"pip install --pre {extra} {index}/cu130/ {extra} http://127.0.0.1/t "
-        f"core==1.0.dev{days_ago(0):%Y%m%d}+cu130",
+        f"core==1.0.dev{days_ago(0).day:%Y%m%d}+cu130",
         "",
     )
     assert pick(browser, platform="win_amd64") == ("", "This combination is not built.")
     command, note = pick(browser, accelerator="cpu", installer="uv")
-    assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1):%Y%m%d}+cpu")
+    assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1).day:%Y%m%d}+cpu")
     assert f"last good wheel, of {days_ago(1)}" in note
     assert "no wheel yet" in pick(browser, platform="manylinux_x86_64")[1]
 
@@ -128,7 +128,7 @@ def test_the_picker_prefers_the_sites_public_url(browser, folder_store):
 def test_a_target_shows_its_history_trends_and_wheel(browser, folder_store):
     for age in range(33, 0, -1):
         fate = failed() if age == 3 else good(seconds=100 - age, size=10**6 * (40 - age))
-        Archive(folder_store).record(night(days_ago(age), {CUDA: fate}, ids=[CUDA]))
+        HistoryStore(folder_store).record(night(days_ago(age), {CUDA: fate}, ids=[CUDA]))
     finding = Finding(rule="rpath", severity="warning", path="a.so", message="an odd RPATH")
     facts = {"gpu_archs": ["8.0", "9.0"], "tested": "inspected", "device_tests": "not run"}
     fates = {CUDA: good(findings=[finding], seconds=120, size=40 * 10**6, **facts)}

@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from orchestrator.errors import UnreachableError
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Skipped
-from orchestrator.model.reporting import DashboardSettings
+from orchestrator.model.site import DashboardSettings
 from orchestrator.model.status import ProjectStatus
-from orchestrator.report.archive import Archive
+from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.reporter import Reporter
 from orchestrator.store import documents, layout
 from tests.report.nights import (
@@ -87,9 +87,17 @@ def test_the_project_status_says_why_each_wheel_is_missing(folder_store):
 
     core = targets(folder_store)
     broken, retired = core[LINUX], core[OLD_LINUX]
-    assert (broken.state, broken.since, broken.last_good_night) == ("failed", day(2), day(1))
+    assert (broken.state, broken.since, broken.last_good_night) == (
+        "failed",
+        day(2).day,
+        day(1).day,
+    )
     assert (broken.last_good_version, "undeclared" in broken.reason) == ("1.0.dev20240301", True)
-    assert (retired.state, retired.since, retired.last_good_night) == ("retired", day(2), day(1))
+    assert (retired.state, retired.since, retired.last_good_night) == (
+        "retired",
+        day(2).day,
+        day(1).day,
+    )
     assert (core[WINDOWS].state, bool(core[WINDOWS].alive_until)) == ("running", True)
     assert core[skipped[0].id].state == "skipped"
     assert targets(folder_store, "plugin")[PLUGIN].blocked_by == (LINUX,)
@@ -111,11 +119,11 @@ def test_a_job_whose_lease_expired_does_not_look_alive(folder_store):
 def test_rebuilding_an_earlier_night_mends_the_history_and_keeps_the_front(folder_store):
     finish(folder_store, night(day(1), {LINUX: failed()}))
     finish(folder_store, night(day(2), {LINUX: failed()}))
-    assert targets(folder_store)[LINUX].since == day(1)
+    assert targets(folder_store)[LINUX].since == day(1).day
     finish(folder_store, night(day(1), later=5))
     assert front(folder_store)["night"] == "2024-03-02"
     assert "2024-03-02" in text(folder_store, "badge.svg")
-    assert targets(folder_store)[LINUX].since == day(2)
+    assert targets(folder_store)[LINUX].since == day(2).day
     assert json.loads(text(folder_store, "nights/2024-03-01/night.json"))["complete"]
 
 
@@ -172,7 +180,7 @@ def test_a_night_that_was_killed_before_it_reported_still_counts(folder_store):
     Reporter(folder_store).update(save(folder_store, night(day(1), {LINUX: running()})))
     save(folder_store, night(day(1), later=5))
     finish(folder_store, night(day(2), {LINUX: failed()}))
-    assert targets(folder_store)[LINUX].last_good_night == day(1)
+    assert targets(folder_store)[LINUX].last_good_night == day(1).day
 
 
 def test_old_nights_go_but_what_they_prove_stays(folder_store):
@@ -180,17 +188,17 @@ def test_old_nights_go_but_what_they_prove_stays(folder_store):
     for number in range(2, 41):
         ids = (LINUX, WINDOWS, OLD_LINUX)[: 3 if number < 6 else 2]
         tonight = night(day(number), {LINUX: failed()} if number > 2 else {}, ids=ids)
-        Archive(folder_store).record(tonight)
+        HistoryStore(folder_store).record(tonight)
     finish(folder_store, tonight)
-    assert [kept for kept in Archive(folder_store).sheets() if kept < day(11)] == [
+    assert [kept for kept in HistoryStore(folder_store).sheets() if kept < day(11)] == [
         day(number) for number in (1, 2, 3, 5, 6)
     ]
     assert list(folder_store.list("status/nights/2024-03-01/")) == []
 
     finish(folder_store, night(day(41), {LINUX: failed()}, ids=ids))
     core = targets(folder_store)
-    assert (core[LINUX].since, core[LINUX].last_good_night) == (day(3), day(2))
-    assert (core[OLD_LINUX].since, core[OLD_LINUX].last_good_night) == (day(6), day(5))
+    assert (core[LINUX].since, core[LINUX].last_good_night) == (day(3).day, day(2).day)
+    assert (core[OLD_LINUX].since, core[OLD_LINUX].last_good_night) == (day(6).day, day(5).day)
 
 
 def test_a_damaged_night_is_left_out_of_the_history(folder_store, capsys):
@@ -202,9 +210,9 @@ def test_a_damaged_night_is_left_out_of_the_history(folder_store, capsys):
 
 @pytest.mark.parametrize("key", ["state/history/2024-03-01.json", "status/projects/core.json"])
 def test_a_newer_versions_document_is_not_rewritten(folder_store, capsys, key):
-    folder_store.put(key, b'{"format": 2}')
+    folder_store.put(key, b'{"format": 99}')
     finish(folder_store, night(day(1)))
-    assert folder_store.get(key).data == b'{"format": 2}'
+    assert folder_store.get(key).data == b'{"format": 99}'
     assert "upgrade" in capsys.readouterr().err
 
 

@@ -7,10 +7,10 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.model.base import now
-from orchestrator.model.reporting import AlertSettings
-from orchestrator.report.archive import read_history
-from orchestrator.report.digest import Digest
-from orchestrator.report.staleness import staleness
+from orchestrator.model.site import AlertSettings
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.staleness import staleness
+from orchestrator.report.history.storage import read_history
 from tests.report.nights import (
     CORE,
     LINUX,

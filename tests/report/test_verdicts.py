@@ -10,8 +10,8 @@ from orchestrator.model.job import Upstream
 from orchestrator.model.record import Rebuild
 from orchestrator.model.selector import select
 from orchestrator.model.settings import BuildSettings, Settings
-from orchestrator.report.archive import Archive
-from orchestrator.report.commands import quoted
+from orchestrator.report.analysis.commands import quoted
+from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.summary import night_json
 from tests.report.nights import (
     CORE,
@@ -40,7 +40,7 @@ CHAIN = {
 def report(folder_store):
     def last_of(*nights):
         for each in nights:
-            Archive(folder_store).record(each)
+            HistoryStore(folder_store).record(each)
         return night_json(nights[-1], folder_store)
 
     return last_of

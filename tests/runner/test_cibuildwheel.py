@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Target
 from orchestrator.runner.capability import refusal
 from orchestrator.runner.cibuildwheel.options import read

@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from uv import find_uv_bin
 
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from tests.support.cli import nightwheel_json
 from tests.support.cross import (
     ARM,

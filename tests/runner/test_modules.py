@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from orchestrator.runner.modules import top_level_modules
 from orchestrator.runner.repair import leaving_out
+from orchestrator.runner.testing import top_level_modules
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from orchestrator.interpreters import find_interpreters
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.attempts import PYTHON
 from tests.support.cli import nightwheel_json
 from tests.support.containers import containers

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from orchestrator.installers import with_uv, without_local_paths
 from orchestrator.model.accelerator import GpuArch
+from orchestrator.network.installers import with_uv, without_local_paths
 from orchestrator.runner.variables import arch_variables, layered, resolved
 from tests.support.attempts import VERSION
 from tests.support.projects import quick_project

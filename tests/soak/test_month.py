@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from orchestrator.interpreters import find_interpreters
 from orchestrator.store import layout
 from orchestrator.store.location import open_store
+from orchestrator.system.interpreters import find_interpreters
 from tests.soak.month import Month as M
 from tests.soak.reader import Reader
 from tests.support.containers import containers

@@ -14,15 +14,16 @@ from pathlib import Path
 
 from orchestrator.model.attempt import Assignment, Need, Outcome
 from orchestrator.model.job import Job, Source
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import Settings
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.runner.attempt import run_assignment
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
 
-NIGHT = date(2026, 3, 1)
+NIGHT = RunId(date(2026, 3, 1))
 VERSION = "1.0.1.dev20260301"
 PYTHON = Python(sys.version_info.minor)
 

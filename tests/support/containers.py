@@ -19,8 +19,8 @@ from pathlib import Path
 from filelock import FileLock
 from uv import find_uv_bin
 
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.target import Python
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.tools import TOOLS, missing, need
 
 _FOLDER = TOOLS / "containers"

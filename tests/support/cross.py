@@ -9,8 +9,8 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.target import Platform, Python, Target
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.attempts import Runner
 from tests.support.tools import TOOLS, missing, need
 

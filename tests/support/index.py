@@ -12,13 +12,14 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.index import nightly
-from orchestrator.index.publish import Candidate, publish
+from orchestrator.index.publishing import nightly
+from orchestrator.index.publishing.publish import Candidate, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
+from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from orchestrator.store import layout
@@ -31,11 +32,11 @@ _OPENER = build_opener(ProxyHandler({}))
 
 def day(number):
     """Day 1 is 2026-01-01."""
-    return date(2025, 12, 31) + timedelta(days=number)
+    return RunId(date(2025, 12, 31) + timedelta(days=number))
 
 
 def version_of(number):
-    return f"1.0.dev{day(number):%Y%m%d}"
+    return f"1.0.dev{day(number).day:%Y%m%d}"
 
 
 def target_of(python, variant=None):

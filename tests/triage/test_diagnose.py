@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from orchestrator import process
+from orchestrator.system import process
 from orchestrator.triage.diagnose import diagnose, known
 from tests.support.build_logs import SAMPLES, diagnosed
 from tests.support.tools import need

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.errors import ConfigError
 from orchestrator.model.diagnosis import FailureKind
-from orchestrator.triage.rules import Role, Rule, mistakes
+from orchestrator.triage.rules import LineRole, LogRule, mistakes
 from tests.support.build_logs import diagnosed
 from tests.support.tools import ROOT
 
@@ -22,7 +22,7 @@ def test_the_built_in_rules_have_no_mistakes():
 
 
 def test_the_manual_names_every_kind_role_and_key():
-    for name in (*get_args(FailureKind), *get_args(Role), *Rule.model_fields):
+    for name in (*get_args(FailureKind), *get_args(LineRole), *LogRule.model_fields):
         assert f"`{name}`" in MANUAL
 
 

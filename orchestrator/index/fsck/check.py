@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.errors import FormatError, RefusedError
-from orchestrator.index.catalog import Catalog, catalog_key, projects_below
-from orchestrator.index.commit import RENDERED, read_intact
+from orchestrator.index.catalog.commit import RENDERED, read_intact
+from orchestrator.index.catalog.document import Catalog, catalog_key, projects_below
 from orchestrator.index.fsck import derived, files
-from orchestrator.index.fsck.problem import Found, Problem
+from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.fsck.recovery import recover
-from orchestrator.index.pages import NIGHTLY
+from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.documents import NewerFormatError
@@ -67,7 +67,7 @@ def _projects(store: Store) -> set[str]:
 
 def _check_catalogs(
     store: Store, projects: Iterable[str], stored: files.Stored, sound: dict[str, Catalog]
-) -> Iterator[Found]:
+) -> Iterator[Repairable]:
     """Puts the catalogs that can be trusted into `sound`."""
     for project in projects:
         key, rebuild = catalog_key(project), partial(recover, store, project, stored)
@@ -84,7 +84,7 @@ def _check_catalogs(
             yield Problem("catalog", key, "is missing, and the project has files"), rebuild
 
 
-def _handle(store: Store, found: Iterable[Found], repair: bool) -> list[Problem]:
+def _handle(store: Store, found: Iterable[Repairable], repair: bool) -> list[Problem]:
     problems, done = [], set()
     for problem, mend in list(found):
         if repair and mend:

@@ -5,30 +5,30 @@ from contextlib import suppress
 from functools import partial
 
 from orchestrator.errors import FormatError
-from orchestrator.index import constraints
-from orchestrator.index.catalog import Catalog, read_catalog
-from orchestrator.index.commit import commit
-from orchestrator.index.fsck.problem import Found, Problem, set_aside
-from orchestrator.index.pages import content, indexes, page_keys
-from orchestrator.index.pins import needs_first
-from orchestrator.index.registry import (
+from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.document import Catalog, read_catalog
+from orchestrator.index.catalog.pins import needs_first
+from orchestrator.index.catalog.registry import (
     REGISTRY,
     Registry,
     declare_variants,
     read_registry,
     register,
 )
-from orchestrator.index.render import Page, revision_of, root_page
-from orchestrator.index.views import page_of
+from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
+from orchestrator.index.pages import constraints
+from orchestrator.index.pages.channels import indexes
+from orchestrator.index.pages.render import Page, revision_of, root_page
+from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.store import documents
-from orchestrator.store.base import ABSENT, Store
-from orchestrator.store.parallel import in_parallel
+from orchestrator.store.base import ABSENT, Store, in_parallel
 
 #: What each wrong key holds; None if it is missing.
 Wrong = dict[str, bytes | None]
 
 
-def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
     try:
         registry = read_registry(store)
     except documents.NewerFormatError:
@@ -46,7 +46,7 @@ def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Fo
         yield from ((_page_problem(key, data), rebuild) for key, data in wrong.items())
 
 
-def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
     variants = _variants(catalogs)
     with suppress(FormatError):
         variants.update(read_registry(store).variants)
@@ -61,7 +61,7 @@ def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found
             yield from ((_page_problem(key, data), rewrite) for key, data in wrong.items())
 
 
-def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Found]:
+def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Repairable]:
     try:
         stale = constraints.stale_constraints(store)
     except FormatError as error:
@@ -102,7 +102,7 @@ def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
     stale = {"/".join(key.split("/")[1:3]) for key in wrong}
     marks = {index: mark for index, mark in catalog.pages.items() if index not in stale}
     revision = max(catalog.revision, _highest(wrong))
-    return catalog.but(pages=marks, revision=revision).with_variants(variants)
+    return catalog.replace(pages=marks, revision=revision).with_variants(variants)
 
 
 def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
@@ -113,7 +113,7 @@ def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
     except FormatError:
         set_aside(store, REGISTRY)
     written = _wrong(store, dict.fromkeys(indexes(variants), root_page((), 0)))
-    new = old.but(revision=max(old.revision, _highest(written)) + 1)
+    new = old.replace(revision=max(old.revision, _highest(written)) + 1)
     store.put(REGISTRY, documents.encode(new), expect=blob.etag if blob else ABSENT)
     declare_variants(store, variants)
     register(store, catalogs.values())

@@ -8,16 +8,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from orchestrator.index import tags
-from orchestrator.index.catalog import Catalog, File, read_catalog
-from orchestrator.index.fsck.problem import Found, Problem
-from orchestrator.index.intake import confirm, metadata_of
-from orchestrator.index.pins import Need
-from orchestrator.index.yank import withdraw, yank
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.document import Catalog, File, read_catalog
+from orchestrator.index.catalog.pins import PinnedProject
+from orchestrator.index.fsck.problem import Problem, Repairable
+from orchestrator.index.publishing.intake import confirm, metadata_of
+from orchestrator.index.publishing.yank import withdraw, yank
 from orchestrator.model.base import now
 from orchestrator.store import layout
-from orchestrator.store.base import Entry, MissingKeyError, Store
-from orchestrator.store.parallel import in_parallel
+from orchestrator.store.base import Entry, MissingKeyError, Store, in_parallel
 
 _WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.whl)")
 
@@ -36,7 +35,7 @@ def stored_wheels(store: Store) -> Stored:
 
 def check_files(
     store: Store, catalogs: Mapping[str, Catalog], *, stored: Stored, quick: bool
-) -> Iterator[Found]:
+) -> Iterator[Repairable]:
     for project, catalog in catalogs.items():
         entries = stored.get(project, {})
         listed = [file for file in catalog.files if not file.unlisted]
@@ -51,7 +50,7 @@ def check_files(
             yield Problem("orphan", key, message, "warning"), None
 
 
-def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]:
+def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
     # The catalogs were read one by one, perhaps beside a publisher, so a fault must show twice.
     if not (suspects := _broken_pins(catalogs)):
         return
@@ -62,7 +61,7 @@ def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Found]
 
 
 def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:
-    needs = {project: Need(catalog) for project, catalog in catalogs.items()}
+    needs = {project: PinnedProject(catalog) for project, catalog in catalogs.items()}
     return {
         file.key: f"{project}=={version}"
         for catalog in catalogs.values()
@@ -83,7 +82,7 @@ def read_metadata(store: Store, file: File) -> bytes:
 
 def _check_file(
     store: Store, entries: Mapping[str, Entry], quick: bool, file: File
-) -> Found | None:
+) -> Repairable | None:
     if fault := _fault(store, file, entries.get(file.key) or store.stat(file.key), quick):
         message = f"{fault}; a repair unlists it, and publishing the same wheel brings it back"
         unlist = partial(withdraw, store, file.filename, "it is damaged", lambda f: f.unlist(now()))

@@ -8,14 +8,16 @@ from orchestrator.model.finding import Severity
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 
-Kind = Literal["catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public"]
+ProblemKind = Literal[
+    "catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public"
+]
 
 
 @dataclass(frozen=True)
 class Problem:
     """`key` is a key of the store, or a URL."""
 
-    kind: Kind
+    kind: ProblemKind
     key: str
     message: str
     severity: Severity = "error"
@@ -23,7 +25,7 @@ class Problem:
 
 
 #: A problem, and what repairs it. Problems may share a repair.
-Found = tuple[Problem, Callable[[], object] | None]
+Repairable = tuple[Problem, Callable[[], object] | None]
 
 
 def set_aside(store: Store, key: str) -> None:

@@ -14,22 +14,21 @@ from tenacity import (
     wait_random_exponential,
 )
 
-from orchestrator.environment import without_credentials
 from orchestrator.errors import UnreachableError
-from orchestrator.index.catalog import Catalog, File, catalog_key, read_catalog
+from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
+from orchestrator.index.catalog.lookup import root_url
 from orchestrator.index.fsck.problem import Problem
-from orchestrator.index.lookup import root_url
-from orchestrator.index.pages import content
-from orchestrator.index.views import page_of
+from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.writing import content
 from orchestrator.model.finding import Severity
-from orchestrator.store import headers, layout
-from orchestrator.store.base import Store
+from orchestrator.store import layout
+from orchestrator.store.base import Store, in_parallel
 from orchestrator.store.location import open_store
-from orchestrator.store.parallel import in_parallel
+from orchestrator.system.environment import without_credentials
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _Fetched:
     status: int
     size: int | None = None
     body: bytes = b""
@@ -42,7 +41,7 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
     with requests.Session() as session:
         # Any `auth` keeps requests from taking a password out of ~/.netrc.
         session.auth = lambda request: request
-        reader = _Reader(root, session)
+        reader = _PublicReader(root, session)
         for project in projects:
             catalog = read_catalog(store, project)
             found = list(reader.check(catalog))
@@ -55,7 +54,7 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
     return problems
 
 
-class _Reader:
+class _PublicReader:
     def __init__(self, root: str, session: requests.Session) -> None:
         self._root, self._session = root, session
         self._folder = open_store(root) if root.startswith("file:") else None
@@ -91,7 +90,7 @@ class _Reader:
                 found.append(Problem("public", self._root + quote(key), fault))
         return found
 
-    def _read(self, method: str, key: str) -> _Answer:
+    def _read(self, method: str, key: str) -> _Fetched:
         if self._folder:
             return _from_folder(self._folder, key)
         try:
@@ -100,8 +99,8 @@ class _Reader:
             raise UnreachableError(f"cannot read the public-url {self._root}: {error}") from None
 
 
-def _page_fault(key: str, answer: _Answer, wanted: bytes) -> str | None:
-    kind = headers.content_type(key).partition(";")[0]
+def _page_fault(key: str, answer: _Fetched, wanted: bytes) -> str | None:
+    kind = layout.content_type(key).partition(";")[0]
     if answer.status != 200:
         return f"answers {answer.status}; the address that ends in a slash must be public"
     if answer.body != wanted:
@@ -111,12 +110,12 @@ def _page_fault(key: str, answer: _Answer, wanted: bytes) -> str | None:
     return None
 
 
-def _from_folder(folder: Store, key: str) -> _Answer:
+def _from_folder(folder: Store, key: str) -> _Fetched:
     if not key.endswith("/"):
         entry = folder.stat(key)
-        return _Answer(200, entry.size) if entry else _Answer(404)
-    blob = folder.get(key + headers.index_name(key))
-    return _Answer(200, body=blob.data) if blob else _Answer(404)
+        return _Fetched(200, entry.size) if entry else _Fetched(404)
+    blob = folder.get(key + layout.index_name(key))
+    return _Fetched(200, body=blob.data) if blob else _Fetched(404)
 
 
 @retry(
@@ -125,13 +124,13 @@ def _from_folder(folder: Store, key: str) -> _Answer:
     stop=stop_after_attempt(4) | stop_after_delay(15),
     reraise=True,
 )
-def _request(session: requests.Session, method: str, url: str) -> _Answer:
+def _request(session: requests.Session, method: str, url: str) -> _Fetched:
     plain = {"Accept-Encoding": "identity"} if method == "HEAD" else {}
     answer = session.request(method, url, headers=plain, timeout=15)
     if answer.status_code >= 500 or answer.status_code == 429:
         answer.raise_for_status()
     length = answer.headers.get("Content-Length", "")
-    return _Answer(
+    return _Fetched(
         answer.status_code,
         int(length) if length.isdigit() else None,
         answer.content,

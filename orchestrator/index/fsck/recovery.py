@@ -11,22 +11,23 @@ from urllib.parse import unquote
 from packaging.version import Version
 
 from orchestrator.errors import FormatError, RefusedError
-from orchestrator.index import tags
-from orchestrator.index.catalog import Catalog, File, Yank, catalog_key, read_catalog
-from orchestrator.index.commit import Rendered, commit, read_rendered, rendered_key
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
+from orchestrator.index.catalog.document import Catalog, File, Yank, catalog_key, read_catalog
+from orchestrator.index.catalog.lookup import removed_files
 from orchestrator.index.fsck.files import Stored, read_metadata
 from orchestrator.index.fsck.problem import set_aside
-from orchestrator.index.imports import exact_pins, night_in, variants_in
-from orchestrator.index.intake import described
-from orchestrator.index.pages import COMPLETE, NIGHTLY
-from orchestrator.index.removed import removed_files
-from orchestrator.index.render import revision_of
-from orchestrator.index.replacement import yank_replaced
-from orchestrator.index.views import next_revision
-from orchestrator.logs import log
+from orchestrator.index.pages.channels import COMPLETE, NIGHTLY
+from orchestrator.index.pages.render import revision_of
+from orchestrator.index.pages.views import next_revision
+from orchestrator.index.publishing.imports import exact_pins, night_in, variants_in
+from orchestrator.index.publishing.intake import described
+from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
+from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from orchestrator.store.base import ABSENT, Entry, Store
+from orchestrator.text.logs import log
 
 
 @dataclass
@@ -46,7 +47,7 @@ def recover(store: Store, project: str, stored: Stored) -> None:
     files = _recover_files(store, old, pages, stored)
     versions = {file.public_version for file in files if file.live}
     complete = sorted(pages.complete & versions)
-    catalog = old.but(
+    catalog = old.replace(
         revision=max(old.revision, rendered.revision, pages.revision),
         pages={},
         files=tuple(files),
@@ -78,9 +79,9 @@ def _read_pages(store: Store, project: str) -> _Pages:
             continue
         with suppress(ValueError, LookupError, TypeError):
             page = json.loads(data)
-            if channel == COMPLETE:
+            if channel == COMPLETE.name:
                 pages.complete.update(Version(version).public for version in page["versions"])
-            elif channel == NIGHTLY:
+            elif channel == NIGHTLY.name:
                 pages.links[variant] = {unquote(f["url"]).lstrip("./"): f for f in page["files"]}
     return pages
 
@@ -118,7 +119,7 @@ def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) ->
 def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
     _, sha256, filename = entry.key.split("/")
     name = tags.parse(filename)
-    night = night_in(name.version) or entry.modified.date()
+    night = night_in(name.version) or RunId(entry.modified.date())
     file = File(
         filename=filename,
         version=str(name.version),
@@ -131,13 +132,13 @@ def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
     metadata = read_metadata(store, file)
     store.put(file.metadata_key, metadata)
     with suppress(ValueError):
-        file = file.but(variants=tuple(map(str, variants_in(name.version) or ())) or None)
+        file = file.replace(variants=tuple(map(str, variants_in(name.version) or ())) or None)
     pins = {
         project: str(version)
         for project, version in exact_pins(name, metadata)
         if project != name.project and (project, version.public) in ours
     }
-    return described(file, metadata).but(pins=pins)
+    return described(file, metadata).replace(pins=pins)
 
 
 def _as_listed(file: File, pages: _Pages, known: bool) -> File:
@@ -147,11 +148,11 @@ def _as_listed(file: File, pages: _Pages, known: bool) -> File:
     link = pages.links[under[0]][file.key]
     if not known:
         everywhere = file.variants is None and len(under) == len(pages.links)
-        file = file.but(
+        file = file.replace(
             variants=None if everywhere else tuple(under),
             uploaded=datetime.fromisoformat(link["upload-time"]),
         )
-    return file.but(yanked=_yank(link["yanked"]) if link["yanked"] else None, unlisted=None)
+    return file.replace(yanked=_yank(link["yanked"]) if link["yanked"] else None, unlisted=None)
 
 
 def _yank(shown: str | bool) -> Yank:

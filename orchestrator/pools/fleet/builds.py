@@ -11,16 +11,16 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from orchestrator import __version__
 from orchestrator.errors import FormatError, NightwheelError
-from orchestrator.logs import log
 from orchestrator.model.attempt import Assignment
 from orchestrator.model.base import format_duration
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import order as orders
 from orchestrator.pools.fleet.order import Order, Payload
 from orchestrator.pools.fleet.slots import Slots
 from orchestrator.runner.attempt import run_assignment
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
 #: Seconds. The answer to a heartbeat is how a worker hears that its job was cancelled.
 _LONGEST_SILENCE = 3

@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkflowExecutionStatus
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import server
 from orchestrator.pools.fleet.order import task_queue, workflow_id
 from orchestrator.store.base import Store
@@ -74,5 +74,5 @@ async def _enter(client: Client, workflow: str, job_id: str, found: dict[str, Ce
     info = description.workflow_execution_info
     census = found.get(description.execution_config.task_queue.name)
     if census and info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING:
-        worker = server.builder_of(description)
+        worker = server.worker_of(description)
         (census.workers.setdefault(worker, []) if worker else census.queued).append(job_id)

@@ -12,13 +12,13 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from orchestrator.errors import UnreachableError
-from orchestrator.logs import log
 from orchestrator.model.base import format_duration
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import server
 from orchestrator.pools.fleet.ending import GONE, Ending, wait_for_ending
 from orchestrator.pools.fleet.order import WORKFLOW, Order, task_queue
 from orchestrator.pools.fleet.roll_call import RollCall
+from orchestrator.text.logs import log
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class Dispatcher:
             if description is None:
                 return GONE
             # A draining worker answers no call, but finishes what it has.
-            if server.builder_of(description) is None:
+            if server.worker_of(description) is None:
                 self.roll_call.note_waiting()
                 if verdict := self.roll_call.verdict():
                     return Ending("unroutable", verdict)

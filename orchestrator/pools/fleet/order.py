@@ -3,13 +3,11 @@
 import hashlib
 from typing import Any, Self
 
-from packaging.version import Version
-from pydantic import ConfigDict
-
 from orchestrator import __version__
 from orchestrator.model.attempt import Assignment
-from orchestrator.model.base import Document
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.base import Value
+from orchestrator.model.formats import NEWEST
+from orchestrator.model.site import PoolSettings
 from orchestrator.store.base import Store
 
 WORKFLOW = "nightwheel-attempt"
@@ -26,15 +24,14 @@ _GRACE_IN_HEARTBEATS = 5
 Payload = dict[str, Any]
 
 
-class Order(Document):
+class Order(Value):
     """The input of an attempt's workflow. `heartbeat` and `limit` are seconds.
 
     Every later format must keep `nightwheel`, `heartbeat` and `limit`: an older worker needs them
-    to get as far as refusing.
+    to get as far as refusing. `nightwheel` is the coordinator's version.
     """
 
-    model_config = ConfigDict(extra="ignore")
-
+    format: int = 1
     nightwheel: str = __version__
     store: str
     staging: str
@@ -52,15 +49,13 @@ class Order(Document):
 
 
 def incompatibility(payload: Payload) -> str | None:
-    """Stored documents and the rules of verification change only between minor versions."""
-    theirs, their_format = str(payload.get("nightwheel")), payload.get("format")
-    series = ".".join(map(str, Version(__version__).release[:2]))
-    if their_format == Order.FORMAT and f"{theirs}.".startswith(f"{series}."):
+    """Why a worker cannot read the order. Whether it can build the job is up to the assignment."""
+    if payload.get("format") in range(1, NEWEST + 1):
         return None
     return (
-        f"its version is incompatible: it runs Nightwheel {__version__} (format {Order.FORMAT}), "
-        f"and the job comes from Nightwheel {theirs} (format {their_format}); "
-        "install the same version on both"
+        f"its version is incompatible: it runs Nightwheel {__version__} (format {NEWEST}), and "
+        f"the job comes from Nightwheel {payload.get('nightwheel')} "
+        f"(format {payload.get('format')}); upgrade the worker"
     )
 
 

@@ -8,9 +8,9 @@ from datetime import timedelta
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from orchestrator.logs import log
 from orchestrator.model.base import format_duration
 from orchestrator.pools.fleet.order import ROLL_CALL
+from orchestrator.text.logs import log
 
 _TIME_TO_ANSWER = 5
 #: One call may have gone to a worker that has just died, although others live.

@@ -98,7 +98,7 @@ async def describe(client: Client, workflow_id: str) -> DescribeWorkflowExecutio
         raise
 
 
-def builder_of(description: DescribeWorkflowExecutionResponse) -> str | None:
+def worker_of(description: DescribeWorkflowExecutionResponse) -> str | None:
     """The worker that has taken the workflow's job."""
     waiting = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
     taken = (activity for activity in description.pending_activities if activity.state != waiting)

@@ -11,9 +11,9 @@ from temporalio.worker import (
     SlotReserveContext,
 )
 
-from orchestrator.logs import log
-from orchestrator.model.pool import PoolSettings
-from orchestrator.pools.disk import free_space
+from orchestrator.model.site import PoolSettings
+from orchestrator.pools.local import free_space
+from orchestrator.text.logs import log
 
 _LOOK_AGAIN = 2
 

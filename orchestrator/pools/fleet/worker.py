@@ -10,8 +10,7 @@ from temporalio.client import Client
 from temporalio.worker import FixedSizeSlotSupplier, Worker, WorkerTuner
 
 from orchestrator import __version__
-from orchestrator.logs import log
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import server
 from orchestrator.pools.fleet.builds import Builds
 from orchestrator.pools.fleet.order import task_queue
@@ -19,6 +18,7 @@ from orchestrator.pools.fleet.slots import Slots
 from orchestrator.pools.fleet.workflow import AttemptWorkflow
 from orchestrator.pools.local import usable_cores
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
 #: Seconds.
 _TICK = 0.1
@@ -27,7 +27,7 @@ _CHECK_EVERY = 10
 _LAST_WORDS = 10
 
 
-class Member:
+class PoolWorker:
     """`drain` is for how many seconds builds may go on once the worker is asked to leave."""
 
     def __init__(

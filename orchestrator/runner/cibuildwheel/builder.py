@@ -6,18 +6,18 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.interpreters import find_interpreters
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.runner import compilers
 from orchestrator.runner.builder import Builder, only_wheel
 from orchestrator.runner.cibuildwheel import hook, output
 from orchestrator.runner.cibuildwheel.invocation import Invocation
 from orchestrator.runner.container import Container
-from orchestrator.runner.engine import Engine
-from orchestrator.runner.place import Machine, Place
-from orchestrator.runner.stop import StopError
+from orchestrator.runner.container_engine import ContainerEngine
+from orchestrator.runner.place import Place, ThisMachine
+from orchestrator.runner.workbench import StopError
+from orchestrator.system.interpreters import find_interpreters
 
 _PURE_WHEEL = 5
 #: The other architectures that a machine runs by itself.
@@ -35,7 +35,7 @@ class CibuildwheelBuilder(Builder):
                 f"cibuildwheel builds {wanted} only on that system; "
                 "add a pool for it, or use builder 'cross'"
             )
-        engine = Engine.find(pool)
+        engine = ContainerEngine.find(pool)
         return engine if isinstance(engine, str) else _missing_emulator(wanted)
 
     def build(self) -> Path:
@@ -57,9 +57,9 @@ class CibuildwheelBuilder(Builder):
         if not _runs_here(target.platform):
             return None
         if not self.bench.assignment.device_test:
-            return Machine(self.bench, Path(Path(hook.python_file(place)).read_text("utf-8")))
+            return ThisMachine(self.bench, Path(Path(hook.python_file(place)).read_text("utf-8")))
         if found := find_interpreters(self.bench.pool.interpreters).get(target.python):
-            return Machine(self.bench, found)
+            return ThisMachine(self.bench, found)
         raise StopError(f"device tests need Python {target.python} on this runner", "toolchain")
 
     def close(self) -> None:
@@ -69,8 +69,8 @@ class CibuildwheelBuilder(Builder):
     @cached_property
     def _place(self) -> Place:
         if not self.bench.job.target.platform.is_linux:
-            return Machine(self.bench, Path("python"))
-        engine = Engine.find(self.bench.pool)
+            return ThisMachine(self.bench, Path("python"))
+        engine = ContainerEngine.find(self.bench.pool)
         if isinstance(engine, str):
             raise StopError(engine, "runner")
         return Container(self.bench, engine)

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 
-from orchestrator import environment
 from orchestrator.runner import pyproject, repair, variables
 from orchestrator.runner.builder import Builder
 from orchestrator.runner.cibuildwheel import hook, options
@@ -12,6 +11,7 @@ from orchestrator.runner.compilers import Cache
 from orchestrator.runner.container import Container
 from orchestrator.runner.place import Place, machine_environment
 from orchestrator.runner.requirements import exact_files, installer_variables, pinned
+from orchestrator.system import environment
 
 _UNISOLATED = ["--no-isolation", "--skip-dependency-check"]
 

@@ -14,10 +14,10 @@ from cibuildwheel.errors import FatalError
 from cibuildwheel.options import CommandLineArguments, Options
 
 from orchestrator.model.target import Platform, Target
-from orchestrator.runner.stop import StopError
 from orchestrator.runner.variables import around_itself
+from orchestrator.runner.workbench import StopError
 
-System = Literal["linux", "macos", "windows"]
+CibuildwheelPlatform = Literal["linux", "macos", "windows"]
 
 _PLAIN = re.compile(r"[\w./:+,; -]+", re.ASCII)
 #: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
@@ -36,7 +36,7 @@ class ProjectOptions:
     has_tests: bool
 
 
-def system_of(platform: Platform) -> System:
+def system_of(platform: Platform) -> CibuildwheelPlatform:
     return "linux" if platform.is_linux else "macos" if platform.family == "macosx" else "windows"
 
 
@@ -67,7 +67,7 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
 
 
 def as_variables(
-    system: System, *, replaced: Mapping[str, str], appended: Mapping[str, str]
+    system: CibuildwheelPlatform, *, replaced: Mapping[str, str], appended: Mapping[str, str]
 ) -> dict[str, str]:
     """Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count."""
 

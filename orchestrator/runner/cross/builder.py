@@ -9,9 +9,9 @@ from pathlib import Path
 
 from orchestrator.errors import MissingExtraError
 from orchestrator.model.job import Job
-from orchestrator.model.pool import PoolSettings
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
-from orchestrator.runner import compilers, pyproject, trial
+from orchestrator.runner import compilers, pyproject, testing
 from orchestrator.runner.cross import backends, naming, toolchain
 from orchestrator.runner.cross.emulators import EmulatedVenv, Emulator, Qemu, Wine
 from orchestrator.runner.cross.pythons import target_python
@@ -94,9 +94,9 @@ class CrossBuilder(HostBuilder):
     def test(self, wheel: Path) -> None:
         job = self.bench.job
         if job.target.platform == Platform.host() or _runs_anywhere(job):
-            trial.try_wheel(self.bench, self.machine, wheel, self.inputs)
+            testing.run_tests(self.bench, self.machine, wheel, self.inputs)
         else:
-            trial.try_wheel(self.bench, self.test_place, wheel, self.inputs, EmulatedVenv)
+            testing.run_tests(self.bench, self.test_place, wheel, self.inputs, EmulatedVenv)
 
     def test_place(self) -> Emulator | None:
         system = self._system

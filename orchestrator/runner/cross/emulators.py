@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from orchestrator.runner.cross.pythons import TargetPython
 from orchestrator.runner.cross.systems import System
 from orchestrator.runner.cross.toolchain import write_program
-from orchestrator.runner.place import Machine
+from orchestrator.runner.place import ThisMachine
 from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import cache_root, remove_tree
@@ -23,7 +23,7 @@ from orchestrator.runner.workspace import cache_root, remove_tree
 _UNWANTED_IN_WINE = ("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "winedevice.exe")
 
 
-class Emulator(Machine):
+class Emulator(ThisMachine):
     """This machine, where an environment's `python` is the target's."""
 
     tested = "emulated"

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.runner.cross.systems import System
-from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import StopError
 from orchestrator.runner.zipwriter import ZipWriter
 from orchestrator.verify.archive import Archive
-from orchestrator.verify.recordfile import Row, format_hash, format_record, parse_record
+from orchestrator.verify.recordfile import RecordRow, format_hash, format_record, parse_record
 from orchestrator.verify.zipformat import ZipError
 
 _UNPROMISING = r"(?<=-)linux_\w+"
@@ -44,10 +44,10 @@ def _rewrite(archive: Archive, writer: ZipWriter, system: System) -> None:
     writer.finish()
 
 
-def _row(row: Row, edited: dict[str, bytes], system: System) -> Row:
+def _row(row: RecordRow, edited: dict[str, bytes], system: System) -> RecordRow:
     if content := edited.get(row.path):
         digest = hashlib.sha256(content).digest()
-        return Row(row.path, format_hash("sha256", digest), str(len(content)))
+        return RecordRow(row.path, format_hash("sha256", digest), str(len(content)))
     return row._replace(path=_member(row.path, system))
 
 

@@ -10,13 +10,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from uv import find_uv_bin
 
-from orchestrator import environment
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.runner.cross.systems import System
 from orchestrator.runner.place import machine_environment
-from orchestrator.runner.stop import StopError
-from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.system import environment
 from orchestrator.triage.diagnose import diagnose
 
 _CONDAS = ("micromamba", "mamba", "conda")

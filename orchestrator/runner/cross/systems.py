@@ -7,7 +7,7 @@ from typing import Self
 
 from orchestrator.model.job import Job
 from orchestrator.model.target import Platform, Python
-from orchestrator.runner.stop import StopError
+from orchestrator.runner.workbench import StopError
 
 #: By platform: conda's name for it, and the glibc or macOS that is built for by default.
 _KNOWN = {

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from orchestrator.runner.cross.pythons import TargetPython
 from orchestrator.runner.cross.systems import System
-from orchestrator.runner.place import Machine
-from orchestrator.runner.stop import StopError
+from orchestrator.runner.place import ThisMachine
+from orchestrator.runner.workbench import StopError
 from orchestrator.runner.workspace import cache_root
 
 _FRONT = Path(__file__).with_name("scripts") / "cc.py"
@@ -40,7 +40,7 @@ def find_zig() -> Path | None:
     return Path(spec.origin).with_name("zig") if spec and spec.origin else None
 
 
-def set_up(place: Machine, system: System, python: TargetPython) -> Toolchain:
+def set_up(place: ThisMachine, system: System, python: TargetPython) -> Toolchain:
     bench, zig = place.bench, str(find_zig())
     folder, library = bench.workspace.folder("cross"), _import_library(place, system, python)
     with_mingw = _prefers_mingw(place, system)
@@ -69,7 +69,7 @@ def write_program(file: Path, command: Sequence[str], more: str = "") -> None:
     file.chmod(0o755)
 
 
-def _prefers_mingw(place: Machine, system: System) -> bool:
+def _prefers_mingw(place: ThisMachine, system: System) -> bool:
     """Zig compiles the whole Windows runtime for its first link, which takes minutes."""
     if not system.windows:
         return False
@@ -81,12 +81,12 @@ def _prefers_mingw(place: Machine, system: System) -> bool:
     return choice != "zig" and bool(installed)
 
 
-def _mingw_program(place: Machine, name: str) -> list[str]:
+def _mingw_program(place: ThisMachine, name: str) -> list[str]:
     found = shutil.which(_MINGW + name, path=place.environment()["PATH"])
     return [found] if found else []
 
 
-def _mingw(place: Machine) -> dict[str, list[str]]:
+def _mingw(place: ThisMachine) -> dict[str, list[str]]:
     return {
         "c": _mingw_program(place, "gcc"),
         "c++": _mingw_program(place, "g++"),
@@ -98,7 +98,7 @@ def _mingw(place: Machine) -> dict[str, list[str]]:
     }
 
 
-def _zig(place: Machine, system: System, zig: str) -> dict[str, list[str]]:
+def _zig(place: ThisMachine, system: System, zig: str) -> dict[str, list[str]]:
     bench = place.bench
     return {
         "c": [zig, "cc"],
@@ -123,7 +123,7 @@ def _definitions(system: System) -> list[str]:
     return ["-DMS_WIN64", *["-DPy_GIL_DISABLED=1"] * system.python.free_threaded]
 
 
-def _import_library(place: Machine, system: System, python: TargetPython) -> Path | None:
+def _import_library(place: ThisMachine, system: System, python: TargetPython) -> Path | None:
     if not system.windows:
         return None
     abi3 = place.bench.settings.build.kind == "abi3"

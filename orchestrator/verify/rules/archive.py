@@ -11,7 +11,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.verify import limits
 from orchestrator.verify.findings import error, finding, warning
 from orchestrator.verify.subject import Subject, install_path
-from orchestrator.verify.zipformat import Entry, ZipError
+from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _ESCAPES = re.compile(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)")
 _NOT_A_PATH = re.compile(r"^\.?$|[\x00-\x1f\\]")
@@ -36,7 +36,7 @@ def unreadable(path: str, problem: ZipError) -> Finding:
     )
 
 
-def _path(entry: Entry, on_windows: bool) -> Iterator[Finding]:
+def _path(entry: ZipEntry, on_windows: bool) -> Iterator[Finding]:
     name = entry.name
     for wrong, problem, expected in (
         (_ESCAPES.search(name), "escapes the install folder", "a relative path without '..'"),

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from orchestrator.model.finding import Finding
+from orchestrator.text.words import dotted
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, finding, listed
 from orchestrator.verify.platforms import Promise
 from orchestrator.verify.policy import is_glibc, is_musl, policy
 from orchestrator.verify.subject import Subject
-from orchestrator.words import dotted
 
 #: Versions of other system libraries, such as ZLIB and GCC, are warnings.
 _VITAL = ("GLIBC", "GLIBCXX", "CXXABI")

@@ -10,18 +10,18 @@ from orchestrator.verify.cpython import python_of
 from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.platforms import Promise
 from orchestrator.verify.policy import is_glibc, is_musl, policy
-from orchestrator.verify.sources import RELATIVE, Source, Sources
+from orchestrator.verify.sources import RELATIVE, ByteSource, ByteSources
 from orchestrator.verify.subject import Subject
 
 _MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
 _REPAIR_TOOLS = {"ELF": "auditwheel", "Mach-O": "delocate", "PE": "delvewheel"}
 _DOUBTS = {
-    Source.OFF_THE_PATH: (
+    ByteSource.OFF_THE_PATH: (
         "needs a bundled library that the loader will not find unless the package loads it first",
         "a file of that name on a search path",
         "Add a relative rpath, and give the file the name that it was linked under.",
     ),
-    Source.NAMESAKE: (
+    ByteSource.NAMESAKE: (
         "needs a library that a dependency seems to provide, going by its name alone",
         "a search path into that dependency",
         "If it does, add the library to verify.allow-libraries.",
@@ -30,7 +30,7 @@ _DOUBTS = {
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
-    sources = Sources(wheel)
+    sources = ByteSources(wheel)
     for name, binary, promise in wheel.loaded():
         for library in binary.needed:
             if _is_system(library, promise):

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from orchestrator.model.finding import Finding, Severity
+from orchestrator.text.words import dotted
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, finding, listed, warning
 from orchestrator.verify.members import Member
 from orchestrator.verify.platforms import Promise, spelt
 from orchestrator.verify.subject import Subject
-from orchestrator.words import dotted
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3t?\.so|pyd)$")
 _REBUILD = "Build it for this platform in a clean folder, or leave it out."

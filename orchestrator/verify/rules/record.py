@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from orchestrator.model.finding import Finding
 from orchestrator.verify.findings import error, finding
 from orchestrator.verify.members import Member
-from orchestrator.verify.recordfile import SIGNATURES, Row, parse_record
+from orchestrator.verify.recordfile import SIGNATURES, RecordRow, parse_record
 from orchestrator.verify.subject import Subject
 
 #: The wheel format asks for SHA-256 or better.
@@ -51,7 +51,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
     yield from _compare(wheel, rows, {f"{wheel.info}/{name}" for name in ("RECORD", *SIGNATURES)})
 
 
-def _compare(wheel: Subject, rows: list[Row], exempt: set[str]) -> Iterator[Finding]:
+def _compare(wheel: Subject, rows: list[RecordRow], exempt: set[str]) -> Iterator[Finding]:
     members = {member.name: member for member in wheel.files}
     folders = {member.name.rstrip("/") for member in wheel.members if member.entry.is_folder}
     for name in sorted(members.keys() - exempt - {row.member for row in rows}):
@@ -80,7 +80,7 @@ def _compare(wheel: Subject, rows: list[Row], exempt: set[str]) -> Iterator[Find
             )
 
 
-def _row(row: Row, member: Member) -> Iterator[Finding]:
+def _row(row: RecordRow, member: Member) -> Iterator[Finding]:
     if row.hash != member.hash and not member.unreadable:
         problem = f"has {_hash_fault(row.hash)} in RECORD"
         yield error(

@@ -8,10 +8,10 @@ from packaging.version import Version
 from orchestrator.model.finding import Finding
 from orchestrator.model.tags import SYSTEM_NAMES, accepted_tags
 from orchestrator.model.target import Target
+from orchestrator.text.words import dotted
 from orchestrator.verify.findings import error, listed
 from orchestrator.verify.platforms import lowest, promises, serving
 from orchestrator.verify.subject import Subject
-from orchestrator.words import dotted
 
 _FLOOR_FIXES = {
     "manylinux": "Build in an older image, or raise verify.glibc.",

@@ -1,0 +1,140 @@
+"""Check a machine, a store and the site's pools before a night depends on them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.config.load import Config
+from orchestrator.doctor import tools
+from orchestrator.errors import NightwheelError, UnreachableError
+from orchestrator.model.job import Job
+from orchestrator.model.site import AlertSettings, PoolSettings, pool_name
+from orchestrator.night.scheduling import fleet
+from orchestrator.plan import kinds
+from orchestrator.plan.matrix import Cell, expand
+from orchestrator.pools.local import free_space
+from orchestrator.report.alerts.delivery import check_settings
+from orchestrator.runner.capability import refusal
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+from orchestrator.store.probe import require_conditional_writes
+from orchestrator.text.words import counted, some
+
+CheckState = Literal["ok", "warning", "failed", "unreachable"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """A `warning` stops no job of this site. `unreachable` means that nothing could be learnt."""
+
+    name: str
+    state: CheckState
+    detail: str
+    pool: str | None = None
+
+
+def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
+    """What any build of the pool needs here, whatever the recipes are."""
+    for check, look, needed in (
+        ("uv", tools.uv, True),
+        ("interpreters", tools.interpreters, False),
+        ("compiler", tools.compiler, False),
+        ("containers", tools.containers, bool(pool.container_engine)),
+        ("work-dir", tools.work_dir, True),
+        ("disk", free_space, True),
+    ):
+        good, detail = look(pool)
+        yield Check(check, "ok" if good else "failed" if needed else "warning", detail, name)
+
+
+def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
+    """Whether every job has a pool, and this machine can build those of the pools `here`."""
+    cells = list(expand(config).cells.values())
+    served = kinds.serving_jobs(cells)
+    by_pool: dict[str | None, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        if cell.id not in served:
+            by_pool[pool_name(config.site.pools, cell.id)].append(cell)
+    if None in by_pool:
+        yield _unbuildable("routing", "no pool of the site file selects it", by_pool[None], None)
+    for name, pool in here.items():
+        yield from _builders(name, pool, by_pool[name])
+
+
+def coordinator_store(store: Store) -> Iterator[Check]:
+    def read() -> None:
+        next(iter(store.list(layout.PLANS)), None)
+
+    readable = _trying("store", read, f"{store.location} can be read")
+    yield readable
+    if readable.state == "ok":
+        detail = "writes that must lose do lose"
+        yield _trying("conditional-writes", lambda: require_conditional_writes(store), detail)
+
+
+def worker_store(store: Store) -> Check:
+    detail = f"the staging area of {store.location} can be written"
+    return _trying("store", lambda: fleet.require_staging(store), detail)
+
+
+def alerts(settings: AlertSettings) -> Iterator[Check]:
+    if settings.urls or settings.heartbeat:
+        yield _trying("alerts", lambda: check_settings(settings), "understood; none was sent")
+
+
+def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:
+    """A pool that this machine is `joining` needs no other workers."""
+    try:
+        counts = fleet.census(pools, store)
+    except NightwheelError as error:
+        yield _fault("temporal", error)
+        return
+    for name, count in counts.items():
+        if names := list(count.workers):
+            yield Check("workers", "ok", f"{counted(len(names), 'worker')}: {some(names, 5)}", name)
+        else:
+            detail = f"none; `nightwheel worker --pool {name}` starts one"
+            yield Check("workers", "warning" if joining else "failed", detail, name)
+
+
+def _builders(name: str, pool: PoolSettings, cells: Iterable[Cell]) -> Iterator[Check]:
+    found: dict[tuple[str, str | None], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        found[cell.settings.build.builder, refusal(_as_job(cell), pool)].append(cell)
+    for (builder, why), alike in found.items():
+        if why:
+            yield _unbuildable(f"builder {builder}", why, alike, name)
+        else:
+            yield Check(f"builder {builder}", "ok", f"can build {counted(len(alike), 'job')}", name)
+
+
+def _as_job(cell: Cell) -> Job:
+    """Enough of one to ask a builder; its project and version would need the source."""
+    return Job(
+        recipe=cell.recipe,
+        target=cell.target,
+        project=cell.recipe,
+        version="0",
+        settings=cell.settings,
+        accelerated=cell.accelerated,
+        needs=cell.needs,
+    )
+
+
+def _unbuildable(check: str, why: str, cells: list[Cell], pool: str | None) -> Check:
+    state: CheckState = "failed" if any(cell.required for cell in cells) else "warning"
+    return Check(check, state, f"{some([cell.id for cell in cells], 3)}: {why}", pool)
+
+
+def _trying(name: str, work: Callable[[], None], detail: str) -> Check:
+    try:
+        work()
+    except (NightwheelError, OSError) as error:
+        return _fault(name, error)
+    return Check(name, "ok", detail)
+
+
+def _fault(name: str, error: Exception) -> Check:
+    away = isinstance(error, UnreachableError | OSError)
+    return Check(name, "unreachable" if away else "failed", str(error))

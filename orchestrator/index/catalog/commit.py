@@ -1,0 +1,97 @@
+"""Change a catalog by compare-and-swap, then bring its pages up to it."""
+
+from collections.abc import Callable
+
+from orchestrator.errors import FormatError
+from orchestrator.index.catalog.document import Catalog, Hold, catalog_key, projects_below
+from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.index.pages.render import revision_of
+from orchestrator.index.pages.views import next_revision, page_of
+from orchestrator.index.pages.writing import page_keys, write_pages
+from orchestrator.model.base import Document
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+RENDERED = f"{layout.STATE}rendered/"
+
+Edit = Callable[[Catalog], Catalog]
+
+
+class Rendered(Document):
+    """All pages are written up to `revision`. No page shows `holds`, so their copy is here."""
+
+    revision: int = 0
+    holds: tuple[Hold, ...] = ()
+
+
+def commit(store: Store, project: str, edit: Edit, *, check_all_pages: bool = False) -> Catalog:
+    """Apply `edit`, again if another writer came first. Also ends what a crash left undone."""
+    rendered = read_rendered(store, project)
+
+    def change(stored: Catalog | None) -> Catalog | None:
+        catalog = _intact(store, project, stored, rendered)
+        edited = edit(catalog)
+        return None if edited == catalog else next_revision(edited)
+
+    catalog = documents.update(store, catalog_key(project), Catalog, change)
+    if catalog is None:
+        return Catalog(project=project)
+    _write_pages(store, catalog, since=0 if check_all_pages else rendered.revision)
+    if catalog.revision > rendered.revision:
+        _mark_rendered(store, catalog)
+    return catalog
+
+
+def read_intact(store: Store, project: str) -> Catalog:
+    """Raises FormatError for a catalog that is lost, or older than its pages."""
+    rendered = read_rendered(store, project)
+    return _intact(store, project, documents.read(store, catalog_key(project), Catalog), rendered)
+
+
+def read_all(store: Store) -> dict[str, Catalog]:
+    """Every catalog, or an error: a decision made on some of them could be wrong."""
+    projects = sorted({*projects_below(store), *projects_below(store, RENDERED)})
+    return {project: read_intact(store, project) for project in projects}
+
+
+def read_rendered(store: Store, project: str) -> Rendered:
+    return documents.read(store, rendered_key(project), Rendered) or Rendered()
+
+
+def rendered_key(project: str) -> str:
+    return f"{RENDERED}{project}.json"
+
+
+def _intact(store: Store, project: str, stored: Catalog | None, rendered: Rendered) -> Catalog:
+    catalog = stored or Catalog(project=project)
+    if catalog.revision < rendered.revision or (not stored and _pages_outlived(store, project)):
+        raise FormatError(
+            f"{catalog_key(project)} is lost, or older than its pages; "
+            "run `nightwheel fsck --repair`"
+        )
+    return catalog
+
+
+def _pages_outlived(store: Store, project: str) -> bool:
+    page = store.get(page_keys(store, f"{NIGHTLY}/cpu/{project}")[0])
+    # Another publisher may have written both since the catalog was read.
+    return bool(page and revision_of(page.data) and not store.stat(catalog_key(project)))
+
+
+def _write_pages(store: Store, catalog: Catalog, since: int) -> None:
+    behind = {
+        f"{index}/{catalog.project}": mark.revision
+        for index, mark in catalog.pages.items()
+        if mark.revision > since
+    }
+    write_pages(store, behind, lambda path: page_of(catalog, path.rpartition("/")[0]))
+
+
+def _mark_rendered(store: Store, catalog: Catalog) -> None:
+    mark = Rendered(revision=catalog.revision, holds=catalog.holds)
+    documents.update(
+        store,
+        rendered_key(catalog.project),
+        Rendered,
+        lambda stored: stored if stored and stored.revision >= mark.revision else mark,
+    )

@@ -1,0 +1,66 @@
+"""Which targets a set of files serves."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.document import File
+
+_EVERY_VARIANT = "*"
+
+
+class Coverage:
+    """A night's wheel serves the targets it was built for; any other, all that its tags allow."""
+
+    def __init__(self, files: Iterable[File] = ()) -> None:
+        self._served: set[str] = set()
+        self._reached: set[str] = set()
+        self._seen: set[object] = set()
+        for file in files:
+            self.add(file)
+
+    def add(self, file: File) -> None:
+        if _shape(file) not in self._seen:
+            self._seen.add(_shape(file))
+            self._reached |= _reach(file)
+        self._served |= _built_for(file) or _reach(file)
+
+    def serves(self, target: str) -> bool:
+        return _is_in(target, self._served)
+
+    def lacks(self, file: File) -> set[str]:
+        """The targets that only `file` serves."""
+        if _shape(file) in self._seen:
+            return set()
+        if not file.targets:
+            return {target for target in _reach(file) if not _is_in(target, self._reached)}
+        return {
+            target
+            for target in file.targets
+            if not self.serves(target if file.variants else _everywhere(target))
+        }
+
+
+def _shape(file: File) -> object:
+    return tags.places(file.name.tags), file.variants
+
+
+def _reach(file: File) -> frozenset[str]:
+    return _targets(tags.places(file.name.tags), file.variants or (_EVERY_VARIANT,))
+
+
+@cache
+def _targets(places: frozenset[tags.PythonPlatform], variants: tuple[str, ...]) -> frozenset[str]:
+    return frozenset("-".join((*place, variant)) for place in places for variant in variants)
+
+
+def _built_for(file: File) -> set[str]:
+    return {target if file.variants else _everywhere(target) for target in file.targets}
+
+
+def _everywhere(target: str) -> str:
+    return f"{target.rpartition('-')[0]}-{_EVERY_VARIANT}"
+
+
+def _is_in(target: str, targets: set[str]) -> bool:
+    return target in targets or _everywhere(target) in targets

@@ -1,0 +1,180 @@
+"""The catalog: one document for each project, and the truth about what is published."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any, Self
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import Field
+
+from orchestrator.index.catalog import tags
+from orchestrator.model.base import Document, Value, now
+from orchestrator.model.record import Action
+from orchestrator.model.run_id import RunId
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+from orchestrator.system.environment import who
+from orchestrator.text.terminal import blanked
+
+_version = lru_cache(maxsize=1 << 12)(Version)
+
+
+class Note(Action):
+    """Who did something to the index, when and why."""
+
+    @classmethod
+    def made(cls, reason: str, **more: Any) -> Self:
+        """By this user, now. The reason becomes one printable line, since installers show it."""
+        return cls(by=who(), at=now(), reason=" ".join(blanked(reason).split()), **more)
+
+
+class Yank(Note):
+    """`replaced_by` names the rebuild. `because_of` names the yanked file that this one pins."""
+
+    replaced_by: str | None = None
+    because_of: str | None = None
+
+
+class File(Value):
+    """A published wheel. Without `variants` it is listed under all of them.
+
+    `night` built it, and `used` is the last night that reused it. `targets` is empty for a wheel
+    that was built elsewhere. Retention sets `unlisted`, and `deleting` once there is no way back.
+    """
+
+    filename: str
+    version: str
+    sha256: str
+    size: int
+    metadata_sha256: str = ""
+    requires_python: str | None = None
+    uploaded: datetime
+    night: RunId
+    used: RunId
+    variants: tuple[str, ...] | None = None
+    targets: tuple[str, ...] = ()
+    pins: dict[str, str] = Field(default={})
+    yanked: Yank | None = None
+    restored: Note | None = None
+    unlisted: datetime | None = None
+    times_unlisted: int = 0
+    deleting: bool = False
+
+    @property
+    def key(self) -> str:
+        return layout.file(self.sha256, self.filename)
+
+    @property
+    def metadata_key(self) -> str:
+        return f"{self.key}.metadata"
+
+    @property
+    def name(self) -> tags.WheelName:
+        return tags.parse(self.filename)
+
+    @property
+    def public_version(self) -> str:
+        return self.version.partition("+")[0]
+
+    @property
+    def live(self) -> bool:
+        return not self.unlisted and not self.yanked
+
+    @property
+    def replaced(self) -> bool:
+        return bool(self.yanked and self.yanked.replaced_by)
+
+    def unlist(self, at: datetime) -> Self:
+        return self.replace(unlisted=at, times_unlisted=self.times_unlisted + 1)
+
+    def is_under(self, variant: str) -> bool:
+        return self.variants is None or variant in self.variants
+
+
+class Pin(Value):
+    """A publisher's notice, in the need's catalog, that it is about to list `dependent`.
+
+    It is spent once the dependent has been unlisted more than `times_unlisted` times.
+    """
+
+    version: str
+    dependent: str
+    times_unlisted: int
+    at: datetime
+
+    @property
+    def lapsed(self) -> bool:
+        """By now the dependent's own catalog tells of it, or its publisher is dead."""
+        return now() - self.at > timedelta(days=1)
+
+
+class Hold(Note):
+    specifier: str
+
+    def matches(self, file: File) -> bool:
+        return SpecifierSet(self.specifier).contains(_version(file.version), prereleases=True)
+
+
+class PageMark(Value):
+    """The catalog revision at which a page last changed."""
+
+    revision: int
+    digest: str
+
+
+class Catalog(Document):
+    """Versions in `required` and `complete` have no local part.
+
+    `required` holds the targets that made a version complete. `dropped` says since which night
+    a target has been out of the recipe, as of the night `planned`.
+    """
+
+    project: str
+    revision: int = 0
+    variants: tuple[str, ...] = ("cpu",)
+    pages: dict[str, PageMark] = Field(default={})
+    files: tuple[File, ...] = ()
+    pins: tuple[Pin, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    required: dict[str, tuple[str, ...]] = Field(default={})
+    complete: tuple[str, ...] = ()
+    planned: RunId | None = None
+    dropped: dict[str, RunId] = Field(default={})
+
+    def by_name(self) -> dict[str, File]:
+        return {file.filename: file for file in self.files}
+
+    def by_version(self) -> defaultdict[Version, list[File]]:
+        """The files that are not unlisted, by version without local part."""
+        found = defaultdict(list)
+        for file in self.files:
+            if not file.unlisted:
+                found[_version(file.public_version)].append(file)
+        return found
+
+    def with_files(self, files: Iterable[File]) -> Self:
+        """With these added, or in place of those of the same name."""
+        return self.replace(files=tuple((self.by_name() | {f.filename: f for f in files}).values()))
+
+    def is_held(self, file: File) -> bool:
+        return any(hold.matches(file) for hold in self.holds)
+
+    def with_variants(self, variants: Iterable[str]) -> Self:
+        return self.replace(variants=tuple(sorted({*self.variants, *variants})))
+
+
+def catalog_key(project: str) -> str:
+    return f"{layout.CATALOG}{project}.json"
+
+
+def read_catalog(store: Store, project: str) -> Catalog:
+    """Empty for a project that has none."""
+    return documents.read(store, catalog_key(project), Catalog) or Catalog(project=project)
+
+
+def projects_below(store: Store, prefix: str = layout.CATALOG) -> list[str]:
+    names = (entry.key.removeprefix(prefix) for entry in store.list(prefix))
+    return [name.removesuffix(".json") for name in names if name.endswith(".json")]

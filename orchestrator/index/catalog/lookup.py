@@ -1,0 +1,75 @@
+"""Questions that other parts ask of the index, and the names of the files that it has deleted."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.version import Version
+from pydantic import Field
+
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.document import File, read_catalog
+from orchestrator.index.pages.channels import Channel
+from orchestrator.model.accelerator import Variant
+from orchestrator.model.base import Document
+from orchestrator.model.target import Target
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+
+def next_build_number(store: Store, project: str, version: str, targets: Iterable[Target]) -> int:
+    """Above that of every file, even a deleted one, that installs on any of the targets."""
+    project, wanted = canonicalize_name(project), Version(version)
+    filenames = [file.filename for file in read_catalog(store, project).files]
+    filenames += removed_files(store, project, wanted)
+    places = {(target.python.tag, str(target.platform)) for target in targets}
+    taken = [
+        name.build[0] if name.build else 0
+        for name in map(tags.parse, filenames)
+        if name.version == wanted and places & tags.places(name.tags)
+    ]
+    return max(taken, default=-1) + 1
+
+
+def live_files(store: Store, project: str) -> frozenset[str]:
+    """The names of the files that are listed and not yanked."""
+    files = read_catalog(store, canonicalize_name(project)).files
+    return frozenset(file.filename for file in files if file.live)
+
+
+def index_url(
+    store: Store, public_url: str | None, channel: Channel, variant: Variant | str
+) -> str:
+    """What pip and uv are given."""
+    return f"{root_url(store, public_url)}{layout.HTML}{channel}/{variant}/"
+
+
+def root_url(store: Store, public_url: str | None) -> str:
+    return f"{public_url.rstrip('/')}/" if public_url else store.url
+
+
+class Removed(Document):
+    hashes: dict[str, str] = Field(default={})
+
+
+def removed_files(store: Store, project: str, version: Version) -> dict[str, str]:
+    """Hashes by file name, for every local part. Read it after the catalog, which loses last."""
+    found = documents.read(store, _key(project, version), Removed)
+    return found.hashes if found else {}
+
+
+def record_removal(store: Store, files: Iterable[File]) -> None:
+    by_key: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for file in files:
+        by_key[_key(file.name.project, file.name.version)][file.filename] = file.sha256
+    for key, hashes in by_key.items():
+        documents.update(store, key, Removed, partial(_with, hashes))
+
+
+def _with(hashes: dict[str, str], old: Removed | None) -> Removed:
+    return Removed(hashes=(old.hashes if old else {}) | hashes)
+
+
+def _key(project: str, version: Version) -> str:
+    return f"{layout.STATE}removed/{project}/{canonicalize_version(version.public)}.json"

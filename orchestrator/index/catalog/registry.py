@@ -1,0 +1,101 @@
+"""The store's variants and projects, and the root pages that list them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from orchestrator.errors import FormatError
+from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.document import Catalog, projects_below, read_catalog
+from orchestrator.index.catalog.pins import needs_first
+from orchestrator.index.pages.channels import indexes
+from orchestrator.index.pages.render import root_page
+from orchestrator.index.pages.writing import write_pages
+from orchestrator.model.base import Document
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+from orchestrator.text.logs import log
+
+REGISTRY = f"{layout.STATE}index.json"
+
+
+class Registry(Document):
+    """A variant is `declared` first, and joins `variants` once every catalog has pages for it.
+
+    The root pages are written up to the revision `rendered`.
+    """
+
+    revision: int = 1
+    rendered: int = 0
+    declared: tuple[str, ...] = ("cpu",)
+    variants: tuple[str, ...] = ("cpu",)
+    projects: tuple[str, ...] = ()
+
+
+def read_registry(store: Store) -> Registry:
+    return documents.read(store, REGISTRY, Registry) or Registry()
+
+
+def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
+    """Give every project its pages under each variant that is new."""
+    registry = _extend(store, "declared", variants)
+    if registry.declared == registry.variants:
+        return registry
+    for project in needs_first(readable_catalogs(store)):
+        _add_pages(store, project, registry)
+    return _extend(store, "variants", registry.declared)
+
+
+def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool = False) -> None:
+    """Put projects on the root pages. Call it after their catalogs are written."""
+    known = {catalog.project: catalog.variants for catalog in catalogs if catalog.revision}
+    registry = _extend(store, "projects", known)
+    for project, variants in known.items():
+        # Whoever declared a variant just now may not have seen this catalog.
+        if not set(registry.declared) <= set(variants):
+            _add_pages(store, project, registry)
+    if check_all_pages or registry.rendered < registry.revision:
+        page = root_page(registry.projects, registry.revision)
+        write_pages(store, dict.fromkeys(indexes(registry.variants), page.revision), lambda _: page)
+        _update(store, lambda stored: {"rendered": max(stored.rendered, page.revision)})
+
+
+def readable_catalogs(store: Store) -> dict[str, Catalog]:
+    catalogs = {}
+    for project in projects_below(store):
+        with despite_damage(f"the project {project}"):
+            catalogs[project] = read_catalog(store, project)
+    return catalogs
+
+
+@contextmanager
+def despite_damage(what: str) -> Iterator[None]:
+    """One project's damaged catalog must not stop the others."""
+    try:
+        yield
+    except FormatError as error:
+        log.warning(f"passed over {what}", error=str(error))
+
+
+def _add_pages(store: Store, project: str, registry: Registry) -> None:
+    with despite_damage(f"the pages of {project}"):
+        commit(store, project, lambda catalog: catalog.with_variants(registry.declared))
+
+
+def _extend(store: Store, field: str, names: Iterable[str]) -> Registry:
+    wanted = set(names)
+
+    def changes(stored: Registry) -> dict[str, object]:
+        merged = tuple(sorted(wanted.union(getattr(stored, field))))
+        same = merged == getattr(stored, field)
+        return {} if same else {field: merged, "revision": stored.revision + 1}
+
+    return _update(store, changes)
+
+
+def _update(store: Store, changes: Callable[[Registry], dict[str, object]]) -> Registry:
+    def change(stored: Registry | None) -> Registry | None:
+        registry = stored or Registry()
+        update = changes(registry)
+        return registry.replace(**update) if update else None
+
+    return documents.update(store, REGISTRY, Registry, change) or Registry()

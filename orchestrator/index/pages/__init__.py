@@ -1,0 +1,1 @@
+"""What installers read. All of it is derived from the catalogs."""

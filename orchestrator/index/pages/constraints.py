@@ -1,0 +1,110 @@
+"""A constraints file for each night and variant, and one for the latest complete night."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from packaging.version import Version
+from pydantic import Field
+
+from orchestrator.index.catalog.commit import read_intact
+from orchestrator.index.catalog.document import Catalog
+from orchestrator.index.catalog.registry import read_registry
+from orchestrator.model.base import Document, Value
+from orchestrator.model.run_id import RunId
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+NIGHTS = f"{layout.STATE}constraints.json"
+_MOST_PASSES = 5
+
+
+class NightVersions(Value):
+    """The versions that a night listed, by project. `complete`: no required target lacks one."""
+
+    versions: dict[str, str] = Field(default={})
+    complete: bool = False
+
+
+class _StoredVersions(Document):
+    nights: dict[RunId, NightVersions] = Field(default={})
+
+
+Nights = dict[RunId, NightVersions]
+
+
+def read_nights(store: Store) -> Nights:
+    return (documents.read(store, NIGHTS, _StoredVersions) or _StoredVersions()).nights
+
+
+def change_nights(store: Store, edit: Callable[[Nights], Nights]) -> None:
+    def change(stored: _StoredVersions | None) -> _StoredVersions | None:
+        nights = edit(stored.nights if stored else {})
+        return _StoredVersions(nights=nights) if stored or nights else None
+
+    documents.update(store, NIGHTS, _StoredVersions, change)
+
+
+def latest_complete(nights: Nights, catalogs: Mapping[str, Catalog]) -> RunId | None:
+    """A night stops counting when a yank takes one of its versions out of `complete`."""
+
+    def still_complete(night: RunId) -> bool:
+        return nights[night].complete and all(
+            project in catalogs and version in catalogs[project].complete
+            for project, version in nights[night].versions.items()
+        )
+
+    return max(filter(still_complete, nights), default=None)
+
+
+def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None:
+    """Write the files of these nights, or of all, and the stable ones.
+
+    Whoever wrote looks again, so a slow writer cannot leave an older state behind.
+    """
+    chosen = None if only is None else set(only)
+    for _ in range(_MOST_PASSES):
+        stale = stale_constraints(store, chosen)
+        for key, text in stale.items():
+            if text is None:
+                store.delete(key)
+            else:
+                store.put(key, text)
+        if not stale:
+            return
+
+
+def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str, bytes | None]:
+    """What each key that is wrong should hold. None: it should not exist."""
+    nights = read_nights(store)
+    if not nights:
+        return {}
+    projects = {project for night in nights.values() for project in night.versions}
+    catalogs = {project: read_intact(store, project) for project in projects}
+    texts = _Texts(nights, catalogs)
+    addresses: dict[RunId | None, RunId | None] = {None: latest_complete(nights, catalogs)}
+    addresses |= {night: night for night in nights if only is None or night in only}
+    wanted = {
+        layout.constraints(address, variant): texts.of(night, variant) if night else None
+        for variant in read_registry(store).variants
+        for address, night in addresses.items()
+    }
+    return {key: text for key, text in wanted.items() if _stored(store, key) != text}
+
+
+def _stored(store: Store, key: str) -> bytes | None:
+    blob = store.get(key)
+    return blob.data if blob else None
+
+
+class _Texts:
+    def __init__(self, nights: Nights, catalogs: Mapping[str, Catalog]) -> None:
+        self._nights = nights
+        self._files = {project: catalog.by_version() for project, catalog in catalogs.items()}
+
+    def of(self, night: RunId, variant: str) -> bytes:
+        """Versions have no local part, so that the file also serves macOS."""
+        lines = [f"# Nightly versions of {night} for {variant}"]
+        for project, version in sorted(self._nights[night].versions.items()):
+            files = self._files[project][Version(version)]
+            if any(file.live and file.is_under(variant) for file in files):
+                lines.append(f"{project}=={version}")
+        return "\n".join([*lines, ""]).encode()

@@ -1,0 +1,60 @@
+"""Pages for other people's projects, which link to their own index."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+
+from pydantic import Field
+
+from orchestrator.index.catalog.document import catalog_key
+from orchestrator.index.pages.channels import indexes
+from orchestrator.index.pages.render import Link, project_page, revision_of
+from orchestrator.index.pages.writing import page_keys, write_pages
+from orchestrator.model.base import Document
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+
+_KEY = f"{layout.STATE}third-party.json"
+
+
+class _Written(Document):
+    """The digest of each project's page, by variant."""
+
+    digests: dict[str, dict[str, str]] = Field(default={})
+
+
+def link_to(store: Store, project: str, links: Mapping[str, Sequence[Link]]) -> None:
+    """Write the pages that changed. `links` is by variant. A project of our own is left alone."""
+    if store.stat(catalog_key(project)):
+        return
+    written = _read(store).get(project, {})
+    pages = {variant: project_page(project, found, 0) for variant, found in links.items()}
+    digests = {variant: hashlib.sha256(page.json).hexdigest() for variant, page in pages.items()}
+    changed = [variant for variant in pages if digests[variant] != written.get(variant)]
+    paths = {f"{index}/{project}": 0 for index in indexes(changed)}
+    write_pages(store, paths, lambda path: pages[path.split("/")[1]])
+    _record(store, project, written | digests)
+
+
+def unlink(store: Store, projects: Collection[str]) -> None:
+    """Remove these projects' third-party pages, if they have any."""
+    for project, variants in _read(store).items():
+        if project not in projects:
+            continue
+        for key in (
+            k for index in indexes(variants) for k in page_keys(store, f"{index}/{project}")
+        ):
+            if (page := store.get(key)) and not revision_of(page.data):
+                store.delete(key)
+        _record(store, project, {})
+
+
+def _read(store: Store) -> dict[str, dict[str, str]]:
+    return (documents.read(store, _KEY, _Written) or _Written()).digests
+
+
+def _record(store: Store, project: str, digests: dict[str, str]) -> None:
+    def change(stored: _Written | None) -> _Written:
+        merged = (stored.digests if stored else {}) | {project: digests}
+        return _Written(digests={name: found for name, found in merged.items() if found})
+
+    documents.update(store, _KEY, _Written, change)

@@ -1,0 +1,1 @@
+"""List wheels and withdraw them."""

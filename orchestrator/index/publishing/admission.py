@@ -1,0 +1,112 @@
+"""May a file enter a catalog, as what entry, and does it agree with its version's other wheels?"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from itertools import islice
+
+from packaging.version import Version
+
+from orchestrator.errors import RefusedError
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.document import Catalog, File
+from orchestrator.index.catalog.lookup import removed_files
+from orchestrator.index.catalog.pins import PinnedProject
+from orchestrator.model.finding import Finding
+from orchestrator.store.base import Store
+from orchestrator.verify.consistency import compare_metadata
+
+_NEW_NAME = "give the wheel a higher build number or a new version"
+
+
+class Names:
+    """Every file name that a project has had. Two spellings of one name count as the same."""
+
+    def __init__(self, store: Store, catalog: Catalog) -> None:
+        self.files = catalog.by_name()
+        self._removed = cache(partial(removed_files, store, catalog.project))
+        self._by_version: dict[str, list[File]] = {}
+        for file in catalog.files:
+            self._by_version.setdefault(file.version, []).append(file)
+
+    def admit(self, file: File) -> File:
+        """The entry as it must be stored. Raises RefusedError."""
+        known = self.files.get(file.filename) or self._respelt(file)
+        if known and (known.sha256, known.filename) != (file.sha256, file.filename):
+            raise RefusedError(
+                f"{known.filename} is already published, with SHA-256 {known.sha256}, "
+                f"and published bytes never change; {_NEW_NAME}"
+            )
+        if known.deleting if known else self._was_removed(file):
+            raise RefusedError(
+                f"retention removed a file of this name, and no name is used twice; {_NEW_NAME}"
+            )
+        entry = self.files[file.filename] = _merged(known, file) if known else file
+        self._by_version.setdefault(file.version, []).append(entry)
+        return entry
+
+    def _respelt(self, file: File) -> File | None:
+        same = (text for text in self._by_version if Version(text) == file.name.version)
+        files = (other for text in same for other in self._by_version[text])
+        return next((other for other in files if other.name == file.name), None)
+
+    def _was_removed(self, file: File) -> bool:
+        return file.name in map(tags.parse, self._removed(Version(file.public_version)))
+
+
+def check_pin(file: File, need: PinnedProject, variants: Sequence[str]) -> File:
+    """Raises RefusedError unless the need is listed wherever `file` will be.
+
+    Later variants do not get a wheel whose need they may never get.
+    """
+    if lacking := need.lacking(file, variants):
+        pin = f"{need.project}=={file.pins[need.project]}"
+        if not any(other.live for other in need.files_of(file.pins[need.project])):
+            raise RefusedError(f"it pins {pin}, which is not listed; publish that first")
+        raise RefusedError(
+            f"it pins {pin}, which is not listed for its Python and platform "
+            f"under {', '.join(lacking)}; publish that first"
+        )
+    everywhere = any(other.live and not other.variants for other in need.files_for(file))
+    return file if file.variants or everywhere else file.replace(variants=tuple(variants))
+
+
+def _merged(known: File, again: File) -> File:
+    variants = known.variants and tuple(sorted({*known.variants, *(again.variants or ())}))
+    return known.replace(
+        variants=variants,
+        targets=tuple(sorted({*known.targets, *again.targets})),
+        unlisted=None,
+    )
+
+
+_MOST_COMPARED = 4
+
+
+def inconsistencies(
+    store: Store, catalog: Catalog, arrivals: Mapping[str, bytes]
+) -> dict[str, tuple[Finding, ...]]:
+    """Warnings by file name. `arrivals` is the METADATA of the new files."""
+    read = cache(store.get)
+    files = catalog.by_name()
+    by_version = _distinct(catalog)
+    findings = {}
+    for name in arrivals.keys() & files.keys():
+        file = files[name]
+        distinct = by_version.get(file.version, {})
+        differing = (other for sha256, other in distinct.items() if sha256 != file.metadata_sha256)
+        others = {
+            other.filename: blob.data
+            for other in islice(differing, _MOST_COMPARED)
+            if (blob := read(other.metadata_key))
+        }
+        findings[name] = tuple(compare_metadata(arrivals[name], others)) if others else ()
+    return findings
+
+
+def _distinct(catalog: Catalog) -> dict[str, dict[str, File]]:
+    """For each version, one live file for each different METADATA."""
+    found: dict[str, dict[str, File]] = {}
+    for file in catalog.files:
+        if file.live:
+            found.setdefault(file.version, {}).setdefault(file.metadata_sha256, file)
+    return found

@@ -1,0 +1,121 @@
+"""What a night does to the index, besides publishing."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.index.catalog import registry
+from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.complete import is_whole, with_complete
+from orchestrator.index.catalog.document import Catalog
+from orchestrator.index.catalog.pins import needs_first
+from orchestrator.index.pages import constraints
+from orchestrator.index.pages.constraints import NightVersions
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.run_id import RunId
+from orchestrator.store.base import Store
+from orchestrator.store.probe import require_conditional_writes
+
+
+def begin(store: Store, plan: Plan) -> None:
+    """Declare the plan's variants and targets, and mend the pages that a crash left behind."""
+    require_conditional_writes(store)
+    variants = {str(job.target.variant) for job in plan.jobs if job.accelerated}
+    declared = registry.declare_variants(store, variants).declared
+    jobs = _by_project(plan.jobs)
+    catalogs = registry.readable_catalogs(store)
+
+    def edit(catalog: Catalog) -> Catalog:
+        return _planned(catalog, plan.night, jobs.get(catalog.project)).with_variants(declared)
+
+    for project in needs_first(catalogs):
+        with registry.despite_damage(f"the pages of {project}"):
+            catalogs[project] = commit(store, project, edit, check_all_pages=project in jobs)
+    if catalogs:
+        registry.register(store, catalogs.values(), check_all_pages=True)
+
+
+def keep(store: Store, project: str, filenames: Iterable[str], night: RunId) -> frozenset[str]:
+    """Mark reused wheels as used on `night`. Returns those that are still live."""
+    names = set(filenames)
+
+    def edit(catalog: Catalog) -> Catalog:
+        reused = [file for file in catalog.files if file.filename in names and file.live]
+        return catalog.with_files(file.replace(used=max(file.used, night)) for file in reused)
+
+    files = commit(store, canonicalize_name(project), edit).files
+    return frozenset(file.filename for file in files if file.filename in names and file.live)
+
+
+def settle(store: Store, night: Night) -> None:
+    """Enter the night's versions into `complete`, and write its constraints files.
+
+    The catalogs say what is listed, so a failed rebuild or a yank counts for what it is.
+    """
+    jobs = _by_project(job for job, _ in night)
+    catalogs = registry.readable_catalogs(store)
+    for project in filter(jobs.__contains__, needs_first(catalogs)):
+        with registry.despite_damage(f"the complete versions of {project}"):
+            catalogs[project] = commit(store, project, partial(_completed, jobs[project], catalogs))
+    tonight = _versions(jobs, catalogs)
+    if tonight.versions:
+        constraints.change_nights(store, partial(_merged, night.plan.night, tonight))
+    with registry.despite_damage("the constraints files"):
+        constraints.write_constraints(store, [night.plan.night])
+
+
+def _by_project(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    found: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        found[canonicalize_name(job.project)].append(job)
+    return dict(found)
+
+
+def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Catalog:
+    if not jobs or night < (catalog.planned or night):
+        return catalog
+    built = {target for file in catalog.files for target in file.targets}
+    gone = sorted(built - {str(job.target) for job in jobs})
+    return catalog.replace(planned=night, dropped={t: catalog.dropped.get(t, night) for t in gone})
+
+
+def _required(jobs: Sequence[Job]) -> tuple[str, ...]:
+    """The targets to build: an abi3 or pure wheel stands for all that it serves."""
+    serving = {job.serving_job for job in jobs if job.required}
+    return tuple(sorted(job_id.rpartition("/")[2] for job_id in serving))
+
+
+def _is_listed(jobs: Sequence[Job], catalog: Catalog) -> bool:
+    return is_whole(catalog.by_version()[Version(jobs[0].public_version)], _required(jobs))
+
+
+def _completed(jobs: Sequence[Job], others: dict[str, Catalog], catalog: Catalog) -> Catalog:
+    if _is_listed(jobs, catalog):
+        catalog = catalog.replace(
+            required=catalog.required | {jobs[0].public_version: _required(jobs)}
+        )
+    return with_complete(catalog, others)
+
+
+def _versions(jobs: dict[str, list[Job]], catalogs: dict[str, Catalog]) -> NightVersions:
+    versions, complete = {}, True
+    for project, its_jobs in jobs.items():
+        catalog = catalogs.get(project) or Catalog(project=project)
+        version = its_jobs[0].public_version
+        if catalog.by_version()[Version(version)]:
+            versions[project] = version
+        complete &= not _required(its_jobs) or _is_listed(its_jobs, catalog)
+    return NightVersions(versions=versions, complete=complete)
+
+
+def _merged(night: RunId, tonight: NightVersions, nights: constraints.Nights) -> constraints.Nights:
+    """Another coordinator may have seen more of the night than this one."""
+    known = nights.get(night, tonight)
+    saw_more = known.complete and known.versions.keys() >= tonight.versions.keys()
+    versions = known.versions | tonight.versions
+    return nights | {night: NightVersions(versions=versions, complete=tonight.complete or saw_more)}

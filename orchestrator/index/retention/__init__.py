@@ -1,0 +1,1 @@
+"""Remove what has expired, and keep what is held or needed."""

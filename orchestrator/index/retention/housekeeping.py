@@ -1,0 +1,130 @@
+"""What old nights leave behind: plans, records, staging, logs, snapshots, unfinished uploads."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from packaging.version import Version
+
+from orchestrator.index.catalog.document import Catalog
+from orchestrator.index.pages import constraints
+from orchestrator.index.retention.protection import RetentionPolicy
+from orchestrator.model.base import now
+from orchestrator.model.run_id import RunId
+from orchestrator.store import layout, nights
+from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
+
+# In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
+_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.PLANS)
+# Anything younger may belong to a run that has not yet stored what refers to it.
+_SETTLED = timedelta(days=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expired:
+    """`groups` are deleted one after the other. `ended` are nights that lose their constraints."""
+
+    groups: list[list[Entry]]
+    unfinished: list[Unfinished]
+    ended: set[RunId]
+
+    @property
+    def keys(self) -> list[str]:
+        entries = [entry.key for group in self.groups for entry in group]
+        return entries + [write.key for write in self.unfinished]
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for group in self.groups for entry in group)
+
+    def clear(self, store: Store) -> None:
+        for group in self.groups:
+            in_parallel(store.delete, (entry.key for entry in group))
+        for write in self.unfinished:
+            store.abandon(write)
+        constraints.change_nights(
+            store, lambda known: {day: known[day] for day in known if day not in self.ended}
+        )
+        constraints.write_constraints(store)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkingFiles:
+    """`entries` are by prefix. `snapshots` are those that each night with a plan refers to."""
+
+    entries: dict[str, list[Entry]]
+    snapshots: dict[RunId, set[str]]
+    unfinished: list[Unfinished]
+
+    def litter(
+        self, policy: RetentionPolicy, named: constraints.Nights, clock: datetime
+    ) -> Expired:
+        ended = _ended(named, policy.catalogs)
+        latest = max(self.snapshots, default=None)
+        listed = (
+            f for catalog in policy.catalogs.values() for f in catalog.files if not f.unlisted
+        )
+        kept = {latest, *(day for file in listed for day in (file.night, file.used))}
+
+        def is_over(night: RunId) -> bool:
+            return night not in kept and policy.is_old(night)
+
+        forgotten = [
+            entry
+            for night, entry in self._dated(layout.STAGING)
+            if night in kept - {latest} and policy.is_old(night) and _is_stale_wheel(entry)
+        ]
+        groups = [
+            [entry for night, entry in self._dated(layout.CONSTRAINTS) if night in ended],
+            self._unused_snapshots({night for night in self.snapshots if is_over(night)}),
+            forgotten,
+            *([e for night, e in self._dated(prefix) if is_over(night)] for prefix in _BY_NIGHT),
+        ]
+        unfinished = [write for write in self.unfinished if clock - write.started > _SETTLED]
+        return Expired(groups=groups, unfinished=unfinished, ended=ended)
+
+    def _dated(self, prefix: str) -> Iterator[tuple[RunId, Entry]]:
+        for entry in self.entries[prefix]:
+            name = entry.key.removeprefix(prefix)
+            try:
+                yield RunId.parse(name.partition("/")[0].removesuffix(".json")), entry
+            except ValueError:
+                continue
+
+    def _unused_snapshots(self, over: set[RunId]) -> list[Entry]:
+        needed = {k for night, keys in self.snapshots.items() if night not in over for k in keys}
+        released = {key for night in over for key in self.snapshots[night]}
+        return [
+            entry
+            for entry in self.entries[layout.SNAPSHOTS]
+            if entry.key not in needed
+            if entry.key in released or now() - entry.modified > _SETTLED
+        ]
+
+
+def working_files(store: Store) -> WorkingFiles:
+    # Listed before the plans are read, so that nothing newer than they are is judged by them.
+    prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, *_BY_NIGHT)
+    entries = {prefix: list(store.list(prefix)) for prefix in prefixes}
+    snapshots = {night: _snapshots_of(store, night) for night in nights.run_ids(store)}
+    return WorkingFiles(entries=entries, snapshots=snapshots, unfinished=list(store.unfinished()))
+
+
+def _snapshots_of(store: Store, night: RunId) -> set[str]:
+    plan = nights.read_plan(store, night)
+    return {source.snapshot for source in plan.sources} if plan else set()
+
+
+def _is_stale_wheel(entry: Entry) -> bool:
+    return entry.key.endswith((".whl", ".whl.metadata")) and now() - entry.modified > _SETTLED
+
+
+def _ended(named: constraints.Nights, catalogs: Mapping[str, Catalog]) -> set[RunId]:
+    """The nights that name a version of which nothing is listed any more."""
+    files = {project: catalog.by_version() for project, catalog in catalogs.items()}
+    return {
+        night
+        for night, listed in named.items()
+        for project, version in listed.versions.items()
+        if project not in files or not files[project][Version(version)]
+    }

@@ -1,0 +1,36 @@
+"""What names a run."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Self
+
+from orchestrator.model.text import TextValue
+
+
+@dataclass(frozen=True, order=True)
+class RunId(TextValue):
+    """A day and a serial: `2026-12-25` is that day's night, and `2026-12-25.1` a further run."""
+
+    day: date
+    serial: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        day, dot, serial = text.strip().partition(".")
+        try:
+            if dot and not (serial.isdecimal() and len(serial) < 7):
+                raise ValueError
+            return cls(date.fromisoformat(day), int(serial or 0))
+        except ValueError:
+            raise ValueError(f"'{text}' is not a date; write it like 2026-12-25") from None
+
+    @property
+    def format(self) -> int:
+        return 2 if self.serial else 1
+
+    def days_after(self, other: "RunId") -> int:
+        """The whole days from the other run to this one."""
+        return (self.day - other.day).days
+
+    def __str__(self) -> str:
+        return f"{self.day}.{self.serial}" if self.serial else str(self.day)

@@ -1,0 +1,175 @@
+"""The tables of the site file that folders other than `config` act on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from packaging.utils import InvalidName, canonicalize_name
+from pydantic import AfterValidator, Field
+
+from orchestrator.model.base import (
+    Duration,
+    Many,
+    Size,
+    Table,
+    Variable,
+    format_duration,
+    parse_duration,
+)
+from orchestrator.model.selector import Selector, any_matches
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    """What the pools of one engine can do.
+
+    A `remote` pool builds on other machines, which reach the store. One that `claims_own_work`
+    is sent nothing, and is waited for. One that `has_workers` can be joined and can count them,
+    and its builds go on without the coordinator.
+    """
+
+    remote: bool = False
+    claims_own_work: bool = False
+    has_workers: bool = False
+
+
+ENGINES = {
+    "local": Abilities(),
+    "temporal": Abilities(remote=True, has_workers=True),
+    "external": Abilities(remote=True, claims_own_work=True),
+}
+
+
+class PoolSettings(Table):
+    """A group of machines that build."""
+
+    engine: Literal["local", "temporal", "external"] = "local"
+    """`local` is this machine, `temporal` a task queue, `external` hosted CI."""
+    select: Many[Selector] = (Selector("*"),)
+    """The jobs that it takes. A job goes to the first pool that matches."""
+    slots: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Jobs at once. Default: for `local`, one per core up to 4; for `temporal`, 64."""
+    wait: Duration = 30 * 60
+    """How long jobs wait for a worker, or for hosted CI, before they end as `unroutable`."""
+    heartbeat: Annotated[Duration, Field(ge=1)] = 120
+    """How long a Temporal worker may be silent before another takes its job."""
+    task_queue: str | None = None
+    """The Temporal task queue. Default: `nightwheel-<name>`."""
+    runs_on: Many[str] = ()
+    """Runner labels for `matrix --github`. Default: GitHub's own runner for the platform."""
+    env: dict[str, Variable] = Field(default={})
+    """Variables set for every build."""
+    pass_env: Many[str] = ()
+    """Variables passed on to every build."""
+    interpreters: Many[str] = ()
+    """Pythons, or folders or globs of them, to prefer over those that are found."""
+    container_engine: Literal["docker", "podman"] | None = None
+    """For cibuildwheel on Linux. Default: the first that answers."""
+    container_args: Many[str] = ()
+    """More arguments for creating the container."""
+    cross_pythons: str | None = None
+    """A folder with the targets' Pythons for `cross`, each named like `cp39-macosx_arm64`."""
+    work_dir: str | None = None
+    """Where builds get their folders. Default: the system's temporary folder."""
+    cache_dir: str | None = None
+    """Where the compiler cache and downloads are kept. Default: the user's cache folder."""
+    compiler_cache: bool = True
+    """Compile through ccache where the machine or the image has it."""
+    min_free_disk: Size = 1_000_000_000
+    """A worker takes no job with less free space than this in `work-dir`."""
+
+    @property
+    def can(self) -> Abilities:
+        """What its engine can do. Callers ask this, and never test the engine's name."""
+        return ENGINES[self.engine]
+
+    def on_this_machine(self, slots: int | None) -> Self:
+        """The same pool, built here."""
+        return self.replace(engine="local", slots=slots or self.slots)
+
+
+def pool_name(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
+    """The first pool that selects the job."""
+    return next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
+
+
+class AlertSettings(Table):
+    """Who is told when something changes. `$NAME` in a URL is read from the environment."""
+
+    urls: Many[str] = ()
+    """Apprise URLs for chat, mail and webhooks."""
+    heartbeat: str | None = None
+    """A URL that is fetched after each run that publishes."""
+    stale_after: Duration = 2 * 86400
+    """A required target without a good wheel for this long is stale."""
+
+
+class DashboardSettings(Table):
+    """The public pages under `status/`."""
+
+    title: str = "Nightly wheels"
+    """The heading of the pages."""
+    public_logs: bool = False
+    """Publish the full logs of failed jobs, not only excerpts."""
+
+
+_DAY = 86400
+
+
+def parse_age(value: object) -> float:
+    """Nights are counted in days, so `60` or `1m` is a slip that would prune nearly everything."""
+    if 0 < (seconds := parse_duration(value)) < _DAY:
+        raise ValueError(f"{format_duration(seconds)} is less than a day; write it like '60d'")
+    return seconds
+
+
+Age = Annotated[Duration, AfterValidator(parse_age)]
+
+
+class RetentionSettings(Table):
+    """What `prune` removes. With this table in the site file, `run` prunes too."""
+
+    max_age: Age = 60 * _DAY
+    """A wheel expires when the last night that built or reused it is older than this."""
+    max_nights: Annotated[int, Field(ge=1)] | None = None
+    """Wheels beyond this many of a project's newest nights expire too."""
+    grace: Duration = _DAY
+    """The time between unlisting a file and deleting it."""
+    retire_after: Age = 30 * _DAY
+    """How long a target's last wheel stays protected, from the first night without the target."""
+    max_deletions: Annotated[int, Field(ge=0)] = 5000
+    """The most wheels that one prune unlists, and the most that it deletes. The rest wait."""
+
+
+class RetrySettings(Table):
+    """How failures that may pass by themselves are tried again."""
+
+    attempts: Annotated[int, Field(ge=1, le=20)] = 3
+    """The most attempts that such failures give one job."""
+    budget: Annotated[int, Field(ge=0)] = 20
+    """The most retries in one night, over all jobs."""
+    backoff: Duration = 5
+    """The wait before the first retry. It grows fourfold with each further one."""
+
+
+def _project(name: str) -> str:
+    try:
+        return canonicalize_name(name.strip(), validate=True)
+    except InvalidName:
+        raise ValueError(f"'{name}' is not a project's name; write it without a version") from None
+
+
+_Projects = Many[Annotated[str, AfterValidator(_project)]]
+
+
+class ThirdPartySettings(Table):
+    """With this table, dependencies get pages that link upstream, so `--index-url` is enough."""
+
+    index: str | None = None
+    """The index that the pages link to. Default: the one that pip or uv uses here."""
+    include: _Projects = ()
+    """Projects that get a page although no wheel requires them."""
+    exclude: _Projects = ()
+    """Projects that never get a page."""
+    extras: bool = False
+    """Also follow the dependencies of the nightlies' own extras."""

@@ -1,0 +1,138 @@
+"""HTTP sessions that follow pip's settings for certificates, and the cache on disk."""
+
+import os
+import ssl
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import certifi
+import platformdirs
+import requests
+from cachecontrol.adapter import CacheControlAdapter
+from cachecontrol.cache import BaseCache
+from cachecontrol.caches.file_cache import FileCache
+from cachecontrol.serialize import Serializer
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InsecureRequestWarning
+
+from orchestrator import __version__
+from orchestrator.errors import UsageError
+from orchestrator.network.index_settings import IndexSettings
+
+CONNECTIONS = 16
+
+
+class DiskCache(FileCache):
+    """A full or read-only disk costs only speed. Files are named by a hash of their key."""
+
+    def __init__(self) -> None:
+        named = os.environ.get("NIGHTWHEEL_CACHE_DIR")
+        super().__init__(Path(named or platformdirs.user_cache_dir("nightwheel")) / "check")
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(OSError):
+            return super().get(key)
+        return None
+
+    def set(self, key: str, value: bytes, expires: object = None) -> None:
+        with suppress(OSError):
+            super().set(key, value)
+
+    def delete(self, key: str) -> None:
+        with suppress(OSError):
+            super().delete(key)
+
+
+class _Serializer(Serializer):
+    def loads(self, request: Any, data: bytes, body_file: Any = None) -> Any:
+        """A damaged entry is as good as none."""
+        with suppress(AttributeError, LookupError, TypeError):
+            return super().loads(request, data, body_file)
+        return None
+
+
+class Trust:
+    """One TLS context for all connections: loading certificates costs more than a request."""
+
+    def __init__(self, settings: IndexSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._contexts: dict[bool, ssl.SSLContext] = {}
+
+    def context(self, host: str, port: int | None) -> ssl.SSLContext:
+        verify = {host, f"{host}:{port or 443}"}.isdisjoint(self._settings.trusted_hosts)
+        with self._lock:
+            if verify not in self._contexts:
+                self._contexts[verify] = self._load(verify)
+            return self._contexts[verify]
+
+    def _load(self, verify: bool) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        path = self._settings.cert
+        try:
+            if not verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+                warnings.filterwarnings("ignore", category=InsecureRequestWarning)
+            elif path and Path(path).is_dir():
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(path or certifi.where())
+                if not path:
+                    context.load_default_certs()
+            if path := self._settings.client_cert:
+                context.load_cert_chain(path, password="")
+        except OSError as error:
+            raise UsageError(f"cannot load the certificates in {path}: {error}") from None
+        return context
+
+
+class _Adapter(HTTPAdapter):
+    trust: Trust
+
+    def build_connection_pool_key_attributes(
+        self, request: Any, verify: Any, cert: Any = None
+    ) -> Any:
+        host: Any = super().build_connection_pool_key_attributes(request, True)[0]
+        if host["scheme"] != "https":
+            return host, {}
+        context = self.trust.context(host["host"], host["port"])
+        return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The context has the certificates already."""
+
+
+class _CachingAdapter(CacheControlAdapter, _Adapter):
+    pass
+
+
+class _Session(requests.Session):
+    """Looks a server's proxy up once: searching the environment costs as much as a request."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_server: dict[tuple[str, ...], Any] = {}
+
+    def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
+        server = urlsplit(url)[:2]
+        if server not in self._by_server:
+            self._by_server[server] = super().merge_environment_settings(url, *given, **named)
+        return self._by_server[server]
+
+
+def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
+    adapter = (
+        _CachingAdapter(cache, serializer=_Serializer(), pool_maxsize=CONNECTIONS)
+        if cache
+        else _Adapter(pool_maxsize=CONNECTIONS)
+    )
+    adapter.trust = trust
+    session = _Session()
+    session.headers["User-Agent"] = f"nightwheel/{__version__}"
+    session.mount("http://", adapter)
+    session.mount("https://", adapter)
+    return session

@@ -1,0 +1,1 @@
+"""Hand a night's wheels to the index, and what follows from that."""

@@ -1,0 +1,58 @@
+"""The site's `after-publish` command gets each newly listed wheel, at least once."""
+
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+from orchestrator.errors import NightwheelError
+from orchestrator.night.records import leases, transitions
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.store import layout
+from orchestrator.system import environment, process
+from orchestrator.text.logs import log
+
+_TIMEOUT = 3600
+#: Windows limits a command line to 8,191 characters.
+_BATCH = 30
+
+
+def hand_over(command: str, wheels: Sequence[Path]) -> None:
+    """The command is the site's own, and so sees this process's whole environment."""
+    for start in range(0, len(wheels), _BATCH):
+        paths = " ".join(map(process.quote, wheels[start : start + _BATCH]))
+        parts = re.split(r"""["']?\{wheels\}["']?""", command.strip())
+        line = paths.join(parts) if len(parts) > 1 else f"{parts[0]} {paths}"
+        result = process.run(line, timeout=_TIMEOUT, secrets=environment.credentials())
+        if not result.ok:
+            ending = f"exit code {result.code}" if result.ending == "exited" else "a time-out"
+            said = "\n".join(result.tail.splitlines()[-20:])
+            raise NightwheelError(
+                f"the wheels are published, but after-publish ended with {ending}\n{said}".rstrip()
+            )
+
+
+def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
+    """A lease on each record keeps two overlapping runs from delivering one wheel twice."""
+    due = [job_id for job_id in job_ids if transitions.is_undelivered(ledger[job_id])]
+    for start in range(0, len(due), _BATCH):
+        take = partial(transitions.begin_delivery, lease=leases.lease(2 * _TIMEOUT))
+        records = [ledger.change(job_id, take) for job_id in due[start : start + _BATCH]]
+        records = [r for r in records if r.state == "published" and leases.is_mine(r)]
+        done = False
+        try:
+            with tempfile.TemporaryDirectory(prefix="nightwheel-") as folder:
+                wheels = [record.wheel for record in records if record.wheel]
+                for wheel in wheels:
+                    key = layout.file(wheel.sha256, wheel.filename)
+                    ledger.store.download(key, Path(folder, wheel.filename))
+                hand_over(command, [Path(folder, wheel.filename) for wheel in wheels])
+            done = True
+            log.info("ran after-publish", wheels=len(wheels))
+        except NightwheelError as error:
+            again = f"`nightwheel run --date {ledger.night}` tries it again"
+            raise NightwheelError(f"{error}\n{again}") from None
+        finally:
+            for record in records:
+                ledger.change(record.id, partial(transitions.end_delivery, done=done))

@@ -1,0 +1,115 @@
+"""Hand staged wheels to the index, needs first, and record what it says."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from orchestrator.errors import FormatError
+from orchestrator.index.catalog import lookup
+from orchestrator.index.publishing import nightly
+from orchestrator.index.publishing.publish import Candidate, Listing, publish
+from orchestrator.model.attempt import Wheel
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
+from orchestrator.night import respin
+from orchestrator.night.records import transitions
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.text.logs import log
+
+
+class Publisher:
+    """Called by one thread at a time. Other coordinators may publish the same wheels."""
+
+    def __init__(self, plan: Plan, graph: Graph, ledger: Ledger, job_ids: Collection[str]) -> None:
+        self._plan, self._graph, self._ledger, self._store = plan, graph, ledger, ledger.store
+        self._job_ids = set(job_ids)
+        self._unfinished = self._unfinished_recipes()
+
+    def publish(self) -> None:
+        respin.settle(self._ledger)
+        damaged: dict[str, str] = {}
+        while wave := [record for record in self._ready() if record.id not in damaged]:
+            damaged |= self._publish(wave)
+        if damaged:
+            raise FormatError(next(iter(damaged.values())))
+
+    def publish_meanwhile(self) -> None:
+        """A complete version need not wait for the rest of the night."""
+        self.publish()
+        unfinished = self._unfinished_recipes()
+        if unfinished and self._unfinished - unfinished:
+            nightly.settle(self._store, self._ledger.view(self._plan))
+        self._unfinished = unfinished
+
+    def _unfinished_recipes(self) -> set[str]:
+        night = self._ledger.view(self._plan)
+        return {job.recipe for job, record in night if job.required and record.state not in LISTED}
+
+    def _ready(self) -> list[JobRecord]:
+        ready = []
+        for record in self._ledger.records().values():
+            if record.state != "staged" or record.respin or not self._is_ours(record):
+                continue
+            needs = [self._ledger[need] for need in self._graph.needs[record.id]]
+            if broken := next((n for n in needs if n.state in BROKEN and not n.kept), None):
+                self._refuse(record, "blocked", f"it needs {broken.id}, which is {broken.state}")
+            elif all(n.state in LISTED or (n.kept and n.state != "staged") for n in needs):
+                ready.append(record)
+        return ready
+
+    def _is_ours(self, record: JobRecord) -> bool:
+        """Whoever switches a respin lists all of it."""
+        respun = record.rebuilds and record.rebuilds[-1].respin and record.id in self._graph.needs
+        return record.id in self._job_ids or bool(respun)
+
+    def _publish(self, records: Sequence[JobRecord]) -> dict[str, str]:
+        """Returns the jobs that stay staged, because their project's catalog is damaged."""
+        listings = publish(self._store, map(self._candidate, records))
+        answers = [(record, listings[_wheel(record).filename]) for record in records]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda a: self._enter(*a), (a for a in answers if not a[1].damaged)))
+        return {record.id: str(listing.refusal) for record, listing in answers if listing.damaged}
+
+    def _candidate(self, record: JobRecord) -> Candidate:
+        job, wheel = self._graph.jobs[record.id], _wheel(record)
+        return Candidate(
+            filename=wheel.filename,
+            sha256=wheel.sha256,
+            size=wheel.size,
+            origin=wheel.key,
+            night=self._plan.night,
+            variants=(job.target.variant,) if job.accelerated else None,
+            targets=(job.target, *job.covers),
+            pins=wheel.pins,
+            reason=record.rebuilds[-1].reason if record.rebuilds else "",
+        )
+
+    def _enter(self, record: JobRecord, listing: Listing) -> None:
+        wheel = _wheel(record)
+        if listing.refusal:
+            self._refuse(
+                record, "pending" if self._was_overtaken(record) else "rejected", listing.refusal
+            )
+            return
+        change = partial(transitions.publish, wheel=wheel, findings=listing.findings)
+        self._ledger.change(record.id, change)
+        log.info("published", job=record.id, wheel=wheel.filename)
+        self._store.delete(wheel.key)
+
+    def _was_overtaken(self, record: JobRecord) -> bool:
+        """Two nights share a reused version, and the other one listed this file name first."""
+        job, wheel = self._graph.jobs[record.id], _wheel(record)
+        targets = (job.target, *job.covers)
+        free = lookup.next_build_number(self._store, job.project, job.version, targets)
+        return free > wheel.build_number
+
+    def _refuse(self, record: JobRecord, state: State, reason: str) -> None:
+        change = partial(transitions.refuse, wheel=_wheel(record), state=state, reason=reason)
+        self._ledger.change(record.id, change)
+        log.error("not published", job=record.id, why=reason)
+
+
+def _wheel(record: JobRecord) -> Wheel:
+    assert record.wheel
+    return record.wheel

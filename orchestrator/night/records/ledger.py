@@ -1,0 +1,71 @@
+"""A night's job records: changed by compare-and-swap, and watched for others' changes."""
+
+import queue
+import threading
+from collections.abc import Callable
+
+from orchestrator.model.base import now
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
+from orchestrator.store import documents, layout, nights
+from orchestrator.store.base import Store
+
+Transition = Callable[[JobRecord], JobRecord | None]
+
+
+class Ledger:
+    """Keeps the newest revision seen of each record, and puts its id on `news`."""
+
+    def __init__(self, store: Store, night: RunId) -> None:
+        self.store, self.night = store, night
+        self.news: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._records: dict[str, JobRecord] = {}
+        self._stamps: dict[str, str] = {}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, job_id: str) -> JobRecord:
+        return self._records.get(job_id) or JobRecord(id=job_id, night=self.night)
+
+    def records(self) -> dict[str, JobRecord]:
+        with self._lock:
+            return dict(self._records)
+
+    def view(self, plan: Plan) -> Night:
+        return Night(plan, self.records())
+
+    def change(self, job_id: str, change: Transition) -> JobRecord:
+        """`change` returns None to write nothing. Returns the record as it is then stored."""
+
+        def revise(stored: JobRecord | None) -> JobRecord | None:
+            record = stored or JobRecord(id=job_id, night=self.night)
+            changed = change(record)
+            if changed is None or changed == record:
+                return None
+            return changed.replace(revision=record.revision + 1, updated=now())
+
+        key = layout.record(self.night, job_id)
+        record = documents.update(self.store, key, JobRecord, revise)
+        if record is None:
+            return JobRecord(id=job_id, night=self.night)
+        self._see(record)
+        return record
+
+    def fetch(self, job_id: str) -> JobRecord:
+        return self.change(job_id, lambda record: None)
+
+    def refresh(self) -> None:
+        """Read the records that changed since the last call."""
+        listed = {entry.key: entry.stamp for entry in self.store.list(layout.records(self.night))}
+        changed = [key for key, stamp in listed.items() if self._stamps.get(key) != stamp]
+        for record in nights.read_records(self.store, changed).values():
+            self._see(record)
+        self._stamps = listed
+
+    def _see(self, record: JobRecord) -> None:
+        with self._lock:
+            if record.revision <= self[record.id].revision:
+                return
+            self._records[record.id] = record
+        self.news.put(record.id)

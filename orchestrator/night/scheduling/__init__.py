@@ -1,0 +1,1 @@
+"""Start each job on its pool when its needs are built."""

@@ -1,0 +1,55 @@
+"""What `worker`, `doctor` and `status` need to know of the site's Temporal pools."""
+
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from orchestrator.config.site import SITE_FILE, Site
+from orchestrator.errors import MissingExtraError, UsageError, suggestion
+from orchestrator.model.record import JobRecord
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.records.build_logs import DEVICE_TESTS
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+
+if TYPE_CHECKING:
+    from orchestrator.pools.fleet.census import Census
+
+
+def require_extra(feature: str) -> None:
+    if not find_spec("temporalio"):
+        raise MissingExtraError(feature, "fleet")
+
+
+def pool_to_join(site: Site, name: str) -> PoolSettings:
+    """A machine whose site file has no pools, or that has no site file, takes the defaults."""
+    if name in site.pools:
+        return site.pools[name]
+    if site.pools == Site().pools:
+        return PoolSettings(engine="temporal")
+    known = suggestion(name, site.pools) or f"; it has {', '.join(site.pools)}"
+    raise UsageError(f"--pool: {SITE_FILE} has no pool '{name}'{known}")
+
+
+def require_staging(store: Store) -> None:
+    """A worker that cannot write its results would only use up the attempts of others."""
+    store.put(f"{layout.STAGING}probe", b"A worker may write here.\n")
+
+
+def census(
+    pools: Mapping[str, PoolSettings], store: Store, records: Iterable[JobRecord] = ()
+) -> "dict[str, Census]":
+    """Of those pools that are Temporal's, by name. Temporal is asked only if there is one."""
+    remote = {name: pool for name, pool in pools.items() if pool.can.has_workers}
+    if not remote:
+        return {}
+    require_extra(f"the pool '{next(iter(remote))}'")
+    from orchestrator.pools.fleet.census import take_census
+
+    attempts = {
+        record.open_attempt.staging + part: record.id
+        for record in records
+        if record.open_attempt
+        for part in ("", DEVICE_TESTS)
+    }
+    return take_census(remote, store, attempts)

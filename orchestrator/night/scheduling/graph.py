@@ -1,0 +1,65 @@
+"""Which job waits for which. A served abi3 or pure job stands for its serving job throughout."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from orchestrator.model.job import Job
+
+
+class Graph:
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        """`jobs` is in dependency order, and so is every list returned."""
+        self.jobs = {job.id: job for job in jobs}
+        self.needs: dict[str, tuple[str, ...]] = {}
+        self.dependents: dict[str, list[str]] = defaultdict(list)
+        for job in self.jobs.values():
+            if not job.served_by:
+                needs = (self.serving_job(need) for need in job.needs if need in self.jobs)
+                self.needs[job.id] = tuple(dict.fromkeys(needs))
+                for need in self.needs[job.id]:
+                    self.dependents[need].append(job.id)
+
+    def serving_job(self, job_id: str) -> str:
+        return self.jobs[job_id].serving_job
+
+    def with_needs(self, job_ids: Iterable[str]) -> list[str]:
+        return self._in_order(self._reach(job_ids, self.needs, lambda _: True))
+
+    def with_dependents(
+        self, job_ids: Iterable[str], where: Callable[[str], bool] = lambda _: True
+    ) -> list[str]:
+        return self._in_order(self._reach(job_ids, self.dependents, where))
+
+    def with_served(self, serving: Iterable[str]) -> list[str]:
+        serving = set(serving)
+        return [job_id for job_id in self.jobs if self.serving_job(job_id) in serving]
+
+    def all_needs(self, job_id: str) -> list[str]:
+        """The direct ones first."""
+        direct = self.needs[job_id]
+        return [*direct, *sorted(self._reach(direct, self.needs, lambda _: True) - set(direct))]
+
+    def remaining_paths(self, seconds: Mapping[str, float]) -> dict[str, float]:
+        """For each job, the longest time from its start to the end of all that wait for it."""
+        paths: dict[str, float] = {}
+        for job_id in reversed(self.needs):
+            after = (paths[dependent] for dependent in self.dependents[job_id])
+            paths[job_id] = seconds[job_id] + max(after, default=0)
+        return paths
+
+    def _reach(
+        self,
+        job_ids: Iterable[str],
+        edges: Mapping[str, Iterable[str]],
+        where: Callable[[str], bool],
+    ) -> set[str]:
+        found = set(map(self.serving_job, job_ids))
+        waiting = list(found)
+        while waiting:
+            new = [job for job in edges[waiting.pop()] if job not in found and where(job)]
+            found.update(new)
+            waiting += new
+        return found
+
+    def _in_order(self, job_ids: set[str]) -> list[str]:
+        return [job_id for job_id in self.needs if job_id in job_ids]

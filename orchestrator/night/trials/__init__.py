@@ -1,0 +1,1 @@
+"""Builds outside any night, which are never published: `build` and `bisect`."""

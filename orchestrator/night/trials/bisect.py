@@ -1,0 +1,139 @@
+"""Find the commit that broke a job, after making sure that a commit did."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.config.load import Config
+from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Commit
+from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.model.run_id import RunId
+from orchestrator.model.selector import select_one
+from orchestrator.night import run_ids
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.shift import Coordinator
+from orchestrator.night.trials.trial import trial
+from orchestrator.plan import sources
+from orchestrator.store import documents, layout, nights
+from orchestrator.text.logs import log
+
+
+@dataclass(frozen=True)
+class TriedCommit:
+    commit: str
+    good: bool
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    """`world`: the last good commit fails too. `flaky`: the failing commit builds after all."""
+
+    job: str
+    verdict: Literal["commit", "world", "flaky"]
+    good: str
+    bad: str
+    culprit: Commit | None = None
+    steps: list[TriedCommit]
+
+
+def bisect(
+    coordinator: Coordinator, config: Config, selector: str, run_id: RunId | None, good: str | None
+) -> Bisection:
+    night = run_ids.read_night(coordinator.store, run_id)
+    planned = night.jobs[select_one(selector, night.jobs)]
+    job = night.jobs[planned.serving_job]
+    record, bad = night.record(job), night.plan.recipes[job.recipe].source.commit
+    if record.state not in ("failed", "rejected") or not record.attempts:
+        raise UsageError(f"{job.id} is {record.state}: only a failed build can be bisected")
+    if not bad or job.recipe not in config.recipes:
+        raise UsageError(f"{job.id} was not built from a git repository that a recipe names")
+    good = good or _last_good_commit(coordinator, night, job)
+    with sources.scratch_folder() as scratch:
+        return _CommitSearch(coordinator, config, night, record.job or job, scratch).between(
+            good, bad
+        )
+
+
+def _last_good_commit(coordinator: Coordinator, night: Night, job: Job) -> str:
+    for run_id in reversed(nights.run_ids(coordinator.store)):
+        plan = nights.read_plan(coordinator.store, run_id) if run_id < night.plan.night else None
+        earlier = next((j for j in plan.jobs if j.id == job.id), None) if plan else None
+        if plan and earlier and (commit := plan.recipes[job.recipe].source.commit):
+            key = layout.record(run_id, earlier.serving_job)
+            record = documents.read(coordinator.store, key, JobRecord)
+            if record and record.state in LISTED:
+                return commit
+    raise UsageError(f"no earlier night has a good wheel of {job.id}; name a commit with --good")
+
+
+@dataclass(frozen=True)
+class _CommitSearch:
+    """Every step has the failed job's own settings, needs, upstreams and pool."""
+
+    coordinator: Coordinator
+    config: Config
+    night: Night
+    job: Job
+    scratch: Path
+    steps: list[TriedCommit] = field(default_factory=list)
+
+    def between(self, good_ref: str, bad: str) -> Bisection:
+        good = self._check_out(good_ref).source.commit
+        repository = self._check_out(bad).repository
+        assert good
+        assert repository
+        suspects = repository.commits(good)[::-1]
+        if not suspects and good != bad:
+            raise UsageError(f"the failing commit {bad[:10]} does not come after {good[:10]}")
+        if not self._builds(good):
+            return self._verdict("world", good, bad)
+        culprit = self._first_bad(suspects)
+        return self._verdict("commit" if culprit else "flaky", good, bad, culprit)
+
+    def _first_bad(self, suspects: tuple[Commit, ...]) -> Commit | None:
+        """The failing commit itself is tried only if all before it build."""
+        low, high = 0, len(suspects)
+        while low < high:
+            middle = (low + high - 1) // 2
+            low, high = (middle + 1, high) if self._builds(suspects[middle].sha) else (low, middle)
+        return suspects[low] if low < len(suspects) else None
+
+    def _check_out(self, ref: str) -> sources.Checkout:
+        recipe = self.config.recipes[self.job.recipe]
+        table = sources.at_ref(recipe.source, recipe.path, ref)
+        return sources.fetch(table, recipe.path, self.scratch / "source")
+
+    def _builds(self, commit: str) -> bool:
+        checkout, plan = self._check_out(commit), self.night.plan
+        sources.upload(self.coordinator.store, checkout, self.scratch)
+        recipe = plan.recipes[self.job.recipe].replace(source=checkout.source)
+        jobs = tuple(self.job if job.id == self.job.id else job for job in plan.jobs)
+        plan = plan.replace(jobs=jobs, recipes=plan.recipes | {self.job.recipe: recipe})
+        needs = [self.night.record(self.night.jobs[n]) for n in Graph(jobs).all_needs(self.job.id)]
+        with trial(self.coordinator, plan, [self.job.id], given=needs) as tried:
+            record = tried.record(self.job)
+        diagnosis = record.last_outcome.diagnosis if record.last_outcome else None
+        if record.state not in ("staged", "failed", "rejected") or (
+            diagnosis and diagnosis.transient
+        ):
+            raise NightwheelError(
+                f"{commit[:10]} could not be judged ({record.state}): {record.reason}"
+            )
+        self.steps.append(TriedCommit(commit, record.state == "staged", record.reason))
+        log.info("good" if self.steps[-1].good else "bad", commit=commit[:10])
+        return self.steps[-1].good
+
+    def _verdict(
+        self,
+        verdict: Literal["commit", "world", "flaky"],
+        good: str,
+        bad: str,
+        culprit: Commit | None = None,
+    ) -> Bisection:
+        return Bisection(
+            job=self.job.id, verdict=verdict, good=good, bad=bad, culprit=culprit, steps=self.steps
+        )

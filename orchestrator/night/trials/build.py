@@ -1,0 +1,124 @@
+"""Try recipes, or a pull request, and leave the wheels in a folder."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.config.layers import SOURCE_KINDS, Recipe
+from orchestrator.config.load import Config
+from orchestrator.errors import UsageError
+from orchestrator.model.base import now
+from orchestrator.model.night import Night
+from orchestrator.model.record import BROKEN
+from orchestrator.model.run_id import RunId
+from orchestrator.model.selector import select
+from orchestrator.model.site import pool_name
+from orchestrator.night.records.build_logs import log_keys
+from orchestrator.night.run import RunResult
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.shift import Coordinator
+from orchestrator.night.trials.trial import trial
+from orchestrator.plan import sources
+from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.plan.past import Past
+from orchestrator.plan.planner import Planner
+from orchestrator.plan.source_reader import SourceReader
+from orchestrator.store.base import MissingKeyError, Store
+from orchestrator.store.location import open_store
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    """`source` and `ref` hold for the selected recipes, and not for their needs."""
+
+    selectors: Sequence[str]
+    out: Path
+    source: Path | None = None
+    ref: str | None = None
+    profile: str | None = None
+
+
+def log_file(out: Path, job_id: str) -> Path:
+    """Where the log of a failed job is left."""
+    return out / "logs" / f"{job_id}.log"
+
+
+def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> RunResult:
+    whole = expand(config)
+    selectors = [f"{text}/*" if text in config.recipes else text for text in request.selectors]
+    selected = select(selectors, whole.cells)
+    matrix = _with_needs(whole, selected)
+    config = _with_source(config, {whole.cells[job_id].recipe for job_id in selected}, request)
+    with ExitStack() as stack:
+        if not _needs_the_store(coordinator, matrix):
+            scratch = stack.enter_context(sources.scratch_folder())
+            coordinator = replace(coordinator, store=open_store(str(scratch)))
+        run_id = RunId(now().date())
+        reader = SourceReader(store=coordinator.store, night=run_id, without=(request.out,))
+        planner = Planner(config=config, matrix=matrix, reader=reader, past=Past(None, run_id))
+        plan = planner.extend(None)
+        for error in planner.errors.values():
+            raise error
+        graph = Graph(plan.jobs)
+        chosen = [job_id for job_id in selected if job_id in graph.jobs]
+        if not chosen:
+            raise UsageError(f"there is nothing to build: {'; '.join(plan.notes)}")
+        request.out.mkdir(parents=True, exist_ok=True)
+        with trial(coordinator, plan, graph.with_needs(chosen), profile=request.profile) as night:
+            _collect(coordinator.store, night, request.out)
+    return RunResult(night, chosen)
+
+
+def _with_needs(matrix: Matrix, selected: Sequence[str]) -> Matrix:
+    wanted = set(selected)
+    for cell in reversed(matrix.cells.values()):
+        if cell.id in wanted:
+            wanted.update(cell.needs)
+    cells = {job_id: cell for job_id, cell in matrix.cells.items() if job_id in wanted}
+    return Matrix(cells) if cells else matrix
+
+
+def _with_source(config: Config, names: set[str], request: BuildRequest) -> Config:
+    if not request.source and not request.ref:
+        return config
+    if request.source and not request.source.exists():
+        raise UsageError(f"--source: there is no '{request.source}'")
+    recipes = [config.recipes[name] for name in sorted(names)]
+    if len({(r.source.git, r.source.path, r.source.sdist) for r in recipes}) > 1:
+        raise UsageError(
+            f"--source and --ref are for one source, and {', '.join(sorted(names))} have "
+            "several; select one recipe"
+        )
+    changed = {recipe.name: _redirected(recipe, request) for recipe in recipes}
+    return replace(config, recipes=config.recipes | changed)
+
+
+def _redirected(recipe: Recipe, request: BuildRequest) -> Recipe:
+    table = recipe.source
+    if request.source:
+        kind = "path" if request.source.is_dir() else "sdist"
+        place = dict.fromkeys((*SOURCE_KINDS, "ref")) | {kind: str(request.source.resolve())}
+        table = table.replace(**place)
+    if request.ref:
+        table = sources.at_ref(table, recipe.path, request.ref)
+    return replace(recipe, other_source=table)
+
+
+def _needs_the_store(coordinator: Coordinator, matrix: Matrix) -> bool:
+    """Only workers on other machines do; a build on this one leaves the store alone."""
+    names = {pool_name(coordinator.pools, job_id) for job_id in matrix.cells}
+    names |= {cell.settings.test.device_pool for cell in matrix.cells.values()}
+    return any(coordinator.pools[name].can.remote for name in names if name)
+
+
+def _collect(store: Store, night: Night, out: Path) -> None:
+    for record in night.records.values():
+        if record.wheel:
+            store.download(record.wheel.key, out / record.wheel.filename)
+        elif record.state in BROKEN and record.attempts:
+            file = log_file(out, record.id)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("wb") as copy, suppress(MissingKeyError):
+                for key in log_keys(record.attempts[-1]):
+                    copy.writelines(store.stream(key))

@@ -1,0 +1,58 @@
+"""Jobs outside any night: on the site's pools, with records of their own, and never published."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import JobRecord
+from orchestrator.night.cancel import abandon_attempts
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.assignments import Assigner
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.shift import Coordinator, schedule
+from orchestrator.plan.past import Past
+from orchestrator.plan.sources import scratch_folder
+from orchestrator.store import documents, layout
+from orchestrator.store.location import open_store
+
+
+@contextmanager
+def trial(
+    coordinator: Coordinator,
+    plan: Plan,
+    job_ids: list[str],
+    *,
+    given: Iterable[JobRecord] = (),
+    profile: str | None = None,
+) -> Iterator[Night]:
+    """`given` are needs that are already built. The trial's files last as long as the context."""
+    with scratch_folder() as scratch:
+        ledger = Ledger(open_store(str(scratch)), plan.night)
+        for record in given:
+            documents.write(ledger.store, layout.record(plan.night, record.id), record)
+        ledger.refresh()
+        assigner = Assigner(
+            store=coordinator.store,
+            site=coordinator.site,
+            plan=plan,
+            graph=Graph(plan.jobs),
+            ledger=ledger,
+            past=Past(None, plan.night),
+            trial=f"trial-{uuid.uuid4().hex[:12]}",
+            profile=profile,
+        )
+        try:
+            with coordinator.progress(lambda: ledger.view(plan)):
+                schedule(coordinator, assigner, job_ids)
+            yield ledger.view(plan)
+        finally:
+            _clear(coordinator, [ledger[job_id] for job_id in job_ids])
+
+
+def _clear(coordinator: Coordinator, records: list[JobRecord]) -> None:
+    abandon_attempts(coordinator, records)
+    for attempt in (attempt for record in records for attempt in record.attempts):
+        for entry in list(coordinator.store.list(attempt.staging)):
+            coordinator.store.delete(entry.key)

@@ -1,0 +1,122 @@
+"""Calls to the outside: Apprise and the heartbeat. URLs are secrets, so none is ever logged."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tenacity import retry, stop_after_attempt, wait_fixed
+
+from orchestrator.errors import MissingExtraError, NightwheelError, UnreachableError, UsageError
+from orchestrator.model.site import AlertSettings
+from orchestrator.report.alerts.news import Message
+from orchestrator.text.logs import log
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+#: Seconds that all alerts together, and again the heartbeat, may take.
+PATIENCE = 20.0
+
+_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+
+
+def send(urls: Sequence[str], queues: Sequence[Sequence[Message]]) -> list[int]:
+    """Send each URL its messages in order, until one fails. Returns how many went to each."""
+    counts = [0] * len(urls)
+
+    def send_queue(number: int) -> None:
+        for message in queues[number]:
+            _notify(_expanded(urls[number]), message)
+            counts[number] += 1
+
+    _within_patience(
+        "an alert was not sent; the next run tries again",
+        {
+            f"alerts.urls[{n + 1}]": partial(send_queue, n)
+            for n, queue in enumerate(queues)
+            if queue
+        },
+    )
+    return list(counts)
+
+
+def beat(url: str) -> None:
+    _within_patience("the heartbeat failed", {"alerts.heartbeat": lambda: _get(_expanded(url))})
+
+
+def _expanded(url: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        name = match[2] or match[3]
+        # Hosted CI sets a secret that does not exist to the empty string.
+        if found := match[1] or os.environ.get(name, "").strip():
+            return found
+        raise UsageError(f"the variable {name} is not set")
+
+    return _VARIABLE.sub(value, url)
+
+
+def check_settings(alerts: AlertSettings) -> None:
+    """Raises UsageError if an alert or the heartbeat could not be sent. Sends nothing."""
+    _expanded(alerts.heartbeat or "")
+    for url in alerts.urls:
+        _sender(_expanded(url))
+
+
+def _sender(url: str) -> "Apprise":
+    try:
+        import apprise
+    except ImportError:
+        raise MissingExtraError("Sending alerts", "alerts") from None
+
+    # Apprise's own threads would hold the process at its exit.
+    sender = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+    if not sender.add(url):
+        raise UsageError("Apprise does not understand the URL")
+    return sender
+
+
+def _notify(url: str, message: Message) -> None:
+    sender = _sender(url)
+    import apprise
+
+    kind = apprise.NotifyType.SUCCESS if message.good else apprise.NotifyType.FAILURE
+    text = apprise.NotifyFormat.TEXT
+    if not sender.notify(message.body, message.title, notify_type=kind, body_format=text):
+        raise UnreachableError("the service did not answer, or refused the message")
+
+
+@retry(stop=stop_after_attempt(3), wait=wait_fixed(0.5), reraise=True)
+def _get(url: str) -> None:
+    import requests
+
+    with requests.get(url, timeout=PATIENCE / 4, stream=True) as response:
+        if not response.ok:
+            raise UnreachableError(f"the answer was HTTP {response.status_code}")
+
+
+def _within_patience(failure: str, calls: Mapping[str, Callable[[], None]]) -> None:
+    """Make the calls at once, each named for its setting; log those that fail or do not end."""
+    reasons = dict.fromkeys(calls, f"no answer in {PATIENCE:g} seconds")
+
+    def attempt(name: str) -> None:
+        try:
+            calls[name]()
+            del reasons[name]
+        except Exception as error:
+            # Only our own messages are known to be free of the URL.
+            reasons[name] = (
+                str(error) if isinstance(error, NightwheelError) else type(error).__name__
+            )
+
+    threads = [threading.Thread(target=attempt, args=(name,), daemon=True) for name in calls]
+    deadline = time.monotonic() + PATIENCE
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    for name, reason in reasons.copy().items():
+        log.warning(failure, setting=name, reason=reason)

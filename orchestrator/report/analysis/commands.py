@@ -1,0 +1,82 @@
+"""The commands that a reader can copy to deal with a failure group."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.groups import Group
+from orchestrator.report.analysis.rows import Row
+
+_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w./*{}, :=+-]+(\\[\w. -]+)*")
+
+
+class Suggestion(NamedTuple):
+    purpose: str
+    line: str
+
+
+def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> list[Suggestion]:
+    """The likeliest fix first. `flags` name the recipes folder and the store, where needed."""
+    row, verdict = group.example, group.verdict
+    job_id = row.job.serving_job
+
+    def command(purpose: str, *words: str) -> Suggestion:
+        line = ("nightwheel", *words, "--date", str(digest.night), *flags)
+        return Suggestion(purpose, " ".join(map(quoted, line)))
+
+    if row.unread_source:
+        return [command("After a fix" if row.misplanned else "Try again", "run")]
+    ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
+    again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
+    found = [command(again, "rebuild", *selectors(group.rows, digest))]
+    if ours and row.source.kind != "sdist":
+        # A plain rebuild would build the broken source once more.
+        anew = ("--ref", row.source.ref) if row.source.ref else ("--fresh-source",)
+        respin = ("rebuild", f"{row.job.recipe}/*", *anew)
+        found.insert(0 if verdict.commits else 1, command("After a fix in the source", *respin))
+    if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
+        found.append(command("Find the commit", "bisect", job_id))
+    if row.record.attempts and row.look != "unroutable":
+        found.append(command("Read the log", "logs", job_id))
+    return found
+
+
+def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:
+    """Short selectors that choose exactly these jobs."""
+    by_recipe: dict[str, list[str]] = {}
+    for row in rows:
+        by_recipe.setdefault(row.job.recipe, []).append(str(row.job.target))
+    return [f"{name}/{_glob(name, targets, digest)}" for name, targets in by_recipe.items()]
+
+
+def quoted(word: str) -> str:
+    """Double quotes where they are safe, because they also work on Windows."""
+    if shlex.quote(word) != word and _SAFE_IN_DOUBLE_QUOTES.fullmatch(word):
+        return f'"{word}"'
+    return shlex.quote(word)
+
+
+def _glob(recipe: str, targets: list[str], digest: Digest) -> str:
+    """For each of Python, platform and variant, `*` or the values, if that adds no other job."""
+    if len(targets) == 1:
+        return targets[0]
+    wanted = set(targets)
+    own = zip(*(target.split("-") for target in targets), strict=True)
+    choices = [
+        {"*": every, _any_of(some): set(some)}
+        for every, some in zip(digest.axes[recipe], own, strict=True)
+    ]
+    for parts in sorted(product(*choices), key=lambda parts: len("".join(parts))):
+        matched = product(*(choice[part] for choice, part in zip(choices, parts, strict=True)))
+        others = (name for name in map("-".join, matched) if name not in wanted)
+        if not any(f"{recipe}/{name}" in digest.rows for name in others):
+            return "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
+    return _any_of(targets)
+
+
+def _any_of(words: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(words))
+    return distinct[0] if len(distinct) == 1 else "{" + ",".join(distinct) + "}"

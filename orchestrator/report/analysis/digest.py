@@ -1,0 +1,129 @@
+"""Everything that a report says about one night, worked out once."""
+
+from collections import Counter
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.model.night import Night
+from orchestrator.model.run_id import RunId
+from orchestrator.report.analysis.grid import SYMBOLS
+from orchestrator.report.analysis.groups import Group, groups_of
+from orchestrator.report.analysis.rows import IsHeld, Look, Row, has_live_lease, rows_of
+from orchestrator.report.history.sheet import as_of
+from orchestrator.report.history.timeline import History
+from orchestrator.system.environment import credentials, without_credentials
+from orchestrator.system.process import Masker
+from orchestrator.text.terminal import printable, without_escapes
+from orchestrator.text.words import counted
+
+
+class Cleaner:
+    """Takes out credentials, and characters that would steer a terminal or reorder a line.
+
+    The runner has masked the recipe's secrets; this covers text that was written elsewhere.
+    """
+
+    def __init__(self) -> None:
+        self._masker = Masker(credentials())
+
+    def __call__(self, text: str) -> str:
+        return text and self._masker.mask_text(
+            without_credentials(printable(without_escapes(text)))
+        )
+
+
+Health = Literal["complete", "building", "unfinished", "broken"]
+
+
+class Digest:
+    """Text from a build or a person goes through `clean` on its way into any report."""
+
+    def __init__(self, night: Night, history: History, is_held: IsHeld = has_live_lease) -> None:
+        self.plan = night.plan
+        self.night: RunId = night.plan.night
+        self.history = history
+        self.rows = rows_of(night, history, is_held)
+        self.clean = Cleaner()
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return groups_of(self.rows)
+
+    @cached_property
+    def recipes(self) -> dict[str, list[Row]]:
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            found.setdefault(row.job.recipe, []).append(row)
+        return found
+
+    @cached_property
+    def axes(self) -> dict[str, list[set[str]]]:
+        """By recipe, the Pythons, platforms and variants, as they are written in job ids."""
+        return {
+            name: [*map(set, zip(*(str(row.job.target).split("-") for row in rows), strict=True))]
+            for name, rows in self.recipes.items()
+        }
+
+    @cached_property
+    def fixed(self) -> list[Row]:
+        """The jobs that have a wheel tonight and were broken when they last ended."""
+        before = self.history.before()
+        return [
+            row for row in self.rows.values() if row.listed and before and before.failures(row.id)
+        ]
+
+    @cached_property
+    def warnings(self) -> dict[str, list[Row]]:
+        """Each warning, with the jobs that have it."""
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            for warning in row.warnings if not row.job.served_by else ():
+                found.setdefault(warning, []).append(row)
+        return found
+
+    @cached_property
+    def counts(self) -> dict[Look, int]:
+        counts = Counter(row.look for row in self.rows.values())
+        return {look: counts[look] for look in SYMBOLS if counts[look]}
+
+    @cached_property
+    def health(self) -> Health:
+        return health_of(list(self.rows.values()))
+
+    @cached_property
+    def updated(self) -> datetime:
+        """When anything last happened in this night."""
+        return last_change(list(self.rows.values()), self.plan.frozen_at)
+
+    @property
+    def as_of(self) -> datetime:
+        """What the night's age is counted from."""
+        return as_of(self.night, self.updated)
+
+    @cached_property
+    def headline(self) -> str:
+        required = [row for row in self.rows.values() if row.job.required]
+        total = counted(len(required), "required target")
+        if self.health == "broken":
+            broken = sum(row.broken for row in required)
+            causes = counted(sum(group.required for group in self.groups), "cause")
+            return f"{broken:,} of {total} broken, {causes}"
+        listed = sum(row.listed for row in required)
+        if self.health == "complete":
+            return f"Complete: {listed:,} of {total} listed"
+        return f"{self.health.capitalize()}: {listed:,} of {total} listed"
+
+
+def health_of(rows: list[Row]) -> Health:
+    """`unfinished` is neither broken nor complete, with nobody at work on it."""
+    required = [row for row in rows if row.job.required]
+    if any(row.broken for row in required):
+        return "broken"
+    if all(row.listed for row in required):
+        return "complete"
+    return "building" if any(row.look == "running" for row in rows) else "unfinished"
+
+
+def last_change(rows: list[Row], frozen_at: datetime) -> datetime:
+    return max([frozen_at, *(row.record.updated for row in rows if row.record.updated)])

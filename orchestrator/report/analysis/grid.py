@@ -1,0 +1,65 @@
+"""A recipe's jobs as one Python x platform grid per variant."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.target import Platform, Python, Target
+from orchestrator.report.analysis.rows import Look, Row
+
+
+class Symbol(NamedTuple):
+    """Each state has a glyph of its own, so that no report depends on colour."""
+
+    glyph: str
+    tone: str
+
+
+SYMBOLS: dict[Look, Symbol] = {
+    "published": Symbol("✓", "good"),
+    "reused": Symbol("=", "good"),
+    "staged": Symbol("↑", "busy"),
+    "running": Symbol("»", "busy"),
+    "pending": Symbol("○", "idle"),
+    "lost": Symbol("?", "warn"),
+    "failed": Symbol("✕", "bad"),
+    "rejected": Symbol("!", "bad"),
+    "blocked": Symbol("■", "warn"),
+    "unroutable": Symbol("Ø", "warn"),
+    "cancelled": Symbol("/", "warn"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """`lines` has a row, or None, for each of `pythons`. `variant` is None without that axis."""
+
+    variant: Variant | None
+    pythons: list[Python]
+    lines: dict[Platform, list[Row | None]]
+
+
+def grids_of(rows: Iterable[Row]) -> list[Grid]:
+    """One recipe's grids. They have the same columns, so that they line up."""
+    cells = {row.job.target: row for row in rows}
+    pythons = sorted({target.python for target in cells})
+    platforms: dict[Variant, set[Platform]] = {}
+    for target in cells:
+        platforms.setdefault(target.variant, set()).add(target.platform)
+    accelerated = any(row.job.accelerated for row in cells.values())
+    return [
+        Grid(
+            variant=variant if accelerated else None,
+            pythons=pythons,
+            lines={
+                platform: [cells.get(Target(python, platform, variant)) for python in pythons]
+                for platform in sorted(platforms[variant])
+            },
+        )
+        for variant in sorted(platforms, key=variant_order)
+    ]
+
+
+def variant_order(variant: Variant) -> tuple[bool, str, tuple[int, ...]]:
+    return variant != CPU, variant.toolkit or variant.name, variant.toolkit_version

@@ -1,0 +1,128 @@
+"""Each job of a night with what every report says about it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import format_duration, now
+from orchestrator.model.job import Job, Source
+from orchestrator.model.night import Night
+from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
+from orchestrator.report.history.sheet import outcome_of
+from orchestrator.report.history.timeline import DatedMark, History
+
+#: A state as it is shown: `lost` is `running` without a live coordinator.
+Look = State | Literal["lost"]
+IsHeld = Callable[[JobRecord], bool]
+
+_NEAR_TIMEOUT = 0.8
+_LOST = "its coordinator stopped while it was building; `nightwheel run` takes it up"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """`blocked_by` are the broken jobs that it needs.
+
+    `misplanned` says that a fault of the project or its recipe kept it from being planned.
+    """
+
+    id: str
+    job: Job
+    record: JobRecord
+    source: Source
+    look: Look
+    blocked_by: tuple[str, ...]
+    history: History
+    misplanned: bool = False
+
+    @property
+    def listed(self) -> bool:
+        return self.look in LISTED
+
+    @property
+    def broken(self) -> bool:
+        return self.look in BROKEN
+
+    @property
+    def unread_source(self) -> bool:
+        return self.look == "failed" and bool(self.job.blocked)
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return outcome_of(self.record)
+
+    @property
+    def reason(self) -> str:
+        if self.look == "lost":
+            return _LOST
+        planned = self.job.blocked if self.look in ("pending", "blocked") else None
+        return self.record.explanation or planned or (self.outcome and self.outcome.reason) or ""
+
+    @cached_property
+    def last_good(self) -> DatedMark | None:
+        return self.history.last_good(self.id)
+
+    @cached_property
+    def failures(self) -> list[DatedMark]:
+        """The broken nights since the last good one, newest first."""
+        return self.history.failures(self.id)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What deserves a look although the job has its wheel."""
+        record = self.record
+        if record.state not in BUILT or record.made is None:
+            return []
+        found = list(record.made.warnings)
+        if record.failed_rebuild:
+            found.insert(0, record.failed_rebuild)
+        if record.state != "reused":
+            found += _near_timeout(self.job, record.made) + _second_try(record)
+        return found
+
+
+def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
+    """By job id, in the plan's order."""
+    rows: dict[str, Row] = {}
+    for job, record in night:
+        lost = record.state == "running" and not is_held(record)
+        broken_needs = (need for need in job.needs if need in rows and rows[need].broken)
+        row = Row(
+            id=job.id,
+            job=job,
+            record=record,
+            source=record.source or night.plan.recipes[job.recipe].source,
+            look="lost" if lost else record.state,
+            blocked_by=tuple(broken_needs) if record.state == "blocked" else (),
+            history=history,
+            misplanned=night.plan.recipes[job.recipe].error_is_ours,
+        )
+        rows[row.id] = row
+    return rows
+
+
+def has_live_lease(record: JobRecord) -> bool:
+    return record.lease is not None and record.lease.expires > now()
+
+
+def _near_timeout(job: Job, made: Outcome) -> list[str]:
+    limit = job.settings.build.timeout
+    if made.seconds < _NEAR_TIMEOUT * limit:
+        return []
+    took = format_duration(made.seconds)
+    return [f"nears its time-out: took {took} of {format_duration(limit)}; raise build.timeout"]
+
+
+def _second_try(record: JobRecord) -> list[str]:
+    """Only retries count: an attempt that failed before someone asked for a rebuild is no flake."""
+    outcomes = (attempt.outcome for attempt in record.recent_attempts[:-1])
+    kinds = {
+        outcome.diagnosis.kind
+        for outcome in outcomes
+        if outcome and outcome.diagnosis and outcome.state == "failed"
+    }
+    if not kinds or record.failed_rebuild:
+        return []
+    return [f"flaky: passed on a retry after a failure of kind {', '.join(sorted(kinds))}"]

@@ -1,0 +1,128 @@
+"""Whose doing a failure is: ours, the world's, chance's or the machines'."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.model.plan import Commit
+from orchestrator.model.run_id import RunId
+from orchestrator.report.analysis.rows import Row
+from orchestrator.report.history.sheet import Inputs
+from orchestrator.report.history.timeline import DatedMark
+from orchestrator.text.words import counted, some
+
+#: In the order in which they want attention.
+Label = Literal["new", "upstream", "flaky", "infrastructure", "ongoing", "cancelled"]
+
+_MACHINES = ("network", "runner", "disk-full")
+
+
+@dataclass(frozen=True)
+class Change:
+    """A build dependency, or the `image`. `before` is None for one that was added."""
+
+    name: str
+    before: str | None
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.before or '(none)'} -> {self.after}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """`commits` (each with its recipe) and `changes` came after the last good night."""
+
+    label: Label
+    text: str
+    since: RunId
+    last_good: RunId | None = None
+    commits: tuple[tuple[str, Commit], ...] = ()
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "new tonight" if self.label == "new" else self.label
+
+
+def judge(row: Row) -> Verdict:
+    """Compare a broken job's inputs with those of its last good night."""
+    good, now = row.last_good, row.failures[0].inputs
+    edited = _edited(good.inputs, now) if good else []
+    changes = _changes(good.inputs, now) if good else ()
+    commits = _commits(row, good, edited) if good else ()
+    label, text = _whatever_the_source(row) or _by_inputs(row, edited, len(commits), changes)
+    return Verdict(
+        label=label,
+        text=text,
+        since=row.failures[-1].night,
+        last_good=good.night if good else None,
+        commits=commits,
+        changes=changes,
+    )
+
+
+def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
+    tonight, *earlier = row.failures
+    since = f" It has had no wheel since {earlier[-1].night}." if earlier else ""
+    diagnosis = row.outcome.diagnosis if row.outcome else None
+    if row.look == "cancelled":
+        return "cancelled", f"Somebody stopped it.{since}"
+    if row.look == "unroutable":
+        return "infrastructure", f"Not your change: no machine could take the build.{since}"
+    if row.unread_source and row.misplanned:
+        text = f"Nothing was built: the project or its recipe has a fault.{since}"
+        return "ongoing" if earlier else "new", text
+    if row.unread_source:
+        return "infrastructure", f"Nothing was built: the source could not be read.{since}"
+    if diagnosis and diagnosis.kind in _MACHINES:
+        return "infrastructure", f"Not your change: the machine or the network failed.{since}"
+    if earlier and _same_cause(earlier[0], tonight):
+        days = counted(tonight.night.days_after(earlier[-1].night), "day")
+        return "ongoing", f"Broken since {earlier[-1].night}, for {days} now."
+    if row.look == "blocked":
+        return "upstream", f"Not your change: a wheel that it needs is missing.{since}"
+    return None
+
+
+def _by_inputs(
+    row: Row, edited: list[str], commits: int, changes: tuple[Change, ...]
+) -> tuple[Label, str]:
+    good = row.last_good
+    if good is None:
+        return "new", "It has had no good night yet."
+    then = f"it last passed, on {good.night}"
+    if edited:
+        whose = "the source" if row.job.recipe in edited else f"{some(edited, 3)}, which it needs"
+        how = counted(commits, "commit") if commits else "it differs"
+        return "new", f"Probably a change in {whose}: {how} since {then}."
+    if good.inputs.settings != row.failures[0].inputs.settings:
+        return "new", f"The source is the same, but the recipe's settings changed since {then}."
+    if changes:
+        return "upstream", f"Not your change: the source is the same as when {then}."
+    return "flaky", f"It passed on the same source and dependencies on {good.night}."
+
+
+def _same_cause(earlier: DatedMark, tonight: DatedMark) -> bool:
+    one, other = earlier.mark, tonight.mark
+    return (one.state, one.signature) == (other.state, other.signature)
+
+
+def _edited(before: Inputs, after: Inputs) -> list[str]:
+    return [name for name, digest in after.sources.items() if before.sources.get(name) != digest]
+
+
+def _commits(row: Row, good: DatedMark, recipes: list[str]) -> tuple[tuple[str, Commit], ...]:
+    since = ((name, row.history.commits_after(good.night, name)) for name in recipes)
+    return tuple((name, commit) for name, commits in since for commit in commits)
+
+
+def _changes(before: Inputs, after: Inputs) -> tuple[Change, ...]:
+    """A build that failed early lists only some of its packages, so none counts as removed."""
+    found = [
+        Change(name, before.packages.get(name), version)
+        for name, version in after.packages.items()
+        if before.packages and before.packages.get(name) != version
+    ]
+    if after.image and before.image != after.image:
+        found.append(Change("image", before.image, after.image))
+    return tuple(found)

@@ -1,0 +1,1 @@
+"""The public pages, badges and status documents under `status/`."""

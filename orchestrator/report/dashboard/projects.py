@@ -1,0 +1,93 @@
+"""The public status document of each project, which `check` reads."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from orchestrator.model.run_id import RunId
+from orchestrator.model.status import ProjectStatus, TargetStatus
+from orchestrator.model.target import Target
+from orchestrator.report.analysis.digest import Digest, last_change
+from orchestrator.report.analysis.rows import Row
+from orchestrator.report.history.timeline import DatedMark
+
+
+def project_statuses(digest: Digest) -> Iterator[ProjectStatus]:
+    """One for each project that is built tonight or that was built before."""
+    targets: dict[str, dict[Target, TargetStatus]] = {}
+    for project, status in (*_skipped(digest), *_retired(digest)):
+        targets.setdefault(project, {})[status.target] = status
+    rows: dict[str, list[Row]] = {}
+    for row in digest.rows.values():
+        rows.setdefault(row.job.project, []).append(row)
+        targets.setdefault(row.job.project, {})[row.job.target] = _planned(row, digest)
+    versions = {recipe.project: recipe.version for recipe in digest.plan.recipes.values()}
+    for project, found in targets.items():
+        planned = rows.get(project, [])
+        yield ProjectStatus(
+            project=project,
+            night=digest.night.day,
+            updated=last_change(planned, digest.plan.frozen_at),
+            version=versions.get(project, ""),
+            accelerated=_accelerated(planned, found),
+            targets=tuple(found[target] for target in sorted(found)),
+        )
+
+
+def _accelerated(planned: list[Row], targets: dict[Target, TargetStatus]) -> bool:
+    if planned:
+        return any(row.job.accelerated for row in planned)
+    return any(target.variant.name != "cpu" for target in targets)
+
+
+def _planned(row: Row, digest: Digest) -> TargetStatus:
+    good, lease = row.last_good, row.record.lease
+    return TargetStatus(
+        target=row.job.target,
+        state="pending" if row.look == "lost" else row.record.state,
+        required=row.job.required,
+        reason=digest.clean(row.reason),
+        since=row.failures[-1].night.day if row.failures else None,
+        blocked_by=row.blocked_by,
+        last_good_version=good.mark.version if good else None,
+        last_good_night=good.night.day if good else None,
+        alive_until=lease.expires if lease and row.look == "running" else None,
+    )
+
+
+def _skipped(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
+    for skipped in digest.plan.skipped:
+        recipe, _, name = skipped.id.partition("/")
+        with suppress(ValueError, KeyError):
+            reason = digest.clean(skipped.reason)
+            target = Target.parse(name)
+            status = TargetStatus(target=target, state="skipped", required=False, reason=reason)
+            yield digest.plan.recipes[recipe].project, status
+
+
+def _retired(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
+    reasons = {skipped.id: skipped.reason for skipped in digest.plan.skipped}
+    for job_id, left in digest.history.retired().items():
+        good = digest.history.last_good(job_id)
+        # A later version may have planned a target that this one does not know.
+        if good and (target := _known(job_id.partition("/")[2])):
+            recipe = job_id.partition("/")[0]
+            reason = digest.clean(reasons.get(job_id, "no longer in the matrix"))
+            yield good.sheet.projects[recipe], _gone(target, reason, left, good)
+
+
+def _known(name: str) -> Target | None:
+    with suppress(ValueError):
+        return Target.parse(name)
+    return None
+
+
+def _gone(target: Target, reason: str, left: RunId, good: DatedMark) -> TargetStatus:
+    return TargetStatus(
+        target=target,
+        state="retired",
+        required=False,
+        reason=reason,
+        since=left.day,
+        last_good_version=good.mark.version,
+        last_good_night=good.night.day,
+    )

@@ -1,0 +1,123 @@
+"""What lies under `status/`, written only where it has changed."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from orchestrator.errors import FormatError
+from orchestrator.model.run_id import RunId
+from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.dashboard import pages
+from orchestrator.report.dashboard.badges import badge
+from orchestrator.report.dashboard.projects import project_statuses
+from orchestrator.report.markdown import markdown
+from orchestrator.report.settings import ReportSettings
+from orchestrator.report.summary import FORMAT, digest_json
+from orchestrator.store import layout
+from orchestrator.store.base import MissingKeyError, Store, in_parallel
+
+_LOGS = f"{layout.STATUS}logs/"
+
+
+class Dashboard:
+    def __init__(self, store: Store, settings: ReportSettings) -> None:
+        self._store, self._settings = store, settings
+        self._written: dict[str, bytes] = {}
+        self._rendered: dict[str, object] = {}
+        self._logs: set[str] = set()
+
+    def write(self, digest: Digest, *, latest: bool) -> None:
+        """The night's own folder and, for the `latest` night, the front. Links never dangle."""
+        logs = self._publish_logs(digest) if self._settings.dashboard.public_logs else {}
+        try:
+            self._put_all(dict(self._recipe_pages(digest, logs)))
+        except BaseException:
+            self.forget()
+            raise
+        self._put_all(dict(self._documents(digest, logs, latest)))
+
+    def forget(self) -> None:
+        """Another writer has been at work, so what we wrote may no longer be there."""
+        self._written.clear()
+        self._rendered.clear()
+
+    def remove(self, nights: list[RunId]) -> None:
+        """Take away these nights' pages, and any logs that the site no longer wants public."""
+        prefixes = [prefix for night in nights for prefix in (_folder(night), f"{_LOGS}{night}/")]
+        for prefix in prefixes + [_LOGS] * (not self._settings.dashboard.public_logs):
+            for entry in list(self._store.list(prefix)):
+                self._store.delete(entry.key)
+
+    def _recipe_pages(self, digest: Digest, logs: dict[str, str]) -> Iterator[tuple[str, str]]:
+        """They are the dear part, so one is rendered only when something on it has changed."""
+        for name, rows in digest.recipes.items():
+            key = f"{_folder(digest.night)}recipes/{name}.html"
+            jobs = [(row.record, row.look, logs.get(row.id)) for row in rows]
+            shown = (jobs, digest.plan.skipped, digest.history.sheets[:-1])
+            if self._rendered.get(key) != shown:
+                self._rendered[key] = shown
+                yield key, pages.recipe_page(digest, self._settings, logs, name)
+
+    def _documents(
+        self, digest: Digest, logs: dict[str, str], latest: bool
+    ) -> Iterator[tuple[str, str]]:
+        as_json = json.dumps(digest_json(digest))
+        summary = markdown(digest, self._settings)
+        for folder in [_folder(digest.night)] + [layout.STATUS] * latest:
+            front = folder == layout.STATUS
+            yield f"{folder}index.html", pages.night_page(digest, self._settings, logs, front=front)
+            yield f"{folder}night.json", as_json
+            yield f"{folder}summary.md", summary
+        if latest:
+            yield from _front_documents(digest)
+
+    def _publish_logs(self, digest: Digest) -> dict[str, str]:
+        """Returns the key of each failed job's public log."""
+        found = {}
+        for row in digest.rows.values():
+            if row.look in ("failed", "rejected") and row.record.attempts:
+                attempt = row.record.attempts[-1]
+                key = f"{_LOGS}{digest.night}/{row.record.id}-{attempt.number}.log"
+                with suppress(MissingKeyError):
+                    if key not in self._logs and not self._store.stat(key):
+                        self._store.copy(attempt.staging + layout.LOG, key)
+                    self._logs.add(key)
+                    found[row.id] = key
+        return found
+
+    def _put_all(self, texts: dict[str, str]) -> None:
+        in_parallel(lambda key: self._put(key, texts[key]), texts)
+
+    def _put(self, key: str, text: str) -> None:
+        data = text.encode(errors="replace")
+        fingerprint = hashlib.sha256(data).digest()
+        if self._written.get(key) == fingerprint:
+            return
+        stored = None if key in self._written else self._store.get(key)
+        if stored and key.endswith(".json") and _is_newer(stored.data):
+            raise FormatError(f"{key} is from a newer Nightwheel; upgrade it on this machine")
+        if not stored or stored.data != data:
+            self._store.put(key, data)
+        self._written[key] = fingerprint
+
+
+def _front_documents(digest: Digest) -> Iterator[tuple[str, str]]:
+    yield f"{layout.STATUS}badge.svg", badge("nightly", digest.night, list(digest.rows.values()))
+    for name, rows in digest.recipes.items():
+        yield f"{layout.STATUS}badges/{name}.svg", badge(name, digest.night, rows)
+    for status in project_statuses(digest):
+        yield (
+            layout.project_status(status.project),
+            json.dumps({"format": FORMAT, **status.model_dump(mode="json")}),
+        )
+
+
+def _is_newer(document: bytes) -> bool:
+    with suppress(ValueError, TypeError, LookupError):
+        return int(json.loads(document)["format"]) > FORMAT
+    return False
+
+
+def _folder(night: RunId) -> str:
+    return f"{layout.STATUS}nights/{night}/"

@@ -1,0 +1,1 @@
+"""What reports remember of earlier nights."""

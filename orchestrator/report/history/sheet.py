@@ -1,0 +1,151 @@
+"""One night boiled down to what later nights need to know of it."""
+
+import hashlib
+from datetime import UTC, datetime, time, timedelta
+from typing import NamedTuple
+
+from pydantic import Field
+
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import Document, Value
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Commit
+from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
+from orchestrator.model.run_id import RunId
+
+
+class Mark(NamedTuple):
+    """One job on one night. A tuple, because a sheet holds thousands.
+
+    `at` is when it came to this state, in seconds since 1970. `inputs` is a key of its sheet's.
+    A job that is being rebuilt keeps the state of its listed wheel.
+    """
+
+    state: State
+    at: float
+    version: str
+    seconds: float | None
+    size: int | None
+    signature: str
+    inputs: str
+
+
+class Inputs(Value):
+    """What an attempt was given. `sources` are digests by recipe: the job's own and its needs'."""
+
+    sources: dict[str, str]
+    commit: str | None = None
+    settings: str = ""
+    packages: dict[str, str] = Field(default={})
+    image: str | None = None
+
+
+class Sheet(Document):
+    """`broken` counts required jobs. `projects` and the night's new `commits` are by recipe."""
+
+    night: RunId
+    frozen_at: datetime
+    broken: int = 0
+    complete: bool = False
+    projects: dict[str, str] = Field(default={})
+    commits: dict[str, tuple[Commit, ...]] = Field(default={})
+    marks: dict[str, Mark] = Field(default={})
+    inputs: dict[str, Inputs] = Field(default={})
+
+    @property
+    def ended(self) -> bool:
+        return all(mark.state in LISTED or mark.state in BROKEN for mark in self.marks.values())
+
+
+def sheet_of(night: Night) -> Sheet:
+    plan = night.plan
+    lineage = _lineage(night)
+    marks, inputs = {}, {}
+    for job, record in night:
+        given = _inputs(night, job, record, lineage[job.id])
+        key = _digest(given)
+        inputs[key] = given
+        marks[job.id] = _mark(job, record, key)
+    return Sheet(
+        night=plan.night,
+        frozen_at=plan.frozen_at,
+        broken=sum(job.required and marks[job.id].state in BROKEN for job in plan.jobs),
+        complete=night.complete,
+        projects={name: recipe.project for name, recipe in plan.recipes.items()},
+        commits={name: recipe.commits for name, recipe in plan.recipes.items()},
+        marks=marks,
+        inputs=inputs,
+    )
+
+
+def outcome_of(record: JobRecord) -> Outcome | None:
+    """The outcome that explains the record's state."""
+    if record.state in BUILT:
+        return record.made
+    return record.last_outcome if record.state not in ("pending", "blocked") else None
+
+
+def signature_of(record: JobRecord) -> str:
+    """Equal for broken jobs with one cause; empty where only the reason's words can tell."""
+    outcome = outcome_of(record)
+    if outcome is None or record.state not in ("failed", "rejected"):
+        return ""
+    rules = {finding.rule for finding in outcome.findings if finding.severity == "error"}
+    if record.state == "rejected" and rules:
+        return "rejected:" + ",".join(sorted(rules))
+    return outcome.diagnosis.signature if outcome.diagnosis else ""
+
+
+def as_of(night: RunId, moment: datetime) -> datetime:
+    """How fresh work done at `moment` is: building an old night today makes nothing newer."""
+    if night.day >= moment.astimezone(UTC).date():
+        return moment
+    return datetime.combine(night.day + timedelta(days=1), time(), UTC)
+
+
+def _mark(job: Job, record: JobRecord, inputs: str) -> Mark:
+    outcome = outcome_of(record)
+    # Renewing a lease touches `updated`, and must not make the sheet change.
+    running = record.state == "running" and record.attempts
+    moment = record.attempts[-1].claimed if running else record.updated
+    return Mark(
+        state=record.kept.state if record.kept and record.state not in BROKEN else record.state,
+        at=round(moment.timestamp(), 3) if moment else 0,
+        version=job.version,
+        seconds=round(outcome.seconds, 1) if outcome and record.state != "reused" else None,
+        size=record.wheel.size if record.wheel else None,
+        signature=signature_of(record),
+        inputs=inputs,
+    )
+
+
+def _lineage(night: Night) -> dict[str, frozenset[str]]:
+    """The recipes that go into each job: its own, and those of its needs at any depth."""
+    found: dict[str, frozenset[str]] = {}
+    for job in night.plan.jobs:
+        found[job.id] = frozenset({job.recipe}).union(*(found.get(need, ()) for need in job.needs))
+    return found
+
+
+def _inputs(night: Night, job: Job, record: JobRecord, recipes: frozenset[str]) -> Inputs:
+    planned = night.plan.recipes
+    source = record.source or planned[job.recipe].source
+    outcome = outcome_of(record)
+    packages = dict(outcome.dependencies) if outcome else {}
+    packages |= {upstream.project: upstream.version for upstream in job.upstreams}
+    # Our own nightlies get a new version every night; their sources say whether they changed.
+    ours = {planned[name].project for name in recipes}
+    return Inputs(
+        sources={name: planned[name].source.digest for name in sorted(recipes)}
+        | {job.recipe: source.digest},
+        commit=source.commit,
+        settings=_digest(job.settings),
+        packages={name: packages[name] for name in sorted(packages.keys() - ours)},
+        image=outcome.image if outcome else None,
+    )
+
+
+def _digest(value: Value) -> str:
+    # Without defaults, so that a setting added by a later version is not taken for an edit.
+    return hashlib.sha256(value.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""This machine: its processes, variables, files and Pythons."""

@@ -1,0 +1,95 @@
+"""Who runs this command, and which variables a project's own code may see."""
+
+import getpass
+import os
+import re
+import socket
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+_SYSTEM = (
+    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE", "LC_*"),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME"),
+    *("PYENV_ROOT", "CARGO_HOME", "RUSTUP_HOME", "DEVELOPER_DIR", "SDKROOT"),
+)
+_WINDOWS = (
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "OS"),
+    *("USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA", "PROGRAMFILES*"),
+    *("COMMONPROGRAMFILES*", "PROGRAMW6432", "NUMBER_OF_PROCESSORS", "PROCESSOR_ARCHITECTURE"),
+)
+PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("PIP_CERT", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS"),
+)
+PACKAGE_INDEX = (
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX", "PIP_TRUSTED_HOST"),
+    *("PIP_CONFIG_FILE", "PIP_DEFAULT_TIMEOUT", "PIP_TIMEOUT", "PIP_CACHE_DIR"),
+    *("UV_INDEX", "UV_INDEX_*", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
+    *("UV_INSECURE_HOST", "UV_CONFIG_FILE", "UV_HTTP_TIMEOUT", "UV_CACHE_DIR", "UV_OFFLINE"),
+    "UV_PYTHON_INSTALL_DIR",
+)
+_ALLOWED = (*_SYSTEM, *_WINDOWS, *PROXY, *CERTIFICATES, *PACKAGE_INDEX)
+#: The keys to the store and the engine, which no recipe can ask for.
+WITHHELD = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_*", "AWS_SE*_TOKEN", "AWS_WEB_IDENTITY_*"),
+    *("AWS_CONTAINER_*", "AWS_SHARED_CREDENTIALS_FILE", "ACTIONS_ID_TOKEN_*", "TEMPORAL_*"),
+)
+#: Passed on only by their full names, never by a glob.
+_GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
+
+_CREDENTIAL = re.compile(r"^(AWS|TEMPORAL|GIT|GH|GITHUB|ACTIONS|UV_INDEX)_.*(KEY|TOKEN|PASSWORD)")
+_USER_INFO = re.compile(r"(?<=://)([^/\s]+)@")
+
+
+def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """The variables whose names match any of the globs, in any case."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
+    }
+
+
+def allowed(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Locale, proxy, certificate and package-index settings, and what a system needs to run."""
+    return matching(_ALLOWED, environ)
+
+
+def passed(patterns: tuple[str, ...]) -> dict[str, str]:
+    """What a recipe or a pool asks for, as far as it may have it."""
+    found = matching(patterns)
+    refused = {*(matching(_GUARDED, found).keys() - set(patterns)), *matching(WITHHELD, found)}
+    return {name: value for name, value in found.items() if name not in refused}
+
+
+def credentials(environ: Mapping[str, str] = os.environ) -> set[str]:
+    """Values that no log may show: store, engine and git keys, and passwords inside URLs."""
+    found = {value for name, value in environ.items() if _CREDENTIAL.match(name)}
+    for value in matching((*PROXY, *PACKAGE_INDEX), environ).values():
+        found |= url_passwords(value)
+    # Masking a very short value would blank out ordinary words all over the log.
+    return {value for value in found if len(value) >= 6}
+
+
+def url_passwords(text: str) -> set[str]:
+    """The password, or the lone token, of each URL in `text`."""
+    passwords = {info.partition(":")[2] or info for info in _USER_INFO.findall(text)}
+    return passwords | {unquote(password) for password in passwords}
+
+
+def without_credentials(text: str) -> str:
+    """`text` with the user and password taken out of each URL."""
+    return _USER_INFO.sub("", text)
+
+
+def who() -> str:
+    """The person behind a hosted CI run, else `user@host`."""
+    if actor := os.environ.get("GITHUB_TRIGGERING_ACTOR") or os.environ.get("GITLAB_USER_LOGIN"):
+        return actor
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (OSError, KeyError):
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,169 @@
+"""Find the CPythons on this machine."""
+
+import glob
+import json
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from orchestrator.model.target import Python
+from orchestrator.system import process
+
+_OLDEST = 9
+_PROGRAM = re.compile(r"python(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
+_PROBE = """
+import json, os, sys, sysconfig
+print(json.dumps([
+    sys.implementation.name == "cpython" and "d" not in getattr(sys, "abiflags", ""),
+    sysconfig.get_platform(),
+    sys.version_info[1],
+    bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
+    os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")),
+]))
+"""
+
+
+@dataclass(frozen=True)
+class _Interpreter:
+    path: Path
+    python: Python
+    has_headers: bool
+
+
+def find_interpreters(preferred: Sequence[str] = ()) -> dict[Python, Path]:
+    """One interpreter for each CPython from 3.9 on, oldest first.
+
+    `preferred` are programs, folders or globs. After them come PATH, uv, pyenv and conda, where
+    one that can compile an extension wins over one without headers.
+    """
+    return dict(_find(tuple(preferred)))
+
+
+@cache
+def _find(preferred: tuple[str, ...]) -> dict[Python, Path]:
+    named = _probe_all([path for pattern in preferred for path in _named(pattern)])
+    found: dict[Python, Path] = {}
+    for interpreter in (*named, *_installed()):
+        found.setdefault(interpreter.python, interpreter.path)
+    return dict(sorted(found.items()))
+
+
+@cache
+def _installed() -> list[_Interpreter]:
+    programs = [_without_links(program) for folder in _folders() for program in _programs(folder)]
+    return sorted(_probe_all(programs), key=lambda interpreter: not interpreter.has_headers)
+
+
+def _without_links(program: Path) -> Path:
+    """A virtual environment's link is kept: without isolation, a build sees its packages."""
+    if (program.parent.parent / "pyvenv.cfg").exists():
+        return program.with_name(f"python{program.suffix if program.suffix == '.exe' else ''}")
+    return program.resolve()
+
+
+def _named(pattern: str) -> Iterator[Path]:
+    for path in _expand(pattern):
+        if not path.is_dir():
+            yield path
+        elif programs := _programs(path):
+            yield from programs
+        else:
+            yield from (program for child in _children(path) for program in _programs(child))
+
+
+def _expand(pattern: str) -> list[Path]:
+    path = Path(pattern).expanduser().absolute()
+    if path.exists():
+        return [path]
+    return _newest_first(glob.glob(str(path)))  # noqa: PTH207 - Path.glob takes no absolute pattern
+
+
+def _folders() -> Iterator[Path]:
+    for folder in filter(Path.is_absolute, map(Path, os.get_exec_path())):
+        # A version manager's shims are slow, and answer only for the selected version.
+        if folder.name == "shims":
+            yield from _children(folder.parent / "versions")
+            yield from _children(folder.parent / "installs" / "python")
+        # The aliases of Windows open its store.
+        elif folder.name != "WindowsApps":
+            yield folder
+    yield Path(sys.base_prefix)
+    for collection in _collections():
+        yield from _children(collection)
+    with suppress(OSError, ValueError):
+        listed = Path("~/.conda/environments.txt").expanduser().read_text(encoding="utf-8")
+        yield from (Path(line) for line in listed.splitlines() if Path(line).is_absolute())
+
+
+def _collections() -> Iterator[Path]:
+    """Folders that hold one installation in each sub-folder."""
+    home, get = Path("~").expanduser(), os.environ.get
+    data = Path(get("XDG_DATA_HOME") or get("APPDATA") or home / ".local" / "share")
+    yield Path(get("UV_PYTHON_INSTALL_DIR") or data / "uv" / "python")
+    pyenv = Path(get("PYENV_ROOT") or home / ".pyenv")
+    yield from (pyenv / "versions", pyenv / "pyenv-win" / "versions")
+    yield home / ".conda" / "envs"
+    if root := get("MAMBA_ROOT_PREFIX"):
+        yield Path(root) / "envs"
+    if conda := get("CONDA_EXE"):
+        yield Path(conda).parent.parent / "envs"
+    if sys.platform == "darwin":
+        yield Path("/Library/Frameworks/Python.framework/Versions")
+    if local := get("LOCALAPPDATA"):
+        yield Path(local) / "Programs" / "Python"
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return _newest_first([str(child) for child in folder.iterdir()])
+    except OSError:
+        return []
+
+
+def _newest_first(paths: list[str]) -> list[Path]:
+    def padded(path: str) -> str:
+        return re.sub(r"\d+", lambda number: number[0].zfill(8), path)
+
+    return [Path(path) for path in sorted(paths, key=padded, reverse=True)]
+
+
+def _programs(prefix: Path) -> list[Path]:
+    """The interpreters in a folder of programs, or in an installation."""
+    found: list[Path] = []
+    for folder in (prefix, prefix / "bin", prefix / "Scripts"):
+        with suppress(OSError):
+            found += sorted(path for path in folder.glob("python*") if _is_program(path))
+    return found
+
+
+def _is_program(path: Path) -> bool:
+    return bool(_PROGRAM.fullmatch(path.name)) and path.is_file()
+
+
+def _probe_all(programs: list[Path]) -> list[_Interpreter]:
+    with ThreadPoolExecutor(4) as threads:
+        return [found for found in threads.map(_probe, dict.fromkeys(programs)) if found]
+
+
+def _probe(program: Path) -> _Interpreter | None:
+    result = process.run([program, "-I", "-S", "-c", _PROBE], timeout=30, capture=True)
+    try:
+        usable, platform, minor, free_threaded, has_headers = json.loads(result.stdout)
+    except (ValueError, TypeError):
+        return None
+    if not usable or minor < _OLDEST or not _is_native(platform):
+        return None
+    return _Interpreter(program, Python(minor, free_threaded), has_headers)
+
+
+def _is_native(platform: str) -> bool:
+    """A 32-bit or emulated Python would build wheels for another platform."""
+    architectures = {name.rpartition("-")[2] for name in (platform, sysconfig.get_platform())}
+    return len(architectures) == 1 or "universal2" in architectures

@@ -1,0 +1,1 @@
+"""Words for messages, text that is safe to print, and the log."""
