@@ -43,7 +43,7 @@ def command(
     night = parse_run_id(day)
     context = Context(recipes, store)
     config = context.config
-    coordinator = working.coordinator_of(context, here=working.REMOTE if here else ["external"])
+    coordinator = working.coordinator_of(context, here=here, stands_in=True)
     found = bisect(coordinator, config, job, night, good)
     if as_json:
         print_json(asdict(found) | {"culprit": found.culprit and found.culprit.model_dump()})

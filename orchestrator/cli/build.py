@@ -44,9 +44,7 @@ def command(
     working.set_logging(log_format, quiet)
     context = Context(recipes, store, profile)
     config = context.config
-    coordinator = working.coordinator_of(
-        context, here=working.REMOTE if here else ["external"], slots=slots
-    )
+    coordinator = working.coordinator_of(context, here=here, stands_in=True, slots=slots)
     request = BuildRequest(
         selectors=selectors or (), out=out, source=source, ref=ref, profile=profile
     )

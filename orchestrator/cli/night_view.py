@@ -23,7 +23,10 @@ _MOST = 8
 
 
 def print_night(night: Night, store: Store, flags: Sequence[str] = ()) -> None:
-    """`flags`, from `copy_flags`, are added to the commands to copy."""
+    """Print a night with its history.
+
+    `flags`, from `copy_flags`, are added to the commands to copy.
+    """
     print_digest(Digest(night, read_history(store, night)), flags)
 
 
@@ -34,6 +37,7 @@ def copy_flags(recipes: Path, store: str | None) -> list[str]:
 
 
 def print_digest(digest: Digest, flags: Sequence[str] = ()) -> None:
+    """Print the grids, the warnings, the failure groups and the verdict."""
     # Only Text is printed, so nobody's words are read as markup; no wrapping splits a command.
     console = Console(soft_wrap=True)
     lines = [*_recipes(digest, console.width if console.is_terminal else 200), *_asides(digest)]

@@ -20,7 +20,10 @@ _MOST_ROWS = 12
 
 
 def progress(look: Callable[[], Night]) -> AbstractContextManager[object]:
-    """Under cron, or with JSON lines, the log is all."""
+    """A context that shows the live table, if standard error is a terminal.
+
+    Under cron, or with JSON lines, the log is all.
+    """
     if not sys.stderr.isatty() or log.format != "text":
         return nullcontext()
     return Live(

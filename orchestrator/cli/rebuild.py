@@ -18,8 +18,8 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import print_json
 from orchestrator.model.record import JobRecord
+from orchestrator.night.coordinator import RunResult
 from orchestrator.night.rebuild import RebuildRequest, rebuild
-from orchestrator.night.run import RunResult
 from orchestrator.report.summary import night_json
 
 
@@ -71,7 +71,7 @@ def command(
     )
     context = Context(recipes, store)
     config = context.config
-    coordinator = working.coordinator_of(context, here=working.REMOTE if here else (), slots=slots)
+    coordinator = working.coordinator_of(context, here=here, slots=slots)
     result = rebuild(coordinator, config, request)
     if dry_run or (not result.chosen and not as_json):
         _print_choice(result, as_json)

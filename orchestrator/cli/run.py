@@ -66,14 +66,16 @@ def command(
         plan_only=plan_only,
         build=not no_build,
         publish=not no_publish,
+        hosted_job=bool(only) and no_publish,
     )
     if no_build and no_publish:
         raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
     context = Context(recipes, store)
     config, started = context.config, now()
-    # This is how a job of hosted CI calls: it is itself the external pool's machine.
-    engines = working.REMOTE if here else ["external"] if only and no_publish else []
-    result = run_night(working.coordinator_of(context, here=engines, slots=slots), config, request)
+    coordinator = working.coordinator_of(
+        context, here=here, stands_in=request.hosted_job, slots=slots
+    )
+    result = run_night(coordinator, config, request)
     working.show(result.night, context.store, recipes, store, as_json)
     if not as_json and dry_run:
         typer.echo("This was a dry run: nothing was stored.")

@@ -1,6 +1,6 @@
-"""What the commands that build have in common: their flags, their means and their ending."""
+"""What the commands that build have in common: their flags, their coordinator and their ending."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,9 +12,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.cli.progress import progress
 from orchestrator.model.night import Night
 from orchestrator.model.record import JobRecord
-from orchestrator.night.run import RunResult
-from orchestrator.night.scheduling import routing
-from orchestrator.night.shift import Coordinator
+from orchestrator.night.coordinator import Coordinator, RunResult
 from orchestrator.report.summary import night_json
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
@@ -32,21 +30,28 @@ LogFormatOption = Annotated[
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings and errors.")]
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is recorded.")]
 
-REMOTE = ("temporal", "external")
-
 
 def set_logging(log_format: Literal["text", "json"], quiet: bool) -> None:
+    """Apply `--log-format` and `--quiet`."""
     log.format, log.level = log_format, "warning" if quiet else "info"
 
 
 def coordinator_of(
-    context: Context, *, here: Collection[str] = (), slots: int | None = None
+    context: Context, *, here: bool = False, stands_in: bool = False, slots: int | None = None
 ) -> Coordinator:
-    pools = routing.adjusted(context.site.pools, here=here, slots=slots)
-    return Coordinator(store=context.store, site=context.site, pools=pools, progress=progress)
+    """The coordinator that the flags describe, with a live table on a terminal."""
+    return Coordinator(
+        store=context.store,
+        site=context.site,
+        here=here,
+        stands_in=stands_in,
+        slots=slots,
+        progress=progress,
+    )
 
 
 def show(night: Night, store: Store, recipes: Path, location: str | None, as_json: bool) -> None:
+    """Print the night, as JSON or for a person."""
     if as_json:
         print_json(night_json(night, store))
     else:
@@ -54,6 +59,7 @@ def show(night: Night, store: Store, recipes: Path, location: str | None, as_jso
 
 
 def only(night: Night, job_ids: Sequence[str]) -> Night:
+    """The night with only these jobs."""
     jobs = tuple(night.jobs[job_id] for job_id in job_ids)
     return Night(night.plan.replace(jobs=jobs), night.records)
 

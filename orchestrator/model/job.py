@@ -38,7 +38,9 @@ class Upstream(Value):
 
 
 class Job(Value):
-    """`needs` are the ids of the jobs that it is built against.
+    """One recipe for one target.
+
+    `needs` are the ids of the jobs that it is built against.
 
     A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
     lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
@@ -60,6 +62,7 @@ class Job(Value):
 
     @property
     def id(self) -> str:
+        """The recipe and the target, as in `core/cp313-win_amd64-cpu`."""
         return f"{self.recipe}/{self.target}"
 
     @property

@@ -11,7 +11,10 @@ from orchestrator.model.record import LISTED, JobRecord
 
 @dataclass(frozen=True)
 class Night:
-    """`records` holds those that are stored, by job id."""
+    """A plan and the records of its jobs.
+
+    `records` holds those that are stored, by job id.
+    """
 
     plan: Plan
     records: Mapping[str, JobRecord]
@@ -22,6 +25,7 @@ class Night:
         return self.records.get(job_id) or JobRecord(id=job_id, night=self.plan.night)
 
     def record_by_id(self, job_id: str) -> JobRecord | None:
+        """Like `record`; None for a job that the plan lacks."""
         return self.record(self.jobs[job_id]) if job_id in self.jobs else None
 
     @cached_property

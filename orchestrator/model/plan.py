@@ -19,12 +19,16 @@ class Skipped(Value):
 
 
 class Commit(Value):
+    """A commit, by its hash and the first line of its message."""
+
     sha: str
     subject: str
 
 
 class PlannedRecipe(Value):
-    """`version` has no local part. `built_on` is the night that it names: an earlier one if reused.
+    """A recipe with its source and version frozen.
+
+    `version` has no local part. `built_on` is the night that it names: an earlier one if reused.
 
     `declared` is the project's own version, and `asked` says that its build backend gave it.
     `commits` are the newest since the recipe's last night, newest first; `reused_from` is that
@@ -59,7 +63,10 @@ class Respin(Value):
 
 
 class Plan(Document):
-    """`jobs` is in dependency order. `notes` are warnings from planning."""
+    """Everything that a night is to build.
+
+    `jobs` is in dependency order. `notes` are warnings from planning.
+    """
 
     night: RunId
     frozen_at: datetime

@@ -37,12 +37,17 @@ class Owner(Value):
 
 
 class Lease(Value):
+    """A process's hold on a job, which it must renew before it `expires`."""
+
     owner: Owner
     expires: datetime
 
 
 class Attempt(Value):
-    """Its log and outcome lie below `staging`. `outcome` is None until it ends."""
+    """One try at building a job.
+
+    Its log and outcome lie below `staging`. `outcome` is None until it ends.
+    """
 
     number: int
     build_number: int
@@ -61,7 +66,9 @@ class Action(Value):
 
 
 class Rebuild(Action):
-    """`after` is the number of attempts made before it. A respin sets `ref` and its own id.
+    """A request to build a job again.
+
+    `after` is the number of attempts made before it. A respin sets `ref` and its own id.
 
     `was` is the state that the job was in.
     """
@@ -82,7 +89,9 @@ class Kept(Value):
 
 
 class JobRecord(Document):
-    """A job that has no record is pending. A job with `served_by` never has one of its own.
+    """The stored state of one job of one night.
+
+    A job that has no record is pending. A job with `served_by` never has one of its own.
 
     `wheel` is the job's current wheel, and `made` is the outcome that gave it, also if that was
     on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
@@ -141,17 +150,20 @@ class JobRecord(Document):
 
     @property
     def wheel(self) -> Wheel | None:
+        """The job's current wheel, staged or listed."""
         return self.made.wheel if self.made else None
 
     @property
     def last_outcome(self) -> Outcome | None:
+        """How the last attempt ended; None while it is under way."""
         return self.attempts[-1].outcome if self.attempts else None
 
     @property
     def open_attempt(self) -> Attempt | None:
+        """The attempt that is under way."""
         return self.attempts[-1] if self.attempts and not self.last_outcome else None
 
     @property
     def recent_attempts(self) -> tuple[Attempt, ...]:
-        """Those since the last request for a rebuild."""
+        """The attempts since the last request for a rebuild."""
         return self.attempts[self.rebuilds[-1].after if self.rebuilds else 0 :]

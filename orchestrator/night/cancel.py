@@ -10,13 +10,12 @@ from orchestrator.model.record import Action, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
 from orchestrator.night import respin, run_ids
+from orchestrator.night.coordinator import Coordinator, RunResult
 from orchestrator.night.records import transitions
 from orchestrator.night.records.build_logs import DEVICE_TESTS
 from orchestrator.night.records.ledger import Ledger
-from orchestrator.night.run import RunResult
 from orchestrator.night.scheduling.graph import Graph
 from orchestrator.night.scheduling.routing import Router
-from orchestrator.night.shift import Coordinator
 from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
@@ -24,7 +23,7 @@ from orchestrator.text.logs import log
 def cancel(
     coordinator: Coordinator, run_id: RunId | None, selectors: Sequence[str], reason: str
 ) -> RunResult:
-    """The record changes at once; the job's coordinator sees that, and ends the build."""
+    """Stop jobs. Only their records change; their coordinator sees that, and ends the builds."""
     night = run_ids.read_night(coordinator.store, run_id)
     graph, ledger = Graph(night.plan.jobs), Ledger(coordinator.store, night.plan.night)
     serving = dict.fromkeys(map(graph.serving_job, select(selectors, graph.jobs)))
@@ -35,8 +34,8 @@ def cancel(
     change = partial(transitions.cancel, action=action)
     stopped = [j for j in reversed(serving) if ledger.change(j, change).cancel == action]
     abandon_attempts(coordinator, [record for record in before if record.id in stopped])
-    respin.settle(ledger)
-    coordinator.reporter().update(ledger.view(night.plan))
+    respin.decide(ledger)
+    coordinator.reporter.update(ledger.view(night.plan))
     return RunResult(ledger.view(night.plan), graph.with_served(stopped))
 
 
@@ -49,8 +48,8 @@ def abandon_attempts(coordinator: Coordinator, records: Iterable[JobRecord]) -> 
     with closing(Router(coordinator.pools, coordinator.store)) as router:
         for name, staging in places:
             try:
-                if name not in router.down and (pool := router.named(name)):
-                    pool.abandon(staging)
+                if name not in router.down:
+                    router.pool(name).abandon(staging)
             except UnreachableError as error:
                 router.down[name] = error
                 log.warning("builds may still be running", pool=name, why=str(error))

@@ -1,22 +1,46 @@
-"""A respin is listed all or not at all. The plan holds the decision; the records follow it."""
+"""Respins: a recipe and its dependents, built again from another commit and listed together.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+The plan holds the decision and the records follow it, so any coordinator can finish one. Until it
+is decided, its wheels are held back. The rest of the night asks only the functions here.
+"""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
+from orchestrator.config.layers import Recipe
 from orchestrator.model.attempt import Wheel
-from orchestrator.model.job import Job
+from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, Respin
-from orchestrator.model.record import BROKEN, JobRecord
+from orchestrator.model.record import BROKEN, Action, JobRecord
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
+from orchestrator.plan import sources
+from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import documents, layout, nights
+from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
 
+def prepare(
+    recipe: Recipe, ref: str | None, jobs: Sequence[Job], action: Action, reader: SourceReader
+) -> Respin:
+    """Freeze the recipe's source at `ref`, or as it is now, for a respin of these jobs."""
+    if ref:
+        recipe = replace(recipe, other_source=sources.at_ref(recipe.source, recipe.path, ref))
+    return Respin(
+        id=uuid.uuid4().hex[:12],
+        recipe=recipe.name,
+        source=reader.freeze_source(recipe),
+        jobs=tuple(jobs),
+        request=action,
+    )
+
+
 def begin(ledger: Ledger, respin: Respin) -> Plan:
-    """An open respin of some of the same jobs gives way."""
+    """Enter the respin in the plan. An open one of some of the same jobs gives way."""
     job_ids = {job.id for job in respin.jobs}
 
     def giving_way(other: Respin) -> Respin:
@@ -40,25 +64,27 @@ def follow(ledger: Ledger, plan: Plan) -> None:
     """Bring the records in line with the plan, also after a crash half-way."""
     for respin in plan.respins:
         for job in respin.jobs:
-            if respin.state == "open" and not _was_asked(ledger[job.id], respin):
-                source = respin.source if job.recipe == respin.recipe else None
-                change = partial(
-                    transitions.request_rebuild,
-                    job=job,
-                    action=respin.request,
-                    respin=(respin.id, respin.source.ref, source),
-                )
-                ledger.change(job.id, change)
-            elif respin.state == "switched" and ledger[job.id].respin == respin.id:
-                ledger.change(job.id, partial(transitions.release, respin=respin.id))
-            elif respin.state == "abandoned" and ledger[job.id].respin == respin.id:
-                why = respin.reason
-                ledger.change(job.id, partial(transitions.withdraw, respin=respin.id, reason=why))
+            if in_line(respin, job, ledger[job.id]):
+                ledger.change(job.id, partial(in_line, respin, job))
 
 
-def settle(ledger: Ledger) -> None:
-    """Decide the open respin, if its jobs have got far enough."""
-    if not any(record.respin for record in ledger.records().values()):
+def in_line(respin: Respin, job: Job, record: JobRecord) -> JobRecord | None:
+    """The transition that a job's record owes the respin; None if it owes none."""
+    if respin.state == "open":
+        return None if _was_asked(record, respin) else _joined(respin, job, record)
+    if record.respin != respin.id:
+        return None
+    return _released(record) if respin.state == "switched" else _withdrawn(respin, record)
+
+
+def may_decide(record: JobRecord) -> bool:
+    """Whether the job has got so far that its respin may now be decided."""
+    return record.held_back and record.state not in ("pending", "running")
+
+
+def decide(ledger: Ledger) -> None:
+    """Switch to each open respin or abandon it, if its jobs have got far enough."""
+    if not any(record.held_back for record in ledger.records().values()):
         return
     plan = nights.read_plan(ledger.store, ledger.night)
     assert plan
@@ -71,6 +97,63 @@ def settle(ledger: Ledger) -> None:
             report = log.info if decided.state == "switched" else log.error
             report(f"respin {decided.state}", recipe=respin.recipe, why=decided.reason)
     follow(ledger, plan)
+
+
+def refusal(plan: Plan, respin: Respin) -> str | None:
+    """Why the respin was abandoned, if it was."""
+    return next(
+        (r.reason for r in plan.respins if r.id == respin.id and r.state == "abandoned"), None
+    )
+
+
+def source_of(store: Store, plan: Plan, job: Job, record: JobRecord) -> Source:
+    """What the job is built from. A respin may have switched that since `plan` was read."""
+    if record.source:
+        return record.source
+    current = nights.read_plan(store, plan.night) if record.rebuilds else None
+    return (current or plan).recipes[job.recipe].source
+
+
+def was_respun(record: JobRecord) -> bool:
+    """Whether the job was last asked for by a respin. Whoever switches one lists all of it."""
+    return bool(record.rebuilds and record.rebuilds[-1].respin)
+
+
+def left_behind(plan: Plan, record: JobRecord) -> bool:
+    """Whether the job failed in a respin that switched, and so has a wheel of the older source."""
+    switched = {respin.id for respin in plan.respins if respin.state == "switched"}
+    return bool(record.failed_rebuild and record.rebuilds[-1].respin in switched)
+
+
+def _joined(respin: Respin, job: Job, record: JobRecord) -> JobRecord | None:
+    source = respin.source if job.recipe == respin.recipe else None
+    asked = transitions.request_rebuild(
+        record.replace(respin=respin.id, source=source), job, respin.request
+    )
+    if asked is None:
+        return None
+    *earlier, last = asked.rebuilds
+    return asked.replace(rebuilds=(*earlier, last.replace(ref=respin.source.ref)))
+
+
+def _released(record: JobRecord) -> JobRecord:
+    """A staged wheel may be listed, and a failed job keeps its old one."""
+    free = record.replace(respin=None)
+    if free.state in ("pending", "running", "staged"):
+        return free
+    return transitions.end(free, free.state, free.reason)
+
+
+def _withdrawn(respin: Respin, record: JobRecord) -> JobRecord:
+    """Whatever the respin built is dropped, and the job is as it was."""
+    free = transitions.interrupt(record, respin.reason).replace(respin=None, source=None, made=None)
+    asked = next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin.id)
+    if record.kept or asked.was in BROKEN:
+        return transitions.end(free, "failed" if record.kept else asked.was, respin.reason)
+    if asked.was == "staged":
+        made = record.attempts[asked.after - 1].outcome
+        return free.replace(state="staged", reason="", made=made)
+    return free.replace(state="pending", reason="")
 
 
 def _was_asked(record: JobRecord, respin: Respin) -> bool:

@@ -1,12 +1,13 @@
 """Give the jobs of an unchanged recipe the wheels of its last night."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.night import respin
 from orchestrator.night.records import transitions
 from orchestrator.plan.past import Past
 
@@ -14,10 +15,12 @@ from orchestrator.plan.past import Past
 StillLive = Callable[[str, Collection[str]], Collection[str]]
 
 
-def reusable(
-    plan: Plan, records: Mapping[str, JobRecord], past: Past, still_live: StillLive
-) -> dict[str, Outcome]:
-    """By job id, for jobs that nobody has started. One whose wheel is gone is built again."""
+def reusable(night: Night, past: Past, still_live: StillLive) -> dict[str, Outcome]:
+    """The earlier outcome that each job can take over, if nobody has started it, by job id.
+
+    A job whose wheel is gone is built again.
+    """
+    plan, records = night.plan, night.records
     offers: dict[str, dict[str, list[Outcome]]] = {}
     for job in plan.jobs:
         record = records.get(job.id)
@@ -48,9 +51,5 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
 
 
 def _is_from(source: Source, job: Job, night: Night, record: JobRecord) -> bool:
-    """A respin changes a night's source, and a job that fails in one keeps its older wheel."""
-    switched = {respin.id for respin in night.plan.respins if respin.state == "switched"}
-    left_behind = (
-        record.failed_rebuild and record.rebuilds and record.rebuilds[-1].respin in switched
-    )
-    return night.plan.recipes[job.recipe].source.digest == source.digest and not left_behind
+    same = night.plan.recipes[job.recipe].source.digest == source.digest
+    return same and not respin.left_behind(night.plan, record)

@@ -1,11 +1,10 @@
-"""Plan a night or take it up; build, verify and publish; then keep house."""
+"""A night from its first step to its last."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.config.load import Config
-from orchestrator.errors import NightwheelError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
@@ -13,23 +12,27 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import Selector, select
-from orchestrator.night import reuse, run_ids
+from orchestrator.night import reuse, run_ids, stages
+from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
-from orchestrator.night.scheduling.graph import Graph
-from orchestrator.night.shift import Coordinator, Shift, collecting
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import nights
-from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
 from orchestrator.text.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest:
+    """What `run` is asked to do.
+
+    A `hosted_job` is one job of hosted CI. It takes the night as it is frozen: it must not add
+    its own machine's targets, nor try other recipes' sources again.
+    """
+
     run_id: RunId | None = None
     only: Sequence[str] = ()
     force: bool = False
@@ -37,55 +40,52 @@ class RunRequest:
     plan_only: bool = False
     build: bool = True
     publish: bool = True
-
-
-@dataclass(frozen=True)
-class RunResult:
-    """`chosen` are the jobs asked for. `errors` did not stop the work, but must not go unseen."""
-
-    night: Night
-    chosen: list[str]
-    errors: list[NightwheelError] = field(default_factory=list)
+    hosted_job: bool = False
 
 
 def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> RunResult:
+    """Freeze a night or take it up, then build, publish, report and tidy."""
+    night = _freeze(coordinator, config, request)
+    chosen = select(request.only, night.graph.jobs)
+    if request.dry_run:
+        return RunResult(_foreseen(night), chosen, night.errors)
+    _mark_reused(night)
+    if request.plan_only:
+        coordinator.reporter.update(night.view())
+        return night.result(chosen)
+
+    job_ids = night.graph.with_needs(chosen)
+    scope = Scope(job_ids=job_ids, build=request.build, publish=request.publish)
+    stages.build(night, scope)
+    if scope.publish:
+        stages.publish(night, scope)
+        stages.report(night)
+        stages.deliver(night, scope)
+        stages.tidy(night)
+    return night.result(chosen)
+
+
+def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> OpenNight:
     store, matrix = coordinator.store, expand(config)
     run_id = request.run_id or run_ids.night_to_run(store)
     run_ids.check_date(store, run_id, request.force)
-    past, ledger = Past(store, run_id), Ledger(store, run_id)
     stored = nights.read_plan(store, run_id)
     # A wrong selector is refused before anything is fetched or written.
     select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
-    reader = SourceReader(store=store, night=run_id, dry_run=request.dry_run)
+
+    past, reader = (
+        Past(store, run_id),
+        SourceReader(store=store, night=run_id, dry_run=request.dry_run),
+    )
     planner = Planner(config=config, matrix=matrix, reader=reader, past=past, force=request.force)
     plan = _plan(planner, stored, request)
-    ledger.refresh()
-    chosen = select(request.only, (job.id for job in plan.jobs))
-    _announce(ledger.view(plan), matrix, frozen_before=stored is not None, force=request.force)
-    errors = list(planner.errors.values())
-    if request.dry_run:
-        return RunResult(_foreseen(store, ledger.view(plan), past), chosen, errors)
-    if not all(recipe.error for recipe in plan.recipes.values()):
-        errors = []  # they are the reasons of some jobs, and the others go on
-    _mark_reused(ledger, plan, past)
-    if request.plan_only:
-        coordinator.reporter().update(ledger.view(plan))
-        return RunResult(ledger.view(plan), chosen, errors)
-    shift = Shift(
-        coordinator=coordinator,
-        plan=plan,
-        ledger=ledger,
-        past=past,
-        job_ids=Graph(plan.jobs).with_needs(chosen),
-        build=request.build,
-        publish=request.publish,
-    )
-    night, faults = shift.work()
-    if request.publish:
-        faults += collecting(
-            shift.deliver, partial(_third_party, shift, night), partial(_prune, shift)
-        )
-    return RunResult(night, chosen, errors + faults)
+    night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
+    night.ledger.refresh()
+    _announce(night.view(), matrix, frozen_before=stored is not None, force=request.force)
+    # While any recipe can go on, the others' errors are only the reasons of their jobs.
+    if request.dry_run or all(recipe.error for recipe in plan.recipes.values()):
+        night.errors += planner.errors.values()
+    return night
 
 
 def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
@@ -94,8 +94,7 @@ def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
     if stored is None:
         planner.check_sources()
         require_conditional_writes(planner.reader.store)
-    elif request.only and not request.publish and _is_frozen(stored, request.only):
-        # A job of hosted CI: it must not add its own machine's targets, nor retry others' sources.
+    elif request.hosted_job and _is_frozen(stored, request.only):
         return stored
     return planner.freeze()
 
@@ -105,21 +104,21 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
     return all(any(map(Selector.parse(text).matches, frozen)) for text in selectors)
 
 
-def _mark_reused(ledger: Ledger, plan: Plan, past: Past) -> None:
-    keep = partial(nightly.keep, ledger.store, night=plan.night)
-    for job_id, made in reuse.reusable(plan, ledger.records(), past, keep).items():
-        ledger.change(job_id, partial(transitions.reuse, made=made))
+def _mark_reused(night: OpenNight) -> None:
+    keep = partial(nightly.keep, night.store, night=night.plan.night)
+    for job_id, made in reuse.reusable(night.view(), night.past, keep).items():
+        night.ledger.change(job_id, partial(transitions.reuse, made=made))
 
 
-def _foreseen(store: Store, night: Night, past: Past) -> Night:
+def _foreseen(night: OpenNight) -> Night:
     def live(project: str, _: Collection[str]) -> Collection[str]:
-        return lookup.live_files(store, project)
+        return lookup.live_files(night.store, project)
 
     reused = {
         job_id: JobRecord(id=job_id, night=night.plan.night, state="reused", made=made)
-        for job_id, made in reuse.reusable(night.plan, night.records, past, live).items()
+        for job_id, made in reuse.reusable(night.view(), night.past, live).items()
     }
-    return Night(night.plan, {**night.records, **reused})
+    return Night(night.plan, night.ledger.records() | reused)
 
 
 def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) -> None:
@@ -151,24 +150,3 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         )
     if force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
-
-
-def _third_party(shift: Shift, night: Night) -> None:
-    if settings := shift.coordinator.site.third_party:
-        from orchestrator.night.publishing import third_party
-
-        third_party.refresh(shift.coordinator.store, settings, night)
-
-
-def _prune(shift: Shift) -> None:
-    if settings := shift.coordinator.site.retention:
-        from orchestrator.index.retention import prune
-
-        pruned = prune.prune(shift.coordinator.store, settings, today=shift.plan.night.day)
-        if pruned.unlisted or pruned.deleted or pruned.cleared:
-            log.info(
-                "pruned",
-                unlisted=len(pruned.unlisted),
-                deleted=len(pruned.deleted),
-                working_files=len(pruned.cleared),
-            )

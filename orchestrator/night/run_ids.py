@@ -16,7 +16,10 @@ _LONGEST_LEAP = timedelta(days=180)
 
 
 def night_to_run(store: Store) -> RunId:
-    """An unfinished night that was frozen lately, so that a retry after midnight takes it up."""
+    """The run that `run` means without `--date`.
+
+    An unfinished night that was frozen lately, so that a retry after midnight takes it up.
+    """
     for run_id in reversed(nights.run_ids(store)[-_LOOK_BACK:]):
         plan = nights.read_plan(store, run_id)
         if plan and now() - plan.frozen_at < _TAKE_UP_WITHIN:
@@ -29,7 +32,10 @@ def night_to_run(store: Store) -> RunId:
 
 
 def check_date(store: Store, run_id: RunId, force: bool) -> None:
-    """A night in the future outranks the real ones until then, and retention goes by its date."""
+    """Refuse a run that is far in the future, and warn of any that is in it.
+
+    A night in the future outranks the real ones until then, and retention goes by its date.
+    """
     tomorrow, known = now().date() + timedelta(days=1), nights.run_ids(store)
     if run_id.serial and run_id not in known:
         raise UsageError(f"there is no run {run_id} to take up")

@@ -9,25 +9,24 @@ from orchestrator.model.site import PoolSettings
 
 
 class Stop:
-    """Asks an attempt to end. `cancel` ends its build; `leave` only ends our wait for it."""
+    """The signal that asks an attempt to end."""
 
     def __init__(self) -> None:
         self.event = threading.Event()
         self.cancelled = False
 
     def cancel(self) -> None:
+        """End the build."""
         self.cancelled = True
         self.event.set()
 
     def leave(self) -> None:
+        """Stop waiting. A build on a worker goes on, for the next coordinator to attach to."""
         self.event.set()
 
 
 class Pool(ABC):
     """Runs attempts. `run` and `attach` block, and are called from one thread per attempt."""
-
-    #: Whether a build goes on without the coordinator, for the next one to attach to.
-    detaches = False
 
     def __init__(self, name: str, settings: PoolSettings, slots: int) -> None:
         self.name, self.settings, self.slots = name, settings, slots
@@ -38,8 +37,9 @@ class Pool(ABC):
 
     @abstractmethod
     def run(self, assignment: Assignment, stop: Stop) -> Outcome:
-        """A failed build is an outcome; only an unreachable store or engine raises.
+        """Carry the attempt out. A failed build is an outcome.
 
+        Only an unreachable store or engine raises.
         After `stop` the outcome is `cancelled`, unless the attempt had already ended.
         """
 

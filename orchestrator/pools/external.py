@@ -1,12 +1,14 @@
 """Hosted CI: its jobs claim their own work, and the coordinator only waits for them."""
 
 from orchestrator.model.attempt import Assignment, Outcome
-from orchestrator.model.base import format_duration, now
+from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Pool, Stop
 
 
 class ExternalPool(Pool):
+    """A pool that is sent nothing. Only outcomes that its jobs have stored are taken up."""
+
     def __init__(self, name: str, settings: PoolSettings) -> None:
         super().__init__(name, settings, slots=8)
 
@@ -14,7 +16,3 @@ class ExternalPool(Pool):
         """Reached only by device tests, which no CI job can be sent."""
         reason = f"the external pool '{self.name}' cannot be sent work"
         return Outcome(state="unroutable", reason=reason, started=now(), finished=now())
-
-    def gave_up(self, waited: bool) -> str:
-        within = f" within {format_duration(self.settings.wait)}" if waited else ""
-        return f"no job of the external pool '{self.name}' built it{within}"

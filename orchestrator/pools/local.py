@@ -18,16 +18,21 @@ _MOST_DEFAULT_SLOTS = 4
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def default_slots() -> int:
+    """Jobs at once on this machine, unless the pool says otherwise."""
     return min(usable_cores(), _MOST_DEFAULT_SLOTS)
 
 
 class LocalPool(Pool):
-    """`expected` is the number of jobs to come: a lone rebuild gets all the cores."""
+    """The pool of this machine.
+
+    `expected` is the number of jobs to come: a lone rebuild gets all the cores.
+    """
 
     def __init__(self, name: str, settings: PoolSettings, store: Store, expected: int) -> None:
         super().__init__(name, settings, settings.slots or default_slots())

@@ -30,7 +30,7 @@ class _StoppedError(Exception):
 
 
 class TemporalPool(Pool):
-    detaches = True
+    """A pool whose builds run on workers, and go on if the coordinator dies."""
 
     def __init__(self, name: str, settings: PoolSettings, store: Store) -> None:
         super().__init__(name, settings, settings.slots or _DEFAULT_SLOTS)
@@ -40,7 +40,10 @@ class TemporalPool(Pool):
         self._thread.start()
 
     def refusal(self, job: Job) -> str | None:
-        """Only a worker knows. A server that is away raises here, before the job is claimed."""
+        """Never a refusal, since only a worker knows.
+
+        A server that is away raises here, before the job is claimed.
+        """
         self._call(self._dispatcher.connected(), Stop())
         return None
 

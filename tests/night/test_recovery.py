@@ -94,7 +94,9 @@ def test_a_frozen_coordinator_loses_its_lease_and_its_late_result(project):
     project.hold("core-cpu")
     with project.started(*RUN) as sleeper:
         stale_build = project.pid_of("core-cpu")
-        sleeper.signal(signal.SIGSTOP)
+        # A process that is frozen while it writes to a folder would keep the folder's lock.
+        with project.store._lock(layout.record(NIGHT, job("core"))):
+            sleeper.signal(signal.SIGSTOP)
         project.release("core-cpu")
         wait_until(lambda: has_ended(stale_build), "the first build to end")
         project.site("")

@@ -10,6 +10,7 @@ from orchestrator.store import documents, layout, nights
 from tests.support.installers import INSTALLERS
 from tests.support.nights import HERE, PYTHON, Project, commit, job, labelled_variants
 from tests.support.projects import write_files
+from orchestrator.model.run_id import RunId
 
 DAY = ("--date", "2026-03-01")
 
@@ -121,7 +122,7 @@ def test_a_mistyped_year_is_refused_before_it_prunes_or_hides_anything(project):
     far = ("--date", str(now().date() + timedelta(days=365)))
 
     assert "add --force" in project.call("run", *far, code=2).stderr
-    assert nights.dates(project.store) == [date.fromisoformat(DAY[1])]
+    assert nights.run_ids(project.store) == [RunId.parse(DAY[1])]
     assert "pruned unlisted=1" in project.call("run", *far, "--force").stderr
     assert "show the future night" in project.call("run", "--dry-run").stderr
 

@@ -46,7 +46,7 @@ def runner(request, tmp_path_factory):
             flags = ["--store", runner.store.location]
             stack.enter_context(running_worker(name, *flags, slots=2, cwd=folder))
         settings = {name: PoolSettings.model_validate(runner.pool)}
-        runner.open_pool = lambda: closing(Router(settings, runner.store).named(name))
+        runner.open_pool = lambda: closing(Router(settings, runner.store).pool(name))
         yield runner
 
 
@@ -169,7 +169,7 @@ def test_leaving_ends_the_build_unless_the_pool_detaches(runner, pool, threads, 
     with runner.open_pool() as successor:
         patience = Stop()
         threading.Timer(1, patience.leave).start()
-        assert (successor.attach(assignment.staging, patience) is not None) == pool.detaches
+        assert (successor.attach(assignment.staging, patience) is not None) == pool.settings.can.has_workers
         successor.abandon(assignment.staging)
     for pid in tree:
         wait_for_end_of(pid)

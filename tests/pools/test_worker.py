@@ -118,15 +118,22 @@ def test_a_drain_has_a_limit(fleet):
     run.wait_for("was stopped")
 
 
-def test_a_worker_of_an_incompatible_version_refuses_the_job(fleet):
+def test_a_worker_of_another_version_builds_what_it_can_read(fleet):
     fleet.add("core")
-    worker = fleet.worker(command=patched("import orchestrator; orchestrator.__version__ = '9.1'"))
+    fleet.worker(command=patched("import orchestrator; orchestrator.__version__ = '9.1'"))
+    assert list(fleet.states("run").values()) == ["published"]
+
+
+def test_a_worker_refuses_a_job_with_a_setting_that_it_lacks(fleet):
+    fleet.add("core")
+    older = "from orchestrator.model.settings import BuildSettings as B; del B.model_fields['env']"
+    worker = fleet.worker(command=patched(older))
     [entry] = fleet.jobs("run", code=1).values()
 
     assert (entry["state"], fleet.builds()) == ("unroutable", [])
     for said in (entry["reason"], worker.log):
-        assert "incompatible: it runs Nightwheel 9.1" in said
-        assert f"comes from Nightwheel {__version__}" in said
+        assert f"cannot read a job of {__version__}" in said
+        assert "job.settings.build.env" in said
 
 
 def test_a_worker_of_another_store_says_so(fleet, tmp_path):

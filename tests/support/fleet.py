@@ -125,7 +125,7 @@ class Fleet(Project):
 
     def record(self, job_id):
         """Of the latest night; None until it has one."""
-        dates = nights.dates(self.store)
+        dates = nights.run_ids(self.store)
         return nights.read_night(self.store, dates[-1]).records.get(job_id) if dates else None
 
     def published(self):

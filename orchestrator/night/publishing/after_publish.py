@@ -19,7 +19,10 @@ _BATCH = 30
 
 
 def hand_over(command: str, wheels: Sequence[Path]) -> None:
-    """The command is the site's own, and so sees this process's whole environment."""
+    """Run the `after-publish` command on these wheels.
+
+    The command is the site's own, and so sees this process's whole environment.
+    """
     for start in range(0, len(wheels), _BATCH):
         paths = " ".join(map(process.quote, wheels[start : start + _BATCH]))
         parts = re.split(r"""["']?\{wheels\}["']?""", command.strip())
@@ -34,7 +37,10 @@ def hand_over(command: str, wheels: Sequence[Path]) -> None:
 
 
 def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
-    """A lease on each record keeps two overlapping runs from delivering one wheel twice."""
+    """Hand over each of the jobs' wheels that the command has not had.
+
+    A lease on each record keeps two overlapping runs from delivering one wheel twice.
+    """
     due = [job_id for job_id in job_ids if transitions.is_undelivered(ledger[job_id])]
     for start in range(0, len(due), _BATCH):
         take = partial(transitions.begin_delivery, lease=leases.lease(2 * _TIMEOUT))

@@ -19,7 +19,10 @@ from orchestrator.system import process
 
 
 def install_commands(store: Store, site: Site, night: Night) -> dict[str, str]:
-    """By variant. Beside another index the versions are pinned, or a newer release would win."""
+    """The command for each variant.
+
+    Beside another index the versions are pinned, or a newer release would win.
+    """
     listed = [(job, record.wheel) for job, record in night if record.state in LISTED]
     wheels = {job.project: wheel for job, wheel in listed if wheel}
     alone = site.third_party or not any(_needs_others(store, w, wheels) for w in wheels.values())

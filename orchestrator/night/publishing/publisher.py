@@ -1,6 +1,6 @@
 """Hand staged wheels to the index, needs first, and record what it says."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,25 +9,27 @@ from orchestrator.index.catalog import lookup
 from orchestrator.index.publishing import nightly
 from orchestrator.index.publishing.publish import Candidate, Listing, publish
 from orchestrator.model.attempt import Wheel
-from orchestrator.model.plan import Plan
 from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
 from orchestrator.night import respin
+from orchestrator.night.coordinator import OpenNight, Scope
 from orchestrator.night.records import transitions
-from orchestrator.night.records.ledger import Ledger
-from orchestrator.night.scheduling.graph import Graph
 from orchestrator.text.logs import log
 
 
 class Publisher:
-    """Called by one thread at a time. Other coordinators may publish the same wheels."""
+    """Lists a night's staged wheels. Other coordinators may publish the same ones.
 
-    def __init__(self, plan: Plan, graph: Graph, ledger: Ledger, job_ids: Collection[str]) -> None:
-        self._plan, self._graph, self._ledger, self._store = plan, graph, ledger, ledger.store
-        self._job_ids = set(job_ids)
+    It is called by one thread at a time.
+    """
+
+    def __init__(self, night: OpenNight, scope: Scope) -> None:
+        self._plan, self._graph = night.plan, night.graph
+        self._ledger, self._store = night.ledger, night.store
+        self._job_ids = set(scope.job_ids)
         self._unfinished = self._unfinished_recipes()
 
     def publish(self) -> None:
-        respin.settle(self._ledger)
+        """List each staged wheel whose needs are listed, until none is left."""
         damaged: dict[str, str] = {}
         while wave := [record for record in self._ready() if record.id not in damaged]:
             damaged |= self._publish(wave)
@@ -35,7 +37,7 @@ class Publisher:
             raise FormatError(next(iter(damaged.values())))
 
     def publish_meanwhile(self) -> None:
-        """A complete version need not wait for the rest of the night."""
+        """Publish while others build, so that a complete version need not wait for them."""
         self.publish()
         unfinished = self._unfinished_recipes()
         if unfinished and self._unfinished - unfinished:
@@ -49,7 +51,7 @@ class Publisher:
     def _ready(self) -> list[JobRecord]:
         ready = []
         for record in self._ledger.records().values():
-            if record.state != "staged" or record.respin or not self._is_ours(record):
+            if record.state != "staged" or record.held_back or not self._is_ours(record):
                 continue
             needs = [self._ledger[need] for need in self._graph.needs[record.id]]
             if broken := next((n for n in needs if n.state in BROKEN and not n.kept), None):
@@ -59,9 +61,8 @@ class Publisher:
         return ready
 
     def _is_ours(self, record: JobRecord) -> bool:
-        """Whoever switches a respin lists all of it."""
-        respun = record.rebuilds and record.rebuilds[-1].respin and record.id in self._graph.needs
-        return record.id in self._job_ids or bool(respun)
+        respun = respin.was_respun(record) and record.id in self._graph.needs
+        return record.id in self._job_ids or respun
 
     def _publish(self, records: Sequence[JobRecord]) -> dict[str, str]:
         """Returns the jobs that stay staged, because their project's catalog is damaged."""

@@ -33,7 +33,10 @@ _EXTRA = re.compile(r'extra == "([^"]*)"|"([^"]*)" == extra')
 
 
 def refresh(store: Store, settings: ThirdPartySettings, night: Night) -> None:
-    """Where an upstream index cannot be read, the last pages stay and a warning is logged."""
+    """Write the pages of all the projects that the nightlies depend on.
+
+    Where an upstream index cannot be read, the last pages stay and a warning is logged.
+    """
     own = {name: _own_requirements(store, c) for name, c in readable_catalogs(store).items()}
     barred = {*own, *settings.exclude, *_planned_projects(night.plan)}
     third_party.unlink(store, barred)

@@ -10,7 +10,7 @@ from orchestrator.text.words import counted, some
 
 
 def withdrawn(store: Store, night: Night) -> dict[str, File]:
-    """By job id, the wheels that are yanked or unlisted."""
+    """The night's wheels that are yanked or unlisted, by job id."""
     wheels = {job.id: r.wheel.filename for job, r in night if r.state in LISTED and r.wheel}
     files: dict[str, File] = {}
     for project in {night.jobs[job_id].project for job_id in wheels}:
@@ -20,7 +20,7 @@ def withdrawn(store: Store, night: Night) -> dict[str, File]:
 
 
 def warn_of_withdrawn(store: Store, night: Night) -> list[str]:
-    """Returns the ids of those jobs."""
+    """Log a warning if there are such jobs, and return their ids."""
     if job_ids := list(withdrawn(store, night)):
         log.warning(
             f"the wheel of {counted(len(job_ids), 'job')} is yanked or unlisted; "

@@ -27,6 +27,7 @@ def log_keys(attempt: Attempt) -> tuple[str, str]:
 def read_log(
     store: Store, run_id: RunId | None, selector: str, number: int | None, follow: bool
 ) -> Iterator[bytes]:
+    """The log of one attempt, in pieces; with `follow`, until the attempt ends."""
     night = run_ids.read_night(store, run_id)
     record = night.record(night.jobs[select_one(selector, night.jobs)])
     ledger = Ledger(store, night.plan.night)

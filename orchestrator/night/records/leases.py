@@ -15,6 +15,7 @@ from orchestrator.model.record import JobRecord, Lease, Owner
 
 @cache
 def me() -> Owner:
+    """This process."""
     return Owner(
         host=socket.gethostname(),
         machine=_machine(),
@@ -24,21 +25,26 @@ def me() -> Owner:
 
 
 def lease(seconds: float) -> Lease:
+    """A lease of this process, from now on."""
     return Lease(owner=me(), expires=now() + timedelta(seconds=seconds))
 
 
 def is_mine(record: JobRecord) -> bool:
+    """Whether this process holds the job."""
     return record.lease is not None and record.lease.owner == me()
 
 
 def is_held(record: JobRecord) -> bool:
-    """A lease lapses when it expires, and at once if its owner is known to be dead."""
+    """Whether anybody holds the job.
+
+    A lease lapses when it expires, and at once if its owner is known to be dead.
+    """
     held = record.lease
     return held is not None and held.expires > now() and is_alive(held.owner) is not False
 
 
 def is_alive(owner: Owner) -> bool | None:
-    """None for a process on another machine."""
+    """Whether the process still runs; None for one on another machine."""
     if (owner.host, owner.machine) != (me().host, me().machine):
         return None
     try:

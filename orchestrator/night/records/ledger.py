@@ -16,7 +16,10 @@ Transition = Callable[[JobRecord], JobRecord | None]
 
 
 class Ledger:
-    """Keeps the newest revision seen of each record, and puts its id on `news`."""
+    """A night's job records as this process knows them.
+
+    Keeps the newest revision seen of each record, and puts its id on `news`.
+    """
 
     def __init__(self, store: Store, night: RunId) -> None:
         self.store, self.night = store, night
@@ -29,14 +32,19 @@ class Ledger:
         return self._records.get(job_id) or JobRecord(id=job_id, night=self.night)
 
     def records(self) -> dict[str, JobRecord]:
+        """The records that are stored, by job id."""
         with self._lock:
             return dict(self._records)
 
     def view(self, plan: Plan) -> Night:
+        """The plan joined with the records, at this moment."""
         return Night(plan, self.records())
 
     def change(self, job_id: str, change: Transition) -> JobRecord:
-        """`change` returns None to write nothing. Returns the record as it is then stored."""
+        """Apply a transition to the stored record.
+
+        `change` returns None to write nothing. Returns the record as it is then stored.
+        """
 
         def revise(stored: JobRecord | None) -> JobRecord | None:
             record = stored or JobRecord(id=job_id, night=self.night)
@@ -53,6 +61,7 @@ class Ledger:
         return record
 
     def fetch(self, job_id: str) -> JobRecord:
+        """The record as it is stored now."""
         return self.change(job_id, lambda record: None)
 
     def refresh(self) -> None:

@@ -12,7 +12,7 @@ _LONGEST_WAIT = 600
 
 
 def deserves_retry(job: Job, record: JobRecord, outcome: Outcome, settings: RetrySettings) -> bool:
-    """`outcome` is that of the record's open attempt."""
+    """Whether the record's open attempt, which ends with `outcome`, is followed by another."""
     if outcome.state != "failed" or not outcome.diagnosis:
         return False
     earlier = [failure.diagnosis for failure in _failures(record) if failure.diagnosis]
@@ -36,6 +36,7 @@ def spent(records: Iterable[JobRecord]) -> int:
 
 
 def not_before(record: JobRecord, settings: RetrySettings) -> datetime | None:
+    """When the job's next attempt may begin; None for at once."""
     failures, last = _failures(record), record.last_outcome
     if (
         not failures

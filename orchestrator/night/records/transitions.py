@@ -9,9 +9,8 @@ from typing import Literal
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import now
 from orchestrator.model.finding import Finding
-from orchestrator.model.job import Job, Source
+from orchestrator.model.job import Job
 from orchestrator.model.record import (
-    BROKEN,
     LISTED,
     Action,
     Attempt,
@@ -23,22 +22,28 @@ from orchestrator.model.record import (
 )
 from orchestrator.night.records.leases import is_held, is_mine
 
+#: The states in which a job can end without an attempt.
+Unbuilt = Literal["failed", "blocked", "unroutable"]
+
 
 def is_waiting(record: JobRecord) -> bool:
-    """No build has been judged, so any run that is able to may start one."""
+    """Whether no build has been judged, so that any run that is able to may start one."""
     never_tried = record.state == "failed" and not record.attempts
     return never_tried or record.state in ("pending", "blocked", "unroutable")
 
 
 def is_untouched(record: JobRecord) -> bool:
+    """Whether nobody has built the job, or asked for it again."""
     return is_waiting(record) and not record.attempts and not record.rebuilds
 
 
 def is_undelivered(record: JobRecord) -> bool:
+    """Whether the `after-publish` command has yet to get the job's wheel."""
     return record.state == "published" and not record.delivered
 
 
 def claim(record: JobRecord, attempt: Attempt, lease: Lease) -> JobRecord | None:
+    """Open the next attempt."""
     if not is_waiting(record) or attempt.number != len(record.attempts) + 1:
         return None
     attempts = (*record.attempts, attempt)
@@ -46,18 +51,19 @@ def claim(record: JobRecord, attempt: Attempt, lease: Lease) -> JobRecord | None
 
 
 def take_over(record: JobRecord, lease: Lease) -> JobRecord | None:
+    """Take the lease of a running job whose owner has lost it."""
     if record.state != "running" or is_held(record):
         return None
     return record.replace(lease=lease)
 
 
 def renew(record: JobRecord, lease: Lease | None) -> JobRecord | None:
-    """With None, give the lease up and leave the attempt for the next owner."""
+    """Extend our lease. With None, give it up and leave the attempt for the next owner."""
     return record.replace(lease=lease) if record.state == "running" and is_mine(record) else None
 
 
 def finish(record: JobRecord, number: int, outcome: Outcome, retry: bool) -> JobRecord | None:
-    """Only the current attempt is accepted, and only from its owner."""
+    """Close the attempt with its outcome. Only the current one is accepted, from its owner."""
     if not is_mine(record) or not record.open_attempt or record.open_attempt.number != number:
         return None
     closed = _close(record, outcome)
@@ -69,8 +75,8 @@ def finish(record: JobRecord, number: int, outcome: Outcome, retry: bool) -> Job
 
 
 def end(record: JobRecord, state: State, reason: str) -> JobRecord:
-    """The job gets no new wheel. If it had a listed one, that stays."""
-    if record.kept and not record.respin:
+    """End the job without a new wheel. If it had a listed one, that stays."""
+    if record.kept and not record.held_back:
         return record.replace(
             state=record.kept.state,
             reason="",
@@ -83,21 +89,23 @@ def end(record: JobRecord, state: State, reason: str) -> JobRecord:
     return record.replace(state=state, reason=reason, made=None)
 
 
-def set_aside(
-    record: JobRecord, state: Literal["failed", "blocked", "unroutable"], reason: str
-) -> JobRecord | None:
+def set_aside(record: JobRecord, state: Unbuilt, reason: str) -> JobRecord | None:
+    """End a waiting job without an attempt."""
     return end(record, state, reason) if is_waiting(record) else None
 
 
 def unblock(record: JobRecord) -> JobRecord | None:
+    """Let a blocked job wait again, because none of its needs is broken any more."""
     return record.replace(state="pending", reason="") if record.state == "blocked" else None
 
 
 def reuse(record: JobRecord, made: Outcome) -> JobRecord | None:
+    """Give an untouched job the wheel of an earlier night."""
     return record.replace(state="reused", reason="", made=made) if is_untouched(record) else None
 
 
 def publish(record: JobRecord, wheel: Wheel, findings: tuple[Finding, ...]) -> JobRecord | None:
+    """Note that the index lists the staged wheel, with what it found."""
     if not _stages(record, wheel):
         return None
     assert record.made
@@ -106,7 +114,7 @@ def publish(record: JobRecord, wheel: Wheel, findings: tuple[Finding, ...]) -> J
 
 
 def refuse(record: JobRecord, wheel: Wheel, state: State, reason: str) -> JobRecord | None:
-    """The index did not take the staged wheel. With state `pending` it is built again."""
+    """Note that the index did not take the staged wheel. With state `pending` it is built again."""
     if not _stages(record, wheel):
         return None
     if state == "pending":
@@ -115,80 +123,43 @@ def refuse(record: JobRecord, wheel: Wheel, state: State, reason: str) -> JobRec
 
 
 def begin_delivery(record: JobRecord, lease: Lease) -> JobRecord | None:
+    """Take the lease for handing the wheel to `after-publish`."""
     return record.replace(lease=lease) if is_undelivered(record) and not is_held(record) else None
 
 
 def end_delivery(record: JobRecord, done: bool) -> JobRecord | None:
+    """Give that lease back, and note whether the command had the wheel."""
     mine = record.state == "published" and is_mine(record)
     return record.replace(lease=None, delivered=done) if mine else None
 
 
 def cancel(record: JobRecord, action: Action) -> JobRecord | None:
+    """End a pending or running job at somebody's request."""
     if record.state not in ("pending", "running"):
         return None
     reason = f"cancelled by {action.by}" + (f": {action.reason}" if action.reason else "")
-    return end(_interrupt(record, reason).replace(cancel=action), "cancelled", reason)
+    return end(interrupt(record, reason).replace(cancel=action), "cancelled", reason)
 
 
-def request_rebuild(
-    record: JobRecord,
-    job: Job,
-    action: Action,
-    respin: tuple[str, str | None, Source | None] | None = None,
-) -> JobRecord | None:
-    """An attempt under way is ended. `respin` is its id, its ref, and this job's new source."""
+def request_rebuild(record: JobRecord, job: Job, action: Action) -> JobRecord | None:
+    """Make the job pending again, as `job`. An attempt under way is ended."""
     if any((earlier.by, earlier.at) == (action.by, action.at) for earlier in record.rebuilds):
         return None
-    respin_id, ref, source = respin or (
-        record.respin,
-        None,
-        record.source if record.respin else None,
-    )
     rebuild = Rebuild(
-        **action.model_dump(),
-        after=len(record.attempts),
-        was=record.state,
-        ref=ref,
-        respin=respin_id,
+        **action.model_dump(), after=len(record.attempts), was=record.state, respin=record.respin
     )
-    return _interrupt(record, f"replaced by a rebuild from {action.by}").replace(
+    return interrupt(record, f"replaced by a rebuild from {action.by}").replace(
         state="pending",
         reason="",
         failed_rebuild="",
         lease=None,
         job=job,
-        source=source,
-        respin=respin_id,
+        source=record.source if record.held_back else None,
         made=None,
         kept=_kept(record),
         rebuilds=(*record.rebuilds, rebuild),
         cancel=None,
     )
-
-
-def release(record: JobRecord, respin: str) -> JobRecord | None:
-    """The respin switched: a staged wheel may be listed, and a failed job keeps its old one."""
-    if record.respin != respin:
-        return None
-    free = record.replace(respin=None)
-    if free.state in ("pending", "running", "staged"):
-        return free
-    return end(free, free.state, free.reason)
-
-
-def withdraw(record: JobRecord, respin: str, reason: str) -> JobRecord | None:
-    """The respin was abandoned: whatever it built is dropped, and the job is as it was."""
-    if record.respin != respin:
-        return None
-    free = _interrupt(record, reason).replace(respin=None, source=None, made=None)
-    asked = next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin)
-    if record.kept or asked.was in BROKEN:
-        return end(free, "failed" if record.kept else asked.was, reason)
-    if asked.was == "staged":
-        return free.replace(
-            state="staged", reason="", made=record.attempts[asked.after - 1].outcome
-        )
-    return free.replace(state="pending", reason="")
 
 
 def _kept(record: JobRecord) -> Kept | None:
@@ -203,7 +174,8 @@ def _stages(record: JobRecord, wheel: Wheel) -> bool:
     return record.state == "staged" and record.wheel == wheel
 
 
-def _interrupt(record: JobRecord, reason: str) -> JobRecord:
+def interrupt(record: JobRecord, reason: str) -> JobRecord:
+    """Close the attempt under way, if there is one, as cancelled."""
     if not record.open_attempt:
         return record
     started = record.open_attempt.claimed

@@ -1,149 +1,159 @@
 """One attempt, from its claim to its recorded outcome."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 
 from orchestrator.errors import UnreachableError
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import format_duration, now
 from orchestrator.model.record import JobRecord
+from orchestrator.night.coordinator import OpenNight
 from orchestrator.night.records import leases, retries, transitions
 from orchestrator.night.records.build_logs import DEVICE_TESTS
-from orchestrator.night.scheduling.assignments import Assigner
+from orchestrator.night.scheduling import assignments
 from orchestrator.night.scheduling.routing import Router
 from orchestrator.pools.base import Pool, Stop
 from orchestrator.store import documents, layout
 from orchestrator.text.logs import log
 
+#: Failures are recorded one at a time, so that they cannot overspend the retry budget together.
+_SPENDING = threading.Lock()
 
-@dataclass
+
 class Underway:
-    """An attempt in one of our threads. `number` is set once the claim is ours."""
+    """An attempt in one of our threads. It holds a slot of its pool until its build has ended."""
 
-    job_id: str
-    pool: Pool
-    stop: Stop
-    free_slot: Callable[[], None]
-    number: int | None = None
+    def __init__(self, night: OpenNight, router: Router, job_id: str, pool: Pool) -> None:
+        self.job_id, self.stop = job_id, Stop()
+        self._night, self._router, self._pool = night, router, pool
+        self._number: int | None = None  # set once the claim is ours
+        self._has_slot = True
 
-
-class Attempts:
-    def __init__(self, assigner: Assigner, router: Router) -> None:
-        self._assigner, self._router = assigner, router
-        self._ledger, self._site = assigner.ledger, assigner.site
-        self._spending = threading.Lock()
-
-    def begin(self, work: Underway) -> None:
-        assignment = self._assigner.claim(work.job_id, work.pool.name)
-        if assignment:
-            work.number = assignment.attempt
-            log.info("building", job=work.job_id, attempt=work.number, pool=work.pool.name)
-            with self._outlasting(work.pool, work):
-                self._conclude(work, assignment, work.pool.run(assignment, work.stop))
-
-    def adopt(self, work: Underway) -> None:
-        """Take up an attempt whose coordinator is gone: its outcome, or its live build."""
-        lease = leases.lease(self._site.lease)
-        record = self._ledger.change(work.job_id, lambda r: transitions.take_over(r, lease))
-        if not record.open_attempt or not leases.is_mine(record):
-            return
-        assignment = self._assigner.resume(record)
-        work.number = assignment.attempt
-        log.info("taking over", job=work.job_id, attempt=work.number)
-        with self._outlasting(work.pool, work):
-            outcome = self._existing(work.pool, assignment, work.stop)
-            lost = _cancelled("its coordinator stopped during the build")
-            self._conclude(work, assignment, outcome or lost)
-
-    def renew(self, job_id: str) -> None:
-        lease = leases.lease(self._site.lease)
-        self._ledger.change(job_id, lambda record: transitions.renew(record, lease))
-
-    @contextmanager
-    def _outlasting(self, pool: Pool, work: Underway) -> Iterator[None]:
-        """An engine that does not answer costs only its own pool. Its build may yet be running."""
+    def carry_out(self) -> None:
+        """Claim the job and build it, or take up the attempt of a coordinator that is gone."""
         try:
-            yield
-        except UnreachableError as error:
-            if not pool.detaches:
-                raise
-            self._router.down[pool.name] = error
-            log.error("pool out of reach", pool=pool.name, job=work.job_id, why=str(error))
-            self._ledger.change(work.job_id, lambda record: transitions.renew(record, None))
+            if self._night.ledger[self.job_id].state == "running":
+                self._take_over()
+            else:
+                self._begin()
+        finally:
+            self._free_slot()
 
-    def _existing(self, pool: Pool, assignment: Assignment, stop: Stop) -> Outcome | None:
-        key = assignment.staging + layout.OUTCOME
+    def renew(self) -> None:
+        """Extend our lease on the job."""
+        if self._number is not None:
+            lease = leases.lease(self._night.site.lease)
+            self._night.ledger.change(self.job_id, lambda record: transitions.renew(record, lease))
+
+    def obey_record(self) -> None:
+        """Stop if the record says that the attempt was cancelled, replaced or taken over."""
+        if self._number is None:
+            return
+        record = self._night.ledger[self.job_id]
+        if not record.open_attempt or record.open_attempt.number != self._number:
+            self.stop.cancel()
+        elif not leases.is_mine(record):
+            self.stop.leave()
+
+    def _begin(self) -> None:
+        if assignment := assignments.claim(self._night, self.job_id, self._pool.name):
+            self._number = assignment.attempt
+            log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
+            with self._outlasting(self._pool):
+                self._conclude(assignment, self._pool.run(assignment, self.stop))
+
+    def _take_over(self) -> None:
+        if assignment := assignments.take_over(self._night, self.job_id):
+            self._number = assignment.attempt
+            log.info("taking over", job=self.job_id, attempt=self._number)
+            with self._outlasting(self._pool):
+                lost = _cancelled("its coordinator stopped during the build")
+                self._conclude(assignment, self._existing(self._pool, assignment) or lost)
+
+    def _existing(self, pool: Pool, assignment: Assignment) -> Outcome | None:
+        store, key = self._night.store, assignment.staging + layout.OUTCOME
         return (
-            documents.read(self._assigner.store, key, Outcome)
-            or pool.attach(assignment.staging, stop)
-            or documents.read(self._assigner.store, key, Outcome)
+            documents.read(store, key, Outcome)
+            or pool.attach(assignment.staging, self.stop)
+            or documents.read(store, key, Outcome)
         )
 
-    def _conclude(self, work: Underway, assignment: Assignment, outcome: Outcome) -> None:
-        work.free_slot()
+    def _conclude(self, assignment: Assignment, outcome: Outcome) -> None:
+        self._free_slot()
         if outcome.state == "staged" and (pool := self._device_pool(assignment)):
-            with self._outlasting(pool, work):
-                self._record_or_leave(
-                    work, assignment, self._test_on_device(pool, work, assignment, outcome), True
-                )
+            with self._outlasting(pool):
+                self._record_or_leave(assignment, self._test_on(pool, assignment, outcome), True)
         else:
-            self._record_or_leave(work, assignment, outcome, work.pool.detaches)
-
-    def _record_or_leave(
-        self, work: Underway, assignment: Assignment, outcome: Outcome, lasts: bool
-    ) -> None:
-        """If we were told to stop, what `lasts` is left for the next owner to take up."""
-        if outcome.state != "cancelled" or not work.stop.event.is_set():
-            self._record(assignment, outcome)
-        elif lasts or work.stop.cancelled:
-            self._ledger.change(work.job_id, lambda record: transitions.renew(record, None))
-        else:
-            self._record(assignment, _cancelled("the run was interrupted", outcome.started))
+            self._record_or_leave(assignment, outcome, self._pool.settings.can.has_workers)
 
     def _device_pool(self, assignment: Assignment) -> Pool | None:
         test = assignment.job.settings.test
         wanted = test.device_command and assignment.job.is_for_device
-        return self._router.named(test.device_pool) if wanted else None
+        name = test.device_pool if wanted else None
+        return self._router.pool(name) if name and name in self._night.coordinator.pools else None
 
-    def _test_on_device(
-        self, pool: Pool, work: Underway, build: Assignment, built: Outcome
-    ) -> Outcome:
-        changes = {"staging": build.staging + DEVICE_TESTS, "device_test": built.wheel}
-        assignment, slots = build.replace(**changes), self._router.slots(pool)
+    def _test_on(self, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
+        assignment = build.replace(staging=build.staging + DEVICE_TESTS, device_test=built.wheel)
+        slots = self._router.slots(pool)
         while not slots.acquire(timeout=0.2):
-            if work.stop.event.is_set():
+            if self.stop.event.is_set():
                 return _cancelled("the run was interrupted")
         try:
-            log.info("testing on a device", job=work.job_id, pool=pool.name)
-            tested = self._existing(pool, assignment, work.stop)
-            if not tested or (tested.state == "cancelled" and not work.stop.event.is_set()):
-                tested = pool.run(assignment, work.stop)
+            log.info("testing on a device", job=self.job_id, pool=pool.name)
+            tested = self._existing(pool, assignment)
+            if not tested or (tested.state == "cancelled" and not self.stop.event.is_set()):
+                tested = pool.run(assignment, self.stop)
         finally:
             slots.release()
-            self._ledger.news.put(work.job_id)
+            self._night.ledger.news.put(self.job_id)
         return _with_device_tests(built, tested)
 
+    def _record_or_leave(self, assignment: Assignment, outcome: Outcome, lasts: bool) -> None:
+        """If we were told to stop, what `lasts` is left for the next owner to take up."""
+        if outcome.state != "cancelled" or not self.stop.event.is_set():
+            self._record(assignment, outcome)
+        elif lasts or self.stop.cancelled:
+            self._give_up_lease()
+        else:
+            self._record(assignment, _cancelled("the run was interrupted", outcome.started))
+
     def _record(self, assignment: Assignment, outcome: Outcome) -> None:
-        job, settings = assignment.job, self._site.retries
+        ledger, settings = self._night.ledger, self._night.site.retries
 
         def finish(record: JobRecord) -> JobRecord | None:
-            retry = retries.deserves_retry(job, record, outcome, settings)
-            if retry and retries.spent(self._ledger.records().values()) >= settings.budget:
+            retry = retries.deserves_retry(assignment.job, record, outcome, settings)
+            if retry and retries.spent(ledger.records().values()) >= settings.budget:
                 spent = f"{outcome.reason} (not retried: the night's retry budget is spent)"
-                return transitions.finish(
-                    record, assignment.attempt, outcome.replace(reason=spent), False
-                )
+                final = outcome.replace(reason=spent)
+                return transitions.finish(record, assignment.attempt, final, False)
             return transitions.finish(record, assignment.attempt, outcome, retry)
 
-        if outcome.state == "failed":
-            with self._spending:
-                record = self._ledger.change(job.id, finish)
-        else:
-            record = self._ledger.change(job.id, finish)
+        with _SPENDING if outcome.state == "failed" else nullcontext():
+            record = ledger.change(self.job_id, finish)
         _report(record, outcome)
+
+    @contextmanager
+    def _outlasting(self, pool: Pool) -> Iterator[None]:
+        """An engine that does not answer costs only its own pool. Its build may yet be running."""
+        try:
+            yield
+        except UnreachableError as error:
+            if not pool.settings.can.has_workers:
+                raise
+            self._router.down[pool.name] = error
+            log.error("pool out of reach", pool=pool.name, job=self.job_id, why=str(error))
+            self._give_up_lease()
+
+    def _give_up_lease(self) -> None:
+        self._night.ledger.change(self.job_id, lambda record: transitions.renew(record, None))
+
+    def _free_slot(self) -> None:
+        if self._has_slot:
+            self._has_slot = False
+            self._router.slots(self._pool).release()
+            self._night.ledger.news.put(self.job_id)
 
 
 def _with_device_tests(built: Outcome, tested: Outcome) -> Outcome:

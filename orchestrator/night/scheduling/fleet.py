@@ -17,12 +17,16 @@ if TYPE_CHECKING:
 
 
 def require_extra(feature: str) -> None:
+    """Refuse the feature unless Temporal's SDK is installed."""
     if not find_spec("temporalio"):
         raise MissingExtraError(feature, "fleet")
 
 
 def pool_to_join(site: Site, name: str) -> PoolSettings:
-    """A machine whose site file has no pools, or that has no site file, takes the defaults."""
+    """The settings of the pool that this machine joins.
+
+    A machine whose site file has no pools, or that has no site file, takes the defaults.
+    """
     if name in site.pools:
         return site.pools[name]
     if site.pools == Site().pools:
@@ -32,14 +36,14 @@ def pool_to_join(site: Site, name: str) -> PoolSettings:
 
 
 def require_staging(store: Store) -> None:
-    """A worker that cannot write its results would only use up the attempts of others."""
+    """Prove that results can be written, or the worker would only use up attempts."""
     store.put(f"{layout.STAGING}probe", b"A worker may write here.\n")
 
 
 def census(
     pools: Mapping[str, PoolSettings], store: Store, records: Iterable[JobRecord] = ()
 ) -> "dict[str, Census]":
-    """Of those pools that are Temporal's, by name. Temporal is asked only if there is one."""
+    """The workers of each pool that has any. Temporal is asked only if there is such a pool."""
     remote = {name: pool for name, pool in pools.items() if pool.can.has_workers}
     if not remote:
         return {}

@@ -7,6 +7,8 @@ from orchestrator.model.job import Job
 
 
 class Graph:
+    """The needs among a night's jobs."""
+
     def __init__(self, jobs: Iterable[Job]) -> None:
         """`jobs` is in dependency order, and so is every list returned."""
         self.jobs = {job.id: job for job in jobs}
@@ -20,22 +22,26 @@ class Graph:
                     self.dependents[need].append(job.id)
 
     def serving_job(self, job_id: str) -> str:
+        """The job that builds this one's wheel: itself, unless it is served."""
         return self.jobs[job_id].serving_job
 
     def with_needs(self, job_ids: Iterable[str]) -> list[str]:
+        """The jobs and all that they need."""
         return self._in_order(self._reach(job_ids, self.needs, lambda _: True))
 
     def with_dependents(
         self, job_ids: Iterable[str], where: Callable[[str], bool] = lambda _: True
     ) -> list[str]:
+        """The jobs and all that wait for them, as far as `where` holds."""
         return self._in_order(self._reach(job_ids, self.dependents, where))
 
     def with_served(self, serving: Iterable[str]) -> list[str]:
+        """The jobs and those that they serve."""
         serving = set(serving)
         return [job_id for job_id in self.jobs if self.serving_job(job_id) in serving]
 
     def all_needs(self, job_id: str) -> list[str]:
-        """The direct ones first."""
+        """The job's needs at any depth, the direct ones first."""
         direct = self.needs[job_id]
         return [*direct, *sorted(self._reach(direct, self.needs, lambda _: True) - set(direct))]
 

@@ -8,15 +8,16 @@ from typing import Self
 from orchestrator.errors import NightwheelError
 from orchestrator.text.logs import log
 
-#: A chore rests this many times as long as it worked, so its share does not grow with the night.
+#: The work rests this many times as long as it worked, so its share does not grow with the night.
 _REST = 9
 
 
 class Periodic:
-    """A fault is logged and the chore tried again: running builds must outlast a store's hiccup.
+    """A thread that repeats some work for as long as its context lasts.
 
-    `error` is the fault of the last round, if it had one. A chore that is `punctual` never rests
-    longer than `every`.
+    A fault is logged and the work tried again, because running builds must outlast a store's
+    hiccup. `error` is the fault of the last round, if it had one. Work that is `punctual` never
+    rests longer than `every`.
     """
 
     def __init__(

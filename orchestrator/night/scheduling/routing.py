@@ -13,21 +13,10 @@ from orchestrator.pools.local import LocalPool
 from orchestrator.store.base import Store
 
 
-def adjusted(
-    pools: Mapping[str, PoolSettings], *, here: Iterable[str] = (), slots: int | None = None
-) -> dict[str, PoolSettings]:
-    """Pools of the engines in `here` become local; `slots` is then set on every local pool."""
-    local = {"local", *here}
-    changes = {"engine": "local", **({"slots": slots} if slots else {})}
-    return {
-        name: pool.replace(**changes) if pool.engine in local else pool
-        for name, pool in pools.items()
-    }
-
-
 class Router:
-    """`expected` are the jobs that are likely to be built.
+    """The pools of one run, and their free slots.
 
+    `expected` are the jobs that are likely to be built.
     `down` holds the pools whose engine did not answer; they get no more work from this run.
     """
 
@@ -35,42 +24,46 @@ class Router:
         self, pools: Mapping[str, PoolSettings], store: Store, expected: Iterable[str] = ()
     ) -> None:
         self._settings, self._store = pools, store
-        self._expected = Counter(pool_name(pools, job_id) for job_id in expected)
+        self._expected = Counter(filter(None, (pool_name(pools, job_id) for job_id in expected)))
         self.down: dict[str, UnreachableError] = {}
         self._open: dict[str, Pool] = {}
         self._slots: dict[str, threading.Semaphore] = {}
         self._lock = threading.Lock()
 
-    def pool_for(self, job_id: str) -> Pool | None:
-        return self.named(pool_name(self._settings, job_id))
+    def settings(self, name: str) -> PoolSettings:
+        """The pool's table. One that has left the site file is sent nothing, and only read from."""
+        return self._settings.get(name) or PoolSettings(engine="external")
 
-    def named(self, name: str | None) -> Pool | None:
-        if name is None or name not in self._settings:
-            return None
+    def pool(self, name: str) -> Pool:
+        """The pool of that name, which is opened on first use."""
         with self._lock:
             if name not in self._open:
-                self._open[name] = self._connect(name, self._settings[name])
+                self._open[name] = self._connect(name, self.settings(name))
             return self._open[name]
 
-    def refusal(self, pool: Pool, job: Job) -> str | None:
+    def refusal(self, name: str, job: Job) -> str | None:
+        """Why the pool cannot build the job, if that is known without trying."""
         try:
-            return str(self.down[pool.name]) if pool.name in self.down else pool.refusal(job)
+            return str(self.down[name]) if name in self.down else self.pool(name).refusal(job)
         except UnreachableError as error:
-            self.down[pool.name] = error
+            self.down[name] = error
             return str(error)
 
     def slots(self, pool: Pool) -> threading.Semaphore:
+        """One permit for each job that the pool may be given at once."""
         with self._lock:
             return self._slots.setdefault(pool.name, threading.Semaphore(pool.slots))
 
     def close(self) -> None:
+        """Close the pools that were opened."""
         for pool in self._open.values():
             pool.close()
 
     def _connect(self, name: str, settings: PoolSettings) -> Pool:
+        """The one place that knows which class serves which engine."""
         if settings.engine == "local":
             # All local pools share this machine's cores.
-            expected = sum(n for p, n in self._expected.items() if p and self._is_local(p))
+            expected = sum(n for p, n in self._expected.items() if not self.settings(p).can.remote)
             return LocalPool(name, settings, self._store, expected)
         if settings.engine == "external":
             return ExternalPool(name, settings)
@@ -79,6 +72,3 @@ class Router:
         except ModuleNotFoundError:
             raise MissingExtraError(f"the pool '{name}'", "fleet") from None
         return TemporalPool(name, settings, self._store)
-
-    def _is_local(self, name: str) -> bool:
-        return self._settings[name].engine == "local"

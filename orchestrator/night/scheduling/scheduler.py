@@ -1,46 +1,66 @@
 """Start each job when its needs are staged and its pool has a slot, until all have ended."""
 
+import math
 import queue
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import datetime
 
-from orchestrator.night.records import leases
-from orchestrator.night.scheduling.assignments import Assigner
-from orchestrator.night.scheduling.attempts import Attempts, Underway
-from orchestrator.night.scheduling.board import Board
+from orchestrator.model.base import now
+from orchestrator.model.record import BUILT, JobRecord
+from orchestrator.model.site import pool_name
+from orchestrator.night import respin
+from orchestrator.night.coordinator import OpenNight, Scope
+from orchestrator.night.records import leases, transitions
+from orchestrator.night.scheduling.attempts import Underway
+from orchestrator.night.scheduling.backlog import Backlog
+from orchestrator.night.scheduling.next_step import (
+    LeaseState,
+    PoolState,
+    SetAside,
+    Situation,
+    Step,
+    next_step,
+)
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.routing import Router
-from orchestrator.pools.base import Pool, Stop
+from orchestrator.text.logs import log
 
 _TICK = 0.25
 _POLL = 1.0
 _TIME_TO_STOP = 90
 
 
-class Scheduler:
-    """One thread per attempt; everything else happens in the caller's, as records change.
+def schedule(night: OpenNight, scope: Scope) -> None:
+    """Return once each of the jobs is staged or has ended otherwise."""
+    unbuilt = [job_id for job_id in scope.job_ids if night.ledger[job_id].state not in BUILT]
+    if unbuilt:
+        router = Router(night.coordinator.pools, night.store, unbuilt)
+        with night.coordinator.progress(night.view), closing(router):
+            _Scheduler(night, scope, router).run()
+
+
+class _Scheduler:
+    """Carries out each job's `next_step` as records change. Only attempts get threads.
 
     When the store fails, no new job starts, but those under way may finish.
     """
 
-    def __init__(self, assigner: Assigner, router: Router, board: Board) -> None:
-        self._ledger, self._graph, self._lease = (
-            assigner.ledger,
-            assigner.graph,
-            assigner.site.lease,
-        )
-        self._attempts, self._router, self._board = Attempts(assigner, router), router, board
+    def __init__(self, night: OpenNight, scope: Scope, router: Router) -> None:
+        self._night, self._scope, self._router, self._ledger = night, scope, router, night.ledger
+        self._backlog = Backlog(night, scope.job_ids)
         self._underway: dict[str, tuple[Underway, threading.Thread]] = {}
         self._ended: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._error: BaseException | None = None
-        self._next_tick = 0.0
+        self._started, self._next_tick = now(), 0.0
+        self._claim_deadlines: dict[tuple[str, int, int], float] = {}
+        self._first_expiry: dict[str, datetime] = {}
 
     def run(self) -> None:
         with (
-            Periodic("renew the claims", self._renew, self._lease / 4, punctual=True),
+            Periodic("renew the claims", self._renew, self._night.site.lease / 4, punctual=True),
             Periodic("read the job records", self._ledger.refresh, _POLL) as watching,
         ):
             try:
@@ -51,40 +71,18 @@ class Scheduler:
             raise error
 
     def _loop(self, watching: Periodic) -> None:
-        changed = list(self._board.open)
+        unfinished = self._backlog.unfinished
+        changed = list(unfinished)
         while True:
-            self._guarded(self._advance, changed)
+            try:
+                self._advance(changed)
+            except Exception as error:
+                self._error = self._error or error
             if not self._underway:
-                self._error = self._error or (watching.error if self._board.open else None)
-                if self._error or (not self._board.open and self._ledger.news.empty()):
+                self._error = self._error or (watching.error if unfinished else None)
+                if self._error or (not unfinished and self._ledger.news.empty()):
                     return
             changed = self._news()
-
-    def _guarded(self, step: Callable[[list[str]], None], changed: list[str]) -> None:
-        try:
-            step(changed)
-        except Exception as error:
-            self._error = self._error or error
-
-    def _advance(self, changed: list[str]) -> None:
-        while not self._ended.empty():
-            changed.append(self._ended.get())
-            del self._underway[changed[-1]]
-        for work, _ in self._underway.values():
-            self._check_claim(work)
-        if not self._error:
-            self._reconsider(changed)
-            for pool in list(self._board.queues):
-                self._fill(pool)
-
-    def _reconsider(self, changed: list[str]) -> None:
-        """A job that ends may decide its dependents even though no record changes."""
-        waiting = list(reversed(dict.fromkeys(changed)))
-        while waiting:
-            job_id = waiting.pop()
-            if job_id in self._board and job_id not in self._underway:
-                self._board.consider(job_id)
-                waiting += self._graph.dependents[job_id]
 
     def _news(self) -> list[str]:
         changed = []
@@ -94,59 +92,120 @@ class Scheduler:
                 changed.append(self._ledger.news.get_nowait())
         if time.monotonic() >= self._next_tick:
             self._next_tick = time.monotonic() + _TICK
-            changed += self._board.timed
+            changed += self._backlog.timed
         return changed
 
-    def _fill(self, pool: Pool) -> None:
+    def _advance(self, changed: list[str]) -> None:
+        while not self._ended.empty():
+            changed.append(self._ended.get())
+            del self._underway[changed[-1]]
+        for attempt, _ in self._underway.values():
+            attempt.obey_record()
+        if self._error:
+            return
+        if self._scope.publish and any(respin.may_decide(self._ledger[j]) for j in changed):
+            respin.decide(self._ledger)
+        # A job that ends may decide its dependents even though no record changes.
+        waiting = list(reversed(dict.fromkeys(changed)))
+        while waiting:
+            job_id = waiting.pop()
+            if job_id in self._backlog and job_id not in self._underway:
+                self._take_step(self._ledger[job_id])
+                waiting += self._night.graph.dependents[job_id]
+        for name in list(self._backlog.queues):
+            self._fill(name)
+
+    def _take_step(self, record: JobRecord) -> None:
+        pool = self._pool_of(record)
+        step = self._step(record, pool)
+        if isinstance(step, SetAside):
+            self._ledger.change(
+                record.id, lambda r: transitions.set_aside(r, step.state, step.reason)
+            )
+            log.error(step.state, job=record.id, why=step.reason)
+        elif step == "unblock":
+            self._ledger.change(record.id, transitions.unblock)
+        elif step == "await claim" and pool:
+            self._claim_deadlines.setdefault(_turn(record), time.monotonic() + pool.settings.wait)
+        self._backlog.enter(record.id, step, pool.name if pool else None)
+
+    def _step(self, record: JobRecord, pool: PoolState | None) -> Step:
+        night, job = self._night, self._night.job(record.id)
+        needs = [self._ledger[need] for need in night.graph.all_needs(record.id)]
+        situation = Situation(
+            now=now(),
+            started=self._started,
+            retries=night.site.retries,
+            build=self._scope.build,
+            unfinished=frozenset(n.id for n in needs if n.id in self._backlog.unfinished),
+            requested=record.id in self._scope.requested,
+            unplanned=bool(night.plan.recipes[job.recipe].error),
+            lease=self._lease_of(record),
+        )
+        step = next_step(job, record, needs, pool, situation)
+        # Asking a pool may mean connecting to it, so only a job that would start asks.
+        if step == "start" and pool and (refusal := self._router.refusal(pool.name, job)):
+            return next_step(job, record, needs, replace(pool, refusal=refusal), situation)
+        return step
+
+    def _pool_of(self, record: JobRecord) -> PoolState | None:
+        router = self._router
+        if attempt := record.open_attempt:
+            involved = (attempt.pool, self._night.job(record.id).settings.test.device_pool)
+            fault = next((str(router.down[name]) for name in involved if name in router.down), None)
+            return PoolState(
+                name=attempt.pool, settings=router.settings(attempt.pool), refusal=fault
+            )
+        if name := pool_name(self._night.coordinator.pools, record.id):
+            late = time.monotonic() >= self._claim_deadlines.get(_turn(record), math.inf)
+            return PoolState(name=name, settings=router.settings(name), waited_out=late)
+        return None
+
+    def _lease_of(self, record: JobRecord) -> LeaseState:
+        if record.state != "running" or not record.lease or not leases.is_held(record):
+            return "lapsed"
+        renewed = (
+            self._first_expiry.setdefault(record.id, record.lease.expires) != record.lease.expires
+        )
+        return "held" if renewed or leases.is_alive(record.lease.owner) else "doubtful"
+
+    def _fill(self, name: str) -> None:
+        pool = self._router.pool(name)
         slots = self._router.slots(pool)
         while slots.acquire(blocking=False):
-            job_id = self._board.take(pool)
-            if job_id is None:
-                slots.release()
-                return
-            self._start(job_id, pool, slots)
-
-    def _start(self, job_id: str, pool: Pool, slots: threading.Semaphore) -> None:
-        @cache
-        def free_slot() -> None:
+            job_id = self._backlog.take(name)
+            if job_id and name not in self._router.down:
+                attempt = Underway(self._night, self._router, job_id, pool)
+                thread = threading.Thread(target=self._carry_out, args=(attempt,), daemon=True)
+                self._underway[job_id] = (attempt, thread)
+                thread.start()
+                continue
             slots.release()
+            if job_id is None:
+                return
             self._ledger.news.put(job_id)
 
-        work = Underway(job_id, pool, Stop(), free_slot)
-        adopt = self._ledger[job_id].state == "running"
-        step = self._attempts.adopt if adopt else self._attempts.begin
-        thread = threading.Thread(target=self._carry_out, args=(step, work), daemon=True)
-        self._underway[job_id] = (work, thread)
-        thread.start()
-
-    def _carry_out(self, step: Callable[[Underway], None], work: Underway) -> None:
+    def _carry_out(self, attempt: Underway) -> None:
         try:
-            step(work)
+            attempt.carry_out()
         except BaseException as error:
             self._error = self._error or error
         finally:
-            work.free_slot()
-            self._ended.put(work.job_id)
-            self._ledger.news.put(work.job_id)
-
-    def _check_claim(self, work: Underway) -> None:
-        """A closed attempt was cancelled or replaced; an open one of another's was taken over."""
-        if work.number is None:
-            return
-        record = self._ledger[work.job_id]
-        if not record.open_attempt or record.open_attempt.number != work.number:
-            work.stop.cancel()
-        elif not leases.is_mine(record):
-            work.stop.leave()
+            self._ended.put(attempt.job_id)
+            self._ledger.news.put(attempt.job_id)
 
     def _renew(self) -> None:
-        for work, _ in list(self._underway.values()):
-            if work.number is not None:
-                self._attempts.renew(work.job_id)
+        for attempt, _ in list(self._underway.values()):
+            attempt.renew()
 
     def _stop_all(self) -> None:
-        for work, _ in self._underway.values():
-            work.stop.leave()
+        for attempt, _ in self._underway.values():
+            attempt.stop.leave()
         deadline = time.monotonic() + _TIME_TO_STOP
         for _, thread in self._underway.values():
             thread.join(max(0, deadline - time.monotonic()))
+
+
+def _turn(record: JobRecord) -> tuple[str, int, int]:
+    """Hosted CI gets the whole wait again for each attempt and each rebuild."""
+    return record.id, len(record.attempts), len(record.rebuilds)

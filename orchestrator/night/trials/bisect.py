@@ -13,8 +13,8 @@ from orchestrator.model.record import LISTED, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select_one
 from orchestrator.night import run_ids
+from orchestrator.night.coordinator import Coordinator
 from orchestrator.night.scheduling.graph import Graph
-from orchestrator.night.shift import Coordinator
 from orchestrator.night.trials.trial import trial
 from orchestrator.plan import sources
 from orchestrator.store import documents, layout, nights
@@ -23,6 +23,8 @@ from orchestrator.text.logs import log
 
 @dataclass(frozen=True)
 class TriedCommit:
+    """A commit that was built, and whether that gave a wheel."""
+
     commit: str
     good: bool
     reason: str
@@ -30,7 +32,10 @@ class TriedCommit:
 
 @dataclass(frozen=True, kw_only=True)
 class Bisection:
-    """`world`: the last good commit fails too. `flaky`: the failing commit builds after all."""
+    """What `bisect` found.
+
+    `world`: the last good commit fails too. `flaky`: the failing commit builds after all.
+    """
 
     job: str
     verdict: Literal["commit", "world", "flaky"]
@@ -43,6 +48,7 @@ class Bisection:
 def bisect(
     coordinator: Coordinator, config: Config, selector: str, run_id: RunId | None, good: str | None
 ) -> Bisection:
+    """Search the commits between the job's last good build and its failed one."""
     night = run_ids.read_night(coordinator.store, run_id)
     planned = night.jobs[select_one(selector, night.jobs)]
     job = night.jobs[planned.serving_job]

@@ -14,10 +14,9 @@ from orchestrator.model.record import BROKEN
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
 from orchestrator.model.site import pool_name
+from orchestrator.night.coordinator import Coordinator, RunResult
 from orchestrator.night.records.build_logs import log_keys
-from orchestrator.night.run import RunResult
 from orchestrator.night.scheduling.graph import Graph
-from orchestrator.night.shift import Coordinator
 from orchestrator.night.trials.trial import trial
 from orchestrator.plan import sources
 from orchestrator.plan.matrix import Matrix, expand
@@ -30,7 +29,10 @@ from orchestrator.store.location import open_store
 
 @dataclass(frozen=True, kw_only=True)
 class BuildRequest:
-    """`source` and `ref` hold for the selected recipes, and not for their needs."""
+    """What `build` is asked to do.
+
+    `source` and `ref` hold for the selected recipes, and not for their needs.
+    """
 
     selectors: Sequence[str]
     out: Path
@@ -45,6 +47,7 @@ def log_file(out: Path, job_id: str) -> Path:
 
 
 def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> RunResult:
+    """Plan the selected jobs and their needs afresh, build them, and collect the wheels."""
     whole = expand(config)
     selectors = [f"{text}/*" if text in config.recipes else text for text in request.selectors]
     selected = select(selectors, whole.cells)

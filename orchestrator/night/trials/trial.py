@@ -8,10 +8,9 @@ from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.night.cancel import abandon_attempts
+from orchestrator.night.coordinator import Coordinator, OpenNight, Scope
 from orchestrator.night.records.ledger import Ledger
-from orchestrator.night.scheduling.assignments import Assigner
-from orchestrator.night.scheduling.graph import Graph
-from orchestrator.night.shift import Coordinator, schedule
+from orchestrator.night.scheduling.scheduler import schedule
 from orchestrator.plan.past import Past
 from orchestrator.plan.sources import scratch_folder
 from orchestrator.store import documents, layout
@@ -27,26 +26,26 @@ def trial(
     given: Iterable[JobRecord] = (),
     profile: str | None = None,
 ) -> Iterator[Night]:
-    """`given` are needs that are already built. The trial's files last as long as the context."""
+    """Build the jobs, and yield the result. Its files last as long as the context.
+
+    `given` are needs that are already built.
+    """
     with scratch_folder() as scratch:
         ledger = Ledger(open_store(str(scratch)), plan.night)
         for record in given:
             documents.write(ledger.store, layout.record(plan.night, record.id), record)
         ledger.refresh()
-        assigner = Assigner(
-            store=coordinator.store,
-            site=coordinator.site,
+        night = OpenNight(
+            coordinator=coordinator,
             plan=plan,
-            graph=Graph(plan.jobs),
             ledger=ledger,
             past=Past(None, plan.night),
             trial=f"trial-{uuid.uuid4().hex[:12]}",
             profile=profile,
         )
         try:
-            with coordinator.progress(lambda: ledger.view(plan)):
-                schedule(coordinator, assigner, job_ids)
-            yield ledger.view(plan)
+            schedule(night, Scope(job_ids=job_ids, publish=False))
+            yield night.view()
         finally:
             _clear(coordinator, [ledger[job_id] for job_id in job_ids])
 

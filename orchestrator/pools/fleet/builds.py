@@ -30,7 +30,10 @@ _QUIET = ApplicationErrorCategory.BENIGN
 
 
 class Builds:
-    """`running` holds an event for each build, which ends it."""
+    """The builds of one worker.
+
+    `running` holds an event for each build, which ends it.
+    """
 
     def __init__(self, store: Store, pool: PoolSettings, slots: Slots, cores: int) -> None:
         self._store, self._pool, self._slots, self._cores = store, pool, slots, cores
@@ -38,6 +41,7 @@ class Builds:
 
     @activity.defn(name=orders.ACTIVITY)
     async def build(self, payload: Payload) -> None:
+        """Carry out one order, or refuse it with the reason."""
         if why := orders.incompatibility(payload):
             raise _failure(why, orders.REFUSED)
         # The slot may have been offered before the disk filled up.

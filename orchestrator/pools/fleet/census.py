@@ -23,20 +23,27 @@ _SILENCE = 90
 
 @dataclass(frozen=True)
 class Census:
-    """`workers` gives the jobs that each is building. `queued` are jobs that none has taken."""
+    """The workers and the jobs of one pool.
+
+    `workers` gives the jobs that each is building. `queued` are jobs that none has taken.
+    """
 
     workers: dict[str, list[str]]
     queued: list[str] = field(default_factory=list)
 
     @property
     def jobs(self) -> list[str]:
+        """Every job that Temporal has for the pool."""
         return [*self.queued, *(job_id for jobs in self.workers.values() for job_id in jobs)]
 
 
 def take_census(
     pools: Mapping[str, PoolSettings], store: Store, attempts: Mapping[str, str]
 ) -> dict[str, Census]:
-    """`attempts` are job ids by staging prefix. Raises UnreachableError within seconds."""
+    """Ask Temporal about each pool.
+
+    `attempts` are job ids by staging prefix. Raises UnreachableError within seconds.
+    """
     workflows = {workflow_id(store, staging): job_id for staging, job_id in attempts.items()}
     queues = {name: task_queue(name, pool) for name, pool in pools.items()}
     by_queue = asyncio.run(_take(set(queues.values()), workflows))

@@ -32,7 +32,10 @@ _WORKFLOW_TASK = timedelta(seconds=5)
 
 
 class Dispatcher:
-    """Raises UnreachableError once the server has been away too long, and from then on at once."""
+    """The coordinator's connection to one pool's task queue.
+
+    Raises UnreachableError once the server has been away too long, and from then on at once.
+    """
 
     def __init__(self, pool: str, settings: PoolSettings) -> None:
         self._error: UnreachableError | None = None
@@ -45,6 +48,7 @@ class Dispatcher:
         self._away = False
 
     async def connected(self) -> Client:
+        """The client, which connects on first use."""
         async with self._connecting:
             if self._error:
                 raise self._error
@@ -56,6 +60,7 @@ class Dispatcher:
             return self._client
 
     async def start(self, workflow_id: str, order: Order) -> None:
+        """Start the attempt's workflow, unless it runs already."""
         start = partial(
             (await self.connected()).start_workflow,
             WORKFLOW,
@@ -70,6 +75,7 @@ class Dispatcher:
         await self._patiently(start)
 
     async def follow(self, workflow_id: str) -> Ending:
+        """Wait until the attempt ends, or until no worker can be hoped for."""
         client = await self.connected()
         # The watch for workers is the one that notices when the server stays away.
         history: Awaitable[Ending] = server.retrying(math.inf)(wait_for_ending, client, workflow_id)
@@ -90,7 +96,10 @@ class Dispatcher:
         return ending
 
     async def end(self, workflow_id: str, why: str) -> None:
-        """Unlike cancelling, this needs no worker. One that builds hears of it at its heartbeat."""
+        """Terminate the attempt's workflow.
+
+        Unlike cancelling, this needs no worker. One that builds hears of it at its heartbeat.
+        """
         handle = (await self.connected()).get_workflow_handle(workflow_id)
         try:
             await handle.terminate(reason=why, rpc_timeout=server.ONE_REQUEST)

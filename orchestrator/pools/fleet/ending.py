@@ -15,7 +15,10 @@ from orchestrator.pools.fleet.server import is_gone
 
 @dataclass(frozen=True)
 class Ending:
-    """`reason` serves when the worker wrote no outcome. A `gone` workflow never had one."""
+    """How Temporal says that an attempt ended.
+
+    `reason` serves when the worker wrote no outcome. A `gone` workflow never had one.
+    """
 
     kind: Literal["done", "gone", "cancelled", "unroutable", "runner", "timeout", "disk-full"]
     reason: str

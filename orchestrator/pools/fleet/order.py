@@ -40,6 +40,7 @@ class Order(Value):
 
     @classmethod
     def of(cls, assignment: Assignment, store: Store, pool: PoolSettings) -> Self:
+        """The order for an assignment."""
         return cls(
             store=store.location,
             staging=assignment.staging,
@@ -60,10 +61,14 @@ def incompatibility(payload: Payload) -> str | None:
 
 
 def task_queue(name: str, pool: PoolSettings) -> str:
+    """The name of the pool's task queue."""
     return pool.task_queue or f"nightwheel-{name}"
 
 
 def workflow_id(store: Store, staging: str) -> str:
-    """Any coordinator of the store finds the attempt by it, and stores may share a namespace."""
+    """The id of an attempt's workflow.
+
+    Any coordinator of the store finds the attempt by it, and stores may share a namespace.
+    """
     digest = hashlib.sha256(store.location.encode()).hexdigest()[:12]
     return f"nightwheel/{digest}/{staging.removesuffix('/')}"

@@ -20,7 +20,9 @@ _MEMORY = 60
 
 
 class RollCall:
-    """Shared by a pool's attempts, so that a queue of any length waits once.
+    """The repeated question whether a pool has any worker.
+
+    Shared by a pool's attempts, so that a queue of any length waits once.
 
     Temporal's list of pollers would not do: it keeps a dead worker for minutes.
     """
@@ -34,6 +36,7 @@ class RollCall:
         self._since: float | None = None
 
     async def is_answered(self, client: Client, workflow_id: str) -> bool:
+        """Whether a worker that takes jobs answered the latest call."""
         async with self._asking:
             if time.monotonic() - self._asked >= self.every:
                 self._absence = await _call(client, workflow_id)

@@ -36,6 +36,8 @@ _PASSING = {
 
 
 class Server:
+    """A Temporal server's address and credentials."""
+
     def __init__(self) -> None:
         try:
             self._settings = ClientConfig.load_client_connect_config()
@@ -53,6 +55,7 @@ class Server:
             raise self.error(error) from None
 
     def error(self, fault: BaseException) -> UnreachableError:
+        """A fault of the SDK as our own error, with what to check."""
         return UnreachableError(
             f"cannot use Temporal at {self.address}: {_essence(fault)}; check the server, and "
             "TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the TLS settings"
@@ -68,6 +71,7 @@ class Server:
 
 
 def retrying(patience: float) -> AsyncRetrying:
+    """Repeats a request that meets a passing fault, for `patience` seconds."""
     return AsyncRetrying(
         retry=retry_if_exception(is_passing),
         wait=wait_random_exponential(multiplier=0.2, max=2),
@@ -77,15 +81,20 @@ def retrying(patience: float) -> AsyncRetrying:
 
 
 def is_passing(fault: BaseException) -> bool:
+    """Whether the request may succeed if it is repeated."""
     return fault.status in _PASSING if isinstance(fault, RPCError) else isinstance(fault, FAULTS)
 
 
 def is_gone(fault: BaseException) -> bool:
+    """Whether the server says that it has no such workflow."""
     return isinstance(fault, RPCError) and fault.status == RPCStatusCode.NOT_FOUND
 
 
 async def describe(client: Client, workflow_id: str) -> DescribeWorkflowExecutionResponse | None:
-    """Unlike the SDK's method it hides no outage behind retries."""
+    """The workflow's description, or None if it is gone.
+
+    Unlike the SDK's method it hides no outage behind retries.
+    """
     request = DescribeWorkflowExecutionRequest(namespace=client.namespace)
     request.execution.workflow_id = workflow_id
     try:

@@ -19,7 +19,10 @@ _LOOK_AGAIN = 2
 
 
 class Slots(CustomSlotSupplier):
-    """Create it in the worker's event loop. The SDK releases slots from threads of its own."""
+    """A worker's free slots, which it offers only while it has enough disk.
+
+    Create it in the worker's event loop. The SDK releases slots from threads of its own.
+    """
 
     def __init__(self, count: int, pool: PoolSettings) -> None:
         self._pool, self._loop = pool, asyncio.get_running_loop()

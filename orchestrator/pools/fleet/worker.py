@@ -28,7 +28,10 @@ _LAST_WORDS = 10
 
 
 class PoolWorker:
-    """`drain` is for how many seconds builds may go on once the worker is asked to leave."""
+    """This process as a worker of a Temporal pool.
+
+    `drain` is for how many seconds builds may go on once the worker is asked to leave.
+    """
 
     def __init__(
         self, pool: str, settings: PoolSettings, store: Store, *, slots: int, drain: float

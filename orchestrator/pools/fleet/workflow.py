@@ -12,11 +12,14 @@ from orchestrator.pools.fleet.order import ACTIVITY, ROLL_CALL, WORKFLOW, Payloa
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class AttemptWorkflow:
+    """The workflow of one attempt, which is a single activity."""
+
     #: Set by this process's worker: why it takes no jobs, or an empty string.
     hindrance: ClassVar[Callable[[], str]] = str
 
     @workflow.run
     async def run(self, order: Payload) -> None:
+        """Have a worker build the order, once."""
         # A second try would share the staging prefix with a first one that may still be alive.
         await workflow.execute_activity(
             ACTIVITY,
@@ -28,5 +31,8 @@ class AttemptWorkflow:
 
     @workflow.query(name=ROLL_CALL)
     def roll_call(self) -> str:
-        """Any worker of the pool may get to answer, also one whose slots are all taken."""
+        """Why this worker takes no jobs; empty if it does.
+
+        Any worker of the pool may get to answer, also one whose slots are all taken.
+        """
         return AttemptWorkflow.hindrance()

@@ -1,0 +1,142 @@
+"""What a command works with, and the night that it has open."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from orchestrator.config.site import Site
+from orchestrator.errors import NightwheelError
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan
+from orchestrator.model.site import PoolSettings
+from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.plan.past import Past
+from orchestrator.report.reporter import Reporter
+from orchestrator.store.base import Store
+
+#: Is given a way to look at the night, and shows it until its context ends.
+Progress = Callable[[Callable[[], Night]], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coordinator:
+    """The process that carries a command out: its store, its site, and the pools that it uses.
+
+    With `here` it builds every job itself. With `stands_in` it builds those of the pools that
+    claim their own work, as a job of hosted CI does. `slots` holds for all that it builds itself.
+    """
+
+    store: Store
+    site: Site
+    here: bool = False
+    stands_in: bool = False
+    slots: int | None = None
+    progress: Progress = lambda _: nullcontext()
+
+    @cached_property
+    def pools(self) -> Mapping[str, PoolSettings]:
+        """The site's pools, as the command's flags adjust them."""
+        return {
+            name: pool.on_this_machine(self.slots) if self._builds_itself(pool) else pool
+            for name, pool in self.site.pools.items()
+        }
+
+    @cached_property
+    def reporter(self) -> Reporter:
+        """What keeps the dashboard up to date, and sends the alerts."""
+        site = self.site
+        return Reporter(
+            self.store, public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
+        )
+
+    def _builds_itself(self, pool: PoolSettings) -> bool:
+        return self.here or not pool.can.remote or (self.stands_in and pool.can.claims_own_work)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """The part of a night that one command works on, and how far it goes.
+
+    `job_ids` are serving jobs in dependency order, with all their needs. `requested` are those
+    whose rebuild this command asked for. Without `build`, only attempts that have finished are
+    taken up. Without `publish`, nothing public is written: hosted runners have no right to.
+    """
+
+    job_ids: list[str]
+    requested: Collection[str] = ()
+    build: bool = True
+    publish: bool = True
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How a command leaves a night. `chosen` are the jobs that it was asked for.
+
+    `errors` did not stop the work, but must not go unseen.
+    """
+
+    night: Night
+    chosen: list[str]
+    errors: list[NightwheelError] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class OpenNight:
+    """A frozen night that a coordinator is working on. Every stage is given this one value.
+
+    `trial` names a build outside any night, whose ledger lies in a store of its own and whose
+    wheels get no build number. `errors` are those that have not stopped the work.
+    """
+
+    coordinator: Coordinator
+    plan: Plan
+    ledger: Ledger
+    past: Past
+    trial: str | None = None
+    profile: str | None = None
+    errors: list[NightwheelError] = field(default_factory=list)
+
+    @property
+    def store(self) -> Store:
+        """The store that holds the night's sources, wheels and logs."""
+        return self.coordinator.store
+
+    @property
+    def site(self) -> Site:
+        """The site file."""
+        return self.coordinator.site
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Which job waits for which, in the plan that this command began with."""
+        return Graph(self.plan.jobs)
+
+    def job(self, job_id: str) -> Job:
+        """The job as planned, or with the settings of its last rebuild."""
+        return self.ledger[job_id].job or self.graph.jobs[job_id]
+
+    def last_good(self, job: Job) -> Outcome | None:
+        """The outcome that gave the job its wheel on its recipe's last night."""
+        night = self.past.last_night(job.recipe)
+        record = night.records.get(job.id) if night else None
+        return record.made if record else None
+
+    def view(self) -> Night:
+        """The night at this moment."""
+        return self.ledger.view(self.plan)
+
+    def result(self, chosen: list[str]) -> RunResult:
+        """What the command has to show."""
+        return RunResult(self.view(), chosen, self.errors)
+
+    @contextmanager
+    def despite_errors(self) -> Iterator[None]:
+        """Note an error for the end of the command, and go on after the block."""
+        try:
+            yield
+        except NightwheelError as error:
+            self.errors.append(error)
