@@ -16,8 +16,10 @@ def install_command(picks: Sequence[Pick], choices: Choices) -> str:
     words += ["--no-binary", ",".join(from_source)] if from_source else []
     words += [] if choices.question.deps else ["--no-deps"]
     words += [*_index_flags(choices), *(_pin(pick, choices) for pick in picks)]
-    windows = choices.machine.target.platform.family == "win"
-    return " ".join(map(_quote_for_windows if windows else shlex.quote, words))
+    quote = {"sh": shlex.quote, "cmd": _quote_for_windows}[
+        choices.machine.target.platform.row.shell
+    ]
+    return " ".join(map(quote, words))
 
 
 def _index_flags(choices: Choices) -> Iterator[str]:

@@ -2,25 +2,18 @@
 
 import platform as host
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from orchestrator.availability.files import RemoteFile
-from orchestrator.model.tags import (
-    LEGACY_MANYLINUX,
-    SYSTEM_NAMES,
-    Floor,
-    accepted_tags,
-    system_markers,
-)
+from orchestrator.model.families import FAMILIES, LEGACY_MANYLINUX, Floor, family_named
+from orchestrator.model.tags import accepted_tags
 from orchestrator.model.target import Platform, Target
 
-_DEFAULT_FLOORS = {"manylinux": (2, 28), "musllinux": (1, 2), "macosx": (14, 0)}
-_VERSIONED = re.compile(r"(manylinux|musllinux|macosx?)_(\d+)[_.](\d+)_(\w+)")
+_VERSIONED_NAMES = ["macos", *(name for name, family in FAMILIES.items() if family.versioning)]
+_VERSIONED = re.compile(rf"({'|'.join(_VERSIONED_NAMES)})_(\d+)[_.](\d+)_(\w+)")
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64|i686|riscv64)_(?:unknown_|pc_|apple_)?(\w+)")
 _SYSTEMS = {"linux_gnu": "linux", "linux_musl": "musl", "windows_msvc": "win"}
 _USUAL = {"linux": "linux_x86_64", "macos": "macosx_arm64", "windows": "win_amd64"}
@@ -51,18 +44,22 @@ def parse_floor(text: str) -> Floor:
 
 def default_floor(platform: Platform) -> Floor | None:
     """This machine's own for its own platform, so that the answer is the one pip gives here."""
+    if not (versioning := platform.row.versioning):
+        return None
     try:
-        own = host.libc_ver()[1] if platform.family == "manylinux" else host.mac_ver()[0]
+        own = host.libc_ver()[1] if platform.row.libc == "glibc" else host.mac_ver()[0]
         if platform == Platform.host():
             return parse_floor(own)
     except ValueError:
         pass
-    return _DEFAULT_FLOORS.get(platform.family)
+    return versioning.assumed
 
 
 def describe_floor(family: str, floor: Floor) -> str:
-    whole = family == "macosx" and floor[0] >= 11
-    return f"{SYSTEM_NAMES[family]} {floor[0]}" + ("" if whole else f".{floor[1]}")
+    versioning = family_named(family).versioning
+    assert versioning, "only a family whose tags name a version has floors"
+    whole = versioning.major_only_from and floor[0] >= versioning.major_only_from
+    return f"{versioning.name} {floor[0]}" + ("" if whole else f".{floor[1]}")
 
 
 @dataclass(frozen=True)
@@ -94,20 +91,18 @@ class Machine:
     @cached_property
     def platforms(self) -> dict[str, int]:
         """Each platform tag that it accepts, with its rank."""
-        names = dict.fromkeys(_platform_tags(self.target.platform, self.floor or (0, 0)))
+        platform = self.target.platform
+        names = dict.fromkeys(platform.row.platform_tags(self.floor or (0, 0), platform.arch))
         return {name: rank for rank, name in enumerate(names)}
 
     @cached_property
     def environment(self) -> dict[str, str]:
         platform = self.target.platform
-        machine = {"amd64": "AMD64", "universal2": "arm64"}.get(platform.arch, platform.arch)
         return {
-            **system_markers(platform.family),
-            "implementation_name": "cpython",
+            **platform.row.markers_on(platform.arch),
+            **self.target.python.row.markers,
             "implementation_version": self._full_version,
-            "platform_machine": "ARM64" if str(platform) == "win_arm64" else machine,
-            "platform_python_implementation": "CPython",
-            "platform_release": _kernel(platform, self.floor or (0, 0)),
+            "platform_release": platform.row.kernel(self.floor or (0, 0)),
             "platform_version": "",
             "python_full_version": self._full_version,
             "python_version": f"3.{self.target.python.minor}",
@@ -123,29 +118,6 @@ class Machine:
         accepted = accepted_tags(self.target.python, "some")
         kinds = dict.fromkeys((tag.interpreter, tag.abi, tag.platform == "any") for tag in accepted)
         return {kind: rank for rank, kind in enumerate(kinds)}
-
-
-def _platform_tags(platform: Platform, floor: Floor) -> Iterator[str]:
-    if platform.family == "macosx":
-        yield from tags.mac_platforms(floor, platform.arch)
-    elif platform.is_linux:
-        yield f"linux_{platform.arch}"
-        aliases = {
-            v: name for name, v in LEGACY_MANYLINUX.items() if platform.family == "manylinux"
-        }
-        for minor in range(floor[1], -1, -1):
-            yield f"{platform.family}_{floor[0]}_{minor}_{platform.arch}"
-            if alias := aliases.get((floor[0], minor)):
-                yield f"{alias}_{platform.arch}"
-    else:
-        yield str(platform)
-
-
-def _kernel(platform: Platform, floor: Floor) -> str:
-    if platform.family != "macosx":
-        return "6.0.0" if platform.is_linux else "10"
-    major, minor = floor
-    return f"{minor + 4 if major == 10 else major + 9 if major < 26 else major - 1}.0.0"
 
 
 @lru_cache(maxsize=4096)

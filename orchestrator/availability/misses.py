@@ -10,17 +10,17 @@ from packaging.tags import Tag
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.machine import Machine, describe_floor, parse_platform
 from orchestrator.availability.releases import Release
-from orchestrator.model.tags import Floor
+from orchestrator.model.families import Floor
 from orchestrator.model.target import Platform, Python
 from orchestrator.text.words import some
 
 _MOST = 6
-_NEWEST_SYSTEM = {"manylinux": (2, 99), "musllinux": (1, 9), "macosx": (40, 0)}
 
 
 @cache
 def on_newest_system(machine: Machine) -> Machine:
-    return Machine(machine.target, _NEWEST_SYSTEM.get(machine.target.platform.family))
+    versioning = machine.target.platform.row.versioning
+    return Machine(machine.target, versioning.newest if versioning else None)
 
 
 def nearest_miss(releases: Sequence[Release], machine: Machine) -> str:

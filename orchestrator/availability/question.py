@@ -18,7 +18,7 @@ from orchestrator.availability.machine import (
 )
 from orchestrator.errors import UsageError
 from orchestrator.model.accelerator import Variant
-from orchestrator.model.tags import Floor
+from orchestrator.model.families import Floor
 from orchestrator.model.target import Platform, Python, Target
 
 T = TypeVar("T")
@@ -95,16 +95,10 @@ class Question:
         return Machine(target, machine.floor, patch)
 
     def _floor(self, platform: Platform) -> Floor | None:
-        given = {
-            family: _one(flag, parse_floor, text)
-            for family, flag, text in (
-                ("manylinux", "--glibc", self.glibc),
-                ("musllinux", "--musl", self.musl),
-                ("macosx", "--macos", self.macos),
-            )
-            if text
-        }
-        return given.get(platform.family) or default_floor(platform)
+        texts = {"glibc": self.glibc, "musl": self.musl, "macos": self.macos}
+        given = {key: _one(f"--{key}", parse_floor, text) for key, text in texts.items() if text}
+        versioning = platform.row.versioning
+        return (given.get(versioning.setting) if versioning else None) or default_floor(platform)
 
 
 def split_commas(values: Sequence[str]) -> list[str]:

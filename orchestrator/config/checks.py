@@ -23,8 +23,9 @@ from orchestrator.config.recipe import (
 )
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
+from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.selector import Selector
-from orchestrator.model.target import PLATFORMS
+from orchestrator.model.target import PLATFORMS, Python
 
 Mistake = tuple[Location, str]
 
@@ -167,7 +168,12 @@ def _strings(value: object) -> Iterator[str]:
 
 
 #: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.
-_PYTHONS = [f"cp3{minor}{threads}" for minor in range(6, 26) for threads in ("", "t")]
+_PYTHONS = [
+    Python(minor, free_threaded, name).tag
+    for name in IMPLEMENTATIONS
+    for minor in range(6, 26)
+    for free_threaded in (False, True)
+]
 _IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PLATFORMS]
 _BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 

@@ -11,27 +11,51 @@ from packaging.version import Version
 
 from orchestrator.errors import choice_hint
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.families import FAMILIES, Family, family_named
+from orchestrator.model.implementations import (
+    CPYTHON,
+    IMPLEMENTATIONS,
+    Implementation,
+    implementation_named,
+)
 from orchestrator.model.text import TextValue
 
-_PYTHON = re.compile(r"(?:cp|py|c?python)?[ -]?3\.?(\d{1,2})(?:\.\d+)?(t?)")
+_PYTHON = re.compile(r"([a-z]*)[ -]?3\.?(\d{1,2})(?:\.\d+)?(t?)")
 
 
 @dataclass(frozen=True, order=True)
 class Python(TextValue):
-    """A minor version of CPython 3."""
+    """A minor version of Python 3. `implementation` names a row of the table of interpreters."""
 
     minor: int
     free_threaded: bool = False
+    implementation: str = CPYTHON.name
 
     @classmethod
     def parse(cls, text: str) -> Self:
         match = _PYTHON.fullmatch(text.strip().lower())
-        if not match:
+        row = match and next((r for r in IMPLEMENTATIONS.values() if match[1] in r.spellings), None)
+        if not match or not row:
             raise ValueError(f"'{text}' is not a CPython version; write it like '3.13' or '3.14t'")
-        python = cls(int(match[1]), bool(match[2]))
-        if python.free_threaded and python.minor < 13:
-            raise ValueError(f"there is no Python {python}: free-threading begins with 3.13t")
+        python, first = cls(int(match[2]), bool(match[3]), row.name), row.first_free_threaded
+        if python.free_threaded and (first is None or python.minor < first):
+            begins = f"begins with 3.{first}t" if first else f"is not part of {row.name}"
+            raise ValueError(f"there is no Python {python}: free-threading {begins}")
         return python
+
+    @property
+    def row(self) -> Implementation:
+        """Its implementation's row in the table. Raises ValueError if there is none."""
+        return implementation_named(self.implementation)
+
+    @property
+    def format(self) -> int:
+        return self.row.format
+
+    @property
+    def has_stable_abi(self) -> bool:
+        """Whether it loads abi3 wheels."""
+        return self.row.has_stable_abi and not self.free_threaded
 
     @property
     def version(self) -> Version:
@@ -40,7 +64,7 @@ class Python(TextValue):
     @property
     def interpreter(self) -> str:
         """The first part of a wheel tag: `cp314`, also when free-threaded."""
-        return f"cp3{self.minor}"
+        return f"{self.row.abbreviation}3{self.minor}"
 
     @property
     def tag(self) -> str:
@@ -48,22 +72,9 @@ class Python(TextValue):
         return self.interpreter + "t" * self.free_threaded
 
     def __str__(self) -> str:
-        return f"3.{self.minor}" + "t" * self.free_threaded
+        return f"{self.row.prefix}3.{self.minor}" + "t" * self.free_threaded
 
 
-_LINUX_ARCHS = ("x86_64", "aarch64", "i686", "ppc64le", "s390x", "armv7l", "riscv64")
-_ARCHS = {
-    "manylinux": _LINUX_ARCHS,
-    "musllinux": _LINUX_ARCHS,
-    "macosx": ("arm64", "x86_64", "universal2"),
-    "win": ("amd64", "arm64", "x86"),
-}
-_FAMILY_SPELLINGS = {
-    "manylinux": ("manylinux", "linux"),
-    "musllinux": ("musllinux", "musl", "alpine"),
-    "macosx": ("macosx", "macos", "mac", "osx", "darwin"),
-    "win": ("win", "windows"),
-}
 _SAME_ARCH = (
     {"x86_64", "amd64", "x64", "64"},
     {"aarch64", "arm64"},
@@ -83,7 +94,7 @@ class Platform(TextValue):
         spelling = re.sub(r"[-/ ]", "_", text.strip().lower())
         if found := _spellings().get(spelling):
             return cls(*found)
-        if of_family := [p for p in PLATFORMS if spelling in _FAMILY_SPELLINGS[p.family]]:
+        if of_family := [p for p in PLATFORMS if spelling in p.row.spellings]:
             raise ValueError(f"'{text}' names no processor; did you mean '{of_family[0]}'?")
         names = [str(platform) for platform in PLATFORMS]
         raise ValueError(f"'{text}' is not a platform{choice_hint(spelling, names)}")
@@ -96,14 +107,24 @@ class Platform(TextValue):
         return cls.parse(f"{system.removesuffix('32')}_{_platform.machine()}")
 
     @property
+    def row(self) -> Family:
+        """Its family's row in the table. Raises ValueError if there is none."""
+        return family_named(self.family)
+
+    @property
+    def format(self) -> int:
+        return self.row.format
+
+    @property
     def is_linux(self) -> bool:
-        return self.family.endswith("linux")
+        """Whether its system is Linux, with either C library."""
+        return self.row.markers["sys_platform"] == "linux"
 
     def __str__(self) -> str:
-        return "win32" if self.arch == "x86" else f"{self.family}_{self.arch}"
+        return self.row.platform_name(self.arch)
 
 
-PLATFORMS = tuple(Platform(family, arch) for family, archs in _ARCHS.items() for arch in archs)
+PLATFORMS = tuple(Platform(row.name, arch) for row in FAMILIES.values() for arch in row.archs)
 
 
 @cache
@@ -111,7 +132,7 @@ def _spellings() -> dict[str, tuple[str, str]]:
     found = {"win32": ("win", "x86"), "win64": ("win", "amd64")}
     for platform in PLATFORMS:
         archs = next((same for same in _SAME_ARCH if platform.arch in same), {platform.arch})
-        for family in _FAMILY_SPELLINGS[platform.family]:
+        for family in platform.row.spellings:
             found |= {f"{family}_{arch}": (platform.family, platform.arch) for arch in archs}
     return found
 
@@ -132,6 +153,10 @@ class Target(TextValue):
             raise ValueError(f"'{text}' is not a target; write it like cp313-manylinux_x86_64-cpu")
         variant = Variant.parse(parts[2]) if len(parts) == 3 else CPU
         return cls(Python.parse(parts[0]), Platform.parse(parts[1]), variant)
+
+    @property
+    def format(self) -> int:
+        return max(self.python.format, self.platform.format, self.variant.format)
 
     @property
     def identifier(self) -> str:

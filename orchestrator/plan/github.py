@@ -5,30 +5,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from orchestrator.config.load import Config
+from orchestrator.model.families import LINUX_RUNNER
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.record import BUILT
 from orchestrator.model.settings import BuilderName
 from orchestrator.model.site import PoolSettings, pool_name
-from orchestrator.model.target import Platform, Target
+from orchestrator.model.target import Target
 from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Matrix
 
 #: The most jobs that GitHub lets one matrix make.
 MOST_JOBS = 256
 
-_LINUX = "ubuntu-24.04"
-#: Every other platform is built on Linux, under emulation.
-_RUNNERS = {
-    ("linux", "aarch64"): "ubuntu-24.04-arm",
-    ("linux", "armv7l"): "ubuntu-24.04-arm",
-    ("macosx", "arm64"): "macos-15",
-    ("macosx", "universal2"): "macos-15",
-    ("macosx", "x86_64"): "macos-15-intel",
-    ("win", "amd64"): "windows-2025",
-    ("win", "x86"): "windows-2025",
-    ("win", "arm64"): "windows-11-arm",
-}
 
 MatrixEntry = dict[str, object]
 #: Each of its matrices is a value for `strategy.matrix`.
@@ -37,7 +26,7 @@ Stage = list[dict[str, list[MatrixEntry]]]
 
 @dataclass(frozen=True)
 class Build:
-    """A job that somebody has to build. `needs` are builders, never served jobs."""
+    """A job that somebody has to build. `needs` are serving jobs, never served ones."""
 
     id: str
     target: Target
@@ -46,10 +35,10 @@ class Build:
 
 
 def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
-    """The builds in dependency order, and the builder of each job that is served."""
+    """The builds in dependency order, and the serving job of each job that is served."""
     served = kinds.serving_jobs(list(matrix.cells.values()))
     return [
-        Build(cell.id, cell.target, cell.settings.build.builder, _builders(cell.needs, served))
+        Build(cell.id, cell.target, cell.settings.build.builder, _serving_jobs(cell.needs, served))
         for cell in matrix.cells.values()
         if cell.id not in served
     ], served
@@ -60,7 +49,7 @@ def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
     served = {job.id: job.served_by for job in night.plan.jobs if job.served_by}
     builds: dict[str, Build] = {}
     for job, _ in night:
-        needs = _builders(job.needs, served)
+        needs = _serving_jobs(job.needs, served)
         missing = [n for n in needs if (r := night.record_by_id(n)) and r.state not in BUILT]
         if _is_open(night, job) and all(need in builds for need in missing):
             builds[job.id] = Build(job.id, job.target, job.settings.build.builder, needs)
@@ -94,7 +83,7 @@ def machine_bound(config: Config) -> list[str]:
     ]
 
 
-def _builders(needs: Iterable[str], served: Mapping[str, str]) -> tuple[str, ...]:
+def _serving_jobs(needs: Iterable[str], served: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(served.get(need, need) for need in needs)
 
 
@@ -116,7 +105,8 @@ def _hosted_pool(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
 
 def _entry(build: Build, name: str, pool: PoolSettings) -> MatrixEntry:
     target = build.target
-    usual = _LINUX if build.builder == "cross" else _runner(target.platform)
+    own = target.platform.row.hosted_runners[target.platform.arch]
+    usual = LINUX_RUNNER if build.builder == "cross" else own
     return {
         "job": build.id,
         "pool": name,
@@ -126,10 +116,6 @@ def _entry(build: Build, name: str, pool: PoolSettings) -> MatrixEntry:
         "platform": str(target.platform),
         "variant": str(target.variant),
     }
-
-
-def _runner(platform: Platform) -> str:
-    return _RUNNERS.get(("linux" if platform.is_linux else platform.family, platform.arch), _LINUX)
 
 
 def _matrices(entries: list[MatrixEntry]) -> Iterator[dict[str, list[MatrixEntry]]]:

@@ -26,13 +26,13 @@ class JobLike(Protocol):
 
 def for_target(settings: Settings, target: Target) -> Settings:
     """Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them."""
-    if settings.build.kind == "abi3" and target.python.free_threaded:
+    if settings.build.kind == "abi3" and not target.python.has_stable_abi:
         return settings.replace(build=settings.build.replace(kind="native"))
     return settings
 
 
 def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> dict[str, str]:
-    """For each job that another's wheel serves, that other's id. `frozen` jobs stay builders."""
+    """For each job that another's wheel serves, that other's id. `frozen` jobs are not served."""
     groups: dict[object, list[JobLike]] = defaultdict(list)
     for member in members:
         if key := _group(member):
@@ -41,9 +41,9 @@ def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> di
     for group in groups.values():
         chosen: list[JobLike] = []
         for member in sorted(group, key=lambda m: (m.id not in frozen, _preference(m))):
-            builder = next((other for other in chosen if _covers(other, member)), None)
-            if builder and member.id not in frozen:
-                served[member.id] = builder.id
+            serving = next((other for other in chosen if _covers(other, member)), None)
+            if serving and member.id not in frozen:
+                served[member.id] = serving.id
             else:
                 chosen.append(member)
     return served
@@ -60,7 +60,7 @@ def _group(member: JobLike) -> object:
 
 def _has_own_version(member: JobLike) -> bool:
     """With an accelerator axis, macOS gets another file name: one without the label."""
-    return member.accelerated and member.target.platform.family == "macosx"
+    return member.accelerated and not member.target.platform.row.has_variant_label
 
 
 def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
@@ -72,5 +72,5 @@ def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
     return target.platform != Platform.host(), missing, not member.required, target
 
 
-def _covers(builder: JobLike, member: JobLike) -> bool:
-    return builder.settings.build.kind == "pure" or builder.target.python <= member.target.python
+def _covers(serving: JobLike, member: JobLike) -> bool:
+    return serving.settings.build.kind == "pure" or serving.target.python <= member.target.python

@@ -38,7 +38,7 @@ def with_version(job: Job, version: str) -> Job:
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
-    """`jobs`, with abi3 and pure ones linked to their builders, which may be among the `frozen`."""
+    """`jobs`, with abi3 and pure ones linked to their serving jobs, which may be `frozen`."""
     members = [job for job in (*frozen, *jobs) if not job.blocked and not job.served_by]
     served = kinds.serving_jobs(members, {job.id for job in frozen})
     covers: dict[str, tuple[Target, ...]] = defaultdict(tuple)

@@ -79,10 +79,10 @@ def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
     table = recipe.matrix
     pythons = [
         python
-        for choice in table.python
-        for python in (_installed(site) if choice == "installed" else [choice])
+        for entry in table.python
+        for python in (_installed(site) if entry == "installed" else [entry])
     ]
-    platforms = [Platform.host() if choice == "host" else choice for choice in table.platform]
+    platforms = [Platform.host() if entry == "host" else entry for entry in table.platform]
     axes = product(
         dict.fromkeys(pythons), dict.fromkeys(platforms), dict.fromkeys(table.accelerator or [CPU])
     )
@@ -116,29 +116,25 @@ def _left_out(recipe: Recipe, cell: Cell) -> str | None:
     return next((f"excluded by '{selector}'" for selector in excluding), None)
 
 
-_TOOLKIT_PLATFORMS = {
-    "cuda": {"manylinux_x86_64", "manylinux_aarch64", "win_amd64"},
-    "rocm": {"manylinux_x86_64"},
-}
-_FIRST_PYTHON = {"win_arm64": Python(11)}
-
-
 def impossible(target: Target) -> str | None:
     """Why no recipe can have this target."""
-    if target.platform.family != "macosx" or target.variant == CPU:
+    family = target.platform.row
+    if family.has_variant_label or target.variant == CPU:
         return None
     if target.variant.toolkit:
-        return f"{TOOLKIT_NAMES[target.variant.toolkit]} does not exist on macOS"
-    return "macOS wheels carry no variant label, so only cpu is built there"
+        return f"{TOOLKIT_NAMES[target.variant.toolkit]} does not exist on {family.display_name}"
+    return f"{family.display_name} wheels carry no variant label, so only cpu is built there"
 
 
 def unknown(target: Target, builder: BuilderName) -> str | None:
     """Why this target is taken not to exist; `matrix.include` overrules it."""
-    platform = str(target.platform)
-    if (toolkit := target.variant.toolkit) and platform not in _TOOLKIT_PLATFORMS[toolkit]:
+    platform, family = target.platform, target.platform.row
+    if (toolkit := target.variant.toolkit) and platform.arch not in family.toolkits.get(
+        toolkit, ()
+    ):
         return f"{TOOLKIT_NAMES[toolkit]} does not exist on {platform}"
-    if target.python < (first := _FIRST_PYTHON.get(platform, target.python)):
-        return f"{platform} has no Python {target.python}; its first is {first}"
+    if target.python.minor < (first := family.first_python.get(platform.arch, 0)):
+        return f"{platform} has no Python {target.python}; its first is 3.{first}"
     if builder == "cibuildwheel" and target.identifier not in _cibuildwheel_identifiers():
         return f"cibuildwheel has no Python {target.python} for {platform}"
     return None

@@ -29,6 +29,6 @@ def nightly(declared: Version, night: RunId) -> str:
 
 
 def for_job(version: str, target: Target, accelerated: bool) -> str:
-    if accelerated and target.platform.family != "macosx":
+    if accelerated and target.platform.row.has_variant_label:
         return str(Version(f"{version}+{target.variant}"))
     return version

@@ -22,19 +22,18 @@ _MODULES = {
 }
 _POLICIES = (17, 28, 31, 34, 36, 39)
 _TOOL = re.compile("|".join(_MODULES))
-_HERE = {"darwin": "delocate-wheel", "win32": "delvewheel repair"}.get(
-    sys.platform, "auditwheel repair"
-)
 
 
 def repair_here(
     bench: Workbench, wheel: Path, out: Path, env: Mapping[str, str], leave_out: Sequence[str]
 ) -> Path:
+    tool = Platform.host().row.repair_tool
+    program = next(program for program in _MODULES if program.startswith(tool))
     # auditwheel refuses such a wheel; verification decides whether it is acceptable.
-    if sys.platform == "linux" and not _has_elf(wheel):
+    if tool == "auditwheel" and not _has_elf(wheel):
         bench.journal.say("nothing to repair: the wheel holds no ELF file")
         return wheel
-    command = [sys.executable, "-I", "-m", *_MODULES[_HERE], *_exclusions(_HERE, leave_out)]
+    command = [sys.executable, "-I", "-m", *_MODULES[program], *_exclusions(program, leave_out)]
     command += ["-w", str(out), str(wheel)]
     result = bench.run(command, cwd=out, env=with_tools(bench, env), check=False)
     if not result.ok and "InvalidLibcError" in result.tail:
@@ -42,7 +41,7 @@ def repair_here(
         bench.run([*command, f"--plat={_own_policy()}"], cwd=out, env=with_tools(bench, env))
     elif not result.ok:
         raise bench.failure(result)
-    return only_wheel(out, _HERE)
+    return only_wheel(out, program)
 
 
 def leaving_out(command: str, libraries: Sequence[str]) -> str:
@@ -70,7 +69,7 @@ def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
 def _own_policy() -> str:
     """auditwheel adds the tags of any older policy that the wheel also meets."""
     host = Platform.host()
-    if host.family == "musllinux":
+    if host.row.libc == "musl":
         return f"musllinux_1_2_{host.arch}"
     glibc = int(platform.libc_ver()[1].split(".")[1])
     return f"manylinux_2_{max(n for n in _POLICIES if n <= glibc)}_{host.arch}"

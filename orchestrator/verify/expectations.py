@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.families import Floor, family_named
 from orchestrator.model.target import Target
 
 if TYPE_CHECKING:
@@ -35,11 +36,12 @@ class Expectations:
     def targets(self) -> tuple[Target, ...]:
         return (self.target, *self.covers) if self.target else tuple(self.covers)
 
-    def floor(self, family: str) -> tuple[int, int] | None:
+    def floor(self, family: str) -> Floor | None:
         """The newest glibc or macOS that a wheel of this platform family may need."""
-        if not self.settings:
+        versioning = family_named(family).versioning
+        if not self.settings or not versioning:
             return None
-        text = {"manylinux": self.settings.glibc, "macosx": self.settings.macos}.get(family)
+        text = getattr(self.settings, versioning.setting, None)
         if not text:
             return None
         major, _, minor = text.partition(".")

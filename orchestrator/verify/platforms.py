@@ -1,8 +1,9 @@
 """What a platform tag promises."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from orchestrator.model.tags import Floor, split_platform
+from orchestrator.model.families import MANYLINUX, Family, Floor, family_named
+from orchestrator.model.tags import split_name, split_platform
 from orchestrator.model.target import Platform
 
 _SPELLINGS = {
@@ -18,8 +19,8 @@ _FAT = {
     **dict.fromkeys(("intel", "fat64", "fat3", "universal"), ("x86_64",)),
     "fat": ("i686",),
 }
-_FORMATS = {"manylinux": "ELF", "musllinux": "ELF", "linux": "ELF", "macosx": "Mach-O", "win": "PE"}
-FIRST_ARM_MACOS = (11, 0)
+#: What a tag like `linux_x86_64` stands for. It names no C library, and no target has it.
+_BARE_LINUX = replace(MANYLINUX, name="linux", libc=None, versioning=None)
 
 
 @dataclass(frozen=True, order=True)
@@ -32,8 +33,13 @@ class Promise:
     tag: str
 
     @property
+    def row(self) -> Family:
+        """Its family's row in the table."""
+        return _BARE_LINUX if self.family == _BARE_LINUX.name else family_named(self.family)
+
+    @property
     def format(self) -> str:
-        return _FORMATS[self.family]
+        return self.row.binary_format
 
 
 def spelt(binary_format: str, arch: str) -> str:
@@ -54,19 +60,21 @@ def promises(tag: str) -> list[Promise]:
     prefix, _, rest = tag.partition("_")
     floor = (0, 0)
     if parts := split_platform(tag):
-        family, floor, arch = parts
-    elif tag == "win32":
-        family, arch = "win", "x86"
-    elif prefix in ("win", "linux"):
-        family, arch = prefix, rest
+        family, floor, arch = family_named(parts[0]), parts[1], parts[2]
+    elif prefix == _BARE_LINUX.name:
+        family, arch = _BARE_LINUX, rest
+    elif (named := split_name(tag)) and not named[0].versioning:
+        family, arch = named
     else:
         return []
-    return [Promise(lowest(family, each, floor), family, each, tag) for each in processors(arch)]
+    return [
+        Promise(lowest(family, each, floor), family.name, each, tag) for each in processors(arch)
+    ]
 
 
-def lowest(family: str, arch: str, floor: Floor) -> Floor:
+def lowest(family: Family, arch: str, floor: Floor) -> Floor:
     """A floor, raised to the first release that ran on the processor."""
-    return max(floor, FIRST_ARM_MACOS) if (family, arch) == ("macosx", "aarch64") else floor
+    return max(floor, family.versioning.first.get(arch, floor)) if family.versioning else floor
 
 
 def serving(all_promises: list[Promise], platform: Platform) -> list[Promise]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import NightwheelError
+from orchestrator.model.families import MANYLINUX
 from orchestrator.verify.platforms import Promise
 
 _GLIBC_LOADER = re.compile(r"ld-linux[\w-]*\.so\.\d|ld64\.so\.[12]")
@@ -35,9 +36,9 @@ def is_musl(library: str) -> bool:
 @cache
 def policy(promise: Promise) -> Policy:
     """The newest policy that is not above the promise, else the oldest."""
-    known = _policies("musllinux" if promise.family == "musllinux" else "manylinux")
+    known = _policies(promise.family if promise.row.libc else MANYLINUX.name)
     floors = [floor for floor in known if promise.arch in known[floor]["symbol_versions"]]
-    if not floors or promise.family == "linux" or promise.floor > max(floors):
+    if not floors or not promise.row.libc or promise.floor > max(floors):
         return Policy(frozenset(known[max(known)]["lib_whitelist"]), {})
     chosen = known[max((floor for floor in floors if floor <= promise.floor), default=min(floors))]
     return Policy(frozenset(chosen["lib_whitelist"]), chosen["symbol_versions"][promise.arch])

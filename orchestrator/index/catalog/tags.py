@@ -10,14 +10,14 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
-from orchestrator.model.tags import split_platform
+from orchestrator.model.tags import split_name, split_platform
 from orchestrator.model.target import PLATFORMS
 
 #: A Python and a platform as a target spells them: `("cp314t", "manylinux_x86_64")`.
 PythonPlatform = tuple[str, str]
 
 # Stands for every interpreter or platform, also those that no target can name.
-_ANY = "*"
+ANY = "*"
 _MINORS = range(6, 31)
 _CPYTHON = re.compile(r"(cp|py)3(\d*)")
 
@@ -58,7 +58,7 @@ def may_outrank(one: WheelName, other: WheelName) -> bool:
 
 def _share_a_place(one: Tag, other: Tag) -> bool:
     return all(
-        _ANY in ours | theirs or ours & theirs
+        ANY in ours | theirs or ours & theirs
         for ours, theirs in ((_pythons(one), _pythons(other)), (_platforms(one), _platforms(other)))
     )
 
@@ -93,9 +93,10 @@ def _level(platform: str) -> tuple[str, tuple[int, ...]]:
 def _platforms(tag: Tag) -> set[str]:
     name = _level(tag.platform)[0]
     if name == "any":
-        return {_ANY, *map(str, PLATFORMS)}
-    if name == "macosx_universal2":
-        return {name, "macosx_arm64", "macosx_x86_64"}
+        return {ANY, *map(str, PLATFORMS)}
+    if parts := split_name(name):
+        family, arch = parts
+        return {name, *map(family.platform_name, family.slices.get(arch, ()))}
     return {f"many{name}", f"musl{name}"} if name.startswith("linux_") else {name}
 
 
@@ -104,7 +105,7 @@ def _pythons(tag: Tag) -> set[str]:
     if not match:
         return {f"{tag.interpreter}_{tag.abi}"}
     if not match[2]:
-        return {_ANY, *_cpythons(_MINORS, "", "t")}
+        return {ANY, *_cpythons(_MINORS, "", "t")}
     onwards = range(int(match[2]), _MINORS.stop)
     if match[1] == "py":
         return _cpythons(onwards, "", "t")

@@ -20,7 +20,7 @@ from orchestrator.index.publishing.publish import Candidate, Listing, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.model.run_id import RunId
-from orchestrator.model.tags import system_markers
+from orchestrator.model.tags import split_name
 from orchestrator.store.base import Store
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
@@ -121,16 +121,29 @@ def _ours(store: Store, arriving: Sequence[tags.WheelName]) -> Callable[[str, Ve
 
 
 def _applies(marker: Marker | None, places: frozenset[tags.PythonPlatform]) -> bool:
+    named = (place for place in places if place[1] != tags.ANY)
     try:
-        return marker is None or any(marker.evaluate(_environment(*place)) for place in places)
+        return marker is None or any(marker.evaluate(_environment(*place)) for place in named)
     except (UndefinedComparison, UndefinedEnvironmentName):
         return True
 
 
+def _system_markers(platform: str) -> dict[str, str]:
+    """Without a row only the tag is known. A marker that is left out would be this machine's."""
+    if parts := split_name(platform):
+        family, arch = parts
+        return family.markers_on(arch)
+    name, _, arch = platform.partition("_")
+    return {
+        "sys_platform": name,
+        "platform_system": name,
+        "os_name": "posix",
+        "platform_machine": arch,
+    }
+
+
 def _environment(python: str, platform: str) -> dict[str, str]:
-    family, _, arch = platform.partition("_")
-    found = {"extra": "", **system_markers(family.removesuffix("32"))}
-    found["platform_machine"] = (arch or "x86").upper() if family.startswith("win") else arch
+    found = {"extra": "", **_system_markers(platform)}
     if python.startswith("cp3") and (minor := python[3:].removesuffix("t")).isdigit():
         found |= {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
     return found

@@ -9,7 +9,6 @@ from operator import and_, or_
 from orchestrator.model.accelerator import TOOLKIT_NAMES
 from orchestrator.model.job import Job
 
-_SYSTEMS = {"manylinux": "Linux", "musllinux": "musl Linux", "macosx": "macOS", "win": "Windows"}
 _NEWER, _OLDER = "Python 3.{} or newer", "Python 3.{} or older"
 #: Narrow traits are given up first, so that "Windows" is said where it is as exact as "win_amd64".
 _DROP_ORDER = (7, 6, 5, 3, 1, 4, 2, 0)
@@ -54,7 +53,7 @@ def _traits(job: Job) -> tuple[str, ...]:
     """A broad and a narrow one for each of platform, accelerator and Python."""
     target = job.target
     return (
-        _SYSTEMS[target.platform.family],
+        target.platform.row.display_name,
         str(target.platform),
         TOOLKIT_NAMES[target.variant.toolkit] if target.variant.toolkit else "",
         str(target.variant),

@@ -28,8 +28,8 @@ class CibuildwheelBuilder(Builder):
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
         wanted = job.target.platform
-        if not wanted.is_linux:
-            if wanted.family == Platform.host().family:
+        if not wanted.row.in_container:
+            if Platform.host().family in wanted.row.built_on:
                 return None
             return (
                 f"cibuildwheel builds {wanted} only on that system; "
@@ -54,7 +54,7 @@ class CibuildwheelBuilder(Builder):
                 place.create(own.image, [*own.create_arguments, *place.create_arguments()])
             place.resume(own.image)
             return place
-        if not _runs_here(target.platform):
+        if not (target.platform.row.runs_tests and _runs_here(target.platform)):
             return None
         if not self.bench.assignment.device_test:
             return ThisMachine(self.bench, Path(Path(hook.python_file(place)).read_text("utf-8")))
@@ -68,7 +68,7 @@ class CibuildwheelBuilder(Builder):
 
     @cached_property
     def _place(self) -> Place:
-        if not self.bench.job.target.platform.is_linux:
+        if not self.bench.job.target.platform.row.in_container:
             return ThisMachine(self.bench, Path("python"))
         engine = ContainerEngine.find(self.bench.pool)
         if isinstance(engine, str):
@@ -100,7 +100,7 @@ def _runs_here(wanted: Platform) -> bool:
 
 
 def _missing_emulator(wanted: Platform) -> str | None:
-    # The engines of other systems, and remote ones, bring their own emulators.
+    # The container engines of other systems, and remote ones, bring their own emulators.
     if platform.system() != "Linux" or "DOCKER_HOST" in os.environ or _runs_here(wanted):
         return None
     name = {"armv7l": "arm", "i686": "i386"}.get(wanted.arch, wanted.arch)

@@ -23,9 +23,9 @@ class Invocation:
         self._builder, self._place = builder, place
         self._bench, self._settings = builder.bench, builder.settings
         target = self._bench.job.target
-        self._system = options.system_of(target.platform)
+        self._system = target.platform.row.cibuildwheel
         self._named = environment.matching(("CIBW_*",), place.variables())
-        if self._settings.image and target.platform.is_linux:
+        if self._settings.image and target.platform.row.in_container:
             self._named[f"CIBW_{target.platform}_IMAGE".upper()] = place.text(self._settings.image)
         self.own = options.read(self._bench.package, target, self._named)
 
@@ -36,7 +36,9 @@ class Invocation:
         given = machine_environment(self._bench) | self._named | carried
         if isinstance(place := self._place, Container):
             passed = [f"--env={name}" for name in carried]
-            replaced["container-engine-linux"] = self._engine(place, [*cache.mounts, *passed])
+            replaced["container-engine-linux"] = self._container_engine(
+                place, [*cache.mounts, *passed]
+            )
             # The wheel is stamped outside, and then tested in this container.
             given |= place.engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
         appended = {"environment": assignments, "config-settings": shlex.join(self._config())}
@@ -50,7 +52,7 @@ class Invocation:
         secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
         return options.environment_option(given, private=passed.keys() | secret)
 
-    def _engine(self, place: Container, more: Sequence[str]) -> str:
+    def _container_engine(self, place: Container, more: Sequence[str]) -> str:
         arguments = [*self.own.create_arguments, *more, *place.create_arguments()]
         engine = with_arguments(place.engine.name, "create_args", arguments)
         return f"{engine}; disable_host_mount: true"

@@ -8,16 +8,13 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from cibuildwheel.errors import FatalError
 from cibuildwheel.options import CommandLineArguments, Options
 
-from orchestrator.model.target import Platform, Target
+from orchestrator.model.target import Target
 from orchestrator.runner.variables import around_itself
 from orchestrator.runner.workbench import StopError
-
-CibuildwheelPlatform = Literal["linux", "macos", "windows"]
 
 _PLAIN = re.compile(r"[\w./:+,; -]+", re.ASCII)
 #: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
@@ -36,10 +33,6 @@ class ProjectOptions:
     has_tests: bool
 
 
-def system_of(platform: Platform) -> CibuildwheelPlatform:
-    return "linux" if platform.is_linux else "macos" if platform.family == "macosx" else "windows"
-
-
 def read(package: Path, target: Target, variables: Mapping[str, str]) -> ProjectOptions:
     arguments = replace(
         CommandLineArguments.defaults(), package_dir=package, only=target.identifier
@@ -47,13 +40,15 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
     # A constraints file is named relative to a working folder, which this process is not in.
     env = {**variables, **_WITHOUT_GROUPS, "CIBW_DEPENDENCY_VERSIONS": "pinned"}
     try:
-        found = Options(system_of(target.platform), arguments, env).build_options(target.identifier)
+        found = Options(target.platform.row.cibuildwheel, arguments, env).build_options(
+            target.identifier
+        )
     except (FatalError, ValueError, LookupError) as error:
         raise StopError(
             f"cibuildwheel refuses the project's settings: {error}", "unknown"
         ) from None
-    musl = target.platform.family == "musllinux"
-    images = (found.musllinux_images if musl else found.manylinux_images) or {}
+    by_libc = {"glibc": found.manylinux_images, "musl": found.musllinux_images, None: None}
+    images = by_libc[target.platform.row.libc] or {}
     return ProjectOptions(
         image=images.get(target.platform.arch, ""),
         create_arguments=found.container_engine.create_args,
@@ -67,7 +62,7 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
 
 
 def as_variables(
-    system: CibuildwheelPlatform, *, replaced: Mapping[str, str], appended: Mapping[str, str]
+    system: str, *, replaced: Mapping[str, str], appended: Mapping[str, str]
 ) -> dict[str, str]:
     """Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count."""
 

@@ -86,7 +86,7 @@ class CrossBuilder(HostBuilder):
         return settings
 
     def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
-        if self.bench.job.target.platform.is_linux:
+        if self.bench.job.target.platform.row.repair_tool == Platform.host().row.repair_tool:
             return super().repair(wheel, out, venv)
         self.bench.journal.say("no libraries are copied into a cross built macOS or Windows wheel")
         return wheel

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from orchestrator.model.families import MACOS, MANYLINUX, WINDOWS
 from orchestrator.model.job import Job
 from orchestrator.model.target import Platform, Python
 from orchestrator.runner.workbench import StopError
@@ -32,9 +33,9 @@ class System:
     def of(cls, job: Job, env: Mapping[str, str]) -> Self:
         platform, verify = job.target.platform, job.settings.verify
         floor = default = _KNOWN[str(platform)][1]
-        if platform.is_linux and verify.glibc:
+        if platform.row is MANYLINUX and verify.glibc:
             floor = _release(verify.glibc, "verify.glibc")
-        elif platform.family == "macosx" and (
+        elif platform.row is MACOS and (
             asked := env.get("MACOSX_DEPLOYMENT_TARGET") or verify.macos
         ):
             major, minor = _release(asked, "MACOSX_DEPLOYMENT_TARGET")
@@ -46,11 +47,11 @@ class System:
 
     @property
     def windows(self) -> bool:
-        return self.platform.family == "win"
+        return self.platform.row is WINDOWS
 
     @property
     def macos(self) -> bool:
-        return self.platform.family == "macosx"
+        return self.platform.row is MACOS
 
     @property
     def identifier(self) -> str:
@@ -97,7 +98,9 @@ class System:
         )
 
     def choose(self, *, linux: str, macos: str, windows: str) -> str:
-        return windows if self.windows else macos if self.macos else linux
+        return {MANYLINUX.name: linux, MACOS.name: macos, WINDOWS.name: windows}[
+            self.platform.family
+        ]
 
 
 def _release(text: str, setting: str) -> tuple[int, int]:

@@ -78,14 +78,12 @@ def _suffix(wheel: Subject, name: str, pythons: set[str]) -> Iterator[Finding]:
 def _platforms(promise: Promise, python: str) -> list[str]:
     """How the platform part of a suffix may begin."""
     if promise.format != "ELF":
-        return [promise.tag if promise.family == "win" else "darwin"]
-    start = f"{_TRIPLET_ARCHS.get(promise.arch, promise.arch)}-linux-"
+        return [{"PE": promise.tag, "Mach-O": "darwin"}[promise.format]]
+    start, libc = f"{_TRIPLET_ARCHS.get(promise.arch, promise.arch)}-linux-", promise.row.libc
     # Before 3.11 CPython on musl wrote gnu, and some distributions patched that.
-    if promise.family == "linux" or (
-        promise.family == "musllinux" and int(python.rstrip("t")[1:]) < 11
-    ):
+    if not libc or (libc == "musl" and int(python.rstrip("t")[1:]) < 11):
         return [start]
-    return [start + ("musl" if promise.family == "musllinux" else "gnu")]
+    return [start + {"musl": "musl", "glibc": "gnu"}[libc]]
 
 
 def _python_libraries(name: str, libraries: list[str], pythons: set[str]) -> Iterator[Finding]:

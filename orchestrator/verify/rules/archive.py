@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from orchestrator.model.families import WINDOWS
 from orchestrator.model.finding import Finding
 from orchestrator.verify import limits
 from orchestrator.verify.findings import error, finding, warning
@@ -20,7 +21,7 @@ _DATA = re.compile(r"[^/]+\.data/(?!(purelib|platlib|scripts|headers|data)/)")
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
-    on_windows = any(promise.family == "win" for promise in wheel.promises)
+    on_windows = any(promise.row is WINDOWS for promise in wheel.promises)
     for member in wheel.members:
         if member.unreadable:
             yield unreadable(member.name, member.unreadable)
@@ -88,7 +89,7 @@ def _duplicates(wheel: Subject) -> Iterator[Finding]:
 
 
 def _collisions(wheel: Subject) -> Iterator[Finding]:
-    ignores_case = any(promise.family in ("win", "macosx") for promise in wheel.promises)
+    ignores_case = any(promise.row.ignores_case for promise in wheel.promises)
     exact: dict[str, str] = {}
     folded: dict[str, str] = {}
     for name in sorted(wheel.names):

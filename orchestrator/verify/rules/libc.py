@@ -20,15 +20,15 @@ _VITAL = ("GLIBC", "GLIBCXX", "CXXABI")
 def check(wheel: Subject) -> Iterator[Finding]:
     bundled = {posixpath.basename(member.name) for member in wheel.native}
     for name, binary, promise in wheel.loaded():
-        if promise.family in ("manylinux", "musllinux"):
+        if promise.row.libc:
             yield from _flavour(name, binary, promise)
-        if promise.family == "manylinux":
+        if promise.row.libc == "glibc":
             yield from _versions(name, binary, promise, bundled)
 
 
 def _flavour(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
     libraries = [*binary.needed, posixpath.basename(binary.interpreter)]
-    wants_musl = promise.family == "musllinux"
+    wants_musl = promise.row.libc == "musl"
     foreign = list(filter(is_glibc if wants_musl else is_musl, libraries))
     if wants_musl:
         # musl's own libgcc_s has a version named GLIBC_2.0.

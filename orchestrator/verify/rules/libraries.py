@@ -14,7 +14,6 @@ from orchestrator.verify.sources import RELATIVE, ByteSource, ByteSources
 from orchestrator.verify.subject import Subject
 
 _MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
-_REPAIR_TOOLS = {"ELF": "auditwheel", "Mach-O": "delocate", "PE": "delvewheel"}
 _DOUBTS = {
     ByteSource.OFF_THE_PATH: (
         "needs a bundled library that the loader will not find unless the package loads it first",
@@ -37,7 +36,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
                 continue
             source = sources.of(library, name, binary)
             if source is None:
-                yield _missing(name, binary, library)
+                yield _missing(name, promise, library)
             elif source in _DOUBTS:
                 problem, expected, fix = _DOUBTS[source]
                 yield warning("libraries", name, problem, found=library, expected=expected, fix=fix)
@@ -54,13 +53,13 @@ def _is_system(library: str, promise: Promise) -> bool:
     return library in policy(promise).libraries or is_glibc(library) or is_musl(library)
 
 
-def _missing(name: str, binary: Binary, library: str) -> Finding:
+def _missing(name: str, promise: Promise, library: str) -> Finding:
     expected = "a library that is bundled, the system's, provided by a dependency or allowed"
     fix = (
-        f"Bundle it with {_REPAIR_TOOLS[binary.format]}, depend on a project that holds it, "
+        f"Bundle it with {promise.row.repair_tool}, depend on a project that holds it, "
         "or allow it (verify.allow-libraries, --allow-library)."
     )
-    if binary.format == "PE" and windows.is_redistributable(library):
+    if promise.format == "PE" and windows.is_redistributable(library):
         problem = "needs the Visual C++ redistributable, which a fresh Windows lacks"
         return warning("libraries", name, problem, found=library, expected=expected, fix=fix)
     if python_of(library):

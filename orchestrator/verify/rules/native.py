@@ -35,7 +35,7 @@ def _launchers(wheel: Subject) -> set[str]:
     The package chooses among them, so they tie it to no platform. One that fits the tag may be
     the very thing that was built, and then its neighbours are strays.
     """
-    if any(promise.family == "win" for promise in wheel.promises):
+    if any(promise.format == "PE" for promise in wheel.promises):
         return set()
     folders = defaultdict(list)
     for member in wheel.native:
@@ -115,7 +115,7 @@ def _macos_version(
         return
     # From macOS 11 on a tag cannot say 13.3. A recipe that asks for 13.3 has accepted that.
     same_major = binary.minimum_os[0] == promise.floor[0] >= 11
-    asked = same_major and binary.minimum_os <= (wheel.expected.floor("macosx") or (0, 0))
+    asked = same_major and binary.minimum_os <= (wheel.expected.floor(promise.family) or (0, 0))
     yield finding(
         "warning" if asked else "error",
         "macos-version",
@@ -129,7 +129,7 @@ def _macos_version(
 
 def _exec_stack(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
     # Where a library does not say, glibc on x86 takes it to need one.
-    by_default = promise.family != "musllinux" and binary.arch in ("x86_64", "i686")
+    by_default = promise.row.libc != "musl" and binary.arch in ("x86_64", "i686")
     if binary.role == "library" and (
         binary.exec_stack or (binary.exec_stack is None and by_default)
     ):

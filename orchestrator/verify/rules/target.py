@@ -6,17 +6,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.model.finding import Finding
-from orchestrator.model.tags import SYSTEM_NAMES, accepted_tags
+from orchestrator.model.tags import accepted_tags
 from orchestrator.model.target import Target
 from orchestrator.text.words import dotted
 from orchestrator.verify.findings import error, listed
 from orchestrator.verify.platforms import lowest, promises, serving
 from orchestrator.verify.subject import Subject
-
-_FLOOR_FIXES = {
-    "manylinux": "Build in an older image, or raise verify.glibc.",
-    "macosx": "Lower MACOSX_DEPLOYMENT_TARGET, also for libraries, or raise verify.macos.",
-}
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
@@ -90,15 +85,17 @@ def _kinds(wheel: Subject) -> list[str]:
 
 def _floors(wheel: Subject) -> Iterator[Finding]:
     for promise in wheel.promises:
+        if not (versioning := promise.row.versioning):
+            continue
         floor = wheel.expected.floor(promise.family)
-        if floor and promise.floor > lowest(promise.family, promise.arch, floor):
+        if floor and promise.floor > lowest(promise.row, promise.arch, floor):
             yield error(
                 "target",
                 "",
-                f"needs a newer {SYSTEM_NAMES[promise.family]} than was asked for",
+                f"needs a newer {versioning.name} than was asked for",
                 found=f"{dotted(promise.floor)} ({promise.tag})",
                 expected=f"at most {dotted(floor)}",
-                fix=_FLOOR_FIXES[promise.family],
+                fix=versioning.advice,
             )
 
 
