@@ -7,8 +7,8 @@ from datetime import timedelta
 import tenacity
 
 from orchestrator.availability.answer import Answer, PackageAnswer, TargetAnswer
-from orchestrator.availability.choices import Choices
 from orchestrator.availability.demands import Demands
+from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.install import install_command
 from orchestrator.availability.machine import Machine
 from orchestrator.availability.question import Question
@@ -58,7 +58,9 @@ def _ask(question: Question, demands: Demands) -> Answer:
         machines = question.machines(sources.variant)
         baselines = {machine: question.baseline_of(machine) for machine in machines}
         asked = list(dict.fromkeys([*machines, *filter(None, baselines.values())]))
-        found = resolvers.map(lambda m: _answer(Choices(question, demands, repository, m)), asked)
+        found = resolvers.map(
+            lambda m: _answer(PackageFinder(question, demands, repository, m)), asked
+        )
     answers = dict(zip(asked, found, strict=True))
     return Answer(
         targets=tuple(
@@ -71,21 +73,21 @@ def _ask(question: Question, demands: Demands) -> Answer:
     )
 
 
-def _answer(choices: Choices) -> TargetAnswer:
-    outcome = resolve(choices)
+def _answer(finder: PackageFinder) -> TargetAnswer:
+    outcome = resolve(finder)
     picks = outcome.solution.picks
     answer = TargetAnswer(
-        target=choices.machine.target,
-        python=str(choices.machine.target.python),
-        system=choices.machine.system,
-        packages=tuple(Reasons(project, outcome, choices).answer() for project in picks),
+        target=finder.machine.target,
+        python=str(finder.machine.target.python),
+        system=finder.machine.system,
+        packages=tuple(Reasons(project, outcome, finder).answer() for project in picks),
     )
     if outcome.gave_up:
         why = f"gave up after {outcome.gave_up}; narrow the versions, or use --latest"
         return replace(answer, undecided=why)
     if answer.blockers or not picks:
         return answer
-    return replace(answer, install=install_command(list(picks.values()), choices))
+    return replace(answer, install=install_command(list(picks.values()), finder))
 
 
 def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswer:

@@ -8,9 +8,14 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.demands import Demand, Demands, parse_requirement
+from orchestrator.availability.demands import (
+    Demand,
+    Demands,
+    parse_requirement,
+    read_text,
+    read_toml,
+)
 from orchestrator.availability.pages import entry_for
-from orchestrator.availability.text_files import read_text, read_toml
 from orchestrator.errors import UsageError
 from orchestrator.network.urls import as_url, masked
 

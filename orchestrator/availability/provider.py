@@ -9,8 +9,8 @@ from typing import Any
 
 import resolvelib
 
-from orchestrator.availability.choices import Choices
 from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.needs import Dependency, Key, Pick
 
 _READ_AHEAD = 8
@@ -33,12 +33,12 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
     """A project in `excused` (None: any) is offered as a blocker when nothing of it fits."""
 
     def __init__(
-        self, choices: Choices, excused: Container[str] | None, budget: Budget, read: set[str]
+        self, finder: PackageFinder, excused: Container[str] | None, budget: Budget, read: set[str]
     ) -> None:
-        self._choices, self._excused, self._budget, self._read = choices, excused, budget, read
+        self._finder, self._excused, self._budget, self._read = finder, excused, budget, read
         self._most_read = len(read) + budget.files
         self._deadline = time.monotonic() + budget.seconds
-        self._order = {need.project: -place for place, need in enumerate(choices.wanted[::-1], 1)}
+        self._order = {need.project: -place for place, need in enumerate(finder.wanted[::-1], 1)}
 
     def resolve(self, roots: Sequence[Dependency]) -> Mapping[Key, Pick]:
         """Raises resolvelib.ResolutionImpossible or GaveUpError."""
@@ -75,7 +75,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         if time.monotonic() > self._deadline:
             raise GaveUpError(f"{self._budget.seconds:g} seconds of resolving")
         project, extra = identifier
-        needs = [*requirements[identifier], *self._choices.own_needs(project)]
+        needs = [*requirements[identifier], *self._finder.own_needs(project)]
         if extra and (project, "") in requirements:
             needs += [need for need in requirements[project, ""] if not need.release]
         ruled_out = set(incompatibilities[identifier])
@@ -88,22 +88,22 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         )
 
     def get_dependencies(self, candidate: Pick) -> list[Dependency]:
-        return self._choices.dependencies(candidate)
+        return self._finder.dependencies(candidate)
 
     def _picks(self, key: Key, needs: list[Dependency]) -> Iterator[Pick]:
         found = False
-        ahead = self._choices.fitting(needs)
-        for place, (release, file) in enumerate(self._choices.fitting(needs)):
+        ahead = self._finder.fitting(needs)
+        for place, (release, file) in enumerate(self._finder.fitting(needs)):
             # Whoever goes back three versions will probably go back further.
             if place >= 3 and file.url not in self._read:
                 for _, later in islice(ahead, 1 if place > 3 else place + _READ_AHEAD):
-                    self._choices.repository.workers.soon(partial(self._choices.flaw, later))
+                    self._finder.repository.workers.soon(partial(self._finder.flaw, later))
             self._count(file)
-            if not self._choices.flaw(file):
+            if not self._finder.flaw(file):
                 found = True
                 yield Pick(*key, release, file)
         if not found and (self._excused is None or key[0] in self._excused):
-            yield Pick(*key, next(iter(self._choices.matching(needs)), None), None)
+            yield Pick(*key, next(iter(self._finder.matching(needs)), None), None)
 
     def _count(self, file: RemoteFile) -> None:
         self._read.add(file.url)

@@ -6,8 +6,8 @@ from itertools import islice
 
 from orchestrator.availability import nightlies
 from orchestrator.availability.answer import PackageAnswer, PackageState
-from orchestrator.availability.choices import Choices
 from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.misses import nearest_miss
 from orchestrator.availability.needs import Dependency
 from orchestrator.availability.releases import Release
@@ -18,19 +18,19 @@ from orchestrator.errors import UnreachableError
 class Reasons:
     """Of one project on one machine."""
 
-    def __init__(self, project: str, outcome: Resolution, choices: Choices) -> None:
-        self._project, self._outcome, self._choices = project, outcome, choices
-        self._machine, self._question = choices.machine, choices.question
+    def __init__(self, project: str, outcome: Resolution, finder: PackageFinder) -> None:
+        self._project, self._outcome, self._finder = project, outcome, finder
+        self._machine, self._question = finder.machine, finder.question
         self._pick = outcome.solution.picks[project]
         self._chain = outcome.solution.chains[project]
-        self._own = choices.own_needs(project)
+        self._own = finder.own_needs(project)
         needs = [need for need in outcome.solution.needs[project] if not need.release]
         self._extras = sorted({need.extra for need in needs} - {""})
         self._needs = list(dict.fromkeys([*self._own, *(n for n in needs if not n.extra)]))
         self._needs = self._needs or [Dependency(project)]
-        self._listing = choices.listing(self._needs)
+        self._listing = finder.listing(self._needs)
         asked = self._needs if self._chain or not self._own else self._own
-        self._newest = next(iter(choices.matching(asked)), None)
+        self._newest = next(iter(finder.matching(asked)), None)
         status = self._listing.status
         self._tonight = nightlies.status_of(status, self._machine.target) if status else None
 
@@ -74,19 +74,19 @@ class Reasons:
             yield self._older_miss(release, unpinned)
         yield self._cap(self._needs, release)
         yield "" if older else self._pre_release(release)
-        if release and self._question.deps and not self._choices.metadata_of(self._pick):
+        if release and self._question.deps and not self._finder.metadata_of(self._pick):
             yield "its own dependencies could not be read"
 
     def _caveats(self, release: Release, file: RemoteFile, older: bool) -> Iterator[str]:
         if older and self._newest:
             yield f"{release.version} is not the newest: {self._why_not(self._newest)}"
         if not file.is_wheel:
-            known = not self._question.deps or self._choices.metadata_of(self._pick)
+            known = not self._question.deps or self._finder.metadata_of(self._pick)
             yield "built from source" + ("" if known else "; its dependencies could not be read")
         if file.yanked is not None:
             yield "yanked" + (f" ({file.yanked})" if file.yanked else "") + ", but pinned"
         yield self._cap([need for need in self._own if older or not need.is_pin], release)
-        locked = self._choices.repository.locked.get(self._project)
+        locked = self._finder.repository.locked.get(self._project)
         if locked and file.filename not in (entry["filename"] for entry in locked):
             yield self._lock_lacks(release, [entry["filename"] for entry in locked])
         variant = self._machine.target.variant
@@ -94,27 +94,27 @@ class Reasons:
         chosen = any(index.variant for index in self._listing.indexes) or release.accelerator
         if variant.toolkit and is_native and not (self._chain or chosen):
             yield f"its wheel has no label, so it may not be built for {variant}"
-        metadata = self._choices.metadata_of(self._pick) if self._question.deps else None
+        metadata = self._finder.metadata_of(self._pick) if self._question.deps else None
         for extra in self._extras:
             yield f"has no extra '{extra}'" if metadata and extra not in metadata.extras else ""
 
     def _lock_lacks(self, release: Release, names: list[str]) -> str:
         locked = Release(release.version, tuple(f for f in release.files if f.filename in names))
-        if locked.files and self._choices.file_of(locked, yanked=True):
+        if locked.files and self._finder.file_of(locked, yanked=True):
             return ""
         return "the index has this wheel but the lock does not list it: lock again"
 
     def _absence(self) -> str:
         if self._listing.indexes:
             return "had no release yet" if self._question.as_of else "has no wheel on the index"
-        sources = self._choices.repository.sources
+        sources = self._finder.repository.sources
         alone = all(index.is_nightly for index in sources.indexes) and not sources.known_to_pip
         hint = "; to take other packages from your usual one, add --index default"
         return "is not on the index" + (hint if alone and self._chain else "")
 
     def _miss(self, release: Release) -> str:
-        file = self._choices.file_of(release)
-        flaw = self._choices.flaw(file) if file else None
+        file = self._finder.file_of(release)
+        flaw = self._finder.flaw(file) if file else None
         same = [r for r in self._listing.releases if r.public == release.public]
         labels = [r for r in same if all(n.allows(r) for n in self._needs)] or same
         miss = flaw or nearest_miss(labels, self._machine)
@@ -125,15 +125,15 @@ class Reasons:
     def _older_miss(self, release: Release, needs: Sequence[Dependency]) -> str:
         """When the newest has left this Python behind, the last one built for it comes nearer."""
         python = self._machine.target.python.tag
-        for older in self._choices.matching(needs or [Dependency(self._project)]):
+        for older in self._finder.matching(needs or [Dependency(self._project)]):
             if any(tag.abi == python for wheel in older.wheels for tag in wheel.tags):
                 return self._miss(older) if older.public < release.public else ""
         return ""
 
     def _no_version(self) -> str:
         bounds = [need for need in self._needs if need.specifier or need.latest or need.url]
-        if alone := next((need for need in bounds if not self._choices.matching([need])), None):
-            listed = self._choices.matching([Dependency(self._project, url=alone.url)])
+        if alone := next((need for need in bounds if not self._finder.matching([need])), None):
+            listed = self._finder.matching([Dependency(self._project, url=alone.url)])
             return f"no release matches {_owner(alone)}; the newest is {listed[0].public}"
         return "conflict between " + " and ".join(dict.fromkeys(map(_owner, bounds)))
 
@@ -157,7 +157,7 @@ class Reasons:
             return ""
         newer = [
             r
-            for r, _ in self._choices.fitting([Dependency(self._project)])
+            for r, _ in self._finder.fitting([Dependency(self._project)])
             if r.public > best.public
         ]
         for release in reversed(newer):
@@ -176,8 +176,8 @@ class Reasons:
         return ""
 
     def _installable(self, needs: Sequence[Dependency]) -> Release | None:
-        fitting = islice(self._choices.fitting(needs or [Dependency(self._project)]), 5)
-        return next((release for release, file in fitting if not self._choices.flaw(file)), None)
+        fitting = islice(self._finder.fitting(needs or [Dependency(self._project)]), 5)
+        return next((release for release, file in fitting if not self._finder.flaw(file)), None)
 
     def _staleness(self, release: Release, file: RemoteFile) -> str | None:
         """A third party's release that a nightly index passes on is no nightly."""

@@ -10,9 +10,8 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.demands import Demand, Demands, parse_requirement
+from orchestrator.availability.demands import Demand, Demands, parse_requirement, read_text
 from orchestrator.availability.question import Question, split_commas
-from orchestrator.availability.text_files import read_text
 from orchestrator.errors import UsageError, suggestion
 from orchestrator.network.urls import as_url, local_path, masked
 

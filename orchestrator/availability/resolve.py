@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from resolvelib import ResolutionImpossible
 
-from orchestrator.availability.choices import Choices
+from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.needs import Dependency, Key, Pick
 from orchestrator.availability.provider import Budget, GaveUpError, Provider
 
 #: For the newest of everything, for the search through older versions, and for clearing a suspect.
 SURVEY = Budget(rounds=5000, files=5000, seconds=600)
 SEARCH = Budget(rounds=5000, files=1000, seconds=180)
-RETRIAL = Budget(rounds=1500, files=50, seconds=20)
+RECHECK = Budget(rounds=1500, files=50, seconds=20)
 
 
 @dataclass
@@ -39,13 +39,13 @@ class Resolution:
     gave_up: str | None = None
 
 
-def resolve(choices: Choices) -> Resolution:
+def resolve(finder: PackageFinder) -> Resolution:
     """Blockers stand in for what is missing, so that one pass finds them all.
 
     That pass never goes back to an older version, so its blockers are only suspects. The answer
     is no only when a second pass, with no stand-ins, has tried everything.
     """
-    attempts = _Tries(choices)
+    attempts = _Tries(finder)
     newest = Solution()
     with suppress(GaveUpError, ResolutionImpossible):
         newest = attempts.run(None, SURVEY)
@@ -61,13 +61,13 @@ def resolve(choices: Choices) -> Resolution:
 
 
 class _Tries:
-    def __init__(self, choices: Choices) -> None:
-        self._choices, self._roots = choices, choices.roots()
+    def __init__(self, finder: PackageFinder) -> None:
+        self._finder, self._roots = finder, finder.roots()
         self._read: set[str] = set()
 
     def run(self, excused: Container[str] | None, budget: Budget) -> Solution:
-        picks = Provider(self._choices, excused, budget, self._read).resolve(self._roots)
-        return _walk(self._roots, picks, self._choices)
+        picks = Provider(self._finder, excused, budget, self._read).resolve(self._roots)
+        return _walk(self._roots, picks, self._finder)
 
     def clear(self, solution: Solution) -> Solution:
         """Drop each blocker that an older version of something else avoids."""
@@ -75,7 +75,7 @@ class _Tries:
             others = set(solution.blockers) - {suspect}
             if others and suspect in solution.blockers and self._may_clear(suspect, solution):
                 with suppress(GaveUpError, ResolutionImpossible):
-                    without = self.run(others, RETRIAL)
+                    without = self.run(others, RECHECK)
                     if without.blockers and _is_better(without, solution):
                         solution = without
         return solution
@@ -83,7 +83,7 @@ class _Tries:
     def _may_clear(self, project: str, solution: Solution) -> bool:
         """Nothing avoids a package that the user names and of which no version fits."""
         own = [need for need in self._roots if need.key == (project, "")]
-        return not own or any(self._choices.fitting(own))
+        return not own or any(self._finder.fitting(own))
 
 
 def _is_better(new: Solution, old: Solution) -> bool:
@@ -99,7 +99,9 @@ def _is_better(new: Solution, old: Solution) -> bool:
     )
 
 
-def _walk(roots: Sequence[Dependency], picks: Mapping[Key, Pick], choices: Choices) -> Solution:
+def _walk(
+    roots: Sequence[Dependency], picks: Mapping[Key, Pick], finder: PackageFinder
+) -> Solution:
     solution = Solution()
     seen: set[Key] = set()
     queue: deque[tuple[Dependency, tuple[Pick, ...]]] = deque((need, ()) for need in roots)
@@ -111,7 +113,7 @@ def _walk(roots: Sequence[Dependency], picks: Mapping[Key, Pick], choices: Choic
         solution.picks.setdefault(need.project, picks[need.project, ""])
         if need.key not in seen:
             seen.add(need.key)
-            queue.extend((more, (*chain, pick)) for more in choices.dependencies(pick))
+            queue.extend((more, (*chain, pick)) for more in finder.dependencies(pick))
     return solution
 
 

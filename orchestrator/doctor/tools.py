@@ -40,10 +40,14 @@ def compiler(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def containers(pool: PoolSettings) -> tuple[bool, str]:
-    """An engine is started only if the pool names it; a job that needs one asks for itself."""
+    """One is started only if the pool names it; a job that needs one asks for itself."""
     if pool.container_engine:
-        engine = ContainerEngine.find(pool)
-        return (False, engine) if isinstance(engine, str) else (True, f"{engine.name} answers")
+        container_engine = ContainerEngine.find(pool)
+        return (
+            (False, container_engine)
+            if isinstance(container_engine, str)
+            else (True, f"{container_engine.name} answers")
+        )
     if installed := [name for name in ("docker", "podman") if shutil.which(name)]:
         return True, f"installed: {', '.join(installed)}"
     return sys.platform != "linux", "no docker or podman, so no cibuildwheel builds for Linux"

@@ -14,7 +14,7 @@ from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import link_or_copy
 from orchestrator.system import environment, process
 
-#: In the source, so that cibuildwheel copies it in. A mount would not reach a remote engine.
+#: In the source, so that cibuildwheel copies it in. A mount would not reach a remote daemon.
 _CARRIED = ".nightwheel"
 _IN_FOLDER = 'mkdir -p "$0" && cd "$0" && exec "$@"'
 
@@ -24,12 +24,12 @@ class Container(Place):
 
     windows = False
 
-    def __init__(self, bench: Workbench, engine: ContainerEngine) -> None:
+    def __init__(self, bench: Workbench, container_engine: ContainerEngine) -> None:
         super().__init__(bench)
         python = bench.job.target.python
         self.python = PurePosixPath(f"/opt/python/{python.interpreter}-{python.tag}/bin/python")
         self.source, self.scratch = PurePosixPath("/project"), PurePosixPath("/tmp/nightwheel")
-        self.engine = engine
+        self.container_engine = container_engine
         self._id = ""
         self._names: dict[Path, str] = {}
         self._image_variables: dict[str, str] = {}
@@ -40,7 +40,7 @@ class Container(Place):
         (self._carried / ".gitignore").write_bytes(b"*\n")
 
     def create_arguments(self) -> list[str]:
-        labels = self.engine.labels(self.bench.workspace.owner)
+        labels = self.container_engine.labels(self.bench.workspace.owner)
         own = [f"--cidfile={self._id_file}", "--stop-timeout=0"]
         return [*self.bench.pool.container_args, *labels, *own]
 
@@ -59,7 +59,7 @@ class Container(Place):
         self.bench.notes.image = f"{image} (sha256:{found['Image'].removeprefix('sha256:')})"
 
     def remove(self) -> None:
-        self.engine.remove(self.bench.workspace.owner, known=self._id)
+        self.container_engine.remove(self.bench.workspace.owner, known=self._id)
 
     def base(self) -> dict[str, str]:
         return self._image_variables
@@ -76,7 +76,7 @@ class Container(Place):
         )
 
     def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
-        """Each call of the engine is slow, so this one also finds out if the image has uv."""
+        """Each call of the container engine is slow, so this one also looks for uv."""
         python, folder = shlex.quote(str(self.python)), shlex.quote(str(root))
         with_uv, without = f"uv {' '.join(UV_VENV)} {python} {folder}", f"{python} -m venv {folder}"
         script = f"if command -v uv; then {with_uv} >&2; else {without} >&2; fi"
@@ -106,11 +106,11 @@ class Container(Place):
         options = [f"--env={n}" if n in secret else f"--env={n}={v}" for n, v in changed.items()]
         words = ["sh", "-c", command] if isinstance(command, str) else command
         return self.bench.run(
-            self.engine.command(
+            self.container_engine.command(
                 "exec", *options, self._id, "sh", "-c", _IN_FOLDER, str(cwd), *words
             ),
             cwd=self.bench.workspace.root,
-            env=self.engine.environment() | secret,
+            env=self.container_engine.environment() | secret,
             capture=capture,
             check=check,
             shown=command,
@@ -123,5 +123,7 @@ class Container(Place):
         )
 
     def _ask(self, *arguments: str) -> str:
-        command, root = self.engine.command(*arguments), self.bench.workspace.root
-        return self.bench.run(command, cwd=root, env=self.engine.environment(), capture=True).stdout
+        command, root = self.container_engine.command(*arguments), self.bench.workspace.root
+        return self.bench.run(
+            command, cwd=root, env=self.container_engine.environment(), capture=True
+        ).stdout

@@ -15,7 +15,7 @@ from orchestrator.runner.workspace import cache_root, work_root
 from orchestrator.system import environment, process
 from orchestrator.text.logs import log
 
-#: What an engine's client reads. These reach no build.
+#: What a container engine's client reads. These reach no build.
 SETTINGS = (
     *("DOCKER_*", "CONTAINER_*", "CONTAINERS_*", "PODMAN_*", "REGISTRY_AUTH_FILE"),
     *("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "STORAGE_DRIVER", "STORAGE_OPTS"),
@@ -31,13 +31,13 @@ class ContainerEngine:
 
     @classmethod
     def find(cls, pool: PoolSettings) -> Self | str:
-        """The pool's engine or the first that answers; else why there is none."""
+        """The container engine that the pool names or the first that answers; else why none."""
         problems = []
         for name in (pool.container_engine,) if pool.container_engine else _likeliest_first():
-            engine = cls(name, pool)
-            settings = tuple(engine.environment().items())
+            found = cls(name, pool)
+            settings = tuple(found.environment().items())
             if not (problem := _problem(name, settings, minute=int(time.monotonic() // 60))):
-                return engine
+                return found
             problems.append(problem)
         return f"cibuildwheel needs docker or podman to build for Linux: {'; '.join(problems)}"
 
@@ -100,7 +100,7 @@ def _likeliest_first() -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def _problem(name: str, settings: tuple[tuple[str, str], ...], minute: int) -> str | None:
-    """`minute` lets a long-lived worker notice that an engine has come or gone."""
+    """`minute` lets a long-lived worker notice that a container engine has come or gone."""
     if not shutil.which(name):
         return f"{name} is not installed"
     result = process.run(_command(name, "version"), timeout=30, env=dict(settings), capture=True)

@@ -16,12 +16,12 @@ def sweep(pool: PoolSettings) -> None:
         # A lock that is held raises an OSError too, as does another user's.
         with suppress(OSError):
             _clear(Workspace(folder))
-    for engine in ContainerEngine.used_before(pool):
+    for container_engine in ContainerEngine.used_before(pool):
         # A restart may have emptied the folder, but containers outlast it.
-        for owner in engine.owners():
+        for owner in container_engine.owners():
             if not (root / owner).exists():
                 log.info("removing the container of a dead attempt", owner=owner)
-                engine.remove(owner)
+                container_engine.remove(owner)
 
 
 def _clear(workspace: Workspace) -> None:

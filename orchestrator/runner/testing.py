@@ -5,12 +5,18 @@ import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.runner import devices
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.requirements import pinned
 from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import SCRIPTS, StopError, Workbench
+
+#: A driver's own tool, and what it prints for a device.
+_PROBES = {
+    "cuda": (["nvidia-smi", "-L"], r"^GPU \d"),
+    "rocm": (["rocminfo"], r"Name:\s+gfx"),
+    "xpu": (["xpu-smi", "discovery"], r"Device Name"),
+}
 
 IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
@@ -31,12 +37,12 @@ def run_tests(
             bench.journal.say("the wheel cannot run on this machine, so it was only inspected")
             return
         with_device = _runs_device_tests(place)
-        trial = _TestEnvironment(place, wheel, inputs, venv)
-        trial.install(for_commands=with_device or bool(bench.settings.test.command))
+        environment = _TestEnvironment(place, wheel, inputs, venv)
+        environment.install(for_commands=with_device or bool(bench.settings.test.command))
     if not bench.assignment.device_test:
-        trial.run_tests()
+        environment.run_tests()
     if with_device:
-        trial.run_device_tests()
+        environment.run_device_tests()
 
 
 def modules_to_import(bench: Workbench, wheel: Path) -> Sequence[str]:
@@ -51,7 +57,7 @@ def _runs_device_tests(place: Place) -> bool:
     if test.device_pool and not bench.assignment.device_test:
         bench.journal.say(f"device tests are left to pool '{test.device_pool}'")
         return False
-    if devices.present(place):
+    if _has_device(place):
         return True
     if bench.assignment.device_test:
         raise StopError(
@@ -136,3 +142,18 @@ def _is_library(member: str) -> bool:
 def _lies_in(module: str, packages: set[str]) -> bool:
     parent = module.rpartition(".")[0]
     return bool(parent) and (parent in packages or _lies_in(parent, packages))
+
+
+def _has_device(place: Place) -> bool:
+    job, env = place.bench.job, place.environment()
+    if not job.is_for_device:
+        return False
+    if own := job.settings.test.device_check:
+        return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
+    variant = job.target.variant
+    for name, (command, sign) in _PROBES.items():
+        if not job.accelerated or name == (variant.toolkit or variant.name):
+            answer = place.run(command, cwd=place.scratch, env=env, capture=True, check=False)
+            if answer.ok and re.search(sign, answer.stdout, re.MULTILINE):
+                return True
+    return False

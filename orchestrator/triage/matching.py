@@ -160,8 +160,8 @@ def _search(patterns: Sequence[str], text: str, limit: float | None) -> _Groups 
 def _sieve(words: tuple[str, ...]) -> SchemaValidator:
     """Accepts text that holds any of `words`.
 
-    pydantic's patterns run on Rust's regex engine, which looks for hundreds of words in one pass.
-    Python's engines try them in turn at each character.
+    pydantic's patterns run on Rust's regex crate, which looks for hundreds of words in one pass.
+    Python's matchers try them in turn at each character.
     """
     escaped = ("".join(f"\\x{{{ord(letter):x}}}" for letter in word) for word in words)
     return SchemaValidator(core_schema.str_schema(pattern=f"(?i){'|'.join(escaped)}"))

@@ -16,7 +16,7 @@ from orchestrator.verify.subject import Subject, install_path
 RELATIVE = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
 
 
-class ByteSource(Enum):
+class LibrarySource(Enum):
     CERTAIN = auto()
     #: In the wheel, but not where the loader looks.
     OFF_THE_PATH = auto()
@@ -24,7 +24,7 @@ class ByteSource(Enum):
     NAMESAKE = auto()
 
 
-class ByteSources:
+class LibrarySources:
     def __init__(self, wheel: Subject) -> None:
         binaries = (m for m in wheel.files if m.binaries or m.damage or m.unreadable)
         self._paths = {install_path(member.name) for member in binaries}
@@ -43,50 +43,52 @@ class ByteSources:
             *(provided.toolkit_libraries(wheel.variant) if wheel.variant else ()),
         ]
 
-    def of(self, library: str, member: str, binary: Binary) -> ByteSource | None:
+    def of(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
         name = posixpath.basename(library)
         if provided.matches(name, self._allowed) or provided.matches(library, self._allowed):
-            return ByteSource.CERTAIN
+            return LibrarySource.CERTAIN
         if library.startswith("/"):
             return None
         if name.lower() in self._provided:
-            return ByteSource.CERTAIN
+            return LibrarySource.CERTAIN
         bundled = self._bundled(library, member, binary)
-        if bundled is ByteSource.CERTAIN:
+        if bundled is LibrarySource.CERTAIN:
             return bundled
         declared = self._declared(library, member, binary)
-        return declared if declared is ByteSource.CERTAIN else bundled or declared
+        return declared if declared is LibrarySource.CERTAIN else bundled or declared
 
-    def _bundled(self, library: str, member: str, binary: Binary) -> ByteSource | None:
+    def _bundled(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
         held = posixpath.basename(library).lower() in self._names
         if binary.format == "PE":
             # The package adds folders with os.add_dll_directory, which no header shows.
-            return ByteSource.CERTAIN if held else None
+            return LibrarySource.CERTAIN if held else None
         if exact := _resolved(library, member):
             places, held = {exact}, False
         else:
             tail = library.removeprefix("@rpath/")
             places = {posixpath.normpath(f"{folder}/{tail}") for folder in self._searched}
         if not places.isdisjoint(self._paths):
-            return ByteSource.CERTAIN
-        return ByteSource.OFF_THE_PATH if held or library in self._own_names else None
+            return LibrarySource.CERTAIN
+        return LibrarySource.OFF_THE_PATH if held or library in self._own_names else None
 
-    def _declared(self, library: str, member: str, binary: Binary) -> ByteSource | None:
+    def _declared(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
         name = posixpath.basename(library)
         answers = {each: provided.known_to_bring(each, name) for each in self._dependencies}
         if self._for_target:
             # The variant's toolkit is allowed already, and torch for this variant has no other.
             answers["torch"] = answers.get("torch", False) and not provided.is_toolkit_library(name)
         if any(answers.values()):
-            return ByteSource.CERTAIN
+            return LibrarySource.CERTAIN
         if python_of(library):
             return None
         unknown = [project for project, answer in answers.items() if answer is None]
         folders = {*_search_path(member, binary), _resolved(posixpath.dirname(library), member)}
         outside = set(filter(None, folders)) - self._folders
         if any(_is_folder_of(project, folder) for project in unknown for folder in outside):
-            return ByteSource.CERTAIN
-        return ByteSource.NAMESAKE if any(provided.named_after(p, name) for p in unknown) else None
+            return LibrarySource.CERTAIN
+        return (
+            LibrarySource.NAMESAKE if any(provided.named_after(p, name) for p in unknown) else None
+        )
 
 
 def _folder(member: str) -> str:

@@ -2,22 +2,29 @@
 
 import os
 import platform
+import re
 import sys
 from functools import cached_property
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.runner import compilers
 from orchestrator.runner.builder import Builder, only_wheel
-from orchestrator.runner.cibuildwheel import hook, output
+from orchestrator.runner.cibuildwheel import hook
 from orchestrator.runner.cibuildwheel.invocation import Invocation
 from orchestrator.runner.container import Container
 from orchestrator.runner.container_engine import ContainerEngine
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.workbench import StopError
 from orchestrator.system.interpreters import find_interpreters
+
+#: As `build`, uv and scripts/hook.py list what they installed.
+_INSTALLED = re.compile(rb"\s+[-+] ([\w.-]+)==([\w.!+]+)(?: \(from .*\))?\s*")
+_TESTS_BEGIN = b"Testing wheel..."
 
 _PURE_WHEEL = 5
 #: The other architectures that a machine runs by itself.
@@ -35,8 +42,8 @@ class CibuildwheelBuilder(Builder):
                 f"cibuildwheel builds {wanted} only on that system; "
                 "add a pool for it, or use builder 'cross'"
             )
-        engine = ContainerEngine.find(pool)
-        return engine if isinstance(engine, str) else _missing_emulator(wanted)
+        container_engine = ContainerEngine.find(pool)
+        return container_engine if isinstance(container_engine, str) else _missing_emulator(wanted)
 
     def build(self) -> Path:
         bench, out = self.bench, self.bench.workspace.folder("wheelhouse")
@@ -70,10 +77,10 @@ class CibuildwheelBuilder(Builder):
     def _place(self) -> Place:
         if not self.bench.job.target.platform.row.in_container:
             return ThisMachine(self.bench, Path("python"))
-        engine = ContainerEngine.find(self.bench.pool)
-        if isinstance(engine, str):
-            raise StopError(engine, "runner")
-        return Container(self.bench, engine)
+        container_engine = ContainerEngine.find(self.bench.pool)
+        if isinstance(container_engine, str):
+            raise StopError(container_engine, "runner")
+        return Container(self.bench, container_engine)
 
     @cached_property
     def _invocation(self) -> Invocation:
@@ -86,7 +93,7 @@ class CibuildwheelBuilder(Builder):
             [*program, *map(str, arguments)], cwd=bench.workspace.source, env=env, check=False
         )
         versions = {item.project: item.version for item in self.inputs}
-        bench.notes.dependencies = versions | output.dependencies(bench.journal.path)
+        bench.notes.dependencies = versions | _installed_for_build(bench.journal.path)
         if result.code == _PURE_WHEEL:
             reason = f"[purity] the wheel is pure, but build.kind is '{self.settings.kind}'"
             raise StopError(reason, state="rejected")
@@ -110,3 +117,15 @@ def _missing_emulator(wanted: Platform) -> str | None:
         f"this machine cannot run {wanted.arch} containers; "
         "add a pool for it, or register qemu with binfmt_misc"
     )
+
+
+def _installed_for_build(log: Path) -> dict[str, str]:
+    """The isolated environment is gone by the time that anything else could look at it."""
+    found = {}
+    with log.open("rb") as lines:
+        for line in iter(lambda: lines.readline(1 << 16), b""):
+            if _TESTS_BEGIN in line:
+                break
+            if match := _INSTALLED.fullmatch(line):
+                found[str(canonicalize_name(match[1].decode()))] = match[2].decode()
+    return dict(sorted(found.items()))

@@ -40,7 +40,7 @@ class Invocation:
                 place, [*cache.mounts, *passed]
             )
             # The wheel is stamped outside, and then tested in this container.
-            given |= place.engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
+            given |= place.container_engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
         appended = {"environment": assignments, "config-settings": shlex.join(self._config())}
         return given | options.as_variables(self._system, replaced=replaced, appended=appended)
 
@@ -54,8 +54,8 @@ class Invocation:
 
     def _container_engine(self, place: Container, more: Sequence[str]) -> str:
         arguments = [*self.own.create_arguments, *more, *place.create_arguments()]
-        engine = with_arguments(place.engine.name, "create_args", arguments)
-        return f"{engine}; disable_host_mount: true"
+        option = with_arguments(place.container_engine.name, "create_args", arguments)
+        return f"{option}; disable_host_mount: true"
 
     def _config(self) -> list[str]:
         return options.setting_words(self._builder.config_settings(self._place))

@@ -16,11 +16,11 @@ from orchestrator.runner.workbench import StopError
 from orchestrator.runner.workspace import cache_root
 
 _FRONT = Path(__file__).with_name("scripts") / "cc.py"
-_CHOICE = "NIGHTWHEEL_WINDOWS_COMPILER"
+_COMPILER_VARIABLE = "NIGHTWHEEL_WINDOWS_COMPILER"
 _MINGW = "x86_64-w64-mingw32-"
 _NO_CPP = (
     f"the project has C++, and {_MINGW}g++ is not installed; install it (on Debian "
-    f'g++-mingw-w64-x86-64), or set {_CHOICE} = "zig" in build.env'
+    f'g++-mingw-w64-x86-64), or set {_COMPILER_VARIABLE} = "zig" in build.env'
 )
 
 
@@ -73,12 +73,17 @@ def _prefers_mingw(place: ThisMachine, system: System) -> bool:
     """Zig compiles the whole Windows runtime for its first link, which takes minutes."""
     if not system.windows:
         return False
-    choice, installed = place.environment().get(_CHOICE, ""), _mingw_program(place, "gcc")
-    if choice not in ("", "zig", "mingw"):
-        raise StopError(f"{_CHOICE} is '{choice}'; choose 'zig' or 'mingw'", "toolchain")
-    if choice == "mingw" and not installed:
-        raise StopError(f"{_CHOICE} asks for {_MINGW}gcc, which is not installed", "toolchain")
-    return choice != "zig" and bool(installed)
+    wanted, installed = (
+        place.environment().get(_COMPILER_VARIABLE, ""),
+        _mingw_program(place, "gcc"),
+    )
+    if wanted not in ("", "zig", "mingw"):
+        raise StopError(f"{_COMPILER_VARIABLE} is '{wanted}'; choose 'zig' or 'mingw'", "toolchain")
+    if wanted == "mingw" and not installed:
+        raise StopError(
+            f"{_COMPILER_VARIABLE} asks for {_MINGW}gcc, which is not installed", "toolchain"
+        )
+    return wanted != "zig" and bool(installed)
 
 
 def _mingw_program(place: ThisMachine, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""What one machine could install of each project, and what each choice would bring with it."""
+"""What one machine could install of each project, and what each file would bring with it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from orchestrator.network.urls import masked
 _requirement = lru_cache(maxsize=16384)(Requirement)
 
 
-class Choices:
+class PackageFinder:
     def __init__(
         self, question: Question, demands: Demands, repository: Projects, machine: Machine
     ) -> None:
