@@ -15,7 +15,10 @@ PackageState = Literal["ok", "older", "sdist", "blocked", "inherited"]
 
 @dataclass(frozen=True, kw_only=True)
 class PackageAnswer:
-    """`version` and `file` are what would be installed; a blocker has neither."""
+    """The answer for one package on one target.
+
+    `version` and `file` are what would be installed; a blocker has neither.
+    """
 
     name: str
     state: PackageState
@@ -33,6 +36,7 @@ class PackageAnswer:
     last_good: str | None = None
 
     def to_json(self) -> dict[str, Any]:
+        """The package as `check --json` prints it."""
         return {
             "name": self.name,
             "version": str(self.version) if self.version else None,
@@ -50,7 +54,10 @@ class PackageAnswer:
 
 @dataclass(frozen=True, kw_only=True)
 class TargetAnswer:
-    """`system` is the glibc, musl or macOS assumed. `undecided` says why neither yes nor no."""
+    """The answer for one target.
+
+    `system` is the glibc, musl or macOS assumed. `undecided` says why neither yes nor no.
+    """
 
     target: Target
     python: str
@@ -62,13 +69,16 @@ class TargetAnswer:
 
     @property
     def blockers(self) -> list[str]:
+        """The names of the packages that keep it from installing."""
         return [package.name for package in self.packages if package.state == "blocked"]
 
     @property
     def available(self) -> bool | None:
+        """Whether everything installs there; None if that could not be decided."""
         return None if self.undecided else not self.blockers
 
     def to_json(self) -> dict[str, Any]:
+        """The target as `check --json` prints it."""
         return {
             "python": self.python,
             "platform": str(self.target.platform),
@@ -86,6 +96,8 @@ class TargetAnswer:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer:
+    """Whether requirements install from wheels, for each target that was asked about."""
+
     targets: tuple[TargetAnswer, ...]
     indexes: tuple[str, ...]
     as_of: datetime | None = None
@@ -93,16 +105,21 @@ class Answer:
 
     @property
     def available(self) -> bool | None:
-        """One no is a no. None means that the resolver reached its limits, and is not a no."""
+        """Whether everything installs on every target.
+
+        One no is a no. None means that the resolver reached its limits, and is not a no.
+        """
         verdicts = {target.available for target in self.targets}
         return False if False in verdicts else None if None in verdicts else True
 
     @property
     def blockers(self) -> list[str]:
+        """The names of the packages that block any target that was decided."""
         decided = (target for target in self.targets if not target.undecided)
         return list(dict.fromkeys(name for target in decided for name in target.blockers))
 
     def to_json(self) -> dict[str, Any]:
+        """The answer as `check --json` prints it."""
         return {
             "available": self.available,
             "blockers": self.blockers,

@@ -33,7 +33,9 @@ _LONGEST_PAUSE = timedelta(minutes=10)
 def check(
     question: Question, *, wait: timedelta | None = None, interval: timedelta | None = None
 ) -> Answer:
-    """Answer it; with `wait`, ask again until the answer is yes or that time is up.
+    """Say whether requirements install from wheels, and what blocks them.
+
+    With `wait`, it asks again until the answer is yes or that time is up.
 
     Raises UsageError for a wrong question, and UnreachableError when an index cannot be read.
     """

@@ -29,6 +29,7 @@ _DAMAGE = (
 
 
 def wheel_metadata(file: RemoteFile, fetcher: Fetcher) -> bytes:
+    """A wheel's METADATA. Raises BadFileError if it is damaged or has none."""
     with _opened(file, fetcher) as stream, zipfile.ZipFile(stream) as wheel:
         for name in wheel.namelist():
             folder = re.fullmatch(r"([^/]+?)-\d[^/]*\.dist-info/METADATA", name)
@@ -39,7 +40,7 @@ def wheel_metadata(file: RemoteFile, fetcher: Fetcher) -> bytes:
 
 
 def sdist_metadata(file: RemoteFile, fetcher: Fetcher) -> dict[str, bytes]:
-    """PKG-INFO and, from older setuptools, requires.txt."""
+    """An sdist's PKG-INFO and, from older setuptools, its requires.txt, by name."""
     if (file.size or 0) > _LARGEST_SDIST:
         raise BadFileError(f"{file.url} is larger than {_LARGEST_SDIST >> 20} MiB")
     with _opened(file, fetcher) as stream:

@@ -19,13 +19,17 @@ _LARGEST = 64 << 20
 
 @dataclass(frozen=True)
 class Demand:
-    """`condition` is a marker that holds with `chosen`: a project's extra, a lock's groups."""
+    """A requirement that the user gave.
+
+    `condition` is a marker that holds with `chosen`: a project's extra, a lock's groups.
+    """
 
     requirement: Requirement
     condition: Marker | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
 
     def applies(self, environment: dict[str, str]) -> bool:
+        """Whether its markers hold in an environment. Raises UsageError if they cannot be told."""
         markers = filter(None, (self.requirement.marker, self.condition))
         try:
             return all(marker.evaluate(environment | self.chosen) for marker in markers)
@@ -36,7 +40,10 @@ class Demand:
 
 @dataclass(repr=False)
 class Demands:
-    """Filled while the files are read. URLs may hold passwords."""
+    """The requirements, constraints and index options of the user's arguments and files.
+
+    Filled while the files are read. URLs may hold passwords.
+    """
 
     wanted: list[Demand] = field(default_factory=list)
     constraints: list[Demand] = field(default_factory=list)
@@ -56,6 +63,7 @@ class Demands:
 
 
 def parse_requirement(text: object, where: str) -> Requirement:
+    """Read a user's requirement. Raises UsageError, whose message begins with `where`."""
     try:
         return Requirement(str(text).strip())
     except InvalidRequirement as error:
@@ -66,7 +74,10 @@ def parse_requirement(text: object, where: str) -> Requirement:
 
 
 def read_text(path: Path) -> str:
-    """`-` is standard input. A byte that is not UTF-8 matters only outside a comment."""
+    """The text of a user's file.
+
+    `-` is standard input. A byte that is not UTF-8 matters only outside a comment.
+    """
     try:
         with open(
             sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
@@ -83,6 +94,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """The tables of a user's TOML file. Raises UsageError."""
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

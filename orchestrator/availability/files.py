@@ -13,7 +13,10 @@ _SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class RemoteFile:
-    """`url` holds no credentials. `yanked` is None, or the reason, which may be empty."""
+    """A wheel or an sdist that an index lists.
+
+    `url` holds no credentials. `yanked` is None, or the reason, which may be empty.
+    """
 
     project: str
     version: Version
@@ -29,15 +32,17 @@ class RemoteFile:
 
     @property
     def is_wheel(self) -> bool:
+        """Whether it is a wheel."""
         return self.filename.endswith(".whl")
 
     @property
     def tags(self) -> frozenset[Tag]:
+        """A wheel's tags; none for an sdist, or where they cannot be read."""
         return _tags("-".join(self.filename[:-4].split("-")[-3:])) if self.is_wheel else frozenset()
 
     @property
     def build(self) -> tuple[int, str]:
-        """Orders wheels that differ only in their build tag."""
+        """The build tag, as a key that orders wheels which differ in nothing else."""
         parts = self.filename.split("-")
         tag = parts[2] if self.is_wheel and len(parts) == 6 else ""
         rest = tag.lstrip("0123456789")
@@ -45,6 +50,7 @@ class RemoteFile:
 
     @property
     def uploaded(self) -> datetime | None:
+        """When it was uploaded; None if the index does not say."""
         try:
             time = datetime.fromisoformat(self.upload_time or "")
         except ValueError:

@@ -23,6 +23,8 @@ _requirement = lru_cache(maxsize=16384)(Requirement)
 
 
 class PackageFinder:
+    """Finds the releases and files that one machine could install, and what they need."""
+
     def __init__(
         self, question: Question, demands: Demands, repository: Projects, machine: Machine
     ) -> None:
@@ -45,16 +47,21 @@ class PackageFinder:
         ]
 
     def own_needs(self, project: str) -> list[Dependency]:
+        """The user's own requirements and constraints on a project."""
         return [need for need in (*self.wanted, *self.constraints) if need.key == (project, "")]
 
     def listing(self, needs: Sequence[Dependency]) -> Releases:
+        """All releases of the project that the needs are on, or the file that one names by URL."""
         project = needs[0].project
         if url := next((n.url for n in (*self.own_needs(project), *needs) if n.url), None):
             return self.repository.direct(project, url)
         return self.repository.listing(project, self.machine.target.variant)
 
     def matching(self, needs: Sequence[Dependency]) -> list[Release]:
-        """Newest first, with a wheel or not. Pre-releases and yanked ones go by pip's rules."""
+        """The releases that all the needs allow.
+
+        Newest first, with a wheel or not. Pre-releases and yanked ones go by pip's rules.
+        """
         found = self.listing(needs).releases
         for need in needs:
             found = list(filter(need.allows, found))
@@ -65,7 +72,7 @@ class PackageFinder:
         return [r for r in found if r.is_nightly or not r.version.is_prerelease] or found
 
     def fitting(self, needs: Sequence[Dependency]) -> Iterator[tuple[Release, RemoteFile]]:
-        """Those that fit, going by the index's page alone."""
+        """The matching releases with a file for the machine, going by the index's page alone."""
         pinned = any(need.is_pin for need in needs)
         label_given = any(n.url or n.release or "+" in str(n.specifier) for n in needs if n.is_pin)
         for release in self.matching(needs):
@@ -74,6 +81,7 @@ class PackageFinder:
                 yield release, file
 
     def file_of(self, release: Release, *, yanked: bool = False) -> RemoteFile | None:
+        """The file of a release that the machine would install: a wheel, or an allowed sdist."""
         if (release, yanked) not in self._files:
             file = release.wheel_for(self.machine, yanked=yanked)
             if not file and release.files[0].project in self._sdists:
@@ -89,13 +97,17 @@ class PackageFinder:
         return self._flaws[file.url]
 
     def dependencies(self, pick: Pick) -> list[Dependency]:
+        """What a pick needs on this machine."""
         if pick not in self._dependencies:
             self._dependencies[pick] = list(self._find_dependencies(pick))
             self.prepare(self._dependencies[pick])
         return self._dependencies[pick]
 
     def metadata_of(self, pick: Pick) -> Metadata | None:
-        """A blocker's, or an sdist's, comes from the nearest wheel if there is one."""
+        """A pick's metadata; None if it cannot be read.
+
+        A blocker's, or an sdist's, comes from the nearest wheel if there is one.
+        """
         if pick.file and pick.file.is_wheel:
             return self.repository.metadata(pick.file)
         nearest = max(pick.release.files, key=self._nearness) if pick.release else None

@@ -23,7 +23,10 @@ _ACCELERATOR = re.compile(r".*/(cpu|xpu|cu\d{3}|rocm\d+(?:\.\d+){1,2})/")
 
 @dataclass(frozen=True)
 class Index:
-    """`url` holds no credentials. A `flat` one lists all files together, as for `--find-links`."""
+    """A package index, by its URL.
+
+    `url` holds no credentials. A `flat` one lists all files together, as for `--find-links`.
+    """
 
     url: str
     flat: bool = False
@@ -32,6 +35,7 @@ class Index:
 
     @classmethod
     def open(cls, location: str, fetcher: Fetcher, *, flat: bool = False) -> Self:
+        """The index at a URL or folder. Any credentials go to the fetcher."""
         url = fetcher.admit(as_url(location))
         if flat:
             return cls(url, flat=True)
@@ -40,6 +44,7 @@ class Index:
         return cls(url, anchor=store[1] if store else url.split(VARIANT)[0].rpartition("/")[0])
 
     def of(self, variant: Variant) -> Self:
+        """The index with a variant in place of `{variant}`."""
         return replace(self, url=self.url.replace(VARIANT, str(variant)))
 
     @property
@@ -53,11 +58,13 @@ class Index:
 
     @property
     def is_nightly(self) -> bool:
+        """Whether its address shows that it holds nightlies, so that pre-releases count."""
         # Of a folder's path only the end counts; the rest is wherever it happens to lie.
         name = "/" + "/".join(self.url.split("/")[-4:]) if local_path(self.url) else self.url
         return bool(_STORE_PAGES.fullmatch(self.url) or _NIGHTLY.search(name))
 
     def files(self, project: str, fetcher: Fetcher) -> list[RemoteFile]:
+        """The files that it lists for a project; none if it lacks the project."""
         url = self.url if self.flat else f"{self.url}{project}/"
         if page := fetcher.get(url, accept=pages.ACCEPT):
             return pages.files_on(page, project)
@@ -68,6 +75,7 @@ class Index:
         return []
 
     def status_url(self, project: str) -> str | None:
+        """Where a Nightwheel store would have a project's status; None for another layout."""
         store = _STORE_PAGES.fullmatch(self.url)
         return store[1] + layout.project_status(project) if store else None
 

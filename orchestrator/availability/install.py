@@ -10,7 +10,10 @@ from orchestrator.network.urls import masked
 
 
 def install_command(picks: Sequence[Pick], finder: PackageFinder) -> str:
-    """For the target's own shell. It pins every package, since pip would merge the indexes."""
+    """The pip command that installs the picks.
+
+    For the target's own shell. It pins every package, since pip would merge the indexes.
+    """
     from_source = [pick.project for pick in picks if pick.file and not pick.file.is_wheel]
     words = ["python", "-m", "pip", "install", "--only-binary", ":all:"]
     words += ["--no-binary", ",".join(from_source)] if from_source else []

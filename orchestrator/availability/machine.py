@@ -23,7 +23,10 @@ NEWEST_PATCH = 99
 
 
 def parse_platform(text: str) -> tuple[Platform, Floor | None]:
-    """A recipe's name, a wheel's platform tag (which has a floor), or a triple as uv takes it."""
+    """The platform that a text names, and its floor if the text has one.
+
+    A recipe's name, a wheel's platform tag (which has a floor), or a triple as uv takes it.
+    """
     name = re.sub(r"[-/ ]", "_", text.strip().lower())
     if triple := _TRIPLE.fullmatch(name):
         name = f"{_SYSTEMS.get(triple[2], triple[2])}_{triple[1]}"
@@ -36,6 +39,7 @@ def parse_platform(text: str) -> tuple[Platform, Floor | None]:
 
 
 def parse_floor(text: str) -> Floor:
+    """Read a version of glibc, musl or macOS. Raises ValueError."""
     match = re.fullmatch(r"(\d{1,2})(?:[._](\d{1,3}))?(?:\.\d+)?", text.strip())
     if not match:
         raise ValueError(f"'{text}' is not a system version; write it like '2.28' or '14'")
@@ -43,7 +47,10 @@ def parse_floor(text: str) -> Floor:
 
 
 def default_floor(platform: Platform) -> Floor | None:
-    """This machine's own for its own platform, so that the answer is the one pip gives here."""
+    """The version of glibc, musl or macOS to assume when none is given.
+
+    This machine's own for its own platform, so that the answer is the one pip gives here.
+    """
     if not (versioning := platform.row.versioning):
         return None
     try:
@@ -56,6 +63,7 @@ def default_floor(platform: Platform) -> Floor | None:
 
 
 def describe_floor(family: str, floor: Floor) -> str:
+    """A floor in words: `glibc 2.28`, `macOS 14`."""
     versioning = family_named(family).versioning
     assert versioning, "only a family whose tags name a version has floors"
     whole = versioning.major_only_from and floor[0] >= versioning.major_only_from
@@ -64,7 +72,10 @@ def describe_floor(family: str, floor: Floor) -> str:
 
 @dataclass(frozen=True)
 class Machine:
-    """`floor` is its glibc, musl or macOS version, and `patch` its Python's third number."""
+    """A machine that wheels might be installed on.
+
+    `floor` is its glibc, musl or macOS version, and `patch` its Python's third number.
+    """
 
     target: Target
     floor: Floor | None
@@ -72,6 +83,7 @@ class Machine:
 
     @property
     def system(self) -> str | None:
+        """Its glibc, musl or macOS version in words; None where tags name no version."""
         return describe_floor(self.target.platform.family, self.floor) if self.floor else None
 
     def rank(self, file: RemoteFile) -> int | None:
@@ -86,6 +98,7 @@ class Machine:
         return min(ranks, default=None)
 
     def runs(self, requires_python: str | None) -> bool:
+        """Whether its Python meets a Requires-Python."""
         return not requires_python or _allows(requires_python, self._full_version)
 
     @cached_property
@@ -97,6 +110,7 @@ class Machine:
 
     @cached_property
     def environment(self) -> dict[str, str]:
+        """The value of each environment marker on it."""
         platform = self.target.platform
         return {
             **platform.row.markers_on(platform.arch),

@@ -24,6 +24,8 @@ _FIELD = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Metadata:
+    """The fields of a file's core metadata that resolving needs."""
+
     name: str
     requires: list[str]
     requires_python: str | None
@@ -31,6 +33,7 @@ class Metadata:
 
 
 def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
+    """Read METADATA or PKG-INFO. An old sdist has its dependencies in `requires_txt`."""
     head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8-sig", "replace")
     fields = defaultdict(list)
     for name, value in _FIELD.findall("\n" + head):
@@ -58,13 +61,17 @@ def _from_requires_txt(data: bytes) -> list[str]:
 
 
 class MetadataReader:
-    """A file with a hash never changes, so what it says is kept on disk for good."""
+    """Reads the metadata of files on an index.
+
+    A file with a hash never changes, so what it says is kept on disk for good.
+    """
 
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
         self._has_sidecars: dict[str, bool] = {}
 
     def read(self, file: RemoteFile) -> Metadata:
+        """A file's metadata: from the cache, else from beside the file, else from inside it."""
         cache = self._fetcher.cache if file.sha256 and not local_path(file.url) else None
         key = f"metadata {_CACHE_FORMAT} {file.url} {file.sha256}"
         with suppress(ValueError, TypeError):

@@ -19,12 +19,16 @@ _MOST = 6
 
 @cache
 def on_newest_system(machine: Machine) -> Machine:
+    """The same machine with a glibc, musl or macOS that is new enough for any wheel."""
     versioning = machine.target.platform.row.versioning
     return Machine(machine.target, versioning.newest if versioning else None)
 
 
 def nearest_miss(releases: Sequence[Release], machine: Machine) -> str:
-    """Ends a sentence about a version, given its releases under every label: 'needs macOS 13'."""
+    """Why a version has no wheel for a machine.
+
+    Ends a sentence about a version, given its releases under every label: 'needs macOS 13'.
+    """
     variant = machine.target.variant
     files = [file for release in releases if release.serves(variant) for file in release.files]
     if not files:

@@ -21,7 +21,10 @@ _ANY = SpecifierSet()
 
 @dataclass(frozen=True, eq=False)
 class Dependency:
-    """`by` names the package that has this need; the user's own have none."""
+    """A need for a project, or for one extra of it.
+
+    `by` names the package that has this need; the user's own have none.
+    """
 
     project: str
     extra: str = ""
@@ -35,13 +38,16 @@ class Dependency:
 
     @property
     def key(self) -> Key:
+        """The project and extra, under which the resolver knows it."""
         return self.project, self.extra
 
     @property
     def is_pin(self) -> bool:
+        """Whether it names one version or file, so that a yanked one will do."""
         return is_exact(self.specifier) or bool(self.url or self.release)
 
     def allows(self, release: Release) -> bool:
+        """Whether a release's version meets it."""
         return (
             self.release in (None, release)
             and (self.latest is None or self.latest == release.public)
@@ -57,6 +63,7 @@ class Dependency:
 
 
 def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Dependency]:
+    """A requirement as needs: one for the project, and one for each extra."""
     for extra in ("", *sorted(map(canonicalize_name, requirement.extras))):
         yield Dependency(
             canonicalize_name(requirement.name), extra, requirement.specifier, requirement.url, by
@@ -65,7 +72,10 @@ def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Depend
 
 @dataclass(frozen=True)
 class Pick:
-    """Without a `file` it is a blocker, and without a `release` no version meets every need."""
+    """The release and file that the resolver took for a project.
+
+    Without a `file` it is a blocker, and without a `release` no version meets every need.
+    """
 
     project: str
     extra: str
@@ -74,6 +84,7 @@ class Pick:
 
     @property
     def key(self) -> Key:
+        """The project and extra, under which the resolver knows it."""
         return self.project, self.extra
 
     def __str__(self) -> str:

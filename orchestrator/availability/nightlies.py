@@ -25,12 +25,13 @@ _WORDS = {
 
 
 def status_of(status: "ProjectStatus", target: Target) -> "TargetStatus | None":
+    """A project's entry for a target; None if the target is not in its matrix."""
     wanted = target if status.accelerated else Target(target.python, target.platform, CPU)
     return next((entry for entry in status.targets if entry.target == wanted), None)
 
 
 def describe(status: "ProjectStatus", entry: "TargetStatus | None") -> str:
-    """Empty when tonight's wheel is there."""
+    """What became of a target tonight, in words. Empty when tonight's wheel is there."""
     if entry is None:
         return f"this target is {NOT_IN_MATRIX}"
     if entry.state in ("published", "reused"):

@@ -25,6 +25,7 @@ PageEntry = Mapping[str, Any]
 
 
 def files_on(page: Body, project: str) -> list[RemoteFile]:
+    """A project's files on an index's page. Raises UnreachableError for any other page."""
     try:
         is_json = page.data[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
         return files_of(_from_json(page) if is_json else _from_html(page), project, page.url)
@@ -33,16 +34,19 @@ def files_on(page: Body, project: str) -> list[RemoteFile]:
 
 
 def files_in(folder: Path, project: str) -> list[RemoteFile]:
+    """A project's files in a folder on this machine."""
     names = sorted(path.name for path in folder.iterdir() if version_in(path.name, project))
     return files_of((entry_for((folder / name).as_uri()) for name in names), project)
 
 
 def files_of(entries: Iterable[PageEntry], project: str, base: str = "") -> list[RemoteFile]:
+    """A project's files among a page's entries, whose URLs may be relative to `base`."""
     found = ((entry, version_in(entry["filename"], project)) for entry in entries)
     return [_file(entry, project, version, base) for entry, version in found if version]
 
 
 def entry_for(url: str) -> dict[str, Any]:
+    """The entry that a page would have for the file at a URL."""
     parts = urlsplit(url)
     filename = unquote(parts.path.rpartition("/")[2])
     return {"filename": filename, "url": url, "hashes": dict(parse_qsl(parts.fragment))}

@@ -25,7 +25,10 @@ TomlTable = dict[str, Any]
 def read_project_file(
     path: Path, into: Demands, extras: Sequence[str], groups: Sequence[str] = ()
 ) -> None:
-    """Takes those of `extras` and `groups` that the file defines; the caller reports the rest."""
+    """Add to `into` what a pyproject.toml or a pylock.toml asks for.
+
+    Takes those of `extras` and `groups` that the file defines; the caller reports the rest.
+    """
     document = read_toml(path)
     read = _read_lock if "lock-version" in document else _read_pyproject
     try:

@@ -18,7 +18,7 @@ _READ_AHEAD = 8
 
 @dataclass(frozen=True)
 class Budget:
-    """Of one run. `files` counts those whose metadata no earlier run for the machine has read."""
+    """The limits of one run of the resolver. `files` counts only metadata that is newly read."""
 
     rounds: int
     files: int
@@ -30,7 +30,10 @@ class GaveUpError(Exception):
 
 
 class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
-    """A project in `excused` (None: any) is offered as a blocker when nothing of it fits."""
+    """What resolvelib asks about one machine's packages.
+
+    A project in `excused` (None: any) is offered as a blocker when nothing of it fits.
+    """
 
     def __init__(
         self, finder: PackageFinder, excused: Container[str] | None, budget: Budget, read: set[str]
@@ -41,7 +44,10 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         self._order = {need.project: -place for place, need in enumerate(finder.wanted[::-1], 1)}
 
     def resolve(self, roots: Sequence[Dependency]) -> Mapping[Key, Pick]:
-        """Raises resolvelib.ResolutionImpossible or GaveUpError."""
+        """Pick a release for each root and for all that it needs.
+
+        Raises resolvelib.ResolutionImpossible or GaveUpError.
+        """
         resolver = resolvelib.Resolver(self, resolvelib.BaseReporter[Dependency, Pick, Key]())
         try:
             return resolver.resolve(roots, max_rounds=self._budget.rounds).mapping
@@ -61,7 +67,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         information: Any,
         backtrack_causes: Sequence[Any],
     ) -> tuple[bool, bool, int, Key]:
-        """Pins first, then what caused the last conflict, then the user's order."""
+        """What to resolve next: pins, then what caused the last conflict, then the user's order."""
         pinned = any(i.requirement.is_pin or i.requirement.latest for i in information[identifier])
         causes = {part.key for cause in backtrack_causes for part in cause if part}
         return not pinned, identifier not in causes, self._order.get(identifier[0], 0), identifier
@@ -72,6 +78,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         requirements: Mapping[Key, Iterator[Dependency]],
         incompatibilities: Mapping[Key, Iterator[Pick]],
     ) -> Callable[[], Iterator[Pick]]:
+        """The picks that meet every need on a project, best first."""
         if time.monotonic() > self._deadline:
             raise GaveUpError(f"{self._budget.seconds:g} seconds of resolving")
         project, extra = identifier
@@ -82,6 +89,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         return lambda: (pick for pick in self._picks(identifier, needs) if pick not in ruled_out)
 
     def is_satisfied_by(self, requirement: Dependency, candidate: Pick) -> bool:
+        """Whether a pick meets a need. A blocker without a release meets any."""
         release = candidate.release
         return not release or (
             requirement.allows(release) and (release.is_direct or not requirement.url)

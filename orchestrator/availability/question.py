@@ -28,7 +28,10 @@ Channel = Literal["nightly", "complete"]
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
-    """Each field is the flag of `nightwheel check` that has the same name."""
+    """What `check` is asked.
+
+    Each field is the flag of `nightwheel check` that has the same name.
+    """
 
     requirements: Sequence[str] = ()
     files: Sequence[Path | str] = ()
@@ -68,7 +71,7 @@ class Question:
 
     @property
     def cutoff(self) -> datetime | None:
-        """A date stands for its end, in UTC."""
+        """The moment that `as_of` names. A date stands for its end, in UTC."""
         if self.as_of is None:
             return None
         when = self.as_of
@@ -76,7 +79,10 @@ class Question:
         return when if when.tzinfo else when.replace(tzinfo=UTC)
 
     def machines(self, default: Variant) -> list[Machine]:
-        """Every combination of the axes. Without a value an axis is this machine's."""
+        """The machines that are asked about.
+
+        Every combination of the axes. Without a value an axis is this machine's.
+        """
         pythons = _parsed("--python", _python, self.pythons) or [_this_python()]
         platforms = _parsed("--platform", parse_platform, self.platforms) or [_this_platform()]
         variants = _parsed("--accelerator", Variant.parse, self.accelerators) or [default]
@@ -88,6 +94,7 @@ class Question:
         return list(dict.fromkeys(machines))
 
     def baseline_of(self, machine: Machine) -> Machine | None:
+        """The same machine with the baseline's Python; None if there is no baseline."""
         if self.baseline is None:
             return None
         python, patch = _one("--baseline", _python, self.baseline)
@@ -102,6 +109,7 @@ class Question:
 
 
 def split_commas(values: Sequence[str]) -> list[str]:
+    """The words of a flag that may repeat and may hold commas."""
     return [word.strip() for value in values for word in value.split(",") if word.strip()]
 
 

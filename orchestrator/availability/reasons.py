@@ -16,7 +16,7 @@ from orchestrator.errors import UnreachableError
 
 
 class Reasons:
-    """Of one project on one machine."""
+    """Explains what the resolver found for one project on one machine."""
 
     def __init__(self, project: str, outcome: Resolution, finder: PackageFinder) -> None:
         self._project, self._outcome, self._finder = project, outcome, finder
@@ -35,6 +35,7 @@ class Reasons:
         self._tonight = nightlies.status_of(status, self._machine.target) if status else None
 
     def answer(self) -> PackageAnswer:
+        """The project's state, with the reason for it in words."""
         release, file = self._pick.release, self._pick.file
         stale = self._staleness(release, file) if release and file else None
         state: PackageState

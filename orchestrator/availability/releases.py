@@ -17,7 +17,10 @@ _ACCELERATOR = re.compile(r"(?<![a-z])(?:cpu|xpu|cu(?:da)?\d+(?:\.\d)?|rocm\d+(?
 
 @dataclass(frozen=True, eq=False)
 class Release:
-    """`is_nightly` tells that it comes from an index on which pre-releases count."""
+    """The files of one version of a project.
+
+    `is_nightly` tells that it comes from an index on which pre-releases count.
+    """
 
     version: Version
     files: tuple[RemoteFile, ...]
@@ -27,23 +30,27 @@ class Release:
 
     @cached_property
     def public(self) -> Version:
+        """Its version without the local label."""
         return Version(self.version.public) if self.version.local else self.version
 
     @cached_property
     def wheels(self) -> tuple[RemoteFile, ...]:
+        """Those of its files that are wheels."""
         return tuple(file for file in self.files if file.is_wheel)
 
     @cached_property
     def is_yanked(self) -> bool:
+        """Whether all its files are yanked."""
         return all(file.yanked is not None for file in self.files)
 
     @cached_property
     def accelerator(self) -> str | None:
-        """What its local label names. A label such as `+g1a2b3c` names none."""
+        """The accelerator that its local label names. A label such as `+g1a2b3c` names none."""
         match = _ACCELERATOR.search(self.version.local or "")
         return match[0].replace("cuda", "cu") if match else None
 
     def serves(self, variant: Variant) -> bool:
+        """Whether its label suits a variant. One that names no accelerator suits all."""
         if self.accelerator is None or self.version.local == variant.name:
             return True
         if variant.toolkit == "cuda":
@@ -52,7 +59,7 @@ class Release:
         return self.accelerator == variant.name
 
     def wheel_for(self, machine: Machine, *, yanked: bool = False) -> RemoteFile | None:
-        """The one that pip would choose. Tags and Requires-Python count; the label does not."""
+        """The wheel that pip would choose. Tags and Requires-Python count; the label does not."""
         fitting = [
             ((file.yanked is None, -rank, file.build), file)
             for file in self.wheels
@@ -63,11 +70,13 @@ class Release:
         return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
     def sdist(self, *, yanked: bool = False) -> RemoteFile | None:
+        """Its sdist, if it has one; a .tar.gz before any other."""
         found = [f for f in self.files if not f.is_wheel and (yanked or f.yanked is None)]
         return max(found, key=lambda file: file.filename.endswith(".tar.gz"), default=None)
 
 
 def group(files: Iterable[RemoteFile]) -> list[Release]:
+    """Files as releases, one for each version."""
     by_version = defaultdict(list)
     for file in files:
         by_version[file.version].append(file)
@@ -75,7 +84,10 @@ def group(files: Iterable[RemoteFile]) -> list[Release]:
 
 
 def newest_first(releases: Iterable[Release], variant: Variant) -> list[Release]:
-    """Within a version, labels go by match and not by order: the variant's, then none, then any."""
+    """Releases in the order in which to try them.
+
+    Within a version, labels go by match and not by order: the variant's, then none, then any.
+    """
 
     def order(release: Release) -> tuple[Version, bool, bool, bool, Version]:
         local = release.version.local

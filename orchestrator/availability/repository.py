@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Releases:
-    """`releases` are newest first. `indexes` are those that have the project."""
+    """All that the indexes have of one project.
+
+    `releases` are newest first. `indexes` are those that have the project.
+    """
 
     releases: list[Release]
     indexes: tuple[Index, ...] = ()
@@ -39,6 +42,8 @@ class _ProjectPage:
 
 
 class Projects:
+    """The projects on all the indexes of one question. Any thread may ask."""
+
     def __init__(
         self,
         sources: Sources,
@@ -52,6 +57,7 @@ class Projects:
         self._reader = MetadataReader(fetcher)
 
     def listing(self, project: str, variant: Variant) -> Releases:
+        """A project's releases on the indexes for a variant."""
         return self.workers.once((project, variant), lambda: self._listing(project, variant))
 
     def direct(self, project: str, url: str) -> Releases:
@@ -66,6 +72,7 @@ class Projects:
         return self.workers.once((project, bare), listing)
 
     def metadata(self, file: RemoteFile) -> Metadata:
+        """A file's metadata, which is read only once."""
         return self.workers.once(file.url, lambda: self._reader.read(file))
 
     def _listing(self, project: str, variant: Variant) -> Releases:

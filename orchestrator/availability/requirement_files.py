@@ -35,6 +35,7 @@ _ARCHIVE = re.compile(r"([\w.-]+?)-\d[^/]*\.(whl|tar\.gz|zip)")
 
 
 def read_demands(question: Question) -> Demands:
+    """Read all that a question's arguments and files ask for. Raises UsageError."""
     reader = _RequirementsReader(question)
     files = list(map(Path, question.files))
     for text in question.requirements:

@@ -19,7 +19,10 @@ RECHECK = Budget(rounds=1500, files=50, seconds=20)
 
 @dataclass
 class Solution:
-    """By project: the pick, the needs on it, and the shortest chain that leads to it."""
+    """What one run of the resolver took.
+
+    By project: the pick, the needs on it, and the shortest chain that leads to it.
+    """
 
     picks: dict[str, Pick] = field(default_factory=dict)
     needs: dict[str, list[Dependency]] = field(default_factory=lambda: defaultdict(list))
@@ -27,12 +30,16 @@ class Solution:
 
     @property
     def blockers(self) -> list[str]:
+        """The projects for which it found no file."""
         return [project for project, pick in self.picks.items() if not pick.file]
 
 
 @dataclass(frozen=True)
 class Resolution:
-    """`newest` took the newest of everything. `gave_up` names the limit that left it undecided."""
+    """The result of resolving for one machine.
+
+    `newest` took the newest of everything. `gave_up` names the limit that left it undecided.
+    """
 
     solution: Solution
     newest: Solution
@@ -40,10 +47,12 @@ class Resolution:
 
 
 def resolve(finder: PackageFinder) -> Resolution:
-    """Blockers stand in for what is missing, so that one pass finds them all.
+    """Find packages that install together on a machine, or all that blocks them.
 
-    That pass never goes back to an older version, so its blockers are only suspects. The answer
-    is no only when a second pass, with no stand-ins, has tried everything.
+    Blockers stand in for what is missing, so that one pass finds them all.
+
+    That pass never goes back to an older version, so its blockers are only suspects. The answer is
+    no only when a second pass, with no stand-ins, has tried everything.
     """
     attempts = _Tries(finder)
     newest = Solution()

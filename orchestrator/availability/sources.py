@@ -18,7 +18,10 @@ DEFAULT = "default"
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    """Unless they are `merged`, the first index that has a project answers for it."""
+    """The indexes that answer a question, in order.
+
+    Unless they are `merged`, the first index that has a project answers for it.
+    """
 
     indexes: tuple[Index, ...]
     flat: tuple[Index, ...] = ()
@@ -27,6 +30,7 @@ class Sources:
     known_to_pip: bool = False
 
     def of(self, variant: Variant) -> Self:
+        """The same indexes with a variant in place of `{variant}`."""
         indexes = tuple(index.of(variant) for index in self.indexes)
         return replace(self, indexes=indexes)
 
@@ -39,7 +43,10 @@ class Sources:
 def choose_sources(
     question: Question, demands: Demands, settings: IndexSettings, fetcher: Fetcher
 ) -> Sources:
-    """As with pip's --index-url, an index that is named takes the place of the usual one."""
+    """The indexes for a question, from its flags, its files and the user's settings.
+
+    As with pip's --index-url, an index that is named takes the place of the usual one.
+    """
     named = [settings.main_index if url == DEFAULT else url for url in question.indexes]
     if question.store is not None:
         named.insert(0, _store_index(question.store, question.channel, fetcher))

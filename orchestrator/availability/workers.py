@@ -13,7 +13,10 @@ R = TypeVar("R")
 
 
 class Workers:
-    """Its threads are daemons, unlike an executor's: Ctrl-C need not wait for a silent server."""
+    """A pool of threads that does each piece of work once.
+
+    Its threads are daemons, unlike an executor's: Ctrl-C need not wait for a silent server.
+    """
 
     def __init__(self, count: int) -> None:
         self._results: dict[Hashable, Future[Any]] = {}
@@ -35,7 +38,10 @@ class Workers:
             thread.join(deadline - time.monotonic())
 
     def once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """The first caller with a key does the work; all get its result, or its error."""
+        """Do a piece of work, unless it has been done.
+
+        The first caller with a key does the work; all get its result, or its error.
+        """
         mine: Future[T] = Future()
         result = self._results.setdefault(key, mine)
         if result is mine:
@@ -46,10 +52,15 @@ class Workers:
         return cast(T, result.result())
 
     def soon(self, work: Callable[[], object]) -> None:
-        """An error is dropped here; `once` repeats it to whoever needs the result."""
+        """Start work in the background.
+
+        An error is dropped here; `once` repeats it to whoever needs the result.
+        """
         self._queue.put(work)
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """The results of `work` for all items, in order, worked out side by side."""
+
         def call(item: T) -> Callable[[], R]:
             return lambda: self.once((work, item), lambda: work(item))
 

@@ -20,6 +20,7 @@ _MOST_COMMANDS = 4
 
 
 def as_text(answer: Answer) -> str:
+    """The answer for a terminal: a grid of targets, the findings and the verdict."""
     grid = _grid(answer)
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = ["  ".join(map(_cell, row, widths)).rstrip() for row in grid]
@@ -36,6 +37,7 @@ def as_text(answer: Answer) -> str:
 
 
 def as_markdown(answer: Answer) -> str:
+    """The answer as Markdown, for a pull request or a job's summary."""
     head, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in _grid(answer))
     lines = [f"### {_escaped(_verdict(answer))}", "", head, "|" + " --- |" * (head.count("|") - 1)]
     lines += rows

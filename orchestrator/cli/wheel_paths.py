@@ -7,7 +7,10 @@ from orchestrator.errors import UsageError
 
 
 def wheels_at(paths: Iterable[Path], *, at_any_depth: bool = False) -> list[Path]:
-    """Each path is a file, a folder or a glob. A wheel that is named twice comes once."""
+    """The wheel files that paths name.
+
+    Each path is a file, a folder or a glob. A wheel that is named twice comes once.
+    """
     pattern = "**/*.whl" if at_any_depth else "*.whl"
     return list(dict.fromkeys(wheel for path in paths for wheel in _matching(path, pattern)))
 

@@ -31,7 +31,7 @@ Mistake = tuple[Location, str]
 
 
 def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
-    """Of the tables that a recipe and the site's `[defaults]` have in common."""
+    """The mistakes in the tables that a recipe and the site's `[defaults]` have in common."""
     tables = list(_tables(file, at))
     accelerators = [table for _, table in tables if isinstance(table, AcceleratorTable)]
     admitted = {arch.name for table in accelerators for arch in table.new_archs}
@@ -43,7 +43,10 @@ def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) ->
 
 
 def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[str]:
-    """`recipes` holds None for a file that could not be read."""
+    """The mistakes in a recipe's source, needs, accelerators and placeholders.
+
+    `recipes` holds None for a file that could not be read.
+    """
     found = [
         *((("source", *key), problem) for key, problem in _source(recipe.source)),
         *_needs(recipe, recipes),
@@ -54,7 +57,7 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
 
 
 def dependency_order(recipes: Mapping[str, Recipe], mistakes: list[str]) -> list[str]:
-    """Needs first. Each cycle is a mistake."""
+    """The recipes' names, each after its needs. Each cycle is added to `mistakes`."""
     graph = {name: set(recipe.needs) & set(recipes) for name, recipe in recipes.items()}
     while True:
         try:
@@ -179,6 +182,7 @@ _BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 
 
 def selector_mistakes(selectors: Iterable[Selector]) -> Iterator[str]:
+    """A message for each selector that no job could ever match."""
     for selector in selectors:
         if glob := next((glob for glob in selector.globs if not _can_match(glob)), None):
             yield f"'{glob}' can match no job{_hint(glob)}"

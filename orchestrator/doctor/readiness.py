@@ -26,7 +26,10 @@ CheckState = Literal["ok", "warning", "failed", "unreachable"]
 
 @dataclass(frozen=True)
 class Check:
-    """A `warning` stops no job of this site. `unreachable` means that nothing could be learnt."""
+    """The result of one of `doctor`'s checks.
+
+    A `warning` stops no job of this site. `unreachable` means that nothing could be learnt.
+    """
 
     name: str
     state: CheckState
@@ -35,7 +38,7 @@ class Check:
 
 
 def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
-    """What any build of the pool needs here, whatever the recipes are."""
+    """Check what any build of the pool needs here, whatever the recipes are."""
     for check, look, needed in (
         ("uv", tools.uv, True),
         ("interpreters", tools.interpreters, False),
@@ -49,7 +52,7 @@ def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
 
 
 def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
-    """Whether every job has a pool, and this machine can build those of the pools `here`."""
+    """Check that every job has a pool, and that this machine can build for the pools `here`."""
     cells = list(expand(config).cells.values())
     served = kinds.serving_jobs(cells)
     by_pool: dict[str | None, list[Cell]] = defaultdict(list)
@@ -63,6 +66,8 @@ def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
 
 
 def coordinator_store(store: Store) -> Iterator[Check]:
+    """Check that the store can be read, and that its conditional writes work."""
+
     def read() -> None:
         next(iter(store.list(layout.PLANS)), None)
 
@@ -74,17 +79,22 @@ def coordinator_store(store: Store) -> Iterator[Check]:
 
 
 def worker_store(store: Store) -> Check:
+    """Check that a worker can write to the store's staging area."""
     detail = f"the staging area of {store.location} can be written"
     return _trying("store", lambda: fleet.require_staging(store), detail)
 
 
 def alerts(settings: AlertSettings) -> Iterator[Check]:
+    """Check that the settings for alerts are understood, without sending one."""
     if settings.urls or settings.heartbeat:
         yield _trying("alerts", lambda: check_settings(settings), "understood; none was sent")
 
 
 def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:
-    """A pool that this machine is `joining` needs no other workers."""
+    """Check that Temporal answers, and that the pools have workers.
+
+    A pool that this machine is `joining` needs no other workers.
+    """
     try:
         counts = fleet.census(pools, store)
     except NightwheelError as error:

@@ -17,6 +17,7 @@ _VSWHERE = r"%ProgramFiles(x86)%\Microsoft Visual Studio\Installer\vswhere.exe"
 
 
 def uv(pool: PoolSettings) -> tuple[bool, str]:
+    """Whether uv runs, and its version."""
     try:
         return _ask([find_uv_bin(), "--version"])
     except FileNotFoundError:
@@ -24,12 +25,14 @@ def uv(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def interpreters(pool: PoolSettings) -> tuple[bool, str]:
+    """Whether the pool has any Python here, and which."""
     if found := find_interpreters(pool.interpreters):
         return True, ", ".join(map(str, found))
     return False, "none was found; install one, or name it in the pool's `interpreters`"
 
 
 def compiler(pool: PoolSettings) -> tuple[bool, str]:
+    """Whether there is a C compiler, and which."""
     if sys.platform == "win32":
         wanted = ["-requires", "Microsoft.VisualStudio.Component.VC.*", "-property", "displayName"]
         good, detail = _ask([os.path.expandvars(_VSWHERE), "-latest", "-products", "*", *wanted])
@@ -40,7 +43,10 @@ def compiler(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def containers(pool: PoolSettings) -> tuple[bool, str]:
-    """One is started only if the pool names it; a job that needs one asks for itself."""
+    """Whether there is a container engine, and which.
+
+    One is started only if the pool names it; a job that needs one asks for itself.
+    """
     if pool.container_engine:
         container_engine = ContainerEngine.find(pool)
         return (
@@ -54,6 +60,7 @@ def containers(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def work_dir(pool: PoolSettings) -> tuple[bool, str]:
+    """Whether the pool's work folder can be written."""
     root = work_root(pool)
     try:
         root.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,10 @@ _PLAIN_VARIANT = re.compile(r"(?!cu(da)?[\d.]*$|rocm[\d.]*$)[a-z][a-z0-9]*(\.[a-
 
 @dataclass(frozen=True, order=True)
 class Variant(TextValue):
-    """`cpu`, `cu130`, `rocm5.2`, or any other name that can be a local version label."""
+    """The accelerator that a wheel is built for.
+
+    `cpu`, `cu130`, `rocm5.2`, or any other name that can be a local version label.
+    """
 
     name: str
 
@@ -35,13 +38,14 @@ class Variant(TextValue):
 
     @property
     def toolkit(self) -> Toolkit | None:
+        """The GPU toolkit that builds for it; None for `cpu` and other plain names."""
         if _CUDA_VARIANT.fullmatch(self.name):
             return "cuda"
         return "rocm" if _ROCM_VARIANT.fullmatch(self.name) else None
 
     @property
     def toolkit_version(self) -> tuple[int, ...]:
-        """(13, 0) for `cu130`; empty without a toolkit."""
+        """Its toolkit's version: (13, 0) for `cu130`, and empty without a toolkit."""
         if match := _CUDA_VARIANT.fullmatch(self.name):
             return int(match[1]), int(match[2])
         if match := _ROCM_VARIANT.fullmatch(self.name):

@@ -49,7 +49,7 @@ def expand(text: str, values: Mapping[str, str], shell: Shell | None = None) -> 
 
 
 def mistakes(text: str, projects: Iterable[str]) -> list[str]:
-    """Misspelt placeholders. `projects` are the names of the recipe's needs and upstreams."""
+    """A message for each misspelt placeholder. `projects` are the recipe's needs and upstreams."""
     known = {needed(project) for project in projects}
     found = []
     for match in _BRACES.finditer(text):

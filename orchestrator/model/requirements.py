@@ -9,7 +9,7 @@ _MOST_PATCH_RELEASES = 40
 
 
 def as_requirement(text: str) -> Requirement | None:
-    """None if it cannot be read."""
+    """The requirement that a text spells; None if it cannot be read."""
     try:
         return Requirement(text)
     except (ValueError, RecursionError):
@@ -17,6 +17,7 @@ def as_requirement(text: str) -> Requirement | None:
 
 
 def readable_requirements(texts: Iterable[str]) -> Iterator[Requirement]:
+    """The requirements that texts spell, without those that cannot be read."""
     return filter(None, map(as_requirement, texts))
 
 

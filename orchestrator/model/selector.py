@@ -17,6 +17,8 @@ _MOST_ALTERNATIVES = 10_000
 
 @dataclass(frozen=True)
 class Selector(TextValue):
+    """A pattern that picks jobs by their ids, such as `torch/cp31{3,4}-*`."""
+
     text: str
 
     @classmethod
@@ -32,6 +34,7 @@ class Selector(TextValue):
         return _globs(self.text)
 
     def matches(self, job_id: str) -> bool:
+        """Whether it picks the job. Case is ignored."""
         return bool(_pattern(self.text).match(job_id))
 
     def __str__(self) -> str:
@@ -52,6 +55,7 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 
 def any_matches(selectors: Iterable[Selector], job_id: str) -> bool:
+    """Whether any of the selectors picks the job."""
     return any(selector.matches(job_id) for selector in selectors)
 
 
@@ -73,6 +77,7 @@ def select(texts: Sequence[str], job_ids: Iterable[str]) -> list[str]:
 
 
 def select_one(text: str, job_ids: Iterable[str]) -> str:
+    """The one job that a selector from a command line picks. Raises UsageError otherwise."""
     found = select([text], job_ids)
     if len(found) > 1:
         some = ", ".join(found[:3]) + ", …" * (len(found) > 3)

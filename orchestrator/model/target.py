@@ -59,6 +59,7 @@ class Python(TextValue):
 
     @property
     def version(self) -> Version:
+        """The version without the implementation or the `t`: 3.14."""
         return Version(f"3.{self.minor}")
 
     @property
@@ -84,7 +85,10 @@ _SAME_ARCH = (
 
 @dataclass(frozen=True, order=True)
 class Platform(TextValue):
-    """The platform part of a cibuildwheel identifier: `manylinux_x86_64`, `win32`."""
+    """An operating system and a processor.
+
+    The platform part of a cibuildwheel identifier: `manylinux_x86_64`, `win32`.
+    """
 
     family: str
     arch: str
@@ -101,6 +105,7 @@ class Platform(TextValue):
 
     @classmethod
     def host(cls) -> Self:
+        """The platform of this machine. Raises ValueError for one that no target can name."""
         system: str = sys.platform
         if system == "linux" and _platform.libc_ver()[0] != "glibc":
             system = "musl"
@@ -139,7 +144,10 @@ def _spellings() -> dict[str, tuple[str, str]]:
 
 @dataclass(frozen=True, order=True)
 class Target(TextValue):
-    """cibuildwheel's identifier plus a variant: `cp39-macosx_arm64-cpu`."""
+    """What a wheel is built for.
+
+    cibuildwheel's identifier plus a variant: `cp39-macosx_arm64-cpu`.
+    """
 
     python: Python
     platform: Platform
@@ -147,7 +155,7 @@ class Target(TextValue):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """A target without a variant is for `cpu`."""
+        """Read a target as people write it. A target without a variant is for `cpu`."""
         parts = text.strip().split("-")
         if len(parts) not in (2, 3):
             raise ValueError(f"'{text}' is not a target; write it like cp313-manylinux_x86_64-cpu")

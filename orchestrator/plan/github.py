@@ -45,7 +45,7 @@ def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
 
 
 def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
-    """Like `of_matrix`, with only those that `run` would build now or after their needs."""
+    """The builds that `run` would do now or after their needs, and the serving jobs."""
     served = {job.id: job.served_by for job in night.plan.jobs if job.served_by}
     builds: dict[str, Build] = {}
     for job, _ in night:
@@ -59,7 +59,7 @@ def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
 def stages(
     builds: list[Build], chosen: Collection[str], pools: Mapping[str, PoolSettings]
 ) -> list[Stage]:
-    """The `chosen` builds and their needs. A stage needs only earlier ones, and none is empty."""
+    """The `chosen` builds and their needs in stages, each needing only earlier ones, none empty."""
     wanted = set(chosen)
     for build in reversed(builds):
         if build.id in wanted:

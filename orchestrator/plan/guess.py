@@ -40,11 +40,12 @@ def _build_text(package: Path) -> str:
 
 
 def needs_its_repository(package: Path) -> bool:
-    """It reads files above its folder, or takes its version from git."""
+    """Whether a package reads files above its folder, or takes its version from git."""
     return bool(_OUTSIDE.search(_build_text(package)))
 
 
 def kind_of_source(package: Path) -> Kind:
+    """The kind of wheel that a package's build files suggest."""
     text = _build_text(package)
     backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
     if not (
@@ -60,7 +61,10 @@ def _has_code(package: Path) -> bool:
 
 
 def kind_of_wheels(filenames: Collection[str]) -> Kind | None:
-    """What a project has published is better evidence than its build files."""
+    """The kind of wheel that a project has published; None if it has none.
+
+    What a project has published is better evidence than its build files.
+    """
     tags = {tag for name in filenames for tag in parse_wheel_filename(name)[3]}
     compiled = {tag.abi for tag in tags if tag.platform != "any"}
     if not tags:

@@ -10,22 +10,38 @@ from orchestrator.system.interpreters import find_interpreters
 
 
 class JobLike(Protocol):
+    """What a job and a cell of the matrix have in common."""
+
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The recipe and the target, with a slash between."""
+
     @property
-    def recipe(self) -> str: ...
+    def recipe(self) -> str:
+        """The recipe's name."""
+
     @property
-    def target(self) -> Target: ...
+    def target(self) -> Target:
+        """What the wheel is for."""
+
     @property
-    def settings(self) -> Settings: ...
+    def settings(self) -> Settings:
+        """The recipe's settings for this target."""
+
     @property
-    def required(self) -> bool: ...
+    def required(self) -> bool:
+        """Whether a failure counts; an experimental target's does not."""
+
     @property
-    def accelerated(self) -> bool: ...
+    def accelerated(self) -> bool:
+        """Whether the recipe has an accelerator axis."""
 
 
 def for_target(settings: Settings, target: Target) -> Settings:
-    """Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them."""
+    """The settings with the kind of wheel that the target can have.
+
+    Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them.
+    """
     if settings.build.kind == "abi3" and not target.python.has_stable_abi:
         return settings.replace(build=settings.build.replace(kind="native"))
     return settings

@@ -13,12 +13,14 @@ from orchestrator.plan.upstreams import ResolvedUpstreams
 
 
 def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str | None:
+    """Why a cell gets no job, now that its source is known; None if it gets one."""
     if not admits(recipe.requires_python, cell.target.python.minor):
         return f"the project has requires-python {recipe.requires_python}"
     return missing_need(cell, jobs.__contains__)
 
 
 def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
+    """The job for a cell, with its recipe's frozen version and its upstreams."""
     return Job(
         recipe=cell.recipe,
         target=cell.target,
@@ -34,6 +36,7 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
 
 
 def with_version(job: Job, version: str) -> Job:
+    """The job under another public version, with the local label that its target needs."""
     return job.replace(version=versions.for_job(version, job.target, job.accelerated))
 
 

@@ -37,18 +37,23 @@ class Cell:
 
     @property
     def id(self) -> str:
+        """The id that its job will have."""
         return f"{self.recipe}/{self.target}"
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """`cells` is by id, in dependency order."""
+    """The combinations of all recipes: those to build and those left out.
+
+    `cells` is by id, in dependency order.
+    """
 
     cells: dict[str, Cell] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
 
 
 def expand(config: Config) -> Matrix:
+    """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS."""
     matrix, recipes = Matrix(), config.recipes
     for recipe in recipes.values():
         for target in _targets(recipe, config.site):
@@ -63,6 +68,7 @@ def expand(config: Config) -> Matrix:
 
 
 def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
+    """Why a cell cannot be built for lack of a need's job; None if all are there."""
     for need in cell.needs:
         if not is_job(need):
             recipe, _, target = need.partition("/")

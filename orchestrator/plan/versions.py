@@ -25,10 +25,12 @@ def base_of(declared: Version) -> str:
 
 
 def nightly(declared: Version, night: RunId) -> str:
+    """The public version of a night's wheels, for a project at version `declared`."""
     return f"{base_of(declared)}.dev{night.day:%Y%m%d}"
 
 
 def for_job(version: str, target: Target, accelerated: bool) -> str:
+    """A job's full version: with its variant as the label, if the platform has labels."""
     if accelerated and target.platform.row.has_variant_label:
         return str(Version(f"{version}+{target.variant}"))
     return version

@@ -25,7 +25,9 @@ from orchestrator.verify.wheel import Report
 def run_assignment(
     store: Store, assignment: Assignment, pool: PoolSettings, *, cores: int, cancel: threading.Event
 ) -> Outcome:
-    """Whatever happens to the build is in the outcome; only an unreachable store raises.
+    """Carry out one attempt at a job, and write its outcome to the store.
+
+    Whatever happens to the build is in the outcome; only an unreachable store raises.
 
     Several may run at once in one process. Each writes only below its `staging`, the outcome last.
     """

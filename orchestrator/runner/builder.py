@@ -16,7 +16,10 @@ from orchestrator.verify.provided import libraries_in, toolkit_libraries
 
 
 class Builder(ABC):
-    """One attempt's builder. `test` may come without `build`, for device tests on another pool."""
+    """A way to turn a source into a wheel: host, cibuildwheel or cross.
+
+    Each attempt has its own. `test` may come without `build`, for device tests on another pool.
+    """
 
     def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:
         self.bench, self.inputs = bench, inputs
@@ -36,6 +39,7 @@ class Builder(ABC):
         """Where the wheel can run; None if it can only be inspected."""
 
     def test(self, wheel: Path) -> None:
+        """Install and test a wheel where it can run."""
         testing.run_tests(self.bench, self.test_place, wheel, self.inputs)
 
     def close(self) -> None:  # noqa: B027 - most builders hold nothing
@@ -43,6 +47,7 @@ class Builder(ABC):
 
     @cached_property
     def provided_libraries(self) -> frozenset[str]:
+        """The names of the shared libraries that needs and upstreams hold."""
         return frozenset().union(*(libraries_in(item.file) for item in self.inputs))
 
     def unrepaired_libraries(self) -> list[str]:
@@ -59,6 +64,7 @@ class Builder(ABC):
         return [*own, *added] if self.settings.isolation else added
 
     def config_settings(self, place: Place) -> dict[str, str | list[str]]:
+        """The recipe's settings for the build backend, with placeholders filled in."""
         return {
             key: place.text(value) if isinstance(value, str) else [*map(place.text, value)]
             for key, value in self.settings.config_settings.items()
@@ -66,6 +72,7 @@ class Builder(ABC):
 
 
 def only_wheel(folder: Path, maker: str) -> Path:
+    """The one wheel in a folder. Raises StopError, naming `maker`, for none or several."""
     wheels = sorted(path for path in folder.glob("*.whl") if path.is_file())
     if len(wheels) == 1:
         return wheels[0]

@@ -14,6 +14,7 @@ _CLASSES = {"host": "HostBuilder", "cibuildwheel": "CibuildwheelBuilder", "cross
 
 
 def builder_for(job: Job) -> "type[Builder]":
+    """The class of the builder that the job's recipe names."""
     name = job.settings.build.builder
     builder: type[Builder] = getattr(import_module(f"{__package__}.{name}"), _CLASSES[name])
     return builder

@@ -29,6 +29,7 @@ class Cache:
 
     @property
     def path(self) -> dict[str, str]:
+        """The layer of variables that puts the stand-ins first on PATH."""
         return {"PATH": f"{self.links}:$PATH"} if self.links else {}
 
 
@@ -46,7 +47,10 @@ def preparation(place: Place, cache: Cache) -> list[list[str]]:
 
 @contextmanager
 def compiler_cache(place: Place) -> Iterator[Cache]:
-    """On leaving, the hit rate is noted. ccache's own counters mix all jobs, so each has a log."""
+    """Set up ccache for one build.
+
+    On leaving, the hit rate is noted. ccache's own counters mix all jobs, so each has a log.
+    """
     bench, here = place.bench, isinstance(place, ThisMachine)
     wanted = bench.pool.compiler_cache and bench.settings.build.kind != "pure"
     if not wanted or (here and not shutil.which("ccache")):

@@ -20,7 +20,10 @@ _IN_FOLDER = 'mkdir -p "$0" && cd "$0" && exec "$@"'
 
 
 class Container(Place):
-    """cibuildwheel makes it and leaves it stopped; `resume` takes it up for the tests."""
+    """The container of a Linux build, as a place to run commands.
+
+    cibuildwheel makes it and leaves it stopped; `resume` takes it up for the tests.
+    """
 
     windows = False
 
@@ -40,18 +43,20 @@ class Container(Place):
         (self._carried / ".gitignore").write_bytes(b"*\n")
 
     def create_arguments(self) -> list[str]:
+        """What to add to the `create` command, so that the container is found again."""
         labels = self.container_engine.labels(self.bench.workspace.owner)
         own = [f"--cidfile={self._id_file}", "--stop-timeout=0"]
         return [*self.bench.pool.container_args, *labels, *own]
 
     def create(self, image: str, arguments: Sequence[str]) -> None:
-        """For tests without a build."""
+        """Make a container that holds the source, for tests without a build."""
         self.variables()
         self._ask("create", "--interactive", *arguments, image, "/bin/sh")
         container = self._id_file.read_text().strip()
         self._ask("cp", f"{self.bench.workspace.source}/.", f"{container}:{self.source}")
 
     def resume(self, image: str) -> None:
+        """Start the stopped container, and note its image and variables."""
         self._id = self._id_file.read_text().strip()
         self._ask("start", self._id)
         found = json.loads(self._ask("inspect", self._id))[0]
@@ -59,6 +64,7 @@ class Container(Place):
         self.bench.notes.image = f"{image} (sha256:{found['Image'].removeprefix('sha256:')})"
 
     def remove(self) -> None:
+        """Remove the container, if one was made."""
         self.container_engine.remove(self.bench.workspace.owner, known=self._id)
 
     def base(self) -> dict[str, str]:
@@ -76,7 +82,10 @@ class Container(Place):
         )
 
     def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
-        """Each call of the container engine is slow, so this one also looks for uv."""
+        """Make a virtual environment.
+
+        Each call of the container engine is slow, so this one also looks for uv.
+        """
         python, folder = shlex.quote(str(self.python)), shlex.quote(str(root))
         with_uv, without = f"uv {' '.join(UV_VENV)} {python} {folder}", f"{python} -m venv {folder}"
         script = f"if command -v uv; then {with_uv} >&2; else {without} >&2; fi"

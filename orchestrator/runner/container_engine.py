@@ -26,6 +26,8 @@ _OWNER, _PLACE = "nightwheel.owner", "nightwheel.place"
 
 @dataclass(frozen=True)
 class ContainerEngine:
+    """docker or podman, with a pool's settings for it."""
+
     name: str
     pool: PoolSettings
 
@@ -43,13 +45,16 @@ class ContainerEngine:
 
     @classmethod
     def used_before(cls, pool: PoolSettings) -> list[Self]:
+        """The container engines that have made containers for the pool on this machine."""
         return [cls(name, pool) for name in _NAMES if cls(name, pool)._mark().exists()]
 
     def environment(self) -> dict[str, str]:
+        """The variables that its client runs with."""
         settings = environment.matching(SETTINGS, {**os.environ, **self.pool.env})
         return environment.allowed() | settings
 
     def command(self, *arguments: str) -> list[str]:
+        """The command line that calls its client with these arguments."""
         return _command(self.name, *arguments)
 
     def labels(self, owner: str) -> list[str]:
@@ -65,7 +70,10 @@ class ContainerEngine:
         return set(self._ask("inspect", "--format", template, *found)) if found else set()
 
     def remove(self, owner: str, known: str = "") -> None:
-        """`known` is the id of the owner's container, which saves looking for it."""
+        """Remove an attempt's containers.
+
+        `known` is the id of the owner's container, which saves looking for it.
+        """
         if found := [known] if known else self._containers(f"{_OWNER}={owner}"):
             self._ask("rm", "--force", "--volumes", *found)
 

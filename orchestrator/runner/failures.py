@@ -17,6 +17,7 @@ _LONGEST_REASON = 400
 
 
 def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
+    """The state, reason and diagnosis of an attempt that an error has ended."""
     stop = error if isinstance(error, StopError) else _as_stop(error)
     if not isinstance(error, StopError | NightwheelError | OSError):
         bench.journal.say("".join(traceback.format_exception(error)).rstrip())
@@ -34,7 +35,10 @@ def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
 
 
 def before_start(error: Exception) -> dict[str, Any]:
-    """There is no folder, and so no log."""
+    """The state, reason and diagnosis of an attempt that could not start.
+
+    There is no folder, and so no log.
+    """
     reason = _one_line(f"the runner could not start the attempt: {error}")
     return {"state": "failed", "reason": reason, "diagnosis": known(_kind(error), reason)}
 
@@ -65,6 +69,7 @@ def _one_line(text: str) -> str:
 
 
 def failure(kind: FailureKind, reason: str, started: datetime) -> Outcome:
+    """The outcome of an attempt that failed for a known reason, outside any runner."""
     diagnosis = known(kind, reason)
     return Outcome(
         state="failed", reason=reason, diagnosis=diagnosis, started=started, finished=now()

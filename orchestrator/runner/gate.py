@@ -16,6 +16,7 @@ from orchestrator.verify.wheel import Report, verify_wheel
 
 
 def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
+    """A copy of a built wheel with the job's version, pins and build number."""
     try:
         result = stamp(
             wheel,
@@ -33,6 +34,7 @@ def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
 
 
 def verified(bench: Workbench, wheel: Path, provided_libraries: Collection[str]) -> Report:
+    """The report on a wheel that passes as the job's. Raises StopError for one that does not."""
     job = bench.job
     expectations = Expectations(
         target=job.target,

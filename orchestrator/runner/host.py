@@ -19,7 +19,10 @@ from orchestrator.system.interpreters import find_interpreters
 
 
 class HostBuilder(Builder):
-    """Another platform's builder overrides the public methods."""
+    """The builder that builds on this machine, for this machine.
+
+    Another platform's builder overrides the public methods.
+    """
 
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
@@ -45,17 +48,21 @@ class HostBuilder(Builder):
             return self._repaired(wheel, venv)
 
     def build_venv(self, place: Place, defaults: Mapping[str, str]) -> BuildVenv:
-        """The pool's and the recipe's variables win over `defaults`."""
+        """The environment to build in, not yet created.
+
+        The pool's and the recipe's variables win over `defaults`.
+        """
         return BuildVenv(place, "build-env", self.inputs, defaults)
 
     def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
-        """The platform's usual repair."""
+        """Repair a wheel into `out` with the platform's usual tool."""
         return repair.repair_here(self.bench, wheel, out, venv.env, self.unrepaired_libraries())
 
     def test_place(self) -> Place | None:
         return self.machine()
 
     def machine(self) -> ThisMachine:
+        """This machine as a place, with the job's Python."""
         python = find_interpreters(self.bench.pool.interpreters)[self.bench.job.target.python]
         return ThisMachine(self.bench, python)
 
@@ -76,6 +83,7 @@ class HostBuilder(Builder):
                 venv.install([r for r in self.build_requirements(place) if r not in installed])
 
     def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
+        """Run the recipe's command or the project's backend, and return the unrepaired wheel."""
         place = venv.place
         for script in compilers.preparation(place, cache):
             venv.run([str(venv.python), *script], place.scratch)
@@ -127,6 +135,7 @@ class HostBuilder(Builder):
 
 
 def missing_python(job: Job, pool: PoolSettings) -> str | None:
+    """Why the job's Python cannot be had on this machine; None if it is installed."""
     found = find_interpreters(pool.interpreters)
     if job.target.python in found:
         return None

@@ -18,7 +18,10 @@ from orchestrator.system.files import unpack_tar
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """A need or an upstream. `version` has no local part; `pinned` goes into METADATA."""
+    """A wheel that a build is given.
+
+    A need or an upstream. `version` has no local part; `pinned` goes into METADATA.
+    """
 
     project: str
     version: str
@@ -27,6 +30,7 @@ class Input:
 
 
 def fetch_source(store: Store, bench: Workbench) -> None:
+    """Unpack the frozen source from the store into the attempt's folder."""
     source, archive = bench.assignment.source, bench.workspace.root / "snapshot.tar.gz"
     try:
         save(store.stream(source.snapshot), archive, bench.check)
@@ -41,6 +45,7 @@ def fetch_source(store: Store, bench: Workbench) -> None:
 
 
 def fetch_needs(store: Store, bench: Workbench) -> list[Input]:
+    """Fetch the wheels of the recipes that the job needs."""
     return [
         Input(
             project=canonicalize_name(need.project),
@@ -53,7 +58,10 @@ def fetch_needs(store: Store, bench: Workbench) -> list[Input]:
 
 
 def fetch_wheel(store: Store, bench: Workbench, wheel: Wheel) -> Path:
-    """Publishing moves a wheel from staging to its lasting key, so it is at one or the other."""
+    """Fetch a wheel from the store, and check its hash.
+
+    Publishing moves a wheel from staging to its lasting key, so it is at one or the other.
+    """
     file = bench.workspace.folder("inputs") / Path(wheel.filename).name
     problem = "is no longer in the store"
     for key in (wheel.key, layout.file(wheel.sha256, wheel.filename)):

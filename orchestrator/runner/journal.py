@@ -18,6 +18,8 @@ _BYTES_PER_SECOND = 200_000
 
 
 class Journal:
+    """An attempt's log file, which is copied to the store while it is open."""
+
     def __init__(self, path: Path, store: Store, key: str, secrets: Iterable[str]) -> None:
         self.path, self.secrets = path, frozenset(secrets)
         self.mask = Masker(self.secrets).mask_text
@@ -39,6 +41,7 @@ class Journal:
         self._upload(self.path)
 
     def write(self, masked: bytes) -> None:
+        """Add a command's output, from which secrets have already been removed."""
         if masked:
             self._line_open = not masked.endswith(b"\n")
             self._file.write(masked)

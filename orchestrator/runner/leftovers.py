@@ -10,7 +10,10 @@ from orchestrator.text.logs import log
 
 
 def sweep(pool: PoolSettings) -> None:
-    """End their processes, and remove their containers and folders. Live attempts are spared."""
+    """Clear up after a pool's dead attempts on this machine.
+
+    Their processes are ended, and their containers and folders removed. Live attempts are spared.
+    """
     root = work_root(pool)
     for folder in root.glob(f"{PREFIX}*/"):
         # A lock that is held raises an OSError too, as does another user's.

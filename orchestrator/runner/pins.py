@@ -12,7 +12,9 @@ from orchestrator.model.requirements import as_requirement
 def pin_requirements(
     requirements: Iterable[str], pins: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
-    """The requirements in their order, then the pins that none of them names; and warnings.
+    """Replace the bounds on pinned projects with their exact versions.
+
+    The requirements in their order, then the pins that none of them names; and warnings.
 
     Extras and markers are kept. A requirement that cannot be read is left for its reader to refuse.
     """

@@ -20,7 +20,10 @@ UV_VENV = ("venv", "--quiet", "--no-project", "--python")
 
 
 class Place(ABC):
-    """Paths are as the commands see them. `python` is the job's interpreter, outside any venv."""
+    """Where a job's commands run: this machine, a container or an emulator.
+
+    Paths are as the commands see them. `python` is the job's interpreter, outside any venv.
+    """
 
     windows: bool
     uv: str | None = None
@@ -34,34 +37,40 @@ class Place(ABC):
 
     @property
     def package(self) -> PurePath:
+        """The folder of the project to build, inside the source."""
         return self.source / self.bench.assignment.source.subdirectory
 
     @property
     def separator(self) -> str:
+        """What separates the folders in PATH."""
         return ";" if self.windows else ":"
 
     @property
     def out(self) -> PurePath:
+        """The folder in which a build leaves its wheel."""
         return self.scratch / "out"
 
     def values(self) -> dict[str, str]:
+        """The value of each placeholder here."""
         paths = {"source": self.source, "package": self.package, "out": self.out}
         return variables.placeholder_values(self.bench) | {k: str(v) for k, v in paths.items()}
 
     def text(self, template: str) -> str:
+        """A recipe's value, with its placeholders filled in."""
         return placeholders.expand(template, self.values())
 
     def command(self, template: str, **more: str | PurePath) -> str:
+        """A recipe's command, with its placeholders filled in and quoted for the shell here."""
         values = self.values() | {name: str(value) for name, value in more.items()}
         return placeholders.expand(template, values, "cmd" if self.windows else "sh")
 
     def url_of(self, file: Path) -> str:
-        """Bring a file, for an installer. A container's paths are POSIX paths on any machine."""
+        """Bring a file, and give its URL here. A container's paths are POSIX on any machine."""
         there = self.bring(file)
         return there.as_uri() if isinstance(there, Path) else f"file://{quote(str(there))}"
 
     def variables(self) -> dict[str, str]:
-        """What the job adds to `base`."""
+        """The environment variables that the job adds to `base`."""
         named = installers.with_uv(variables.named_variables(self.bench, self.values()))
         if self.bench.job.target.variant.toolkit != "cuda" or not named.get("CUDA_HOME"):
             return named
@@ -82,7 +91,7 @@ class Place(ABC):
 
     @abstractmethod
     def make_venv(self, root: PurePath, env: Mapping[str, str]) -> None:
-        """It has pip only if this place has no uv."""
+        """Make a virtual environment at `root`. It has pip only if this place has no uv."""
 
     @abstractmethod
     def bring(self, file: Path) -> PurePath:
@@ -98,11 +107,11 @@ class Place(ABC):
         capture: bool = False,
         check: bool = True,
     ) -> process.Result:
-        """As `Workbench.run`. `cwd` is made if it is missing."""
+        """Run a command here, as `Workbench.run` does. `cwd` is made if it is missing."""
 
 
 class ThisMachine(Place):
-    """This machine."""
+    """The runner's own machine, as a place to run commands."""
 
     windows = sys.platform == "win32"
 
@@ -135,7 +144,7 @@ class ThisMachine(Place):
 
 
 def machine_environment(bench: Workbench) -> dict[str, str]:
-    """The allow-list, with temporary files kept in the attempt's folder."""
+    """A command's first variables: the allow-list, with temporary files in the attempt's folder."""
     temporary = ("TMP", "TEMP") if ThisMachine.windows else ("TMPDIR",)
     return {
         "PATH": os.defpath,

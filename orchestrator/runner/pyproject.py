@@ -13,24 +13,28 @@ _DEFAULT_REQUIRES = ("setuptools>=40.8.0",)
 
 
 def build_requires(package: Path) -> list[str]:
+    """A package's `build-system.requires`, or what front ends assume without it."""
     return _get(package, "build-system", "requires", _DEFAULT_REQUIRES)
 
 
 def build_backend(package: Path) -> str:
+    """A package's `build-system.build-backend`; empty if it names none."""
     return str(_read(package).unwrap().get("build-system", {}).get("build-backend", ""))
 
 
 def dependencies(package: Path) -> list[str]:
-    """Those that are written in pyproject.toml."""
+    """A package's dependencies, as far as they are written in pyproject.toml."""
     return _get(package, "project", "dependencies", ())
 
 
 def set_build_requires(package: Path, requires: Sequence[str]) -> None:
+    """Write `build-system.requires`, unless that would change nothing."""
     if list(requires) != build_requires(package):
         _set(package, "build-system", "requires", requires)
 
 
 def set_dependencies(package: Path, requires: Sequence[str]) -> None:
+    """Write `project.dependencies`, unless that would change nothing."""
     if list(requires) != dependencies(package):
         _set(package, "project", "dependencies", requires)
 

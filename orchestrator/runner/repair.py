@@ -27,6 +27,7 @@ _TOOL = re.compile("|".join(_MODULES))
 def repair_here(
     bench: Workbench, wheel: Path, out: Path, env: Mapping[str, str], leave_out: Sequence[str]
 ) -> Path:
+    """Repair a wheel into `out` with this machine's tool, bundling none of `leave_out`."""
     tool = Platform.host().row.repair_tool
     program = next(program for program in _MODULES if program.startswith(tool))
     # auditwheel refuses such a wheel; verification decides whether it is acceptable.

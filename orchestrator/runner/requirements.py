@@ -18,11 +18,15 @@ def pinned(bench: Workbench, requirements: Iterable[str], inputs: Sequence[Input
 
 
 def exact_files(place: Place, inputs: Sequence[Input]) -> list[str]:
+    """Requirements that name the very files of needs and upstreams."""
     return [f"{item.project} @ {place.url_of(item.file)}" for item in inputs]
 
 
 def installer_variables(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
-    """They also reach the installers that a project's scripts start, and their isolated builds."""
+    """The variables that make pip and uv take the files of `inputs`.
+
+    They also reach the installers that a project's scripts start, and their isolated builds.
+    """
     return _constraints(place, inputs) | _upstream_indexes(place)
 
 

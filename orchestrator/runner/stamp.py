@@ -34,6 +34,8 @@ _OWN_FOLDER = re.compile(r"([^/]+)-[^/-]+\.(dist-info|data)/")
 
 @dataclass(frozen=True)
 class Stamped:
+    """A stamped wheel, with warnings about the project's bounds that its pins overrode."""
+
     path: Path
     warnings: tuple[str, ...] = ()
 

@@ -29,7 +29,10 @@ def run_tests(
     inputs: Sequence[Input],
     venv: type[Venv] = Venv,
 ) -> None:
-    """Without a place the wheel counts as inspected."""
+    """Install a wheel in a clean environment, import it and run the recipe's tests.
+
+    Without a place the wheel counts as inspected.
+    """
     bench.notes.device_tests = "not run" if bench.settings.test.device_command else None
     with bench.step("install"):
         if not (place := find_place()):
@@ -46,6 +49,7 @@ def run_tests(
 
 
 def modules_to_import(bench: Workbench, wheel: Path) -> Sequence[str]:
+    """The modules that the import test loads: the recipe's list, else the wheel's own."""
     named = bench.settings.test.imports
     return top_level_modules(wheel) if named is None else named
 

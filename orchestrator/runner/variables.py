@@ -19,7 +19,7 @@ _ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS"
 
 
 def placeholder_values(bench: Workbench) -> dict[str, str]:
-    """Those that do not depend on where a command runs."""
+    """The values of the placeholders that do not depend on where a command runs."""
     job, assignment = bench.job, bench.assignment
     target, version = job.target, Version(job.version)
     return {
@@ -49,10 +49,12 @@ def _needed_versions(assignment: Assignment) -> dict[str, str]:
 
 
 def public(version: str) -> str:
+    """A version without its local label."""
     return Version(version).public
 
 
 def defaults(cores: int) -> dict[str, str]:
+    """The variables that every command gets unless it is told otherwise, such as core counts."""
     return {
         **dict.fromkeys(_CORE_COUNTS, str(cores)),
         "MAKEFLAGS": f"-j{cores}",
@@ -62,6 +64,7 @@ def defaults(cores: int) -> dict[str, str]:
 
 
 def arch_variables(archs: tuple[GpuArch, ...]) -> dict[str, str]:
+    """The variables that tell build systems which GPU architectures to compile for."""
     listed = ";".join(map(str, archs))
     if not archs:
         return {}
@@ -73,7 +76,7 @@ def arch_variables(archs: tuple[GpuArch, ...]) -> dict[str, str]:
 
 
 def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, str]:
-    """What the pool and the recipe ask for."""
+    """The variables that the pool and the recipe ask for."""
     build, job = bench.settings.build, bench.job
 
     def expanded(table: Mapping[str, str]) -> dict[str, str]:
@@ -91,7 +94,10 @@ def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, st
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """A later value replaces an earlier one, or extends it if it refers to its own variable."""
+    """Merge layers of variables.
+
+    A later value replaces an earlier one, or extends it if it refers to its own variable.
+    """
     variables: dict[str, str] = {}
     for layer in layers:
         variables |= {
@@ -108,11 +114,15 @@ def around_itself(name: str, value: str) -> list[str]:
 
 
 def resolved(variables: Mapping[str, str]) -> dict[str, str]:
-    """A reference that no layer has filled is to an empty value."""
+    """The variables without references to their own earlier values.
+
+    A reference that no layer has filled is to an empty value.
+    """
     return {name: "".join(around_itself(name, value)) for name, value in variables.items()}
 
 
 def passing_warnings(build: BuildSettings, pool: PoolSettings) -> list[str]:
+    """Warnings about variables that are named for a build and will not reach it."""
     names = (*pool.pass_env, *build.pass_env, *build.secrets)
     withheld = environment.matching(environment.WITHHELD, dict.fromkeys(names, ""))
     return [

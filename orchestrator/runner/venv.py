@@ -20,7 +20,10 @@ print(json.dumps([site.getsitepackages(), sysconfig.get_path("scripts")]))
 
 
 class Venv:
-    """`env` activates it. Whatever installs into it gets the exact files of `inputs`."""
+    """A virtual environment in a place.
+
+    `env` activates it. Whatever installs into it gets the exact files of `inputs`.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,10 @@ class Venv:
     def create(
         self, requirements: Sequence[str], *, with_pip: bool, files: Sequence[str] = ()
     ) -> None:
-        """Without a pip of its own, `pip` in a command would change some other Python."""
+        """Make the environment, and install requirements, files and the inputs.
+
+        Without a pip of its own, `pip` in a command would change some other Python.
+        """
         files = [*files, *exact_files(self.place, self._inputs)]
         self.place.make_venv(self.root, self.installer_env or self.env)
         if files and isinstance(self.place, ThisMachine):
@@ -49,6 +55,7 @@ class Venv:
         self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])
 
     def install(self, requirements: Sequence[str], *options: str) -> None:
+        """Install requirements with uv, or with pip where the place has no uv."""
         if not requirements:
             return
         command = [str(self.python), "-m", "pip", "install", "--no-compile"]
@@ -61,14 +68,18 @@ class Venv:
         self.place.run(command, cwd=self.place.scratch, env=self.installer_env or self.env)
 
     def run(self, command: list[str] | str, cwd: PurePath) -> process.Result:
+        """Run a command with the environment active."""
         return self.place.run(command, cwd=cwd, env=self.env)
 
 
 class BuildVenv(Venv):
-    """One on this machine, whose files can be read and written."""
+    """A virtual environment on this machine, whose files can be read and written."""
 
     def see_installed_packages(self) -> None:
-        """Unlike --system-site-packages, this also works for an interpreter in a venv."""
+        """Let the environment import what its base interpreter has installed.
+
+        Unlike --system-site-packages, this also works for an interpreter in a venv.
+        """
         ask = [str(self.place.python), "-I", "-c", _WHERE]
         answer = self.place.run(ask, cwd=self.place.scratch, env=self.env, capture=True)
         folders, programs = json.loads(answer.stdout.splitlines()[-1])
@@ -79,6 +90,7 @@ class BuildVenv(Venv):
         self.env["PATH"] += f"{self.place.separator}{programs}"
 
     def versions(self) -> dict[str, str]:
+        """The version of each project that is installed in it."""
         found = Path(self.root).glob(f"{_SITE_PACKAGES}/*.dist-info")
         names = (path.stem.partition("-") for path in found)
         return dict(sorted((canonicalize_name(name), version) for name, _, version in names))

@@ -22,7 +22,10 @@ StopState = Literal["failed", "rejected", "unroutable", "cancelled"]
 
 
 class StopError(Exception):
-    """Never leaves the runner: it becomes the outcome. Without a `kind`, the log is diagnosed."""
+    """Ends an attempt early, with the reason.
+
+    Never leaves the runner: it becomes the outcome. Without a `kind`, the log is diagnosed.
+    """
 
     def __init__(
         self, reason: str, kind: FailureKind | None = None, state: StopState = "failed"
@@ -52,6 +55,8 @@ class Notes:
 
 
 class Workbench:
+    """What the steps of one attempt share: assignment, folder, log, notes and time limit."""
+
     def __init__(
         self,
         assignment: Assignment,
@@ -73,6 +78,7 @@ class Workbench:
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
+        """Run a named step: announce it in the log, and note how long it took."""
         self.check()
         self.current_step = name
         self.journal.say(f"==> {name}")
@@ -94,6 +100,7 @@ class Workbench:
             )
 
     def warn(self, *warnings: str) -> None:
+        """Add warnings to the log and the outcome, each once and without secrets."""
         for warning in map(self.journal.mask, warnings):
             if warning not in self.notes.warnings:
                 self.notes.warnings.append(warning)
@@ -132,6 +139,7 @@ class Workbench:
         return result
 
     def failure(self, result: process.Result) -> StopError:
+        """The error for a failed command, with the verdict of our own script if it gave one."""
         verdict = _SCRIPT_VERDICT.search(result.tail)
         for kind in get_args(FailureKind):
             if verdict and verdict["kind"] == kind:

@@ -20,6 +20,8 @@ PREFIX = "nightwheel-job-"
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder that holds all of one attempt's files."""
+
     root: Path
 
     @property
@@ -29,16 +31,20 @@ class Workspace:
 
     @property
     def source(self) -> Path:
+        """The folder of the unpacked source."""
         return self.root / "source"
 
     def folder(self, name: str) -> Path:
+        """A folder of this name inside it, made if it is missing."""
         path = self.root / name
         path.mkdir(exist_ok=True)
         return path
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Raises filelock.Timeout if the owner lives. On leaving, the folder is removed.
+        """Hold the workspace's lock.
+
+        Raises filelock.Timeout if the owner lives. On leaving, the folder is removed.
 
         A lock tells that where a process id cannot: across restarts and between containers.
         """
@@ -53,15 +59,18 @@ class Workspace:
 
 
 def work_root(pool: PoolSettings) -> Path:
+    """The folder in which a pool's attempts get their workspaces."""
     return Path(pool.work_dir or tempfile.gettempdir()).expanduser().resolve()
 
 
 def cache_root(pool: PoolSettings) -> Path:
+    """The folder for what a pool keeps between attempts."""
     return Path(pool.cache_dir or user_cache_path("nightwheel")).expanduser().resolve()
 
 
 @contextmanager
 def new_workspace(pool: PoolSettings) -> Iterator[Workspace]:
+    """Make and hold a workspace, which is removed on leaving."""
     workspace = Workspace(work_root(pool) / f"{PREFIX}{uuid.uuid4().hex[:12]}")
     workspace.root.parent.mkdir(parents=True, exist_ok=True)
     with workspace.held():
@@ -70,6 +79,7 @@ def new_workspace(pool: PoolSettings) -> Iterator[Workspace]:
 
 
 def link_or_copy(file: Path, to: Path) -> Path:
+    """Give a file a second path, by a hard link where that is possible."""
     to.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(file.resolve(), to)
@@ -79,7 +89,7 @@ def link_or_copy(file: Path, to: Path) -> Path:
 
 
 def remove_tree(root: Path) -> None:
-    """Also removes what git, Go and Bazel make read-only."""
+    """Remove a folder as far as possible, with what git, Go and Bazel make read-only."""
     shutil.rmtree(root, ignore_errors=True)
     for folder, folders, files in os.walk(root):
         for path in (Path(folder, name) for name in (*folders, *files)):

@@ -15,6 +15,8 @@ _PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 
 
 class ZipWriter:
+    """Writes a ZIP archive member by member."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._entries: list[ZipEntry] = []
@@ -37,6 +39,7 @@ class ZipWriter:
         self.copy(replace(entry, size=len(content), compressed_size=len(stored)), [stored])
 
     def finish(self) -> None:
+        """Write the directory that ends the archive."""
         start = self._file.tell()
         self._file.writelines(map(_central_header, self._entries))
         end, count = self._file.tell(), len(self._entries)

@@ -22,6 +22,8 @@ _ALL_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 @dataclass(frozen=True, kw_only=True)
 class Blamed:
+    """A line that may be the cause of a failure, with the block around it."""
+
     hit: Hit
     block: Block
     #: By role, and then a site's rule before a built-in one.
@@ -29,6 +31,7 @@ class Blamed:
 
     @property
     def is_firm(self) -> bool:
+        """Whether its rule names a cause, and not just a suspicion."""
         return self.strength[0] >= _STRENGTH["cause"]
 
 
@@ -43,7 +46,10 @@ class _Case:
 
 
 class Blame:
-    """Holds one line for each kind, so memory does not grow with the log."""
+    """The running judgement of which line made a build fail.
+
+    Holds one line for each kind, so memory does not grow with the log.
+    """
 
     def __init__(self, site_rules: Collection[LogRule]) -> None:
         self._site_rules = {id(rule) for rule in site_rules}
@@ -54,6 +60,7 @@ class Blame:
         self.settled = False
 
     def weigh_all(self, hits: Iterable[Hit], block: Block) -> None:
+        """Take a block's hits into account, until the matter is settled."""
         for hit in hits:
             self._expire(hit.number)
             self._weigh(hit, block)
@@ -62,11 +69,15 @@ class Blame:
         self._expire(block.last)
 
     def strongest(self) -> Blamed | None:
-        """Among equals the earliest, since later errors tend to follow from it."""
+        """The line most to blame, if there is one.
+
+        Among equals the earliest, since later errors tend to follow from it.
+        """
         blamed = (case.blamed for case in self._cases.values() if case.blamed)
         return max(blamed, key=lambda each: (each.strength, -each.hit.number), default=None)
 
     def items(self, kind: FailureKind) -> tuple[str, ...]:
+        """What rules have listed for a kind of failure, such as the tests that failed."""
         return tuple(self._cases[kind].items)
 
     def _weigh(self, hit: Hit, block: Block) -> None:

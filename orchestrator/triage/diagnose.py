@@ -55,7 +55,10 @@ _LONGEST_HINT = 1000
 
 
 def diagnose(log: Path, *, rules: Sequence[str] = (), step: str | None = None) -> Diagnosis:
-    """`rules` are the texts of a site's rule files. `step` is the runner's step that failed."""
+    """Find why a build failed, from its log file.
+
+    `rules` are the texts of a site's rule files. `step` is the runner's step that failed.
+    """
     with log.open("rb") as stream:
         return diagnose_stream(stream, rules=rules, step=step)
 
@@ -63,7 +66,7 @@ def diagnose(log: Path, *, rules: Sequence[str] = (), step: str | None = None) -
 def diagnose_stream(
     stream: io.BufferedReader, *, rules: Sequence[str] = (), step: str | None = None
 ) -> Diagnosis:
-    """Reads `stream` once, to its end."""
+    """Find why a build failed, as `diagnose` does, reading `stream` once to its end."""
     site_rules = load(rules)
     matcher, blame = Matcher(site_rules, step or ""), Blame(site_rules)
     for block in blocks(stream):
@@ -82,7 +85,7 @@ def diagnose_stream(
 
 
 def known(kind: FailureKind, cause: str, log: Path | None = None) -> Diagnosis:
-    """A failure whose kind the caller knows. The excerpt is the end of `log`, if it is there."""
+    """The diagnosis of a failure of known kind. Its excerpt is the end of `log`, if that exists."""
     tail: list[str] = []
     if log and log.is_file():
         with log.open("rb") as stream:

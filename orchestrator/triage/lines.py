@@ -37,17 +37,17 @@ _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def message(line: str) -> str:
-    """What the tool itself printed."""
+    """A line as the tool itself printed it, without what others put before it."""
     return _after(_WRAPPING, _after(_CI_PREFIX, line)).rstrip()
 
 
 def with_plain_quotes(text: str) -> str:
-    """gcc's quotation marks depend on the locale."""
+    """The text with ASCII quotation marks. gcc's quotation marks depend on the locale."""
     return text if text.isascii() else text.translate(_QUOTES)
 
 
 def printable(text: str, width: int = WIDTH) -> str:
-    """Safe for a terminal, and no longer than `width`."""
+    """The text made safe for a terminal, and no longer than `width`."""
     return terminal.printable(text if len(text) <= width else text[: width - 1] + "…")
 
 
@@ -63,6 +63,7 @@ def shown(line: str) -> str:
 
 
 def excerpt(lines: Iterable[str]) -> str:
+    """Lines of a log as one text to show, without their common indentation."""
     return textwrap.dedent("\n".join(map(shown, lines))).strip("\n")
 
 

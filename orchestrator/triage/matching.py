@@ -27,7 +27,10 @@ _RulesByWord = list[tuple[str, LogRule]]
 
 @dataclass(frozen=True, kw_only=True)
 class Hit:
-    """`line` is as it stands in the log, and `message` is that without prefixes."""
+    """A line of a log that a rule fits.
+
+    `line` is as it stands in the log, and `message` is that without prefixes.
+    """
 
     rule: LogRule
     number: int
@@ -37,11 +40,15 @@ class Hit:
     item: str
 
     def filled(self, template: str) -> str:
+        """A rule's text, with `{subject}` replaced by what the pattern caught."""
         return template.replace("{subject}", self.subjects[-1] if self.subjects else "it")
 
 
 class Matcher:
-    """Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it."""
+    """Finds the lines of a log that rules fit.
+
+    Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it.
+    """
 
     def __init__(self, site_rules: Sequence[LogRule], step: str) -> None:
         rules = [*site_rules, *built_in()]
@@ -62,6 +69,7 @@ class Matcher:
         self._too_slow: set[int] = set()
 
     def hits(self, block: Block) -> Iterator[Hit]:
+        """The hits in a block, in order. Blocks must come in the order of the log."""
         if not self._is_led(block.first) and not self._may_match(block.text):
             return
         raw = block.text.split("\n")

@@ -38,6 +38,7 @@ class Block:
 
     @property
     def last(self) -> int:
+        """The number of its last line."""
         return self.first + self.text.count("\n")
 
     def around(self, number: int) -> tuple[list[str], list[str]]:
@@ -48,11 +49,15 @@ class Block:
         return earlier[-_CONTEXT:], later[:_CONTEXT]
 
     def tail(self) -> list[str]:
+        """The last few lines of the log up to the block's end."""
         return (self.before + self.text).rstrip().split("\n")[-_CONTEXT:]
 
 
 def blocks(stream: io.BufferedReader) -> Iterator[Block]:
-    """At least one block. Lines are counted as `grep -n` counts them."""
+    """Read a log as blocks of plain text.
+
+    At least one block. Lines are counted as `grep -n` counts them.
+    """
     pieces = map(_plain, _whole_lines(_with_line_feeds(_decoded(_unpacked(stream)))))
     first, before, text = 1, "", next(pieces)
     for after in pieces:

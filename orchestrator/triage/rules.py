@@ -62,7 +62,10 @@ class LogRule(Table):
 
 @cache
 def built_in() -> tuple[LogRule, ...]:
-    """In the order of the files' names, since the first rule that fits a line has it."""
+    """The rules that come with Nightwheel.
+
+    In the order of the files' names, since the first rule that fits a line has it.
+    """
     files = sorted(resources.files(__package__).joinpath("rulebook").iterdir(), key=str)
     texts = (file.read_text("utf-8") for file in files if file.name.endswith(".toml"))
     return tuple(rule for text in texts for rule in _parse(text))

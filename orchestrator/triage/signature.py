@@ -39,7 +39,10 @@ _WORD = re.compile(r"\w+|(?<=')[^\w\s']{1,2}(?=')")
 
 
 def signature(kind: FailureKind, *texts: str) -> str:
-    """Like `compile-5d41402abc4b`; safe in a file name, a URL and a page."""
+    """A short name for a cause, made from its kind and the texts that identify it.
+
+    Like `compile-5d41402abc4b`; safe in a file name, a URL and a page.
+    """
     digest = hashlib.sha256("\n".join(texts).encode(errors="replace"))
     return f"{kind}-{digest.hexdigest()[:12]}"
 

@@ -13,7 +13,9 @@ _CHUNK = 1 << 20
 
 
 class Archive:
-    """Raises ZipError if the directory is damaged or past a limit.
+    """A wheel's ZIP archive, open for reading.
+
+    Raises ZipError if the directory is damaged or past a limit.
 
     `damaged` holds the members whose own headers are wrong; they cannot be read.
     """
@@ -52,6 +54,7 @@ class Archive:
         return self.span(self._starts[entry.offset], entry.compressed_size)
 
     def span(self, start: int, size: int) -> Iterator[bytes]:
+        """A range of the archive's own bytes, in pieces."""
         for offset in range(start, start + size, _CHUNK):
             with self._lock:
                 self._file.seek(offset)
@@ -82,6 +85,7 @@ class Archive:
             raise ZipError("has a bad CRC", f"{crc:08x}", f"{entry.crc:08x}")
 
     def read(self, entry: ZipEntry) -> bytes:
+        """A member's whole content. Raises ZipError if it is damaged or too large to hold."""
         if entry.size > limits.DOCUMENT_BYTES:
             most = f"at most {limits.DOCUMENT_BYTES >> 20} MiB"
             raise ZipError("is too large to read", f"{entry.size} bytes", most)

@@ -19,7 +19,10 @@ _UNSTABLE = re.compile(
 
 
 def python_of(library: str) -> str | None:
-    """`312`, `314t` or, for the stable ABI, `3`; None for a library that is not Python's."""
+    """The Python that a library's name belongs to.
+
+    `312`, `314t` or, for the stable ABI, `3`; None for a library that is not Python's.
+    """
     if match := _FRAMEWORK.search(library):
         return f"{match[2]}{match[3]}{match[1].lower()}"
     match = _LIBRARY.search(library)
@@ -28,7 +31,7 @@ def python_of(library: str) -> str | None:
 
 @cache
 def stable_abi() -> Mapping[str, int]:
-    """The minor version in which each symbol joined."""
+    """The symbols of the stable ABI, each with the minor version in which it joined."""
     import abi3info  # type: ignore[import-untyped]
 
     functions = {symbol.name: each.added.minor for symbol, each in abi3info.FUNCTIONS.items()}
@@ -36,7 +39,10 @@ def stable_abi() -> Mapping[str, int]:
 
 
 def owns(symbol: str) -> bool:
-    """Other libraries, such as PySide's, also have names that begin with Py."""
+    """Whether a symbol is CPython's.
+
+    Other libraries, such as PySide's, also have names that begin with Py.
+    """
     family = symbol.partition("_")[0]
     return symbol.startswith("_Py") or family in _families() or bool(_UNSTABLE.fullmatch(family))
 

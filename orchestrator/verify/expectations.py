@@ -16,10 +16,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Expectations:
-    """Whatever is left out is not checked.
+    """What a wheel is judged against, beyond its own name.
 
-    `covers` are further targets that the wheel must install on. `provided_libraries` are the
-    names of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
+    Whatever is left out is not checked.
+
+    `covers` are further targets that the wheel must install on. `provided_libraries` are the names
+    of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
     """
 
     target: Target | None = None
@@ -34,6 +36,7 @@ class Expectations:
 
     @property
     def targets(self) -> tuple[Target, ...]:
+        """Every target that the wheel must install on."""
         return (self.target, *self.covers) if self.target else tuple(self.covers)
 
     def floor(self, family: str) -> Floor | None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 def finding(
     severity: Severity, rule: Rule, path: str, problem: str, *, found: str, expected: str, fix: str
 ) -> Finding:
+    """A finding whose message says what is wrong, what was found and what to do."""
     message = f"{path or 'the wheel'} {problem}: found {found}, expected {expected}. {fix}"
     return Finding(
         rule=rule,
@@ -38,6 +39,7 @@ warning = partial(finding, "warning")
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:
+    """Values for a message, each once and at most `most` of them; `none` if there are none."""
     return some(list(dict.fromkeys(map(str, values))), most) or "none"
 
 

@@ -31,7 +31,10 @@ _SMALL = 64 << 10
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """`hash` is as RECORD writes it. `unreadable` is about the archive, `damage` about a binary."""
+    """A file or folder of a wheel, with what reading it has shown.
+
+    `hash` is as RECORD writes it. `unreadable` is about the archive, `damage` about a binary.
+    """
 
     entry: ZipEntry
     hash: str = ""
@@ -41,13 +44,17 @@ class Member:
 
     @property
     def name(self) -> str:
+        """Its path in the archive."""
         return self.entry.name
 
 
 def scan(
     archive: Archive, algorithms: Mapping[str, str], known: Mapping[ZipEntry, bytes]
 ) -> list[Member]:
-    """The members in the archive's order. `known` is content that was already inflated."""
+    """Read and hash every member of a wheel.
+
+    The members in the archive's order. `known` is content that was already inflated.
+    """
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
 
     def each(entries: list[ZipEntry]) -> list[Member]:

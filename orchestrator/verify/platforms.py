@@ -39,6 +39,7 @@ class Promise:
 
     @property
     def format(self) -> str:
+        """The format that its binaries must have: ELF, Mach-O or PE."""
         return self.row.binary_format
 
 
@@ -52,11 +53,15 @@ def spelt(binary_format: str, arch: str) -> str:
 
 
 def processors(arch: str) -> tuple[str, ...]:
+    """The processors that a tag's last part stands for, spelt as in Linux tags."""
     return _FAT.get(arch) or (_SPELLINGS.get(arch, arch),)
 
 
 def promises(tag: str) -> list[Promise]:
-    """Nothing for `any`, and for platforms whose binaries are not judged."""
+    """What a platform tag promises, for each of its processors.
+
+    Nothing for `any`, and for platforms whose binaries are not judged.
+    """
     prefix, _, rest = tag.partition("_")
     floor = (0, 0)
     if parts := split_platform(tag):

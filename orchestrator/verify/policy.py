@@ -19,17 +19,22 @@ _MUSL = re.compile(r"(libc\.|ld-)musl-\w+\.so\.1")
 
 @dataclass(frozen=True)
 class Policy:
-    """`versions` are by prefix, such as GLIBCXX; empty for a tag newer than auditwheel knows."""
+    """The libraries and symbol versions that a Linux is sure to have.
+
+    `versions` are by prefix, such as GLIBCXX; empty for a tag newer than auditwheel knows.
+    """
 
     libraries: frozenset[str]
     versions: Mapping[str, list[str]]
 
 
 def is_glibc(library: str) -> bool:
+    """Whether a library is glibc or its loader."""
     return library == "libc.so.6" or bool(_GLIBC_LOADER.fullmatch(library))
 
 
 def is_musl(library: str) -> bool:
+    """Whether a library is musl or its loader."""
     return library == "libc.so" or bool(_MUSL.fullmatch(library))
 
 

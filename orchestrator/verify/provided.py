@@ -79,12 +79,13 @@ def toolkit_libraries(variant: Variant) -> tuple[str, ...]:
 
 
 def is_toolkit_library(library: str) -> bool:
-    """Also under the name that a repair tool gave it."""
+    """Whether a library is CUDA's or ROCm's, also under a name that a repair tool gave it."""
     plain = re.sub(r"-[0-9a-f]{8,}(?=\.)", "", library)
     return matches(plain, _ANY_TOOLKIT)
 
 
 def matches(library: str, globs: Iterable[str]) -> bool:
+    """Whether a library's name fits any glob. For Windows libraries case is ignored."""
     if library.lower().endswith((".dll", ".pyd")):
         return any(fnmatchcase(library.lower(), glob.lower()) for glob in globs)
     return any(fnmatchcase(library, glob) for glob in globs)
@@ -102,7 +103,10 @@ def known_to_bring(project: str, library: str) -> bool | None:
 
 
 def named_after(project: str, library: str) -> bool:
-    """`libcublasLt.so.12` is named after nvidia-cublas-cu12, and `libtorch_cpu.so` after torch."""
+    """Whether a library's name suggests that it belongs to a project.
+
+    `libcublasLt.so.12` is named after nvidia-cublas-cu12, and `libtorch_cpu.so` after torch.
+    """
     stem = library.removeprefix("lib")
     words = [word.removeprefix("lib") for word in project.split("-") if not _FILLER.fullmatch(word)]
     names = [re.escape(name) for name in (*words, "".join(words)) if len(name) > 2]

@@ -17,6 +17,8 @@ RELATIVE = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=
 
 
 class LibrarySource(Enum):
+    """How sure it is that a needed library will be found on a user's machine."""
+
     CERTAIN = auto()
     #: In the wheel, but not where the loader looks.
     OFF_THE_PATH = auto()
@@ -25,6 +27,8 @@ class LibrarySource(Enum):
 
 
 class LibrarySources:
+    """The places from which a wheel's libraries may come: itself, dependencies, the recipe."""
+
     def __init__(self, wheel: Subject) -> None:
         binaries = (m for m in wheel.files if m.binaries or m.damage or m.unreadable)
         self._paths = {install_path(member.name) for member in binaries}
@@ -44,6 +48,7 @@ class LibrarySources:
         ]
 
     def of(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
+        """How sure a library that `member` needs is to be found; None if nothing provides it."""
         name = posixpath.basename(library)
         if provided.matches(name, self._allowed) or provided.matches(library, self._allowed):
             return LibrarySource.CERTAIN

@@ -26,14 +26,20 @@ _SITE_PACKAGES = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 
 
 def install_path(member: str) -> str:
-    """Relative to site-packages. Scripts, headers and data keep their `.data` folder."""
+    """Where a member is installed.
+
+    Relative to site-packages. Scripts, headers and data keep their `.data` folder.
+    """
     match = _SITE_PACKAGES.match(member)
     return posixpath.normpath(member[match.end() :] if match else member)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
-    """`info` is the .dist-info folder, or empty. `documents` are its METADATA, WHEEL and RECORD."""
+    """A wheel that has been read, with what was expected of it.
+
+    `info` is the .dist-info folder, or empty. `documents` are its METADATA, WHEEL and RECORD.
+    """
 
     project: str
     version: Version
@@ -47,15 +53,17 @@ class Subject:
 
     @cached_property
     def files(self) -> list[Member]:
+        """The members that are not folders."""
         return [member for member in self.members if not member.entry.is_folder]
 
     @cached_property
     def names(self) -> frozenset[str]:
+        """The paths of the files in the archive."""
         return frozenset(member.name for member in self.files)
 
     @cached_property
     def parsed_metadata(self) -> tuple[RawMetadata, dict[str, list[str]]]:
-        """The fields, and those that could not be read."""
+        """The fields of METADATA, and those that could not be read."""
         return parse_email(self.documents.get("METADATA", b""))
 
     @cached_property
@@ -65,17 +73,21 @@ class Subject:
 
     @property
     def is_pure(self) -> bool:
+        """Whether a tag says that it installs on any platform."""
         return any(tag.platform == "any" for tag in self.tags)
 
     @cached_property
     def promises(self) -> list[Promise]:
-        """The lowest for each family and processor, which is the hardest to keep."""
+        """What its platform tags promise.
+
+        The lowest for each family and processor, which is the hardest to keep.
+        """
         every = {promise for tag in self.tags for promise in promises(tag.platform)}
         return sorted({(p.family, p.arch): p for p in sorted(every, reverse=True)}.values())
 
     @cached_property
     def variant(self) -> Variant | None:
-        """The target's, else the one that the local version label names."""
+        """The variant that it is for: the target's, else the one that its local label names."""
         if self.expected.target:
             return self.expected.target.variant
         with suppress(ValueError):

@@ -48,7 +48,9 @@ _CHECKS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`file` is the file's name. `gpu_archs` is the device code of the project's own libraries.
+    """The verdict on one wheel, with the facts that were read from it.
+
+    `file` is the file's name. `gpu_archs` is the device code of the project's own libraries.
 
     `profile` is that of a trial build, which is no fault but must not be published.
     """
@@ -63,11 +65,15 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether the wheel passed: no finding is an error."""
         return not any(finding.severity == "error" for finding in self.findings)
 
 
 def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None = None) -> Report:
-    """Whatever is wrong with the wheel is a finding. Raises OSError if the file cannot be read."""
+    """Judge a wheel by every rule.
+
+    Whatever is wrong with the wheel is a finding. Raises OSError if the file cannot be read.
+    """
     path, expected = Path(path), expectations or Expectations()
     size = path.stat().st_size
     with ThreadPoolExecutor(1) as pool:

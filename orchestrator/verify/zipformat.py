@@ -21,6 +21,8 @@ ENCRYPTED, HAS_DESCRIPTOR, UTF8 = 0x1, 0x8, 0x800
 
 
 class ZipError(Exception):
+    """A fault in a ZIP archive, with what was found and what was expected."""
+
     def __init__(self, problem: str, found: object, expected: object) -> None:
         super().__init__(f"{problem}: found {found}, expected {expected}")
         self.problem, self.found, self.expected = problem, str(found), str(expected)
@@ -43,6 +45,7 @@ class ZipEntry:
 
     @property
     def is_folder(self) -> bool:
+        """Whether it stands for a folder."""
         return self.name.endswith("/")
 
 

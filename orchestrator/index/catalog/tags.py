@@ -24,6 +24,8 @@ _CPYTHON = re.compile(r"(cp|py)3(\d*)")
 
 @dataclass(frozen=True)
 class WheelName:
+    """The parts of a wheel's file name."""
+
     project: str
     version: Version
     build: BuildTag
@@ -32,12 +34,13 @@ class WheelName:
 
 @lru_cache(maxsize=1 << 16)
 def parse(filename: str) -> WheelName:
-    """Raises ValueError."""
+    """Split a wheel's file name into its parts. Raises ValueError."""
     return WheelName(*parse_wheel_filename(filename))
 
 
 @cache
 def places(tags: frozenset[Tag]) -> frozenset[PythonPlatform]:
+    """Every pair of Python and platform on which a wheel with these tags installs."""
     return frozenset(place for tag in tags for place in product(_pythons(tag), _platforms(tag)))
 
 

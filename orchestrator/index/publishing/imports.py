@@ -28,7 +28,10 @@ from orchestrator.verify.wheel import Report, verify_wheel
 
 @dataclass(frozen=True, kw_only=True)
 class ImportOptions:
-    """`external` are projects whose pinned nightlies come from another index."""
+    """How to list wheels that were built elsewhere.
+
+    `external` are projects whose pinned nightlies come from another index.
+    """
 
     variants: Sequence[Variant] = ()
     external: Collection[str] = ()
@@ -68,7 +71,10 @@ def night_in(version: Version) -> RunId | None:
 
 
 def variants_in(version: Version) -> tuple[Variant, ...] | None:
-    """Raises ValueError for a local label that names no variant."""
+    """The variant that a version's local label names; None without a label.
+
+    Raises ValueError for a local label that names no variant.
+    """
     return (Variant.parse(version.local),) if version.local else None
 
 

@@ -15,7 +15,10 @@ _DROP_ORDER = (7, 6, 5, 3, 1, 4, 2, 0)
 
 
 class Traits:
-    """Sets of jobs are bit masks, which keeps thousands of groups quick."""
+    """The platforms, accelerators and Pythons of a night's jobs, to describe groups by.
+
+    Sets of jobs are bit masks, which keeps thousands of groups quick.
+    """
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self._recipes: dict[str, int] = defaultdict(int)

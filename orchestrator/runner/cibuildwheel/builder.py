@@ -32,6 +32,8 @@ _ALSO_RUNS = {"x86_64": ("i686",), "aarch64": ("armv7l",), "amd64": ("x86",)}
 
 
 class CibuildwheelBuilder(Builder):
+    """The builder that calls cibuildwheel, which uses a container for Linux."""
+
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
         wanted = job.target.platform

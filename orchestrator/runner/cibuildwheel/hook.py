@@ -16,7 +16,10 @@ def command(
     cache: compilers.Cache,
     own_build: str | list[str] | None,
 ) -> str:
-    """`own_build` stands in for cibuildwheel's build."""
+    """Write the hook's plan, and return the command that carries it out.
+
+    `own_build` stands in for cibuildwheel's build.
+    """
     bench = place.bench
     commands: list[str | list[str]] = [*map(place.command, bench.settings.build.before)]
     commands += [["python", *script] for script in compilers.preparation(place, cache)]
@@ -36,7 +39,10 @@ def command(
 
 
 def after(place: Place, first: str, then: str) -> str:
-    """`first` may end in a comment, so cibuildwheel's own joining will not do."""
+    """A command that runs `first` and, if that succeeds, `then`.
+
+    `first` may end in a comment, so cibuildwheel's own joining will not do.
+    """
     if not first:
         return then
     return f"{first} && {then}" if place.windows else f"(\n{first}\n) && {then}"

@@ -17,7 +17,10 @@ _UNISOLATED = ["--no-isolation", "--skip-dependency-check"]
 
 
 class Invocation:
-    """`own` are the options as the project, the recipe's image and its `CIBW_*` give them."""
+    """One call of cibuildwheel for a job.
+
+    `own` are the options as the project, the recipe's image and its `CIBW_*` give them.
+    """
 
     def __init__(self, builder: Builder, place: Place) -> None:
         self._builder, self._place = builder, place

@@ -23,6 +23,8 @@ _WITHOUT_GROUPS = {"CIBW_ENABLE": "", "CIBW_INHERIT": "enable: none"}
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectOptions:
+    """What a project's own cibuildwheel settings come to for one target."""
+
     image: str
     create_arguments: Sequence[str]
     frontend: str
@@ -34,6 +36,7 @@ class ProjectOptions:
 
 
 def read(package: Path, target: Target, variables: Mapping[str, str]) -> ProjectOptions:
+    """Read a project's settings as cibuildwheel would, with these `CIBW_*` variables."""
     arguments = replace(
         CommandLineArguments.defaults(), package_dir=package, only=target.identifier
     )
@@ -64,7 +67,10 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
 def as_variables(
     system: str, *, replaced: Mapping[str, str], appended: Mapping[str, str]
 ) -> dict[str, str]:
-    """Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count."""
+    """The `CIBW_*` variables that replace some options and append to others.
+
+    Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count.
+    """
 
     def name(option: str) -> str:
         return f"CIBW_{option.upper().replace('-', '_')}"
@@ -103,9 +109,11 @@ def environment_option(
 
 
 def with_arguments(name: str, field: str, arguments: Sequence[str]) -> str:
+    """An option's value in cibuildwheel's form `name; field: arguments`."""
     return f"{name}; {field}: {shlex.join(arguments)}"
 
 
 def setting_words(settings: Mapping[str, str | list[str]]) -> list[str]:
+    """A backend's config settings as `key=value` words."""
     listed = {key: [value] if isinstance(value, str) else value for key, value in settings.items()}
     return [f"{key}={value}" for key, values in listed.items() for value in values]

@@ -9,7 +9,10 @@ _TOOLS = {"CC": "cc", "CXX": "c++", "AR": "ar", "RANLIB": "ranlib"}
 
 
 def compiler_variables(tools: Toolchain) -> dict[str, str]:
-    """For the build, and for the `before` commands, which may compile a library."""
+    """The variables that name the cross compilers.
+
+    For the build, and for the `before` commands, which may compile a library.
+    """
     system = tools.system
     programs = {name: shlex.quote(str(tools.folder / tool)) for name, tool in _TOOLS.items()}
     return {
@@ -28,7 +31,10 @@ def compiler_variables(tools: Toolchain) -> dict[str, str]:
 
 
 def naming_variables(tools: Toolchain) -> dict[str, str]:
-    """For the backend alone: an installer that saw them would take the target's wheels."""
+    """The variables that give a wheel and its modules the target's names.
+
+    For the backend alone: an installer that saw them would take the target's wheels.
+    """
     return {
         "_PYTHON_HOST_PLATFORM": tools.system.sysconfig_platform,
         "SETUPTOOLS_EXT_SUFFIX": tools.system.module_suffix,
@@ -36,6 +42,7 @@ def naming_variables(tools: Toolchain) -> dict[str, str]:
 
 
 def meson_file(tools: Toolchain) -> Path:
+    """Write Meson's cross file for a toolchain, and return its path."""
     system = tools.system
     programs = {"c": "cc", "cpp": "c++", "ar": "ar", "ranlib": "ranlib"}
     lines = [

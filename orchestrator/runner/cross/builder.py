@@ -25,7 +25,10 @@ from orchestrator.runner.workspace import link_or_copy
 
 
 class CrossBuilder(HostBuilder):
-    """The backend runs in this machine's Python of the target's version."""
+    """The builder that builds on Linux for another platform.
+
+    The backend runs in this machine's Python of the target's version.
+    """
 
     def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:
         super().__init__(bench, inputs)

@@ -51,7 +51,10 @@ class Emulator(ThisMachine):
 
 
 class EmulatedVenv(Venv):
-    """uv fills it from outside, which is quicker than an installer under emulation."""
+    """A virtual environment whose Python is the target's.
+
+    uv fills it from outside, which is quicker than an installer under emulation.
+    """
 
     place: Emulator
 
@@ -67,8 +70,11 @@ class EmulatedVenv(Venv):
 
 
 class Qemu(Emulator):
+    """The emulator for Linux on another processor."""
+
     @staticmethod
     def lack(system: System) -> str | None:
+        """What this machine lacks to emulate a system; None if it has everything."""
         if not _qemu(system):
             return f"qemu-{system.cpu} is not installed"
         if not any(_sysroot(system).glob("lib*/ld-linux*")):
@@ -110,11 +116,14 @@ def _sysroot(system: System) -> Path:
 
 
 class Wine(Emulator):
+    """The emulator for Windows."""
+
     installer_platform = "x86_64-pc-windows-msvc"
     _prefix: Path
 
     @staticmethod
     def lack(system: System) -> str | None:
+        """What this machine lacks to emulate a system; None if it has everything."""
         return None if shutil.which("wine") else "wine is not installed"
 
     def base(self) -> dict[str, str]:

@@ -20,6 +20,7 @@ _DOCUMENT = re.compile(r"[^/]+\.dist-info/(WHEEL|RECORD)")
 
 
 def renamed(wheel: Path, out: Path, system: System) -> Path:
+    """A copy of a wheel in `out`, with the target's platform tag and module suffixes."""
     path = out / re.sub(rf"{_UNPROMISING}(?=\.whl$)", system.platform_tag, wheel.name)
     try:
         with wheel.open("rb") as source, path.open("wb") as sink:

@@ -28,12 +28,17 @@ _WHOLE = ".nightwheel-whole"
 
 @dataclass(frozen=True)
 class TargetPython:
+    """An installation of the target's Python, and the folder of its headers."""
+
     prefix: Path
     include: Path
 
 
 def target_python(bench: Workbench, system: System) -> TargetPython:
-    """From the pool's `cross-pythons`, else from its cache, where it is fetched once."""
+    """The target's own Python.
+
+    From the pool's `cross-pythons`, else from its cache, where it is fetched once.
+    """
     if bench.pool.cross_pythons:
         given = Path(bench.pool.cross_pythons).expanduser().absolute() / system.identifier
         if given.exists():

@@ -31,6 +31,7 @@ class System:
 
     @classmethod
     def of(cls, job: Job, env: Mapping[str, str]) -> Self:
+        """The system that a job builds for. The recipe or `env` may set its floor."""
         platform, verify = job.target.platform, job.settings.verify
         floor = default = _KNOWN[str(platform)][1]
         if platform.row is MANYLINUX and verify.glibc:
@@ -47,37 +48,44 @@ class System:
 
     @property
     def windows(self) -> bool:
+        """Whether it is Windows."""
         return self.platform.row is WINDOWS
 
     @property
     def macos(self) -> bool:
+        """Whether it is macOS."""
         return self.platform.row is MACOS
 
     @property
     def identifier(self) -> str:
+        """The Python and platform as cibuildwheel names them."""
         return f"{self.python.tag}-{self.platform}"
 
     @property
     def cpu(self) -> str:
+        """The processor as compilers name it."""
         return {"arm64": "aarch64", "amd64": "x86_64"}.get(self.platform.arch, self.platform.arch)
 
     @property
     def release(self) -> str:
+        """The floor as text: `2.17`."""
         return "{}.{}".format(*self.floor)
 
     @property
     def conda_subdir(self) -> str:
+        """The platform as conda names it."""
         return _KNOWN[str(self.platform)][0]
 
     @property
     def triple(self) -> str:
-        """Zig's name, with the floor."""
+        """The platform as Zig names it, with the floor."""
         return f"{self.cpu}-" + self.choose(
             linux=f"linux-gnu.{self.release}", macos=f"macos.{self.release}", windows="windows-gnu"
         )
 
     @property
     def sysconfig_platform(self) -> str:
+        """What `sysconfig.get_platform()` gives there."""
         arch = self.platform.arch
         return self.choose(
             linux=f"linux-{arch}", macos=f"macosx-{self.release}-{arch}", windows=f"win-{arch}"
@@ -85,11 +93,13 @@ class System:
 
     @property
     def platform_tag(self) -> str:
+        """The platform tag of its wheels."""
         floor = "" if self.windows else "_{}_{}".format(*self.floor)
         return f"{self.platform.family}{floor}_{self.platform.arch}"
 
     @property
     def module_suffix(self) -> str:
+        """How the file name of an extension module ends there."""
         abi = self.python.tag.removeprefix("cp")
         return self.choose(
             linux=f".cpython-{abi}-{self.cpu}-linux-gnu.so",
@@ -98,6 +108,7 @@ class System:
         )
 
     def choose(self, *, linux: str, macos: str, windows: str) -> str:
+        """The one of three texts that is for this operating system."""
         return {MANYLINUX.name: linux, MACOS.name: macos, WINDOWS.name: windows}[
             self.platform.family
         ]

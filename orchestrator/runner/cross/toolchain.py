@@ -26,7 +26,10 @@ _NO_CPP = (
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    """`folder` holds cc, c++, ar and ranlib. `library` is what a Windows module links to."""
+    """The compilers and Python headers for one cross build.
+
+    `folder` holds cc, c++, ar and ranlib. `library` is what a Windows module links to.
+    """
 
     system: System
     folder: Path
@@ -36,11 +39,13 @@ class Toolchain:
 
 
 def find_zig() -> Path | None:
+    """The zig program of the `ziglang` package; None if that is not installed."""
     spec = find_spec("ziglang")
     return Path(spec.origin).with_name("zig") if spec and spec.origin else None
 
 
 def set_up(place: ThisMachine, system: System, python: TargetPython) -> Toolchain:
+    """Write the compilers for a target into the attempt's folder."""
     bench, zig = place.bench, str(find_zig())
     folder, library = bench.workspace.folder("cross"), _import_library(place, system, python)
     with_mingw = _prefers_mingw(place, system)
@@ -63,7 +68,7 @@ def set_up(place: ThisMachine, system: System, python: TargetPython) -> Toolchai
 
 
 def write_program(file: Path, command: Sequence[str], more: str = "") -> None:
-    """A script that becomes `command`. `more` is shell text before the caller's arguments."""
+    """Write a script that becomes `command`. `more` is shell text before its arguments."""
     file.unlink(missing_ok=True)
     file.write_text(f'#!/bin/sh\nexec {shlex.join(command)} {more} "$@"\n', encoding="utf-8")
     file.chmod(0o755)

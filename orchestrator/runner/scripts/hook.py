@@ -22,11 +22,13 @@ PYPROJECT = f'[build-system]\nrequires = []\nbuild-backend = "hook"\nbackend-pat
 
 
 def say(line: str) -> None:
+    """Print a line at once, so that it keeps its place among the output of commands."""
     sys.stdout.write(f"{line}\n")
     sys.stdout.flush()
 
 
 def run(command: str | list[str], folder: Path) -> None:
+    """Run a command in a folder, and exit if it fails. `python` is this interpreter."""
     if isinstance(command, list) and command[0] == "python":
         command = [sys.executable, *command[1:]]
     say(f"$ {command if isinstance(command, str) else shlex.join(command)}")
@@ -35,6 +37,7 @@ def run(command: str | list[str], folder: Path) -> None:
 
 
 def install(requirements: list[str], folder: Path) -> None:
+    """Install requirements into the build's Python, and list all that it then has."""
     installed = {found.metadata["Name"] for found in metadata.distributions()}
     if "pip" in installed:
         run(["python", "-m", "pip", "install", "--", *requirements], folder)
@@ -46,6 +49,7 @@ def install(requirements: list[str], folder: Path) -> None:
 
 
 def become_backend(package: Path, out: Path, pure: bool) -> None:
+    """Stand in for the project's backend, to hand over the wheel that lies in `out`."""
     wheels = sorted(out.glob("*.whl"))
     if len(wheels) != 1:
         left = f"{len(wheels)} wheels, not one: {', '.join(wheel.name for wheel in wheels)}"
@@ -64,6 +68,7 @@ def become_backend(package: Path, out: Path, pure: bool) -> None:
 
 
 def build_wheel(wheel_directory: str, *_: Any, **__: Any) -> str:
+    """The PEP 517 hook: hand over the wheel, and put the project's pyproject.toml back."""
     backend = Path(BACKEND)
     wheel = next(backend.glob("*.whl"))
     shutil.move(str(wheel), Path(wheel_directory, wheel.name))
@@ -74,6 +79,7 @@ def build_wheel(wheel_directory: str, *_: Any, **__: Any) -> str:
 
 
 def main(plan: dict[str, Any]) -> None:
+    """Carry out a plan: install, run its commands, and hand over a wheel if it says so."""
     package, out = Path(plan["package"]), Path(plan["out"])
     out.mkdir(parents=True, exist_ok=True)
     python = getattr(sys, "_base_executable", sys.executable)

@@ -13,13 +13,17 @@ COMPILER = re.compile(r"(\w+-\w+-(\w+-)*)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-
 
 
 def compilers() -> set[str]:
+    """The names of the compilers on PATH."""
     folders = [Path(folder) for folder in os.get_exec_path() if os.access(folder, os.R_OK)]
     names = {path.name for folder in folders if folder.is_dir() for path in folder.iterdir()}
     return {name for name in names if COMPILER.fullmatch(name)}
 
 
 def mirror_toolkit(nvcc: Path, links: Path) -> None:
-    """Projects look for CUDA around the first nvcc on PATH, so its neighbours come along."""
+    """Link the CUDA toolkit's other folders beside the folder of links.
+
+    Projects look for CUDA around the first nvcc on PATH, so its neighbours come along.
+    """
     toolkit = nvcc.resolve().parents[1]
     if not (toolkit / "include" / "cuda_runtime.h").exists():
         toolkit = Path("/usr/local/cuda")
@@ -29,6 +33,7 @@ def mirror_toolkit(nvcc: Path, links: Path) -> None:
 
 
 def main(links: Path) -> None:
+    """Make the links, if ccache is installed."""
     ccache = shutil.which("ccache")
     if not ccache:
         sys.stdout.write("ccache is not installed here, so nothing is cached\n")

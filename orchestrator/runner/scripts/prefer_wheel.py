@@ -15,10 +15,13 @@ NAME = "_nightwheel_prefer_wheel"
 
 
 class Finder:
+    """An import hook that looks for some modules only in the folder of this file."""
+
     def __init__(self, modules: list[str]) -> None:
         self.modules = modules
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        """Where one of those modules is; None for any other module."""
         if name not in self.modules:
             return None
         folder = Path(__file__).parent.joinpath(*name.split(".")[:-1])
@@ -26,10 +29,12 @@ class Finder:
 
 
 def activate(modules: list[str]) -> None:
+    """Put the hook before all other ways to import."""
     sys.meta_path.insert(0, Finder(modules))
 
 
 def main(modules: list[str]) -> None:
+    """Install this file into the environment, to be activated whenever Python starts."""
     import sysconfig
 
     folder = Path(sysconfig.get_path("purelib"))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 
 def cuda() -> tuple[str, str] | None:
+    """The version and path of the nvcc that a build would find."""
     homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")]
     named = [os.environ.get("CUDACXX"), *(str(Path(h, "bin", "nvcc")) for h in homes if h)]
     for name in [name for name in named if name] or ["nvcc", "/usr/local/cuda/bin/nvcc"]:
@@ -25,6 +26,7 @@ def cuda() -> tuple[str, str] | None:
 
 
 def rocm() -> tuple[str, str] | None:
+    """The version and folder of the ROCm that a build would find."""
     named = [os.environ[n] for n in ("ROCM_PATH", "ROCM_HOME", "HIP_PATH") if os.environ.get(n)]
     on_path = [str(Path(hipcc).resolve().parents[1]) for hipcc in [shutil.which("hipcc")] if hipcc]
     for root in named or [*on_path, "/opt/rocm", "/usr"]:
@@ -38,10 +40,12 @@ def rocm() -> tuple[str, str] | None:
 
 
 def read(file: Path) -> str:
+    """A file's text; empty if there is no such file."""
     return file.read_text(errors="replace") if file.is_file() else ""
 
 
 def main(toolkit: str, wanted: str) -> None:
+    """Print the toolkit that was found, or exit with why it is not the one wanted."""
     name, variable = ("CUDA", "CUDA_HOME") if toolkit == "cuda" else ("ROCm", "ROCM_PATH")
     found = cuda() if toolkit == "cuda" else rocm()
     if found and (f"{found[0]}.".startswith(f"{wanted}.") or wanted.startswith(f"{found[0]}.")):

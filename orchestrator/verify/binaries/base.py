@@ -20,7 +20,7 @@ _SMALL_TABLE = 16 << 20
 
 
 class DamagedError(Exception):
-    """The message says what was found."""
+    """A binary cannot be read. The message says what was found."""
 
 
 @dataclass(frozen=True, order=True)
@@ -75,13 +75,16 @@ class View:
             raise DamagedError(f"a reference to bytes {offset} to {offset + size} of {self.size}")
 
     def part(self, offset: int, size: int) -> "View":
+        """The range of `size` bytes at an offset."""
         self._require(offset, size)
         return View(self.file, self.start + offset, size)
 
     def rest(self, offset: int) -> "View":
+        """The range from an offset to the end."""
         return self.part(offset, max(0, self.size - offset))
 
     def read(self, offset: int, size: int) -> bytes:
+        """Exactly `size` bytes at an offset."""
         self._require(offset, size)
         if size > limits.TABLE_BYTES:
             raise DamagedError(f"a table of {size} bytes, past the limit of {limits.TABLE_BYTES}")
@@ -89,13 +92,15 @@ class View:
         return self.file.read(size)
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Fewer bytes near the end."""
+        """Up to `size` bytes at an offset: fewer near the end."""
         return self.read(offset, min(size, max(0, self.size - offset)))
 
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        """The values at an offset, in a layout of the `struct` module."""
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def table(self, layout: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
+        """The `count` rows that begin at an offset, each in the same layout."""
         size = struct.calcsize(layout)
         self._require(offset, size * count)
         if size * count > limits.TABLE_BYTES:
@@ -105,6 +110,7 @@ class View:
             yield from struct.iter_unpack(layout, self.read(offset + first * size, rows * size))
 
     def text(self, offset: int) -> str:
+        """The string at an offset, up to its NUL."""
         for most in (128, _LONGEST_NAME):
             name, end, _ = self.peek(offset, most).partition(b"\0")
             if end:
@@ -113,6 +119,7 @@ class View:
 
 
 def bounded(count: int, what: str) -> int:
+    """A count that a binary gives. Raises DamagedError if it is past the limit."""
     if count > limits.LIST_ENTRIES:
         raise DamagedError(f"{count} {what}, past the limit of {limits.LIST_ENTRIES}")
     return count

@@ -26,17 +26,21 @@ _AMD_TARGET = re.compile(rb"amdgcn-amd-amdhsa-+(gfx[0-9a-f]+(?:(?:-\d+)?-generic
 
 
 def read(view: View) -> list[Binary]:
-    """A container that is a member of its own."""
+    """The GPU code in a fatbin or offload bundle that is a member of its own."""
     return [Binary(format="GPU", arch="", device_code=frozenset(_containers(view)))]
 
 
 def in_sections(sections: Iterable[tuple[str, View]]) -> frozenset[DeviceCode]:
+    """The GPU code that a library embeds, given its sections by name."""
     views = {name: view for name, view in sections if name in _SECTIONS}
     return frozenset(code for view in views.values() for code in _containers(view))
 
 
 def of_cubin(abi_version: int, flags: int, sections: Iterable[tuple[str, View]]) -> set[DeviceCode]:
-    """ABI 8 moved the number up by a byte, and CUDA 13 moved the `a` of 9.0a into a section."""
+    """The architecture of a loose CUDA binary.
+
+    ABI 8 moved the number up by a byte, and CUDA 13 moved the `a` of 9.0a into a section.
+    """
     number, specific = (flags >> 8, flags & 0x8) if abi_version >= 8 else (flags, flags & 0x800)
     compat = b"".join(view.peek(0, 256) for name, view in sections if name == ".nv.compat")
     attributes = {compat[at : at + 4] for at in range(0, len(compat), 4)}
@@ -44,7 +48,7 @@ def of_cubin(abi_version: int, flags: int, sections: Iterable[tuple[str, View]])
 
 
 def of_code_object(view: View) -> set[DeviceCode]:
-    """From the note near its start, which names the target as a bundle does."""
+    """The architecture of a loose AMD code object, from the note near its start."""
     return set(_amd(view.peek(0, 16 << 20)))
 
 

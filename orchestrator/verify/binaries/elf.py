@@ -49,6 +49,7 @@ class _Segment(NamedTuple):
 
 
 def read(view: View) -> list[Binary]:
+    """The one image in an ELF file. Raises DamagedError."""
     return [_Elf(view).binary()]
 
 

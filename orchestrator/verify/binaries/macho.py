@@ -43,6 +43,7 @@ _N_EXT, _N_SECT_EXT, _N_WEAK_REF = 0x1, 0xF, 0x40
 
 
 def read(view: View) -> list[Binary]:
+    """The images in a Mach-O file, one for each slice; nothing for a Java class."""
     magic = view.read(0, 4)
     if magic in _THIN:
         return [_thin(view)]

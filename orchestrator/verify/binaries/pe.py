@@ -27,7 +27,10 @@ class _Section(NamedTuple):
 
 
 def read(view: View) -> list[Binary]:
-    """Nothing for text that begins with MZ, a .NET assembly for any processor, or resources."""
+    """The native image in a PE file.
+
+    Nothing for text that begins with MZ, a .NET assembly for any processor, or resources.
+    """
     header = view.unpack("<I", 60)[0] if view.size >= 64 else view.size
     if header > view.size or view.peek(header, 4) != b"PE\0\0":
         return []

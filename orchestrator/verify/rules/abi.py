@@ -20,6 +20,7 @@ _CLEAN = "Build in a clean folder, with the interpreter and headers of the targe
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find modules that are named or linked for another Python, or leave the stable ABI."""
     if wheel.is_pure:
         return
     pythons = _pythons(wheel)

@@ -21,6 +21,7 @@ _DATA = re.compile(r"[^/]+\.data/(?!(purelib|platlib|scripts|headers|data)/)")
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find members that cannot be read, or have no safe place of their own when installed."""
     on_windows = any(promise.row is WINDOWS for promise in wheel.promises)
     for member in wheel.members:
         if member.unreadable:
@@ -31,6 +32,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def unreadable(path: str, problem: ZipError) -> Finding:
+    """The finding for a member that cannot be read; with an empty path, for the whole archive."""
     fix = "Fetch or build the wheel again, and check any step that repacks it."
     return error(
         "archive", path, problem.problem, found=problem.found, expected=problem.expected, fix=fix

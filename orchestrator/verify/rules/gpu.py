@@ -29,6 +29,7 @@ _FIXES = {
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find requested GPU architectures that the wheel has no code for."""
     archs, target = wheel.expected.archs, wheel.expected.target
     toolkits = {arch.toolkit for arch in archs}
     # A pure wheel serves every variant, unless architectures were asked of it.
@@ -55,6 +56,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def found_archs(wheel: Subject) -> tuple[str, ...]:
+    """The GPU architectures that the project's own libraries hold code for."""
     holders = (codes for toolkit in _FIXES for codes in _holders(wheel, toolkit).values())
     return _names(set().union(*holders))
 

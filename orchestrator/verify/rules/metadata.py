@@ -35,6 +35,7 @@ def info_folder(project: str, names: Iterable[str]) -> str:
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find metadata that is missing, invalid or at odds with the file name."""
     yield from _folders(wheel)
     for name in ("METADATA", "WHEEL"):
         if wheel.info and (path := f"{wheel.info}/{name}") not in wheel.names:

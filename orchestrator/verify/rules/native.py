@@ -18,6 +18,7 @@ _REBUILD = "Build it for this platform in a clean folder, or leave it out."
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find binaries that are damaged, for another machine, or that a loader would refuse."""
     launchers = _launchers(wheel)
     for member in wheel.files:
         yield from _readable(wheel, member)

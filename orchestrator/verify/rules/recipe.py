@@ -12,6 +12,7 @@ LARGE_SHARE, LARGE_BYTES = 0.25, 10_000
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find required members that are missing, and a size that is too large or has jumped."""
     if settings := wheel.expected.settings:
         yield from _contents(wheel, settings.contents)
         if settings.max_size is not None and wheel.size > settings.max_size:

@@ -24,7 +24,7 @@ _FIX = "Repack with `wheel pack` after any change to a built wheel."
 
 
 def algorithms(record: bytes) -> dict[str, str]:
-    """By member, where RECORD names a sound one."""
+    """The hash algorithm of each member, where RECORD names a sound one."""
     try:
         named = ((row.member, row.hash.partition("=")[0]) for row in parse_record(record))
     except ValueError:
@@ -33,6 +33,7 @@ def algorithms(record: bytes) -> dict[str, str]:
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find where RECORD and the wheel's files disagree."""
     path = f"{wheel.info}/RECORD"
     if "RECORD" not in wheel.documents:
         if wheel.info and path not in wheel.names:

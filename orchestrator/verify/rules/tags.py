@@ -35,6 +35,7 @@ _PLATFORM_FIXES = {
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find tags that WHEEL does not repeat, or that no installer accepts."""
     if "WHEEL" in wheel.documents:
         yield from _repeated(wheel, f"{wheel.info}/WHEEL")
     yield from _platforms({tag.platform for tag in wheel.tags})

@@ -15,6 +15,7 @@ from orchestrator.verify.subject import Subject
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
+    """Find where the wheel differs from the project, version, kind and targets asked for."""
     yield from _identity(wheel)
     yield from _variant(wheel)
     yield from _kind(wheel)

@@ -26,12 +26,13 @@ CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
 
 
 def own_flags() -> set[str]:
-    """Those that this machine's Python was compiled with, such as -march=nocona."""
+    """The flags that this machine's Python was compiled with, such as -march=nocona."""
     words = (sysconfig.get_config_var("CFLAGS") or "").split()
     return {w for w in words if w[0] == "-" and not PORTABLE.fullmatch(w) and not SEARCH.match(w)}
 
 
 def own_folders() -> set[Path]:
+    """The folders that hold this machine's own headers and libraries."""
     multiarch = sysconfig.get_config_var("MULTIARCH") or ""
     names = ("include", f"include/{multiarch}", "lib", "lib64", f"lib/{multiarch}")
     roots = ("/", "/usr", "/usr/local", sys.base_prefix)
@@ -39,7 +40,10 @@ def own_folders() -> set[Path]:
 
 
 def expanded(arguments: list[str]) -> Iterator[str]:
-    """CMake hands folders over in response files."""
+    """The arguments, with each `@file` replaced by its words.
+
+    CMake hands folders over in response files.
+    """
     for word in arguments:
         if word.startswith("@") and Path(word[1:]).is_file():
             yield from shlex.split(os.fsdecode(Path(word[1:]).read_bytes()))
@@ -48,6 +52,7 @@ def expanded(arguments: list[str]) -> Iterator[str]:
 
 
 def for_target(arguments: list[str], include: str) -> Iterator[str]:
+    """The arguments with the target's headers, and without what suits only this machine."""
     flags, folders = own_flags(), own_folders()
     own_headers = Path(sysconfig.get_path("include")).resolve()
     words = expanded(arguments)
@@ -65,11 +70,13 @@ def for_target(arguments: list[str], include: str) -> Iterator[str]:
 
 
 def links(arguments: list[str]) -> bool:
+    """Whether a compiler that is called with these arguments will link."""
     has_input = any(word == "-" or Path(word).suffix for word in arguments)
     return has_input and not {"-c", "-E", "-S", "-M", "-MM", "-fsyntax-only"} & set(arguments)
 
 
 def main(plan: dict[str, Any], language: str, arguments: list[str]) -> None:
+    """Become the real compiler, with the arguments changed for the target."""
     # Older setuptools hands C++ to the C compiler.
     if any(word.endswith(CPP) for word in arguments):
         language = "c++"
