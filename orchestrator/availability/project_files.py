@@ -8,9 +8,14 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.demands import Demand, Demands, parse_requirement
+from orchestrator.availability.demands import (
+    Demand,
+    Demands,
+    parse_requirement,
+    read_text,
+    read_toml,
+)
 from orchestrator.availability.pages import entry_for
-from orchestrator.availability.text_files import read_text, read_toml
 from orchestrator.errors import UsageError
 from orchestrator.network.urls import as_url, masked
 
@@ -20,7 +25,10 @@ TomlTable = dict[str, Any]
 def read_project_file(
     path: Path, into: Demands, extras: Sequence[str], groups: Sequence[str] = ()
 ) -> None:
-    """Takes those of `extras` and `groups` that the file defines; the caller reports the rest."""
+    """Add to `into` what a pyproject.toml or a pylock.toml asks for.
+
+    Takes those of `extras` and `groups` that the file defines; the caller reports the rest.
+    """
     document = read_toml(path)
     read = _read_lock if "lock-version" in document else _read_pyproject
     try:

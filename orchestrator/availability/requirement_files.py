@@ -10,9 +10,8 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.availability.demands import Demand, Demands, parse_requirement
+from orchestrator.availability.demands import Demand, Demands, parse_requirement, read_text
 from orchestrator.availability.question import Question, split_commas
-from orchestrator.availability.text_files import read_text
 from orchestrator.errors import UsageError, suggestion
 from orchestrator.network.urls import as_url, local_path, masked
 
@@ -36,6 +35,7 @@ _ARCHIVE = re.compile(r"([\w.-]+?)-\d[^/]*\.(whl|tar\.gz|zip)")
 
 
 def read_demands(question: Question) -> Demands:
+    """Read all that a question's arguments and files ask for. Raises UsageError."""
     reader = _RequirementsReader(question)
     files = list(map(Path, question.files))
     for text in question.requirements:

@@ -23,14 +23,15 @@ from orchestrator.config.recipe import (
 )
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
+from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.selector import Selector
-from orchestrator.model.target import PLATFORMS
+from orchestrator.model.target import PLATFORMS, Python
 
 Mistake = tuple[Location, str]
 
 
 def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
-    """Of the tables that a recipe and the site's `[defaults]` have in common."""
+    """The mistakes in the tables that a recipe and the site's `[defaults]` have in common."""
     tables = list(_tables(file, at))
     accelerators = [table for _, table in tables if isinstance(table, AcceleratorTable)]
     admitted = {arch.name for table in accelerators for arch in table.new_archs}
@@ -42,7 +43,10 @@ def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) ->
 
 
 def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[str]:
-    """`recipes` holds None for a file that could not be read."""
+    """The mistakes in a recipe's source, needs, accelerators and placeholders.
+
+    `recipes` holds None for a file that could not be read.
+    """
     found = [
         *((("source", *key), problem) for key, problem in _source(recipe.source)),
         *_needs(recipe, recipes),
@@ -53,7 +57,7 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
 
 
 def dependency_order(recipes: Mapping[str, Recipe], mistakes: list[str]) -> list[str]:
-    """Needs first. Each cycle is a mistake."""
+    """The recipes' names, each after its needs. Each cycle is added to `mistakes`."""
     graph = {name: set(recipe.needs) & set(recipes) for name, recipe in recipes.items()}
     while True:
         try:
@@ -167,12 +171,18 @@ def _strings(value: object) -> Iterator[str]:
 
 
 #: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.
-_PYTHONS = [f"cp3{minor}{threads}" for minor in range(6, 26) for threads in ("", "t")]
+_PYTHONS = [
+    Python(minor, free_threaded, name).tag
+    for name in IMPLEMENTATIONS
+    for minor in range(6, 26)
+    for free_threaded in (False, True)
+]
 _IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PLATFORMS]
 _BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 
 
 def selector_mistakes(selectors: Iterable[Selector]) -> Iterator[str]:
+    """A message for each selector that no job could ever match."""
     for selector in selectors:
         if glob := next((glob for glob in selector.globs if not _can_match(glob)), None):
             yield f"'{glob}' can match no job{_hint(glob)}"

@@ -13,12 +13,14 @@ from orchestrator.plan.upstreams import ResolvedUpstreams
 
 
 def left_out(cell: Cell, recipe: PlannedRecipe, jobs: Mapping[str, Job]) -> str | None:
+    """Why a cell gets no job, now that its source is known; None if it gets one."""
     if not admits(recipe.requires_python, cell.target.python.minor):
         return f"the project has requires-python {recipe.requires_python}"
     return missing_need(cell, jobs.__contains__)
 
 
 def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
+    """The job for a cell, with its recipe's frozen version and its upstreams."""
     return Job(
         recipe=cell.recipe,
         target=cell.target,
@@ -34,11 +36,12 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
 
 
 def with_version(job: Job, version: str) -> Job:
+    """The job under another public version, with the local label that its target needs."""
     return job.replace(version=versions.for_job(version, job.target, job.accelerated))
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
-    """`jobs`, with abi3 and pure ones linked to their builders, which may be among the `frozen`."""
+    """`jobs`, with abi3 and pure ones linked to their serving jobs, which may be `frozen`."""
     members = [job for job in (*frozen, *jobs) if not job.blocked and not job.served_by]
     served = kinds.serving_jobs(members, {job.id for job in frozen})
     covers: dict[str, tuple[Target, ...]] = defaultdict(tuple)

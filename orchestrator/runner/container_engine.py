@@ -15,7 +15,7 @@ from orchestrator.runner.workspace import cache_root, work_root
 from orchestrator.system import environment, process
 from orchestrator.text.logs import log
 
-#: What an engine's client reads. These reach no build.
+#: What a container engine's client reads. These reach no build.
 SETTINGS = (
     *("DOCKER_*", "CONTAINER_*", "CONTAINERS_*", "PODMAN_*", "REGISTRY_AUTH_FILE"),
     *("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "STORAGE_DRIVER", "STORAGE_OPTS"),
@@ -26,30 +26,35 @@ _OWNER, _PLACE = "nightwheel.owner", "nightwheel.place"
 
 @dataclass(frozen=True)
 class ContainerEngine:
+    """docker or podman, with a pool's settings for it."""
+
     name: str
     pool: PoolSettings
 
     @classmethod
     def find(cls, pool: PoolSettings) -> Self | str:
-        """The pool's engine or the first that answers; else why there is none."""
+        """The container engine that the pool names or the first that answers; else why none."""
         problems = []
         for name in (pool.container_engine,) if pool.container_engine else _likeliest_first():
-            engine = cls(name, pool)
-            settings = tuple(engine.environment().items())
+            found = cls(name, pool)
+            settings = tuple(found.environment().items())
             if not (problem := _problem(name, settings, minute=int(time.monotonic() // 60))):
-                return engine
+                return found
             problems.append(problem)
         return f"cibuildwheel needs docker or podman to build for Linux: {'; '.join(problems)}"
 
     @classmethod
     def used_before(cls, pool: PoolSettings) -> list[Self]:
+        """The container engines that have made containers for the pool on this machine."""
         return [cls(name, pool) for name in _NAMES if cls(name, pool)._mark().exists()]
 
     def environment(self) -> dict[str, str]:
+        """The variables that its client runs with."""
         settings = environment.matching(SETTINGS, {**os.environ, **self.pool.env})
         return environment.allowed() | settings
 
     def command(self, *arguments: str) -> list[str]:
+        """The command line that calls its client with these arguments."""
         return _command(self.name, *arguments)
 
     def labels(self, owner: str) -> list[str]:
@@ -65,7 +70,10 @@ class ContainerEngine:
         return set(self._ask("inspect", "--format", template, *found)) if found else set()
 
     def remove(self, owner: str, known: str = "") -> None:
-        """`known` is the id of the owner's container, which saves looking for it."""
+        """Remove an attempt's containers.
+
+        `known` is the id of the owner's container, which saves looking for it.
+        """
         if found := [known] if known else self._containers(f"{_OWNER}={owner}"):
             self._ask("rm", "--force", "--volumes", *found)
 
@@ -100,7 +108,7 @@ def _likeliest_first() -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def _problem(name: str, settings: tuple[tuple[str, str], ...], minute: int) -> str | None:
-    """`minute` lets a long-lived worker notice that an engine has come or gone."""
+    """`minute` lets a long-lived worker notice that a container engine has come or gone."""
     if not shutil.which(name):
         return f"{name} is not installed"
     result = process.run(_command(name, "version"), timeout=30, env=dict(settings), capture=True)

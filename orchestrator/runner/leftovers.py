@@ -10,18 +10,21 @@ from orchestrator.text.logs import log
 
 
 def sweep(pool: PoolSettings) -> None:
-    """End their processes, and remove their containers and folders. Live attempts are spared."""
+    """Clear up after a pool's dead attempts on this machine.
+
+    Their processes are ended, and their containers and folders removed. Live attempts are spared.
+    """
     root = work_root(pool)
     for folder in root.glob(f"{PREFIX}*/"):
         # A lock that is held raises an OSError too, as does another user's.
         with suppress(OSError):
             _clear(Workspace(folder))
-    for engine in ContainerEngine.used_before(pool):
+    for container_engine in ContainerEngine.used_before(pool):
         # A restart may have emptied the folder, but containers outlast it.
-        for owner in engine.owners():
+        for owner in container_engine.owners():
             if not (root / owner).exists():
                 log.info("removing the container of a dead attempt", owner=owner)
-                engine.remove(owner)
+                container_engine.remove(owner)
 
 
 def _clear(workspace: Workspace) -> None:

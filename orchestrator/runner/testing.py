@@ -5,12 +5,18 @@ import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from orchestrator.runner import devices
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.requirements import pinned
 from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import SCRIPTS, StopError, Workbench
+
+#: A driver's own tool, and what it prints for a device.
+_PROBES = {
+    "cuda": (["nvidia-smi", "-L"], r"^GPU \d"),
+    "rocm": (["rocminfo"], r"Name:\s+gfx"),
+    "xpu": (["xpu-smi", "discovery"], r"Device Name"),
+}
 
 IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
@@ -23,7 +29,10 @@ def run_tests(
     inputs: Sequence[Input],
     venv: type[Venv] = Venv,
 ) -> None:
-    """Without a place the wheel counts as inspected."""
+    """Install a wheel in a clean environment, import it and run the recipe's tests.
+
+    Without a place the wheel counts as inspected.
+    """
     bench.notes.device_tests = "not run" if bench.settings.test.device_command else None
     with bench.step("install"):
         if not (place := find_place()):
@@ -31,15 +40,16 @@ def run_tests(
             bench.journal.say("the wheel cannot run on this machine, so it was only inspected")
             return
         with_device = _runs_device_tests(place)
-        trial = _TestEnvironment(place, wheel, inputs, venv)
-        trial.install(for_commands=with_device or bool(bench.settings.test.command))
+        environment = _TestEnvironment(place, wheel, inputs, venv)
+        environment.install(for_commands=with_device or bool(bench.settings.test.command))
     if not bench.assignment.device_test:
-        trial.run_tests()
+        environment.run_tests()
     if with_device:
-        trial.run_device_tests()
+        environment.run_device_tests()
 
 
 def modules_to_import(bench: Workbench, wheel: Path) -> Sequence[str]:
+    """The modules that the import test loads: the recipe's list, else the wheel's own."""
     named = bench.settings.test.imports
     return top_level_modules(wheel) if named is None else named
 
@@ -51,7 +61,7 @@ def _runs_device_tests(place: Place) -> bool:
     if test.device_pool and not bench.assignment.device_test:
         bench.journal.say(f"device tests are left to pool '{test.device_pool}'")
         return False
-    if devices.present(place):
+    if _has_device(place):
         return True
     if bench.assignment.device_test:
         raise StopError(
@@ -136,3 +146,18 @@ def _is_library(member: str) -> bool:
 def _lies_in(module: str, packages: set[str]) -> bool:
     parent = module.rpartition(".")[0]
     return bool(parent) and (parent in packages or _lies_in(parent, packages))
+
+
+def _has_device(place: Place) -> bool:
+    job, env = place.bench.job, place.environment()
+    if not job.is_for_device:
+        return False
+    if own := job.settings.test.device_check:
+        return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
+    variant = job.target.variant
+    for name, (command, sign) in _PROBES.items():
+        if not job.accelerated or name == (variant.toolkit or variant.name):
+            answer = place.run(command, cwd=place.scratch, env=env, capture=True, check=False)
+            if answer.ok and re.search(sign, answer.stdout, re.MULTILINE):
+                return True
+    return False

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator.model.accelerator import GpuArch
+from orchestrator.model.families import Floor, family_named
 from orchestrator.model.target import Target
 
 if TYPE_CHECKING:
@@ -15,10 +16,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Expectations:
-    """Whatever is left out is not checked.
+    """What a wheel is judged against, beyond its own name.
 
-    `covers` are further targets that the wheel must install on. `provided_libraries` are the
-    names of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
+    Whatever is left out is not checked.
+
+    `covers` are further targets that the wheel must install on. `provided_libraries` are the names
+    of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
     """
 
     target: Target | None = None
@@ -33,13 +36,15 @@ class Expectations:
 
     @property
     def targets(self) -> tuple[Target, ...]:
+        """Every target that the wheel must install on."""
         return (self.target, *self.covers) if self.target else tuple(self.covers)
 
-    def floor(self, family: str) -> tuple[int, int] | None:
+    def floor(self, family: str) -> Floor | None:
         """The newest glibc or macOS that a wheel of this platform family may need."""
-        if not self.settings:
+        versioning = family_named(family).versioning
+        if not self.settings or not versioning:
             return None
-        text = {"manylinux": self.settings.glibc, "macosx": self.settings.macos}.get(family)
+        text = getattr(self.settings, versioning.setting, None)
         if not text:
             return None
         major, _, minor = text.partition(".")

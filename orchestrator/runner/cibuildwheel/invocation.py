@@ -17,15 +17,18 @@ _UNISOLATED = ["--no-isolation", "--skip-dependency-check"]
 
 
 class Invocation:
-    """`own` are the options as the project, the recipe's image and its `CIBW_*` give them."""
+    """One call of cibuildwheel for a job.
+
+    `own` are the options as the project, the recipe's image and its `CIBW_*` give them.
+    """
 
     def __init__(self, builder: Builder, place: Place) -> None:
         self._builder, self._place = builder, place
         self._bench, self._settings = builder.bench, builder.settings
         target = self._bench.job.target
-        self._system = options.system_of(target.platform)
+        self._system = target.platform.row.cibuildwheel
         self._named = environment.matching(("CIBW_*",), place.variables())
-        if self._settings.image and target.platform.is_linux:
+        if self._settings.image and target.platform.row.in_container:
             self._named[f"CIBW_{target.platform}_IMAGE".upper()] = place.text(self._settings.image)
         self.own = options.read(self._bench.package, target, self._named)
 
@@ -36,9 +39,11 @@ class Invocation:
         given = machine_environment(self._bench) | self._named | carried
         if isinstance(place := self._place, Container):
             passed = [f"--env={name}" for name in carried]
-            replaced["container-engine-linux"] = self._engine(place, [*cache.mounts, *passed])
+            replaced["container-engine-linux"] = self._container_engine(
+                place, [*cache.mounts, *passed]
+            )
             # The wheel is stamped outside, and then tested in this container.
-            given |= place.engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
+            given |= place.container_engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
         appended = {"environment": assignments, "config-settings": shlex.join(self._config())}
         return given | options.as_variables(self._system, replaced=replaced, appended=appended)
 
@@ -50,10 +55,10 @@ class Invocation:
         secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
         return options.environment_option(given, private=passed.keys() | secret)
 
-    def _engine(self, place: Container, more: Sequence[str]) -> str:
+    def _container_engine(self, place: Container, more: Sequence[str]) -> str:
         arguments = [*self.own.create_arguments, *more, *place.create_arguments()]
-        engine = with_arguments(place.engine.name, "create_args", arguments)
-        return f"{engine}; disable_host_mount: true"
+        option = with_arguments(place.container_engine.name, "create_args", arguments)
+        return f"{option}; disable_host_mount: true"
 
     def _config(self) -> list[str]:
         return options.setting_words(self._builder.config_settings(self._place))

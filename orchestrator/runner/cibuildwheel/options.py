@@ -8,16 +8,13 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from cibuildwheel.errors import FatalError
 from cibuildwheel.options import CommandLineArguments, Options
 
-from orchestrator.model.target import Platform, Target
+from orchestrator.model.target import Target
 from orchestrator.runner.variables import around_itself
 from orchestrator.runner.workbench import StopError
-
-CibuildwheelPlatform = Literal["linux", "macos", "windows"]
 
 _PLAIN = re.compile(r"[\w./:+,; -]+", re.ASCII)
 #: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
@@ -26,6 +23,8 @@ _WITHOUT_GROUPS = {"CIBW_ENABLE": "", "CIBW_INHERIT": "enable: none"}
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectOptions:
+    """What a project's own cibuildwheel settings come to for one target."""
+
     image: str
     create_arguments: Sequence[str]
     frontend: str
@@ -36,24 +35,23 @@ class ProjectOptions:
     has_tests: bool
 
 
-def system_of(platform: Platform) -> CibuildwheelPlatform:
-    return "linux" if platform.is_linux else "macos" if platform.family == "macosx" else "windows"
-
-
 def read(package: Path, target: Target, variables: Mapping[str, str]) -> ProjectOptions:
+    """Read a project's settings as cibuildwheel would, with these `CIBW_*` variables."""
     arguments = replace(
         CommandLineArguments.defaults(), package_dir=package, only=target.identifier
     )
     # A constraints file is named relative to a working folder, which this process is not in.
     env = {**variables, **_WITHOUT_GROUPS, "CIBW_DEPENDENCY_VERSIONS": "pinned"}
     try:
-        found = Options(system_of(target.platform), arguments, env).build_options(target.identifier)
+        found = Options(target.platform.row.cibuildwheel, arguments, env).build_options(
+            target.identifier
+        )
     except (FatalError, ValueError, LookupError) as error:
         raise StopError(
             f"cibuildwheel refuses the project's settings: {error}", "unknown"
         ) from None
-    musl = target.platform.family == "musllinux"
-    images = (found.musllinux_images if musl else found.manylinux_images) or {}
+    by_libc = {"glibc": found.manylinux_images, "musl": found.musllinux_images, None: None}
+    images = by_libc[target.platform.row.libc] or {}
     return ProjectOptions(
         image=images.get(target.platform.arch, ""),
         create_arguments=found.container_engine.create_args,
@@ -67,9 +65,12 @@ def read(package: Path, target: Target, variables: Mapping[str, str]) -> Project
 
 
 def as_variables(
-    system: CibuildwheelPlatform, *, replaced: Mapping[str, str], appended: Mapping[str, str]
+    system: str, *, replaced: Mapping[str, str], appended: Mapping[str, str]
 ) -> dict[str, str]:
-    """Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count."""
+    """The `CIBW_*` variables that replace some options and append to others.
+
+    Appended options take the platform's suffix, so a recipe's own `CIBW_*` still count.
+    """
 
     def name(option: str) -> str:
         return f"CIBW_{option.upper().replace('-', '_')}"
@@ -108,9 +109,11 @@ def environment_option(
 
 
 def with_arguments(name: str, field: str, arguments: Sequence[str]) -> str:
+    """An option's value in cibuildwheel's form `name; field: arguments`."""
     return f"{name}; {field}: {shlex.join(arguments)}"
 
 
 def setting_words(settings: Mapping[str, str | list[str]]) -> list[str]:
+    """A backend's config settings as `key=value` words."""
     listed = {key: [value] if isinstance(value, str) else value for key, value in settings.items()}
     return [f"{key}={value}" for key, values in listed.items() for value in values]

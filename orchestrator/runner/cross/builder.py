@@ -25,7 +25,10 @@ from orchestrator.runner.workspace import link_or_copy
 
 
 class CrossBuilder(HostBuilder):
-    """The backend runs in this machine's Python of the target's version."""
+    """The builder that builds on Linux for another platform.
+
+    The backend runs in this machine's Python of the target's version.
+    """
 
     def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:
         super().__init__(bench, inputs)
@@ -86,7 +89,7 @@ class CrossBuilder(HostBuilder):
         return settings
 
     def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:
-        if self.bench.job.target.platform.is_linux:
+        if self.bench.job.target.platform.row.repair_tool == Platform.host().row.repair_tool:
             return super().repair(wheel, out, venv)
         self.bench.journal.say("no libraries are copied into a cross built macOS or Windows wheel")
         return wheel

@@ -16,17 +16,20 @@ from orchestrator.runner.workbench import StopError
 from orchestrator.runner.workspace import cache_root
 
 _FRONT = Path(__file__).with_name("scripts") / "cc.py"
-_CHOICE = "NIGHTWHEEL_WINDOWS_COMPILER"
+_COMPILER_VARIABLE = "NIGHTWHEEL_WINDOWS_COMPILER"
 _MINGW = "x86_64-w64-mingw32-"
 _NO_CPP = (
     f"the project has C++, and {_MINGW}g++ is not installed; install it (on Debian "
-    f'g++-mingw-w64-x86-64), or set {_CHOICE} = "zig" in build.env'
+    f'g++-mingw-w64-x86-64), or set {_COMPILER_VARIABLE} = "zig" in build.env'
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Toolchain:
-    """`folder` holds cc, c++, ar and ranlib. `library` is what a Windows module links to."""
+    """The compilers and Python headers for one cross build.
+
+    `folder` holds cc, c++, ar and ranlib. `library` is what a Windows module links to.
+    """
 
     system: System
     folder: Path
@@ -36,11 +39,13 @@ class Toolchain:
 
 
 def find_zig() -> Path | None:
+    """The zig program of the `ziglang` package; None if that is not installed."""
     spec = find_spec("ziglang")
     return Path(spec.origin).with_name("zig") if spec and spec.origin else None
 
 
 def set_up(place: ThisMachine, system: System, python: TargetPython) -> Toolchain:
+    """Write the compilers for a target into the attempt's folder."""
     bench, zig = place.bench, str(find_zig())
     folder, library = bench.workspace.folder("cross"), _import_library(place, system, python)
     with_mingw = _prefers_mingw(place, system)
@@ -63,7 +68,7 @@ def set_up(place: ThisMachine, system: System, python: TargetPython) -> Toolchai
 
 
 def write_program(file: Path, command: Sequence[str], more: str = "") -> None:
-    """A script that becomes `command`. `more` is shell text before the caller's arguments."""
+    """Write a script that becomes `command`. `more` is shell text before its arguments."""
     file.unlink(missing_ok=True)
     file.write_text(f'#!/bin/sh\nexec {shlex.join(command)} {more} "$@"\n', encoding="utf-8")
     file.chmod(0o755)
@@ -73,12 +78,17 @@ def _prefers_mingw(place: ThisMachine, system: System) -> bool:
     """Zig compiles the whole Windows runtime for its first link, which takes minutes."""
     if not system.windows:
         return False
-    choice, installed = place.environment().get(_CHOICE, ""), _mingw_program(place, "gcc")
-    if choice not in ("", "zig", "mingw"):
-        raise StopError(f"{_CHOICE} is '{choice}'; choose 'zig' or 'mingw'", "toolchain")
-    if choice == "mingw" and not installed:
-        raise StopError(f"{_CHOICE} asks for {_MINGW}gcc, which is not installed", "toolchain")
-    return choice != "zig" and bool(installed)
+    wanted, installed = (
+        place.environment().get(_COMPILER_VARIABLE, ""),
+        _mingw_program(place, "gcc"),
+    )
+    if wanted not in ("", "zig", "mingw"):
+        raise StopError(f"{_COMPILER_VARIABLE} is '{wanted}'; choose 'zig' or 'mingw'", "toolchain")
+    if wanted == "mingw" and not installed:
+        raise StopError(
+            f"{_COMPILER_VARIABLE} asks for {_MINGW}gcc, which is not installed", "toolchain"
+        )
+    return wanted != "zig" and bool(installed)
 
 
 def _mingw_program(place: ThisMachine, name: str) -> list[str]:

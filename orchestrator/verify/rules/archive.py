@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from orchestrator.model.families import WINDOWS
 from orchestrator.model.finding import Finding
 from orchestrator.verify import limits
 from orchestrator.verify.findings import error, finding, warning
@@ -20,7 +21,8 @@ _DATA = re.compile(r"[^/]+\.data/(?!(purelib|platlib|scripts|headers|data)/)")
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
-    on_windows = any(promise.family == "win" for promise in wheel.promises)
+    """Find members that cannot be read, or have no safe place of their own when installed."""
+    on_windows = any(promise.row is WINDOWS for promise in wheel.promises)
     for member in wheel.members:
         if member.unreadable:
             yield unreadable(member.name, member.unreadable)
@@ -30,6 +32,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def unreadable(path: str, problem: ZipError) -> Finding:
+    """The finding for a member that cannot be read; with an empty path, for the whole archive."""
     fix = "Fetch or build the wheel again, and check any step that repacks it."
     return error(
         "archive", path, problem.problem, found=problem.found, expected=problem.expected, fix=fix
@@ -88,7 +91,7 @@ def _duplicates(wheel: Subject) -> Iterator[Finding]:
 
 
 def _collisions(wheel: Subject) -> Iterator[Finding]:
-    ignores_case = any(promise.family in ("win", "macosx") for promise in wheel.promises)
+    ignores_case = any(promise.row.ignores_case for promise in wheel.promises)
     exact: dict[str, str] = {}
     folded: dict[str, str] = {}
     for name in sorted(wheel.names):
