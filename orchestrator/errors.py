@@ -64,5 +64,5 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def choice_hint(word: str, choices: Collection[str]) -> str:
-    """A suggestion, or else all the choices."""
+    """The end of a message about a wrong word: a suggestion, or else all the choices."""
     return suggestion(word, choices) or f"; choose from {', '.join(choices)}"

@@ -29,7 +29,10 @@ SOURCE_KINDS = ("git", "path", "sdist")
 
 
 def overlay(under: M, over: M | None) -> M:
-    """Keys that `over` sets replace those of `under`; tables such as `env` merge key by key."""
+    """One table laid over another.
+
+    Keys that `over` sets replace those of `under`; tables such as `env` merge key by key.
+    """
     if over is None:
         return under
     changes = {}
@@ -45,6 +48,8 @@ def _overlay_all(base: M, tables: Iterable[M | None]) -> M:
 
 @dataclass(frozen=True)
 class Resolved:
+    """The settings and upstreams of one job, once every layer that applies is merged."""
+
     settings: Settings
     upstreams: dict[str, UpstreamTable]
 
@@ -66,14 +71,17 @@ class Recipe:
 
     @property
     def needs(self) -> tuple[str, ...]:
+        """The names of the recipes that this one is built against, each once."""
         return tuple(dict.fromkeys(self.file.needs))
 
     @property
     def profiles(self) -> set[str]:
+        """The names of the profiles that the recipe or the site defines."""
         return {*self.defaults.profile, *self.file.profile}
 
     @cached_property
     def source(self) -> SourceTable:
+        """Where the code comes from, with the site's defaults and the profile applied."""
         if self.other_source:
             return self.other_source
         source = SourceTable()
@@ -85,7 +93,10 @@ class Recipe:
 
     @cached_property
     def matrix(self) -> MatrixTable:
-        """A profile's exclusions add to the recipe's, so narrowing never brings a target back."""
+        """The table of targets, with the site's defaults and the profile applied.
+
+        A profile's exclusions add to the recipe's, so narrowing never brings a target back.
+        """
         tables = [part.matrix for part in self._parts]
         own = _overlay_all(MatrixTable(), tables[:2])
         narrowed = _overlay_all(own, tables[2:])
@@ -93,13 +104,17 @@ class Recipe:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        """Weakest first: the tables, their overrides, then the same of the profile."""
+        """The tables from which a job's settings are merged.
+
+        Weakest first: the tables, their overrides, then the same of the profile.
+        """
         layers: list[Layer] = []
         for parts in (self._parts[:2], self._parts[2:]):
             layers += [*parts, *(override for part in parts for override in part.override)]
         return layers
 
     def resolve(self, target: Target) -> Resolved:
+        """The settings and upstreams of this recipe's job for one target."""
         job_id = f"{self.name}/{target}"
         chosen = tuple(
             number

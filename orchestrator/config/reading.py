@@ -31,7 +31,10 @@ _EXPECTED = {
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or what Notepad and PowerShell save. Raises OSError and ValueError."""
+    """The text of a file in UTF-8, or as Notepad and PowerShell save it.
+
+    Raises OSError and ValueError.
+    """
     with path.open("rb") as file:
         data = file.read(LARGEST_FILE + 1)
     if len(data) > LARGEST_FILE:
@@ -44,7 +47,11 @@ def read_text(path: Path) -> str:
 
 
 def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
-    """What is sound in the file, so that later checks can add their mistakes to the same list."""
+    """Read a TOML file into a model.
+
+    It returns what is sound in the file, so that later checks can add their mistakes to the same
+    list.
+    """
     try:
         # A float stays the text that was typed, so that 3.10 is not 3.1.
         table = tomllib.loads(text := read_text(path), parse_float=str)
@@ -69,7 +76,7 @@ def _look_alike(text: str, message: str) -> str:
 
 
 def key_path(location: Location) -> str:
-    """`override[2].build.timeout`, counting from 1."""
+    """A key's place as messages write it: `override[2].build.timeout`, counting from 1."""
     text = ""
     for part in location:
         if isinstance(part, int):

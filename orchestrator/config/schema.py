@@ -31,6 +31,7 @@ class _ForToml(GenerateJsonSchema):
 
 
 def json_schema(file: Literal["recipe", "site"]) -> dict[str, Any]:
+    """The JSON schema of a recipe or of the site file, for editors."""
     model = RecipeFile if file == "recipe" else Site
     return {
         "$schema": _ForToml.schema_dialect,

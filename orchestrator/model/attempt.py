@@ -93,4 +93,5 @@ class Outcome(Document):
 
     @property
     def seconds(self) -> float:
+        """How long the attempt took."""
         return (self.finished - self.started).total_seconds()

@@ -10,7 +10,9 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
+    ValidationInfo,
     WithJsonSchema,
+    model_validator,
 )
 
 from orchestrator.model.formats import Since
@@ -40,6 +42,14 @@ class Document(Value):
 
     Defaults are not stored, so a field's default can never change.
     """
+
+    @model_validator(mode="after")
+    def _without_format(self, info: ValidationInfo) -> Self:
+        # The first release also stamps an outcome inside a record, and that is no unknown key.
+        found = self.__pydantic_extra__.pop("format", 1)
+        if info.context is not None:
+            info.context["format"] = found  # the outermost document comes last
+        return self
 
 
 class Table(Value):
@@ -99,7 +109,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: `1h30m`, `45s`."""
+    """A duration in its two largest units: `1h30m`, `45s`."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     left = round(seconds)

@@ -16,6 +16,7 @@ class RunId(TextValue):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read `2026-12-25` or `2026-12-25.1`. Raises ValueError."""
         day, dot, serial = text.strip().partition(".")
         try:
             if dot and not (serial.isdecimal() and len(serial) < 7):
@@ -26,6 +27,7 @@ class RunId(TextValue):
 
     @property
     def format(self) -> int:
+        """The lowest format that can hold it: the first release knows no serial."""
         return 2 if self.serial else 1
 
     def days_after(self, other: "RunId") -> int:

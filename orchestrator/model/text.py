@@ -7,12 +7,14 @@ from orchestrator.model import formats
 
 
 class TextValue(ABC):
-    """Lets pydantic read a subclass with `parse` and write it with `str`."""
+    """The base of values that are stored as text: pydantic reads one with `parse` and writes it
+    with `str`.
+    """
 
     @classmethod
     @abstractmethod
     def parse(cls, text: str) -> Self:
-        """Raises ValueError with a message for the user."""
+        """Read the value from its text. Raises ValueError with a message for the user."""
 
     @property
     def format(self) -> int:

@@ -22,7 +22,10 @@ _FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """`ours` are needs and upstreams: not built yet, and never taken from the public index."""
+    """A project's build backend, run in an environment of its own to learn the metadata.
+
+    `ours` are needs and upstreams: not built yet, and never taken from the public index.
+    """
 
     package: Path
     scratch: Path
@@ -32,6 +35,7 @@ class Backend:
     ours: Collection[str]
 
     def ask(self) -> Project:
+        """Install the build requirements, and return what the backend says of the project."""
         from uv import find_uv_bin
 
         self._run([find_uv_bin(), "venv", "--quiet", "--python", self.python, self._venv])

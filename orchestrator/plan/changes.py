@@ -34,6 +34,7 @@ def reason_to_build(
 
 
 def warnings(name: str, new: PlannedRecipe, jobs: Sequence[Job], last: Plan) -> Iterator[str]:
+    """What people should know about how a recipe differs from its last night."""
     old = last.recipes[name]
     if Version(new.version) < Version(old.version):
         yield (

@@ -40,18 +40,24 @@ _HELPER = (
 
 
 def is_remote(location: str) -> bool:
-    """A URL, or `host:path` as ssh writes it; a drive letter is no host."""
+    """Whether a git source is a URL, or `host:path` as ssh writes it; a drive letter is no host."""
     return bool(re.match(r"[\w@.+-]{2,}:", location))
 
 
 def public_url(url: str) -> str:
-    """Without a password or token. The user name of an ssh URL is no secret, and is needed."""
+    """A git URL without its password or token.
+
+    The user name of an ssh URL is no secret, and is needed.
+    """
     return environment.without_credentials(url) if url.startswith("http") else url
 
 
 @dataclass(frozen=True)
 class Repository:
-    """`url`, which may hold credentials, reaches git only through its environment."""
+    """A git repository in a folder, and the remote that it fetches from.
+
+    `url`, which may hold credentials, reaches git only through its environment.
+    """
 
     folder: Path
     url: str = ""
@@ -76,6 +82,7 @@ class Repository:
         raise UsageError(f"{public_url(self.url)} has no branch, tag or commit '{ref or 'HEAD'}'")
 
     def check_out(self, commit: str) -> None:
+        """Put a commit and its submodules into the working tree."""
         self._patiently("checkout", "--quiet", "--force", "--detach", commit)
         if (self.folder / ".gitmodules").exists():
             self._patiently("submodule", "update", "--init", "--recursive", "--force")
@@ -86,21 +93,23 @@ class Repository:
         return Path(found).resolve() if found else None
 
     def describe(self) -> str:
+        """What `git describe` calls the commit that is checked out."""
         return self.ask("describe", "--tags", "--long", "--always", "--abbrev=40") or ""
 
     def commits(self, since: str, most: int | None = None) -> tuple[Commit, ...]:
-        """Those on the way from `since` to HEAD, newest first, not looking inside merges."""
+        """The commits on the way from `since` to HEAD, newest first, not looking inside merges."""
         limit = [f"--max-count={most}"] if most else []
         lines = self.ask("log", "--first-parent", "--format=%H %s", *limit, f"{since}..HEAD", "--")
         pairs = (line.partition(" ") for line in (lines or "").split("\n") if line)
         return tuple(Commit(sha=sha, subject=subject[:200]) for sha, _, subject in pairs)
 
     def ask(self, *arguments: str) -> str | None:
-        """Git's answer, or None if it has none."""
+        """Run git, and return its answer, or None if it has none."""
         result = self._git(arguments)
         return result.stdout.strip("\r\n") if result.ok else None
 
     def run(self, *arguments: str) -> str:
+        """Run git, and return what it printed. Raises UnreachableError if it fails."""
         result = self._git(arguments)
         if not result.ok:
             said = (

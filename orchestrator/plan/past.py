@@ -31,7 +31,10 @@ def _unless_damaged(read: Callable[[Store, RunId], T], store: Store, run_id: Run
 
 
 class Past:
-    """Reads each earlier plan and night at most once. Without a store there is no past."""
+    """The nights before the one that is being planned.
+
+    Reads each earlier plan and night at most once. Without a store there is no past.
+    """
 
     def __init__(self, store: Store | None, before: RunId) -> None:
         self._store, self._before = store, before
@@ -39,7 +42,7 @@ class Past:
         self._nights: dict[RunId, Night | None] = {}
 
     def last_plan(self, recipe: str) -> Plan | None:
-        """The latest that froze this recipe."""
+        """The latest earlier plan that froze this recipe."""
         for run_id in self._earlier:
             plan = self._plan(run_id)
             if plan and recipe in plan.recipes and not plan.recipes[recipe].error:
@@ -47,14 +50,17 @@ class Past:
         return None
 
     def last_recipe(self, recipe: str) -> PlannedRecipe | None:
+        """The recipe as it was last frozen, if ever."""
         plan = self.last_plan(recipe)
         return plan.recipes[recipe] if plan else None
 
     def last_night(self, recipe: str) -> Night | None:
+        """The latest earlier night that froze this recipe, with its records."""
         plan = self.last_plan(recipe)
         return self.night(plan.night) if plan else None
 
     def night(self, run_id: RunId) -> Night | None:
+        """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
             self._nights[run_id] = _unless_damaged(nights.read_night, self._store, run_id)
         return self._nights.get(run_id)

@@ -42,9 +42,10 @@ class _Draft:
 
 @dataclass(kw_only=True)
 class Planner:
-    """A recipe that cannot be planned costs only itself and its dependents; see `errors`.
+    """Freezes a night: turns recipes into sources, versions and jobs.
 
-    The jobs of recipes in `relink` are laid out afresh; their source and version stay.
+    A recipe that cannot be planned costs only itself and its dependents; see `errors`. The jobs of
+    recipes in `relink` are laid out afresh; their source and version stay.
     """
 
     config: Config
@@ -54,10 +55,11 @@ class Planner:
     force: bool = False
     relink: frozenset[str] = frozenset()
     errors: dict[str, NightwheelError] = field(default_factory=dict)
-    _surveyed: dict[str, PlannedRecipe] = field(default_factory=dict)
+    _already_read: dict[str, PlannedRecipe] = field(default_factory=dict)
 
     @property
     def night(self) -> RunId:
+        """The run that is being planned."""
         return self.reader.night
 
     def check_sources(self) -> None:
@@ -66,19 +68,23 @@ class Planner:
         self._check_sources([self.config.recipes[name] for name in names])
 
     def freeze(self) -> Plan:
-        """Of two first runs at once, one stores its plan and the other extends that."""
+        """Store the night's plan, or add to the stored one what it lacks.
+
+        Of two first runs at once, one stores its plan and the other extends that.
+        """
         key = layout.plan(self.night)
         plan = documents.update(self.reader.store, key, Plan, self.extend)
         assert plan
         return plan
 
     def extend(self, plan: Plan | None) -> Plan:
+        """The plan, or a new one, with the recipes and jobs that it still lacks."""
         plan = plan or Plan(night=self.night, frozen_at=now())
         cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in self.matrix.cells.values():
             cells[cell.recipe].append(cell)
         draft = self._open(plan, cells)
-        self._survey({name: cells[name][0] for name in cells if name not in draft.recipes})
+        self._read_sources({name: cells[name][0] for name in cells if name not in draft.recipes})
         for name in cells:
             if name in draft.recipes:
                 self._add_targets(draft, name, cells[name])
@@ -116,13 +122,15 @@ class Planner:
         if mistakes:
             raise ConfigError(mistakes)
 
-    def _survey(self, first_cells: dict[str, Cell]) -> None:
-        recipes = [self.config.recipes[name] for name in first_cells if name not in self._surveyed]
+    def _read_sources(self, first_cells: dict[str, Cell]) -> None:
+        recipes = [
+            self.config.recipes[name] for name in first_cells if name not in self._already_read
+        ]
         self._check_sources(recipes)
         with ThreadPoolExecutor(4) as threads:
-            surveys = {
+            futures = {
                 recipe.name: threads.submit(
-                    self.reader.survey,
+                    self.reader.read,
                     recipe,
                     first_cells[recipe.name].settings.build,
                     self.past.last_recipe(recipe.name),
@@ -130,18 +138,18 @@ class Planner:
                 for recipe in recipes
             }
             try:
-                wait(surveys.values())
+                wait(futures.values())
             except KeyboardInterrupt:
                 self.reader.cancel.set()
                 raise
-        for name, survey in surveys.items():
+        for name, future in futures.items():
             try:
-                self._surveyed[name] = survey.result()
+                self._already_read[name] = future.result()
             except NightwheelError as error:
-                self._surveyed[name] = self._unplanned(name, error)
+                self._already_read[name] = self._unplanned(name, error)
 
     def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
-        draft.recipes[name] = self._surveyed[name]
+        draft.recipes[name] = self._already_read[name]
         try:
             _refuse_twins(draft, name, cells)
             jobs = _link(draft, name, cells)
@@ -183,7 +191,7 @@ class Planner:
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
         log.error("cannot plan", recipe=name, why=str(error))
         self.errors[name] = error
-        known = self._surveyed.get(name) or self.past.last_recipe(name)
+        known = self._already_read.get(name) or self.past.last_recipe(name)
         named = self.config.recipes[name].source.project or name
         return PlannedRecipe(
             project=known.project if known else canonicalize_name(named),

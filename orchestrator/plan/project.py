@@ -29,13 +29,15 @@ _TIMEOUT = 900
 
 @dataclass(frozen=True)
 class ProjectRunner:
+    """Runs a project's own commands during planning, with its variables and a time limit."""
+
     env: Mapping[str, str]
     secrets: frozenset[str]
     cancel: threading.Event | None
 
     @classmethod
     def like(cls, build: BuildSettings, cancel: threading.Event | None) -> Self:
-        """Without the values that depend on a target or a version."""
+        """A runner with a build's variables, less those that depend on a target or a version."""
         secrets = environment.passed(build.secrets)
         fixed = {k: v for k, v in build.env.items() if "{" not in v and "$" not in v}
         passed = environment.passed(build.pass_env) | secrets
@@ -45,6 +47,7 @@ class ProjectRunner:
     def run(
         self, command: process.Command, cwd: Path, more: Mapping[str, str], capture: bool = False
     ) -> process.Result:
+        """Run a command in `cwd`, with `more` variables."""
         return process.run(
             command,
             cwd=cwd,
@@ -61,13 +64,14 @@ _ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
-    """None stands for what is not known yet."""
+    """A project's name, version and `requires-python`. None stands for what is not known yet."""
 
     name: str | None = None
     version: str | None = None
     requires_python: str | None = None
 
     def filled_from(self, other: "Project") -> "Project":
+        """These facts, with those of `other` for the ones that are not known."""
         return replace(other, **{key: value for key, value in vars(self).items() if value})
 
 
@@ -80,6 +84,7 @@ def read_static(package: Path) -> Project:
 
 
 def pyproject(package: Path) -> dict[str, Any]:
+    """The project's pyproject.toml; empty if it has none. Raises UsageError."""
     path = package / "pyproject.toml"
     try:
         return tomllib.loads(read_text(path)) if path.exists() else {}
@@ -88,6 +93,7 @@ def pyproject(package: Path) -> dict[str, Any]:
 
 
 def from_metadata(data: bytes) -> Project:
+    """The project as a METADATA or PKG-INFO file describes it."""
     fields = HeaderParser().parsestr(data.decode(errors="replace"))
     return Project(
         name=fields["Name"], version=fields["Version"], requires_python=fields["Requires-Python"]
@@ -95,10 +101,12 @@ def from_metadata(data: bytes) -> Project:
 
 
 def has_build_files(package: Path) -> bool:
+    """Whether the folder has a pyproject.toml or a setup.py."""
     return (package / "pyproject.toml").is_file() or (package / "setup.py").is_file()
 
 
 def version_by_rule(rule: VersionRule, package: Path, runner: ProjectRunner) -> str:
+    """The project's version from the file, command or literal that the recipe names."""
     if rule.file:
         return _version_in_file(package, rule.file)
     if rule.command:
@@ -108,6 +116,7 @@ def version_by_rule(rule: VersionRule, package: Path, runner: ProjectRunner) -> 
 
 
 def parse_version(text: str) -> Version:
+    """A project's version from its text. Raises UsageError unless it follows PEP 440."""
     try:
         return Version(text)
     except InvalidVersion:
@@ -117,7 +126,10 @@ def parse_version(text: str) -> Version:
 
 
 def admits(requires_python: str | None, minor: int) -> bool:
-    """A bound that cannot be read is left for verification to reject."""
+    """Whether `requires-python` allows this Python.
+
+    A bound that cannot be read is left for verification to reject.
+    """
     try:
         return admits_python(SpecifierSet(requires_python or ""), minor)
     except InvalidSpecifier:

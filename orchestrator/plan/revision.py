@@ -19,7 +19,9 @@ from orchestrator.plan.upstreams import Upstreams
 def replanned(
     night: Night, recipes: Collection[str], config: Config, reader: SourceReader, past: Past
 ) -> Plan:
-    """Plan those of `recipes` that could not be planned, or whose `build.kind` was edited."""
+    """The plan with those of `recipes` planned again that could not be planned, or whose
+    `build.kind` was edited.
+    """
     unplanned = {name for name in recipes if night.plan.recipes[name].error}
     relink = frozenset(name for name in recipes if _has_another_kind(night, name, config))
     if not unplanned and not relink:
@@ -30,7 +32,10 @@ def replanned(
 
 
 def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -> list[Job]:
-    """An upstream that had no wheel for a job is asked again, for the night's version."""
+    """Frozen jobs with the settings that their recipes have now.
+
+    An upstream that had no wheel for a job is asked again, for the night's version.
+    """
     upstreams = Upstreams()
     upstreams.remember(job for job, _ in night)
     jobs = []

@@ -28,7 +28,10 @@ _MOST_COMMITS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class SourceReader:
-    """With `dry_run` the snapshot is not stored. It never holds the store, nor `without`."""
+    """Fetches a recipe's source, stores a snapshot of it, and finds its project and version.
+
+    With `dry_run` the snapshot is not stored. It never holds the store, nor `without`.
+    """
 
     store: Store
     night: RunId
@@ -36,10 +39,10 @@ class SourceReader:
     without: tuple[Path, ...] = ()
     cancel: threading.Event = field(default_factory=threading.Event)
 
-    def survey(
+    def read(
         self, recipe: Recipe, build: BuildSettings, last: PlannedRecipe | None
     ) -> PlannedRecipe:
-        """The recipe as it is planned if nothing can be reused."""
+        """Read a recipe's source, and return the recipe as planned if nothing can be reused."""
         with scratch_folder() as scratch:
             checkout = self._snapshot(recipe, scratch, last)
             commits = _commits_since(last, checkout)
@@ -58,6 +61,7 @@ class SourceReader:
         )
 
     def freeze_source(self, recipe: Recipe) -> Source:
+        """Fetch a recipe's source and store its snapshot, without asking for a version."""
         with scratch_folder() as scratch:
             return self._snapshot(recipe, scratch, None).source
 
@@ -92,7 +96,7 @@ def identify(
     last: PlannedRecipe | None,
     cancel: threading.Event | None = None,
 ) -> tuple[Project, bool]:
-    """The project, and whether its backend gave the version."""
+    """The project in a checkout, and whether its backend gave the version."""
     table, source = recipe.source, checkout.source
     runner = ProjectRunner.like(build, cancel)
     rule = table.version

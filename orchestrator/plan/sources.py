@@ -38,11 +38,13 @@ class Checkout:
 
     @property
     def package(self) -> Path:
+        """The folder that holds the project's build files."""
         return self.root / self.source.subdirectory
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
+    """A temporary folder, by its real path, that is removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="nightwheel-", ignore_cleanup_errors=True) as name:
         yield Path(name).resolve()
 
@@ -72,7 +74,10 @@ def fetch(
     without: Collection[Path] = (),
     cancel: threading.Event | None = None,
 ) -> Checkout:
-    """`into` does not exist yet, or holds an earlier checkout of the same git source."""
+    """Bring a recipe's source into a folder.
+
+    `into` does not exist yet, or holds an earlier checkout of the same git source.
+    """
     if table.git:
         url = table.git if is_remote(table.git) else str(beside(recipe_file, table.git))
         checkout = from_git(table, Repository(into, url.removeprefix("git+"), cancel), table.ref)
@@ -98,6 +103,7 @@ def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
 
 
 def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:
+    """Fetch a ref of a git source, and check it out."""
     commit = repository.fetch(ref)
     repository.check_out(commit)
     origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
@@ -171,12 +177,14 @@ _PRIVATE_GIT_PARTS = {"FETCH_HEAD", "logs", "hooks"}
 
 
 def pack(checkout: Checkout, archive: Path) -> None:
+    """Write a checkout's files to a compressed tar archive."""
     with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
         for path in sorted(checkout.root.iterdir()):
             tar.add(path, path.name, filter=_public)
 
 
 def upload(store: Store, checkout: Checkout, scratch: Path) -> None:
+    """Store a checkout as its source's snapshot."""
     archive = scratch / f"{checkout.source.digest}.tar.gz"
     pack(checkout, archive)
     store.upload(checkout.source.snapshot, archive)

@@ -45,6 +45,8 @@ kind = "{kind}"  # "native", "abi3" or "pure"
 
 @dataclass(frozen=True)
 class Starter:
+    """A recipe that `init` wrote: its file, and the project and kind of wheel that it found."""
+
     path: Path
     project: str
     kind: Kind
@@ -53,6 +55,7 @@ class Starter:
 def write_recipe(
     source: str, folder: Path, *, name: str | None, ref: str | None, subdirectory: str | None
 ) -> Starter:
+    """Look at a source, and write a first recipe for it into `folder`."""
     if name is not None:
         _check_name(name)
     extra = {key: value for key, value in (("ref", ref), ("subdirectory", subdirectory)) if value}

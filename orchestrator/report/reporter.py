@@ -28,7 +28,10 @@ _ROUNDS = 4
 
 
 class Reporter:
-    """Any number may work on one store at once. No fault in reporting fails a night."""
+    """Keeps the history, the dashboard and the alerts up with a night.
+
+    Any number may work on one store at once. No fault in reporting fails a night.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Reporter:
             dashboard=dashboard or DashboardSettings(),
             alerts=alerts or AlertSettings(),
         )
-        self._archive = HistoryStore(store)
+        self._history_store = HistoryStore(store)
         self._dashboard = Dashboard(store, self._settings)
         self._lock = threading.Lock()
         self._seen: dict[RunId, Sheet] | None = None
@@ -59,7 +62,10 @@ class Reporter:
                 self._shown = moment
 
     def finish(self, night: Night) -> None:
-        """The run has ended, though the night may be only partly done."""
+        """Write the last report of a run, and send its alerts.
+
+        The run has ended, though the night may be only partly done.
+        """
         digest = latest = None
         with self._lock, _logged("the dashboard was not updated"):
             digest = self._publish(night)
@@ -79,15 +85,15 @@ class Reporter:
     def _publish(self, night: Night) -> Digest:
         """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
         if self._seen is None:
-            self._archive.mend(night.plan.night)
+            self._history_store.mend(night.plan.night)
         for _ in range(_ROUNDS):
-            if self._archive.sheets() != self._seen:
+            if self._history_store.sheets() != self._seen:
                 self._dashboard.forget()
-            night, sheet = self._archive.record(night)
-            seen = self._seen = self._archive.sheets() | {sheet.night: sheet}
+            night, sheet = self._history_store.record(night)
+            seen = self._seen = self._history_store.sheets() | {sheet.night: sheet}
             digest = Digest(night, History(sheet, seen.values()))
             self._dashboard.write(digest, latest=digest.night == max(seen))
-            after = self._archive.sheets()
+            after = self._history_store.sheets()
             if digest.night == max(seen) < max(after, default=digest.night):
                 self._dashboard.forget()
                 self._latest(digest)
@@ -97,7 +103,7 @@ class Reporter:
 
     def _latest(self, digest: Digest) -> Digest:
         """The latest night. If that is another, its pages show our night too: write them again."""
-        newest = max(self._archive.sheets(), default=digest.night)
+        newest = max(self._history_store.sheets(), default=digest.night)
         night = nights.read_night(self._store, newest) if newest > digest.night else None
         return self._publish(night) if night else digest
 
@@ -105,7 +111,7 @@ class Reporter:
         thinned = [(sheet, kept) for sheet, kept in history.thinned() if kept != sheet]
         self._dashboard.remove([sheet.night for sheet, _ in thinned])
         for sheet, kept in thinned:
-            self._archive.replace(sheet.night, kept)
+            self._history_store.replace(sheet.night, kept)
 
     def _summarise(self, digest: Digest, path: Path) -> None:
         with path.open("a", encoding="utf-8") as file:

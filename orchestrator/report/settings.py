@@ -8,10 +8,13 @@ from orchestrator.store import layout
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings:
+    """The parts of the site file that reports need."""
+
     public_url: str | None
     dashboard: DashboardSettings
     alerts: AlertSettings
 
     @property
     def dashboard_url(self) -> str | None:
+        """The public address of the dashboard, if the site has one."""
         return self.public_url and f"{self.public_url.rstrip('/')}/{layout.STATUS}index.html"

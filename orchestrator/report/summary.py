@@ -21,11 +21,15 @@ FORMAT = 1
 
 
 def night_json(night: Night, store: Store | None = None) -> Json:
-    """Without a store there is no history, so every failure counts as new."""
+    """A night as `--json` prints it.
+
+    Without a store there is no history, so every failure counts as new.
+    """
     return digest_json(Digest(night, read_history(store, night)))
 
 
 def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
+    """A digest as the JSON that commands print and the dashboard publishes."""
     document = {
         "format": FORMAT,
         "night": digest.night,

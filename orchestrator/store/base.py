@@ -27,13 +27,18 @@ class MissingKeyError(NightwheelError):
 
 @dataclass(frozen=True)
 class Blob:
+    """The content of a key, and the etag that a conditional put expects."""
+
     data: bytes
     etag: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
-    """`stamp` changes whenever the content does; it is not the `etag` of a conditional put."""
+    """One key in a listing.
+
+    `stamp` changes whenever the content does; it is not the `etag` of a conditional put.
+    """
 
     key: str
     size: int
@@ -57,10 +62,11 @@ def is_key(key: str) -> bool:
 
 
 class Store(ABC):
-    """Keys have slashes; every write is atomic. Safe to share among threads.
+    """A folder or bucket that holds all state and the index.
 
-    Content type and cache headers follow from the key. Passing faults are retried; a store
-    that stays out of reach raises UnreachableError.
+    Keys have slashes; every write is atomic. Safe to share among threads. Content type and cache
+    headers follow from the key. Passing faults are retried; a store that stays out of reach raises
+    UnreachableError.
     """
 
     #: An absolute folder or `s3://bucket/prefix`, as `open_store` takes it.
@@ -85,7 +91,8 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def stat(self, key: str) -> Entry | None: ...
+    def stat(self, key: str) -> Entry | None:
+        """The key's size, time and stamp, or None if it does not exist."""
 
     @abstractmethod
     def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
@@ -97,11 +104,11 @@ class Store(ABC):
 
     @abstractmethod
     def download(self, key: str, file: Path) -> None:
-        """Raises MissingKeyError."""
+        """Copy an object to a local file. Raises MissingKeyError."""
 
     @abstractmethod
     def copy(self, source: str, key: str) -> None:
-        """Raises MissingKeyError."""
+        """Copy an object to another key. Raises MissingKeyError."""
 
     @abstractmethod
     def list(self, prefix: str) -> Iterator[Entry]:
@@ -109,10 +116,13 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """A key that does not exist is no error."""
+        """Remove an object. A key that does not exist is no error."""
 
     def unfinished(self) -> Iterator[Unfinished]:
-        """Multipart uploads and temporary files. Abandoning one harms no living writer."""
+        """The writes that were begun and not ended: multipart uploads and temporary files.
+
+        Abandoning one harms no living writer.
+        """
         return iter(())
 
     def abandon(self, write: Unfinished) -> None:
@@ -127,6 +137,9 @@ _THREADS = 8
 
 
 def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """The answers in the order of `items`. Raises the first error in that order."""
+    """Call a function on each item in threads, and return the answers in the order of `items`.
+
+    Raises the first error in that order.
+    """
     with ThreadPoolExecutor(_THREADS) as threads:
         return list(threads.map(request, items))

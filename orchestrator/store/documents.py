@@ -22,11 +22,14 @@ D = TypeVar("D", bound=Document)
 
 #: How pydantic reports a setting, a state or a target that it does not know.
 _UNKNOWN_WORD = ("extra_forbidden", "literal_error", "value_error")
-_UPGRADE = "upgrade Nightwheel on this machine"
 
 
 class NewerFormatError(FormatError):
-    """A later version wrote the document. It is not damaged, so nothing may replace it."""
+    """A later version wrote the document at `key`. It is not damaged, so nothing may replace it."""
+
+    def __init__(self, key: str, how: str) -> None:
+        self.key, self.how = key, f"{how}; upgrade Nightwheel on this machine"
+        super().__init__(f"{key} {self.how}")
 
 
 class DamagedError(FormatError):
@@ -46,11 +49,12 @@ def encode(document: Document) -> bytes:
 
 def decode(key: str, data: bytes, kind: type[D]) -> D:
     """Read a document. Raises NewerFormatError, or else DamagedError."""
+    stamp: dict[str, object] = {}
     try:
-        document = kind.model_validate_json(data)
+        document = kind.model_validate_json(data, context=stamp)
     except ValidationError as error:
         raise _fault(key, _format_of(data), error) from None
-    found = document.__pydantic_extra__.pop("format", 1)
+    found = stamp["format"]
     if not isinstance(found, int):
         raise DamagedError(key, "format: it is not a number")
     if found > NEWEST:
@@ -76,13 +80,16 @@ def update(
 
     `change` returns None, or what it was given, to write nothing. It may be called several
     times, also on its own result, when a write succeeded but reported failure. Returns what is
-    then stored.
+    then stored. The document's own unknown keys stay even if `change` makes it anew; those of a
+    value within it stay as long as that value is kept, or changed with `replace`.
     """
 
     def attempt() -> D | None:
         blob = store.get(key)
         current = decode(key, blob.data, kind) if blob else None
         changed = change(current)
+        if changed is not None and current is not None and current.model_extra:
+            changed = changed.model_copy(update=current.model_extra)
         if changed is None or changed == current:
             return current
         store.put(key, encode(changed), expect=blob.etag if blob else ABSENT)
@@ -116,11 +123,11 @@ def _fault(key: str, found: int, error: ValidationError) -> FormatError:
     where = ".".join(map(str, faults[0]["loc"])) or "document"
     # All that format 1 can hold is known, so there an unknown word can only be damage.
     if found > 1 and all(fault["type"] in _UNKNOWN_WORD for fault in faults):
-        return NewerFormatError(f"{key} has a {where} from a newer Nightwheel; {_UPGRADE}")
+        return NewerFormatError(key, f"has a {where} from a newer Nightwheel")
     return DamagedError(key, f"{where}: {faults[0]['msg']}")
 
 
 def _newer_format(key: str, found: int) -> NewerFormatError:
     return NewerFormatError(
-        f"{key} has format {found}, and this Nightwheel reads formats up to {NEWEST}; {_UPGRADE}"
+        key, f"has format {found}, and this Nightwheel reads formats up to {NEWEST}"
     )

@@ -48,6 +48,8 @@ def _again_on(*errors: type[OSError]) -> Retrying:
 
 
 class FolderStore(Store):
+    """A store in a folder, which uses file locks for conditional writes."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
         self.location = str(self._root)

@@ -24,36 +24,45 @@ LOG = "build.log"
 
 
 def plan(night: RunId) -> str:
+    """The key of a run's plan."""
     return f"{PLANS}{night}.json"
 
 
 def records(night: RunId) -> str:
+    """The prefix of a run's job records."""
     return f"{RECORDS}{night}/"
 
 
 def record(night: RunId, job_id: str) -> str:
+    """The key of one job's record."""
     return f"{records(night)}{job_id}.json"
 
 
 def staging(night: RunId, job_id: str, attempt: int | str) -> str:
-    """An attempt outside the night (`build`, `bisect`) has a name in place of a number."""
+    """The prefix below which one attempt writes.
+
+    An attempt outside the night (`build`, `bisect`) has a name in place of a number.
+    """
     return f"{STAGING}{night}/{job_id}/{attempt}/"
 
 
 def snapshot(digest: str) -> str:
+    """The key of a source's snapshot."""
     return f"{SNAPSHOTS}{digest}.tar.gz"
 
 
 def file(sha256: str, filename: str) -> str:
+    """The key of a published file."""
     return f"{FILES}{sha256}/{filename}"
 
 
 def project_status(project: str) -> str:
+    """The key of a project's public status document."""
     return f"{STATUS}projects/{project}.json"
 
 
 def constraints(night: RunId | None, variant: str) -> str:
-    """Without a night: the latest complete one."""
+    """The key of a night's constraints file; without a night, that of the latest complete one."""
     return f"{CONSTRAINTS}{night or 'latest'}/{variant}.txt"
 
 
@@ -75,6 +84,7 @@ _BY_SUFFIX = {
 
 
 def content_type(key: str) -> str:
+    """The Content-Type with which a key is served."""
     if key.startswith(JSON):
         # pip and uv refuse a page that is plain application/json.
         return "application/vnd.pypi.simple.v1+json"
@@ -89,6 +99,7 @@ def index_name(address: str) -> str:
 
 
 def cache_control(key: str) -> str:
+    """The Cache-Control with which a key is served."""
     if key.startswith(FILES):
         return "public, max-age=31536000, immutable"
     # A cached page of a need beside a fresh page of its dependent would not install.

@@ -14,7 +14,10 @@ _BUCKET = re.compile(r"s3://([\w.-]{3,255})(?:/+(.*?))?/*", re.IGNORECASE)
 
 
 def open_store(location: str) -> Store:
-    """A folder, a `file://` URL or `s3://bucket/prefix`. Opening creates and requests nothing."""
+    """Open the store at a folder, a `file://` URL or `s3://bucket/prefix`.
+
+    Opening creates and requests nothing.
+    """
     location = location.strip()
     scheme = match[1].lower() if (match := _SCHEME.match(location)) else ""
     if location and not scheme:

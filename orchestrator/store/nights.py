@@ -20,15 +20,18 @@ def run_ids(store: Store) -> list[RunId]:
 
 
 def read_plan(store: Store, night: RunId) -> Plan | None:
+    """A run's plan, or None if it has none."""
     return documents.read(store, layout.plan(night), Plan)
 
 
 def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
+    """The job records at these keys, by job id. Missing ones are left out."""
     found = in_parallel(lambda key: documents.read(store, key, JobRecord), keys)
     return {record.id: record for record in found if record}
 
 
 def read_night(store: Store, night: RunId) -> Night | None:
+    """A run's plan with its records, or None if it has no plan."""
     plan = read_plan(store, night)
     if plan is None:
         return None

@@ -13,7 +13,10 @@ _passed: WeakSet[Store] = WeakSet()
 
 
 def require_conditional_writes(store: Store) -> None:
-    """Tries writes that must lose. Only the first call for a store makes requests."""
+    """Make sure that the store honours conditional writes, by trying some that must lose.
+
+    Only the first call for a store makes requests.
+    """
     if store in _passed:
         return
     store.put(_KEY, b"Conditional writes must not replace this.\n")

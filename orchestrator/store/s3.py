@@ -29,6 +29,8 @@ _PART = 16 << 20
 
 
 class S3Store(Store):
+    """A store in a bucket of S3, or of a server that speaks its protocol."""
+
     slash_keys = True
 
     def __init__(self, bucket: str, prefix: str = "", *, patience: float = 15) -> None:

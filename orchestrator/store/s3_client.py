@@ -30,6 +30,7 @@ _PASSING_CODES = {"RequestTimeout", "SlowDown", "InternalError", "IncompleteBody
 
 
 def error_code(error: BaseException) -> str:
+    """The code with which S3 refused a request; empty for any other error."""
     if isinstance(error, exceptions.ClientError):
         return error.response.get("Error", {}).get("Code", "")
     return ""
@@ -43,7 +44,7 @@ def _is_passing(error: BaseException) -> bool:
 
 
 def explain(error: BaseException) -> str:
-    """What went wrong, and what to try."""
+    """An error of boto3 in plain words: what went wrong, and what to try."""
     if isinstance(error, exceptions.NoCredentialsError):
         return "no AWS credentials were found; set AWS_PROFILE, or the AWS_* key variables"
     if error_code(error) == "NoSuchBucket":
@@ -54,8 +55,9 @@ def explain(error: BaseException) -> str:
 
 
 class PatientClient:
-    """Has the methods of boto3's client, so that a multipart transfer repeats only a failed part.
+    """An S3 client that repeats requests after passing faults.
 
+    Has the methods of boto3's client, so that a multipart transfer repeats only a failed part.
     `patience` is for how many seconds a request is tried again.
     """
 
@@ -71,6 +73,7 @@ class PatientClient:
         self.meta = self.plain.meta
 
     def retrying(self) -> Retrying:
+        """Repeats a call after passing faults, for as long as the client's patience lasts."""
         return Retrying(
             retry=retry_if_exception(_is_passing),
             wait=wait_random_exponential(multiplier=0.05, max=2),

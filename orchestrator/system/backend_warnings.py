@@ -6,9 +6,10 @@ from pathlib import Path
 
 
 def take_warnings(hook_command: Sequence[str]) -> list[str]:
-    """Call after running a PEP 517 hook: returns its warnings, and removes them from its answer.
+    """Take the warnings out of the answer of a PEP 517 hook, and return them.
 
-    pyproject_hooks would raise them again here, unmasked, and a filter for them is not per thread.
+    Call it after running the hook. pyproject_hooks would raise them again here, unmasked, and a
+    filter for them is not per thread.
     """
     file = Path(hook_command[-1], "output.json")
     try:

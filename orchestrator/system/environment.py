@@ -53,12 +53,14 @@ def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ)
 
 
 def allowed(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Locale, proxy, certificate and package-index settings, and what a system needs to run."""
+    """The variables that every build gets: locale, proxy, certificate and package-index settings,
+    and what a system needs to run.
+    """
     return matching(_ALLOWED, environ)
 
 
 def passed(patterns: tuple[str, ...]) -> dict[str, str]:
-    """What a recipe or a pool asks for, as far as it may have it."""
+    """The variables that a recipe or a pool asks for, as far as it may have them."""
     found = matching(patterns)
     refused = {*(matching(_GUARDED, found).keys() - set(patterns)), *matching(WITHHELD, found)}
     return {name: value for name, value in found.items() if name not in refused}
@@ -85,7 +87,7 @@ def without_credentials(text: str) -> str:
 
 
 def who() -> str:
-    """The person behind a hosted CI run, else `user@host`."""
+    """Who is running this command: the person behind a hosted CI run, else `user@host`."""
     if actor := os.environ.get("GITHUB_TRIGGERING_ACTOR") or os.environ.get("GITLAB_USER_LOGIN"):
         return actor
     try:

@@ -11,7 +11,10 @@ _EARLIEST = 315_619_200
 
 
 def unpack_tar(archive: Path, root: Path, check: Callable[[], None] = lambda: None) -> None:
-    """`check` is called between members, and may raise to stop. Raises TarError and EOFError."""
+    """Unpack a tar archive, writing nothing outside `root`.
+
+    `check` is called between members, and may raise to stop. Raises TarError and EOFError.
+    """
     root.mkdir()
     with tarfile.open(archive) as tar:
         # `_inside` is the filter: tarfile's own came only with Python 3.11.4.
@@ -36,11 +39,15 @@ def _inside(
 
 
 def sha256_of(file: Path) -> str:
+    """The SHA-256 of a file, in hexadecimal."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def encoding_of(start: bytes) -> str:
-    """UTF-8, or the UTF-16 that PowerShell saves. Either codec drops the byte order mark."""
+    """The codec of a text file: UTF-8, or the UTF-16 that PowerShell saves.
+
+    Either drops the byte order mark.
+    """
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return "utf-16" if wide else "utf-8-sig"

@@ -39,6 +39,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
+        """Whether the process ended by itself with code 0."""
         return self.code == 0 and self.ending == "exited"
 
 
@@ -50,11 +51,13 @@ class Masker:
         self._parts = sorted((os.fsencode(part) for part in parts if part), key=len, reverse=True)
 
     def mask(self, data: bytes) -> bytes:
+        """The bytes with every secret hidden."""
         for part in self._parts:
             data = data.replace(part, _MASK)
         return data
 
     def mask_text(self, text: str) -> str:
+        """The text with every secret hidden."""
         return self.mask(text.encode(errors="replace")).decode(errors="replace")
 
     def lines(self, stream: IO[bytes]) -> Iterator[bytes]:
@@ -77,6 +80,7 @@ def quote(argument: str | Path) -> str:
 
 
 def display(command: Command) -> str:
+    """A command as one line that could be typed into a shell."""
     return command if isinstance(command, str) else " ".join(map(quote, command))
 
 

@@ -46,12 +46,15 @@ class Log:
     level = "info"
 
     def info(self, event: str, **fields: object) -> None:
+        """Log a step of the ordinary course."""
         self._write("info", event, fields)
 
     def warning(self, event: str, **fields: object) -> None:
+        """Log something that deserves a look, although the work goes on."""
         self._write("warning", event, fields)
 
     def error(self, event: str, **fields: object) -> None:
+        """Log a failure."""
         self._write("error", event, fields)
 
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:

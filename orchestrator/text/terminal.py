@@ -11,22 +11,22 @@ _CONTROL = re.compile(
 
 
 def without_escapes(text: str) -> str:
-    """Without whole sequences: colours, cursor moves, links and titles."""
+    """The text without whole escape sequences: colours, cursor moves, links and titles."""
     return _ESCAPE.sub("", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:
-    """Without control characters. Tabs and line feeds stay."""
+    """The text without control characters. Tabs and line feeds stay."""
     return _CONTROL.sub("", text)
 
 
 def blanked(text: str) -> str:
-    """On one line, with a space for each character that does not print."""
+    """The text on one line, with a space for each character that does not print."""
     return "".join(char if char.isprintable() else " " for char in text)
 
 
 def spelt_out(text: str) -> str:
-    """On one line, with each character that does not print as Python writes it."""
+    """The text on one line, with each character that does not print as Python writes it."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -4,16 +4,18 @@ from collections.abc import Iterable, Sequence
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun: `1 job`, `1,200 jobs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some(items: Sequence[object], most: int) -> str:
-    """`a, b and 3 more`."""
+    """The first few items in words: `a, b and 3 more`."""
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + rest
 
 
 def size(count: int) -> str:
+    """A number of bytes in a fitting unit: `1.5 MB`."""
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
@@ -21,4 +23,5 @@ def size(count: int) -> str:
 
 
 def dotted(version: Iterable[int]) -> str:
+    """A version's numbers joined by dots: `2.28`."""
     return ".".join(map(str, version))

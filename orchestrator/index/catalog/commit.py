@@ -18,14 +18,20 @@ Edit = Callable[[Catalog], Catalog]
 
 
 class Rendered(Document):
-    """All pages are written up to `revision`. No page shows `holds`, so their copy is here."""
+    """How far a project's pages have been written.
+
+    All pages are written up to `revision`. No page shows `holds`, so their copy is here.
+    """
 
     revision: int = 0
     holds: tuple[Hold, ...] = ()
 
 
 def commit(store: Store, project: str, edit: Edit, *, check_all_pages: bool = False) -> Catalog:
-    """Apply `edit`, again if another writer came first. Also ends what a crash left undone."""
+    """Change a project's catalog with `edit`, and write the pages that differ.
+
+    The edit is applied again if another writer came first. Also ends what a crash left undone.
+    """
     rendered = read_rendered(store, project)
 
     def change(stored: Catalog | None) -> Catalog | None:
@@ -43,7 +49,10 @@ def commit(store: Store, project: str, edit: Edit, *, check_all_pages: bool = Fa
 
 
 def read_intact(store: Store, project: str) -> Catalog:
-    """Raises FormatError for a catalog that is lost, or older than its pages."""
+    """A project's catalog, checked against its pages.
+
+    Raises FormatError for a catalog that is lost, or older than its pages.
+    """
     rendered = read_rendered(store, project)
     return _intact(store, project, documents.read(store, catalog_key(project), Catalog), rendered)
 
@@ -55,10 +64,12 @@ def read_all(store: Store) -> dict[str, Catalog]:
 
 
 def read_rendered(store: Store, project: str) -> Rendered:
+    """How far the project's pages have been written; revision 0 if none has."""
     return documents.read(store, rendered_key(project), Rendered) or Rendered()
 
 
 def rendered_key(project: str) -> str:
+    """The key that records how far the project's pages have been written."""
     return f"{RENDERED}{project}.json"
 
 

@@ -13,13 +13,16 @@ from orchestrator.store.base import Store
 
 
 def is_whole(files: Iterable[File], required: Iterable[str]) -> bool:
-    """Whether each required target has a live file."""
+    """Whether each required target of a version has a live file."""
     live = [file for file in files if file.live]
     return bool(live) and all(map(Coverage(live).serves, required))
 
 
 def with_complete(catalog: Catalog, others: Mapping[str, Catalog]) -> Catalog:
-    """With the versions that are whole, and pin only what is in the channel in `others`."""
+    """The catalog with `complete` worked out anew.
+
+    A version belongs there if it is whole, and pins only what is in that channel in `others`.
+    """
     by_version = catalog.by_version()
     in_channel = defaultdict(set, {name: set(other.complete) for name, other in others.items()})
 
@@ -34,13 +37,16 @@ def with_complete(catalog: Catalog, others: Mapping[str, Catalog]) -> Catalog:
 
 
 def only_whole(catalog: Catalog) -> Catalog:
-    """Without the versions that have lost a required target."""
+    """The catalog without those versions in `complete` that have lost a required target."""
     files = catalog.by_version()
     whole = (v for v in catalog.complete if is_whole(files[Version(v)], catalog.required[v]))
     return catalog.replace(complete=tuple(whole))
 
 
 def restore_complete(store: Store, catalogs: dict[str, Catalog]) -> None:
-    """Let versions back in after files came back. Keeps `catalogs` up to date."""
+    """Let versions back into `complete` after their files came back.
+
+    Keeps `catalogs` up to date.
+    """
     for project in needs_first(catalogs):
         catalogs[project] = commit(store, project, lambda stored: with_complete(stored, catalogs))

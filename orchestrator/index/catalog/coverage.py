@@ -10,7 +10,10 @@ _EVERY_VARIANT = "*"
 
 
 class Coverage:
-    """A night's wheel serves the targets it was built for; any other, all that its tags allow."""
+    """The targets that a set of wheels serves.
+
+    A night's wheel serves the targets it was built for; any other, all that its tags allow.
+    """
 
     def __init__(self, files: Iterable[File] = ()) -> None:
         self._served: set[str] = set()
@@ -20,12 +23,14 @@ class Coverage:
             self.add(file)
 
     def add(self, file: File) -> None:
+        """Count a wheel among those that serve targets."""
         if _shape(file) not in self._seen:
             self._seen.add(_shape(file))
             self._reached |= _reach(file)
         self._served |= _built_for(file) or _reach(file)
 
     def serves(self, target: str) -> bool:
+        """Whether one of the wheels serves the target."""
         return _is_in(target, self._served)
 
     def lacks(self, file: File) -> set[str]:

@@ -27,12 +27,18 @@ class Note(Action):
 
     @classmethod
     def made(cls, reason: str, **more: Any) -> Self:
-        """By this user, now. The reason becomes one printable line, since installers show it."""
+        """A note by this user, dated now.
+
+        The reason becomes one printable line, since installers show it.
+        """
         return cls(by=who(), at=now(), reason=" ".join(blanked(reason).split()), **more)
 
 
 class Yank(Note):
-    """`replaced_by` names the rebuild. `because_of` names the yanked file that this one pins."""
+    """The note that withdraws a file from installers' choice.
+
+    `replaced_by` names the rebuild. `because_of` names the yanked file that this one pins.
+    """
 
     replaced_by: str | None = None
     because_of: str | None = None
@@ -65,32 +71,40 @@ class File(Value):
 
     @property
     def key(self) -> str:
+        """Where the wheel lies in the store."""
         return layout.file(self.sha256, self.filename)
 
     @property
     def metadata_key(self) -> str:
+        """Where the wheel's METADATA lies in the store."""
         return f"{self.key}.metadata"
 
     @property
     def name(self) -> tags.WheelName:
+        """The parts of the file name: project, version, build number and tags."""
         return tags.parse(self.filename)
 
     @property
     def public_version(self) -> str:
+        """The version without its local part."""
         return self.version.partition("+")[0]
 
     @property
     def live(self) -> bool:
+        """Whether the file is listed and not yanked."""
         return not self.unlisted and not self.yanked
 
     @property
     def replaced(self) -> bool:
+        """Whether the file was yanked because a rebuild took its place."""
         return bool(self.yanked and self.yanked.replaced_by)
 
     def unlist(self, at: datetime) -> Self:
+        """This file, taken off the pages at that moment."""
         return self.replace(unlisted=at, times_unlisted=self.times_unlisted + 1)
 
     def is_under(self, variant: str) -> bool:
+        """Whether the file belongs in that variant's index."""
         return self.variants is None or variant in self.variants
 
 
@@ -107,14 +121,20 @@ class Pin(Value):
 
     @property
     def lapsed(self) -> bool:
-        """By now the dependent's own catalog tells of it, or its publisher is dead."""
+        """Whether the notice is too old to count.
+
+        By now the dependent's own catalog tells of it, or its publisher is dead.
+        """
         return now() - self.at > timedelta(days=1)
 
 
 class Hold(Note):
+    """A note that keeps the versions that match `specifier` from being pruned."""
+
     specifier: str
 
     def matches(self, file: File) -> bool:
+        """Whether the hold covers the file's version."""
         return SpecifierSet(self.specifier).contains(_version(file.version), prereleases=True)
 
 
@@ -126,10 +146,11 @@ class PageMark(Value):
 
 
 class Catalog(Document):
-    """Versions in `required` and `complete` have no local part.
+    """Everything that is published of one project, from which its pages are derived.
 
-    `required` holds the targets that made a version complete. `dropped` says since which night
-    a target has been out of the recipe, as of the night `planned`.
+    Versions in `required` and `complete` have no local part. `required` holds the targets that made
+    a version complete. `dropped` says since which night a target has been out of the recipe, as of
+    the night `planned`.
     """
 
     project: str
@@ -145,6 +166,7 @@ class Catalog(Document):
     dropped: dict[str, RunId] = Field(default={})
 
     def by_name(self) -> dict[str, File]:
+        """Every file, unlisted ones too, by file name."""
         return {file.filename: file for file in self.files}
 
     def by_version(self) -> defaultdict[Version, list[File]]:
@@ -156,25 +178,29 @@ class Catalog(Document):
         return found
 
     def with_files(self, files: Iterable[File]) -> Self:
-        """With these added, or in place of those of the same name."""
+        """The catalog with these files added, or in place of those of the same name."""
         return self.replace(files=tuple((self.by_name() | {f.filename: f for f in files}).values()))
 
     def is_held(self, file: File) -> bool:
+        """Whether a hold keeps the file from being pruned."""
         return any(hold.matches(file) for hold in self.holds)
 
     def with_variants(self, variants: Iterable[str]) -> Self:
+        """The catalog with pages under these variants too."""
         return self.replace(variants=tuple(sorted({*self.variants, *variants})))
 
 
 def catalog_key(project: str) -> str:
+    """Where a project's catalog lies in the store."""
     return f"{layout.CATALOG}{project}.json"
 
 
 def read_catalog(store: Store, project: str) -> Catalog:
-    """Empty for a project that has none."""
+    """A project's catalog; an empty one if it has none."""
     return documents.read(store, catalog_key(project), Catalog) or Catalog(project=project)
 
 
 def projects_below(store: Store, prefix: str = layout.CATALOG) -> list[str]:
+    """The projects that have a document below the prefix."""
     names = (entry.key.removeprefix(prefix) for entry in store.list(prefix))
     return [name.removesuffix(".json") for name in names if name.endswith(".json")]

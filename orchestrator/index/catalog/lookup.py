@@ -19,7 +19,9 @@ from orchestrator.store.base import Store
 
 
 def next_build_number(store: Store, project: str, version: str, targets: Iterable[Target]) -> int:
-    """Above that of every file, even a deleted one, that installs on any of the targets."""
+    """The build number for a rebuild: above that of every file, even a deleted one, that installs
+    on any of the targets.
+    """
     project, wanted = canonicalize_name(project), Version(version)
     filenames = [file.filename for file in read_catalog(store, project).files]
     filenames += removed_files(store, project, wanted)
@@ -41,25 +43,32 @@ def live_files(store: Store, project: str) -> frozenset[str]:
 def index_url(
     store: Store, public_url: str | None, channel: Channel, variant: Variant | str
 ) -> str:
-    """What pip and uv are given."""
+    """The address of one index, as pip and uv are given it."""
     return f"{root_url(store, public_url)}{layout.HTML}{channel}/{variant}/"
 
 
 def root_url(store: Store, public_url: str | None) -> str:
+    """The address at which installers read the store. Ends in a slash."""
     return f"{public_url.rstrip('/')}/" if public_url else store.url
 
 
 class Removed(Document):
+    """The hashes of one version's deleted files, by name, so that no name gets a second hash."""
+
     hashes: dict[str, str] = Field(default={})
 
 
 def removed_files(store: Store, project: str, version: Version) -> dict[str, str]:
-    """Hashes by file name, for every local part. Read it after the catalog, which loses last."""
+    """The hashes of a version's deleted files by file name, for every local part.
+
+    Read it after the catalog, which loses last.
+    """
     found = documents.read(store, _key(project, version), Removed)
     return found.hashes if found else {}
 
 
 def record_removal(store: Store, files: Iterable[File]) -> None:
+    """Note the names and hashes of files that are being deleted."""
     by_key: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
         by_key[_key(file.name.project, file.name.version)][file.filename] = file.sha256

@@ -23,7 +23,7 @@ class PinnedProject:
         return [file for file in files if not pin.local or file.name.version == pin]
 
     def files_for(self, dependent: File) -> list[File]:
-        """Those of the pinned version that install where `dependent` does."""
+        """The files of the pinned version that install where `dependent` does."""
         return [
             file
             for file in self.files_of(dependent.pins[self.project])
@@ -63,6 +63,7 @@ def in_order(needs: Mapping[str, Iterable[str]]) -> list[str]:
 
 
 def needs_first(catalogs: Mapping[str, Catalog]) -> list[str]:
+    """The projects, each after those that its wheels pin."""
     return in_order(
         {
             project: {need for file in catalog.files for need in file.pins}

@@ -19,9 +19,10 @@ REGISTRY = f"{layout.STATE}index.json"
 
 
 class Registry(Document):
-    """A variant is `declared` first, and joins `variants` once every catalog has pages for it.
+    """The projects and variants that the index has.
 
-    The root pages are written up to the revision `rendered`.
+    A variant is `declared` first, and joins `variants` once every catalog has pages for it. The
+    root pages are written up to the revision `rendered`.
     """
 
     revision: int = 1
@@ -32,6 +33,7 @@ class Registry(Document):
 
 
 def read_registry(store: Store) -> Registry:
+    """The store's registry; that of an empty index if there is none."""
     return documents.read(store, REGISTRY, Registry) or Registry()
 
 
@@ -60,6 +62,7 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
 
 
 def readable_catalogs(store: Store) -> dict[str, Catalog]:
+    """Every catalog that is not damaged, by project. Raises NewerFormatError."""
     catalogs = {}
     for project in projects_below(store):
         with despite_damage(f"the project {project}"):
@@ -69,9 +72,14 @@ def readable_catalogs(store: Store) -> dict[str, Catalog]:
 
 @contextmanager
 def despite_damage(what: str) -> Iterator[None]:
-    """One project's damaged catalog must not stop the others."""
+    """Log a damaged document and go on, since one project's catalog must not stop the others.
+
+    A newer document is not passed over: nothing repairs what is decided without it.
+    """
     try:
         yield
+    except documents.NewerFormatError:
+        raise
     except FormatError as error:
         log.warning(f"passed over {what}", error=str(error))
 

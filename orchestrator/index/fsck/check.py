@@ -19,23 +19,30 @@ from orchestrator.store.probe import require_conditional_writes
 
 @dataclass(frozen=True, kw_only=True)
 class Checked:
+    """The result of `fsck`: how many projects and listed files it saw, and what is wrong."""
+
     projects: int
     files: int
     problems: list[Problem]
 
     @property
     def errors(self) -> list[Problem]:
+        """The problems that are errors and have not been repaired."""
         return [p for p in self.problems if p.severity == "error" and not p.repaired]
 
     @property
     def ok(self) -> bool:
+        """Whether no error remains."""
         return not self.errors
 
 
 def fsck(
     store: Store, *, repair: bool = False, quick: bool = False, public_url: str | None = None
 ) -> Checked:
-    """Without `repair` it writes nothing. With `quick` it reads no wheel."""
+    """Compare the catalogs, files and pages of a store.
+
+    Without `repair` it writes nothing. With `quick` it reads no wheel.
+    """
     stored = files.stored_wheels(store)
     projects = sorted({*_projects(store), *stored})
     catalogs: dict[str, Catalog] = {}

@@ -29,11 +29,10 @@ Wrong = dict[str, bytes | None]
 
 
 def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find what is wrong with the registry and the root pages."""
     try:
         registry = read_registry(store)
-    except documents.NewerFormatError:
-        raise
-    except FormatError:
+    except documents.DamagedError:
         yield Problem("catalog", REGISTRY, "is damaged"), partial(_new_registry, store, catalogs)
         return
     page = root_page(registry.projects, registry.revision)
@@ -47,8 +46,9 @@ def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Re
 
 
 def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find the project pages that differ from what their catalogs give."""
     variants = _variants(catalogs)
-    with suppress(FormatError):
+    with suppress(documents.DamagedError):
         variants.update(read_registry(store).variants)
     for project in needs_first(catalogs):
         catalog = read_catalog(store, project)
@@ -62,16 +62,25 @@ def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repai
 
 
 def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find the constraints files that differ from what the catalogs give."""
     try:
         stale = constraints.stale_constraints(store)
-    except FormatError as error:
+    except FormatError:
         # The other documents that it reads have checks of their own.
-        if str(error).startswith(f"{constraints.NIGHTS} is damaged"):
-            yield Problem("constraints", constraints.NIGHTS, "is damaged"), partial(_forget, store)
+        yield from _check_nights(store)
         return
     rewrite = partial(constraints.write_constraints, store)
     for key in stale:
         yield Problem("constraints", key, "is not what the catalogs give"), rewrite
+
+
+def _check_nights(store: Store) -> Iterator[Repairable]:
+    try:
+        constraints.read_nights(store)
+    except documents.NewerFormatError as error:
+        yield Problem("constraints", error.key, error.how), None
+    except documents.DamagedError as error:
+        yield Problem("constraints", error.key, "is damaged"), partial(_forget, store)
 
 
 def _variants(catalogs: Mapping[str, Catalog]) -> set[str]:
@@ -100,7 +109,9 @@ def _highest(wrong: Wrong) -> int:
 def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
     """Makes the wrong pages new in a revision that is above whatever they claim to be."""
     stale = {"/".join(key.split("/")[1:3]) for key in wrong}
-    marks = {index: mark for index, mark in catalog.pages.items() if index not in stale}
+    marks = {
+        i: mark.replace(digest="") if i in stale else mark for i, mark in catalog.pages.items()
+    }
     revision = max(catalog.revision, _highest(wrong))
     return catalog.replace(pages=marks, revision=revision).with_variants(variants)
 
@@ -110,7 +121,7 @@ def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
     blob, old = store.get(REGISTRY), Registry()
     try:
         old = documents.decode(REGISTRY, blob.data, Registry) if blob else old
-    except FormatError:
+    except documents.DamagedError:
         set_aside(store, REGISTRY)
     written = _wrong(store, dict.fromkeys(indexes(variants), root_page((), 0)))
     new = old.replace(revision=max(old.revision, _highest(written)) + 1)

@@ -25,6 +25,7 @@ Stored = dict[str, dict[str, Entry]]
 
 
 def stored_wheels(store: Store) -> Stored:
+    """Every wheel under `files/`, whether a catalog has it or not."""
     found: Stored = {}
     for entry in store.list(layout.FILES):
         with suppress(ValueError):
@@ -36,6 +37,7 @@ def stored_wheels(store: Store) -> Stored:
 def check_files(
     store: Store, catalogs: Mapping[str, Catalog], *, stored: Stored, quick: bool
 ) -> Iterator[Repairable]:
+    """Find listed files that are missing or damaged, and stored ones that no catalog has."""
     for project, catalog in catalogs.items():
         entries = stored.get(project, {})
         listed = [file for file in catalog.files if not file.unlisted]
@@ -51,6 +53,7 @@ def check_files(
 
 
 def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find live wheels that pin a nightly which is yanked or not listed."""
     # The catalogs were read one by one, perhaps beside a publisher, so a fault must show twice.
     if not (suspects := _broken_pins(catalogs)):
         return
@@ -72,7 +75,10 @@ def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:
 
 
 def read_metadata(store: Store, file: File) -> bytes:
-    """From the stored wheel itself. Raises RefusedError if that is damaged."""
+    """A file's METADATA, read from the stored wheel itself.
+
+    Raises RefusedError if that is damaged.
+    """
     with tempfile.TemporaryDirectory(prefix="nightwheel-fsck-") as folder:
         wheel = Path(folder, "wheel")
         store.download(file.key, wheel)

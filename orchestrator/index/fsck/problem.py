@@ -15,7 +15,7 @@ ProblemKind = Literal[
 
 @dataclass(frozen=True)
 class Problem:
-    """`key` is a key of the store, or a URL."""
+    """One thing that `fsck` found wrong. `key` is a key of the store, or a URL."""
 
     kind: ProblemKind
     key: str

@@ -36,6 +36,7 @@ class _Fetched:
 
 
 def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list[Problem]:
+    """Find what an installer without credentials cannot read at `public_url`, or should not."""
     root = without_credentials(root_url(store, public_url))
     problems: list[Problem] = []
     with requests.Session() as session:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from packaging.version import Version
 
-from orchestrator.errors import FormatError, RefusedError
+from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
 from orchestrator.index.catalog.document import Catalog, File, Yank, catalog_key, read_catalog
@@ -40,6 +40,10 @@ class _Pages:
 
 
 def recover(store: Store, project: str, stored: Stored) -> None:
+    """Replace a lost or damaged catalog with one rebuilt from the project's wheels and pages.
+
+    Raises NewerFormatError, before it writes, if a later version wrote what is left.
+    """
     key = catalog_key(project)
     blob = store.get(key)
     old, rendered = _remains(store, project)
@@ -64,9 +68,9 @@ def recover(store: Store, project: str, stored: Stored) -> None:
 
 def _remains(store: Store, project: str) -> tuple[Catalog, Rendered]:
     old, rendered = Catalog(project=project), Rendered()
-    with suppress(FormatError):
+    with suppress(documents.DamagedError):
         old = read_catalog(store, project)
-    with suppress(FormatError):
+    with suppress(documents.DamagedError):
         rendered = read_rendered(store, project)
     return old, rendered
 

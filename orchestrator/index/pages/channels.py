@@ -28,7 +28,7 @@ CHANNELS = {channel.name: channel for channel in (NIGHTLY, COMPLETE)}
 
 
 def indexes(variants: Iterable[str]) -> list[str]:
-    """Each `<channel>/<variant>`."""
+    """The path `<channel>/<variant>` of every index of these variants."""
     return [f"{channel}/{variant}" for variant in variants for channel in CHANNELS]
 
 

@@ -32,10 +32,13 @@ Nights = dict[RunId, NightVersions]
 
 
 def read_nights(store: Store) -> Nights:
+    """The versions that each night listed."""
     return (documents.read(store, NIGHTS, _StoredVersions) or _StoredVersions()).nights
 
 
 def change_nights(store: Store, edit: Callable[[Nights], Nights]) -> None:
+    """Change the record of what each night listed; `edit` may be called several times."""
+
     def change(stored: _StoredVersions | None) -> _StoredVersions | None:
         nights = edit(stored.nights if stored else {})
         return _StoredVersions(nights=nights) if stored or nights else None
@@ -44,7 +47,10 @@ def change_nights(store: Store, edit: Callable[[Nights], Nights]) -> None:
 
 
 def latest_complete(nights: Nights, catalogs: Mapping[str, Catalog]) -> RunId | None:
-    """A night stops counting when a yank takes one of its versions out of `complete`."""
+    """The latest night of which every required wheel is listed, if any.
+
+    A night stops counting when a yank takes one of its versions out of `complete`.
+    """
 
     def still_complete(night: RunId) -> bool:
         return nights[night].complete and all(
@@ -56,7 +62,7 @@ def latest_complete(nights: Nights, catalogs: Mapping[str, Catalog]) -> RunId | 
 
 
 def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None:
-    """Write the files of these nights, or of all, and the stable ones.
+    """Write the constraints files of these nights, or of all, and the stable ones.
 
     Whoever wrote looks again, so a slow writer cannot leave an older state behind.
     """
@@ -73,7 +79,10 @@ def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None
 
 
 def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str, bytes | None]:
-    """What each key that is wrong should hold. None: it should not exist."""
+    """The constraints files that are wrong, and what each should hold.
+
+    None: it should not exist.
+    """
     nights = read_nights(store)
     if not nights:
         return {}

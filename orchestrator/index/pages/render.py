@@ -29,18 +29,21 @@ class Link:
 
 @dataclass(frozen=True)
 class Page:
+    """One page of the index, as HTML and as JSON, and the revision that it shows."""
+
     revision: int
     html: bytes
     json: bytes
 
 
 def revision_of(page: bytes) -> int:
-    """0 for a page that no catalog gave."""
+    """The revision that a stored page shows; 0 for a page that no catalog gave."""
     match = _REVISION.search(page, 0, 500)
     return int(match[1]) if match else 0
 
 
 def project_page(project: str, links: Sequence[Link], revision: int) -> Page:
+    """The page that lists one project's files."""
     # Version 1.1 promises every size, and not every upstream index gives them.
     api = _API if all(link.size is not None for link in links) else "1.0"
     body = {
@@ -55,6 +58,7 @@ def project_page(project: str, links: Sequence[Link], revision: int) -> Page:
 
 
 def root_page(projects: Sequence[str], revision: int) -> Page:
+    """The page that lists an index's projects."""
     anchors = (f'<a href="{escape(name)}/">{escape(name)}</a>' for name in projects)
     body = {"projects": [{"name": name} for name in projects]}
     return Page(revision, _html("Projects", anchors, _API, revision), _json(body, _API, revision))

@@ -25,6 +25,8 @@ class _Response:
 
 
 class PublicSite:
+    """A WSGI application that serves the public part of a store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 

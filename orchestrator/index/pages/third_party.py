@@ -23,7 +23,10 @@ class _Written(Document):
 
 
 def link_to(store: Store, project: str, links: Mapping[str, Sequence[Link]]) -> None:
-    """Write the pages that changed. `links` is by variant. A project of our own is left alone."""
+    """Give a third-party project pages that link to its files elsewhere.
+
+    Only pages that changed are written. `links` is by variant. A project of our own is left alone.
+    """
     if store.stat(catalog_key(project)):
         return
     written = _read(store).get(project, {})

@@ -18,18 +18,20 @@ def files_on(catalog: Catalog, index: str) -> list[File]:
 
 
 def page_of(catalog: Catalog, index: str) -> Page:
+    """The project's page in `<channel>/<variant>`."""
     links = [_link(file) for file in files_on(catalog, index)]
     return project_page(catalog.project, links, catalog.pages[index].revision)
 
 
 def next_revision(catalog: Catalog) -> Catalog:
-    """One revision higher, and so is each page whose content has changed."""
+    """The catalog one revision higher, as is each of its pages whose content has changed."""
     revision = catalog.revision + 1
     marks = {}
     for index in indexes(catalog.variants):
         digest, last = _digest(files_on(catalog, index)), catalog.pages.get(index)
         same = last and last.digest == digest
-        marks[index] = last if same else PageMark(revision=revision, digest=digest)
+        mark = last or PageMark(revision=revision, digest=digest)
+        marks[index] = mark if same else mark.replace(revision=revision, digest=digest)
     return catalog.replace(revision=revision, pages=marks)
 
 

@@ -16,6 +16,7 @@ def page_keys(store: Store, path: str) -> list[str]:
 
 
 def content(page: Page, key: str) -> bytes:
+    """The form of the page, JSON or HTML, that belongs at this key."""
     return page.json if key.startswith(layout.JSON) else page.html
 
 

@@ -29,7 +29,10 @@ class Names:
             self._by_version.setdefault(file.version, []).append(file)
 
     def admit(self, file: File) -> File:
-        """The entry as it must be stored. Raises RefusedError."""
+        """Check a file against the names so far, and return its entry as it must be stored.
+
+        Raises RefusedError.
+        """
         known = self.files.get(file.filename) or self._respelt(file)
         if known and (known.sha256, known.filename) != (file.sha256, file.filename):
             raise RefusedError(
@@ -54,7 +57,7 @@ class Names:
 
 
 def check_pin(file: File, need: PinnedProject, variants: Sequence[str]) -> File:
-    """Raises RefusedError unless the need is listed wherever `file` will be.
+    """Check that a pinned need is listed wherever `file` will be. Raises RefusedError.
 
     Later variants do not get a wheel whose need they may never get.
     """
@@ -85,7 +88,10 @@ _MOST_COMPARED = 4
 def inconsistencies(
     store: Store, catalog: Catalog, arrivals: Mapping[str, bytes]
 ) -> dict[str, tuple[Finding, ...]]:
-    """Warnings by file name. `arrivals` is the METADATA of the new files."""
+    """Warnings, by file name, about wheels of one version that disagree.
+
+    `arrivals` is the METADATA of the new files.
+    """
     read = cache(store.get)
     files = catalog.by_name()
     by_version = _distinct(catalog)

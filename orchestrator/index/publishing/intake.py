@@ -47,7 +47,10 @@ class Candidate:
 
 
 def entry_for(candidate: Candidate) -> File:
-    """Its catalog entry, as far as that is known without reading it. Raises RefusedError."""
+    """A candidate's catalog entry, as far as that is known without reading it.
+
+    Raises RefusedError.
+    """
     try:
         name = tags.parse(candidate.filename)
     except ValueError as error:
@@ -87,6 +90,7 @@ def take_in(store: Store, file: File, origin: Path | str) -> bytes:
 
 
 def described(file: File, metadata: bytes) -> File:
+    """The entry with what its METADATA says: that file's hash, and `Requires-Python`."""
     requires_python = parse_email(metadata)[0].get("requires_python", "")
     return file.replace(
         metadata_sha256=hashlib.sha256(metadata).hexdigest(),
@@ -95,6 +99,7 @@ def described(file: File, metadata: bytes) -> File:
 
 
 def confirm(file: File, wheel: Path) -> None:
+    """Check that a local file has the entry's hash and size. Raises RefusedError."""
     found = sha256_of(wheel), wheel.stat().st_size
     if found != (file.sha256, file.size):
         raise RefusedError(
@@ -104,6 +109,7 @@ def confirm(file: File, wheel: Path) -> None:
 
 
 def metadata_of(file: File, wheel: Path) -> bytes:
+    """The METADATA inside a wheel. Raises RefusedError."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             found = [info for info in archive.infolist() if _METADATA.fullmatch(info.filename)]

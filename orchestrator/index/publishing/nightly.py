@@ -118,4 +118,4 @@ def _merged(night: RunId, tonight: NightVersions, nights: constraints.Nights) ->
     known = nights.get(night, tonight)
     saw_more = known.complete and known.versions.keys() >= tonight.versions.keys()
     versions = known.versions | tonight.versions
-    return nights | {night: NightVersions(versions=versions, complete=tonight.complete or saw_more)}
+    return nights | {night: known.replace(versions=versions, complete=tonight.complete or saw_more)}

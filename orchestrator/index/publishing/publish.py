@@ -24,7 +24,10 @@ __all__ = ["Candidate", "Listing", "publish"]
 
 @dataclass(frozen=True)
 class Listing:
-    """`damaged` says that the refusal is the fault of a catalog, and not of the wheel."""
+    """What came of publishing one wheel.
+
+    `damaged` says that the refusal is the fault of a catalog, and not of the wheel.
+    """
 
     refusal: str | None = None
     findings: tuple[Finding, ...] = ()
@@ -33,10 +36,11 @@ class Listing:
 
 
 def publish(store: Store, candidates: Iterable[Candidate]) -> dict[str, Listing]:
-    """Each project's wheels appear in one catalog write, after those that they pin.
+    """List wheels in the index, and say by file name what came of each.
 
-    A file that is already there is a success, and its pages are checked. Of two candidates with
-    one name only the first counts.
+    Each project's wheels appear in one catalog write, after those that they pin. A file that is
+    already there is a success, and its pages are checked. Of two candidates with one name only the
+    first counts.
     """
     listings: dict[str, Listing] = {}
     by_project: defaultdict[str, dict[str, Candidate]] = defaultdict(dict)

@@ -16,7 +16,10 @@ Catalogs = Mapping[str, Catalog]
 
 
 def yank(store: Store, filename: str, reason: str = "") -> list[str]:
-    """Returns the files that it yanked, in that order: `filename` is the last."""
+    """Yank a file, and the wheels that cannot install without it.
+
+    Returns the files that it yanked, in that order: `filename` is the last.
+    """
 
     def yanked(file: File) -> File:
         own = file.yanked if file.yanked and not file.yanked.because_of else None
@@ -46,7 +49,10 @@ def withdraw(store: Store, filename: str, reason: str, edit: Callable[[File], Fi
 
 
 def undo_yank(store: Store, filename: str, reason: str = "") -> list[str]:
-    """Also restores the wheels that were yanked for pinning it. Returns all, `filename` first."""
+    """Take back a yank.
+
+    Also restores the wheels that were yanked for pinning it. Returns all, `filename` first.
+    """
     catalogs = read_all(store)
     root = _find(catalogs, filename)
     if root.yanked and (missing := _missing_pins(root, _needs(catalogs), catalogs)):

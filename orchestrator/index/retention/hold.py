@@ -28,11 +28,15 @@ class Held:
 
     @property
     def requirement(self) -> str:
+        """The hold as a requirement, such as `core==1.0`."""
         return self.project + self.hold.specifier
 
 
 def hold(store: Store, requirement: str, reason: str = "") -> Held:
-    """Files that it matches and that are unlisted but not yet deleted are listed again."""
+    """Keep the versions that match a requirement from being pruned.
+
+    Files that it matches and that are unlisted but not yet deleted are listed again.
+    """
     project, specifier = _parse(store, requirement)
     require_conditional_writes(store)
     new = Hold.made(reason, specifier=str(specifier))
@@ -50,6 +54,7 @@ def hold(store: Store, requirement: str, reason: str = "") -> Held:
 
 
 def release(store: Store, requirement: str) -> Held:
+    """End a hold. Raises UsageError if there is no such hold."""
     project, specifier = _parse(store, requirement)
     catalog = read_catalog(store, project)
     if not (found := _matching(catalog, specifier)):
@@ -61,6 +66,7 @@ def release(store: Store, requirement: str) -> Held:
 
 
 def holds(store: Store) -> list[Held]:
+    """Every hold of every project."""
     return [_held(catalog, each) for catalog in read_all(store).values() for each in catalog.holds]
 
 

@@ -22,7 +22,10 @@ _SETTLED = timedelta(days=1)
 
 @dataclass(frozen=True, kw_only=True)
 class Expired:
-    """`groups` are deleted one after the other. `ended` are nights that lose their constraints."""
+    """The working files that a prune deletes.
+
+    `groups` are deleted one after the other. `ended` are nights that lose their constraints.
+    """
 
     groups: list[list[Entry]]
     unfinished: list[Unfinished]
@@ -30,14 +33,17 @@ class Expired:
 
     @property
     def keys(self) -> list[str]:
+        """The keys of all that is to be deleted or abandoned."""
         entries = [entry.key for group in self.groups for entry in group]
         return entries + [write.key for write in self.unfinished]
 
     @property
     def size(self) -> int:
+        """The bytes of the files that are to be deleted."""
         return sum(entry.size for group in self.groups for entry in group)
 
     def clear(self, store: Store) -> None:
+        """Delete the files, abandon the unfinished writes, and bring the constraints up to date."""
         for group in self.groups:
             in_parallel(store.delete, (entry.key for entry in group))
         for write in self.unfinished:
@@ -50,15 +56,19 @@ class Expired:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkingFiles:
-    """`entries` are by prefix. `snapshots` are those that each night with a plan refers to."""
+    """What a store holds besides the index: plans, records, logs, snapshots and the like.
+
+    `entries` are by prefix. `snapshots` are those that each night with a plan refers to.
+    """
 
     entries: dict[str, list[Entry]]
     snapshots: dict[RunId, set[str]]
     unfinished: list[Unfinished]
 
-    def litter(
+    def expired(
         self, policy: RetentionPolicy, named: constraints.Nights, clock: datetime
     ) -> Expired:
+        """Those of the working files that retention no longer keeps."""
         ended = _ended(named, policy.catalogs)
         latest = max(self.snapshots, default=None)
         listed = (
@@ -103,6 +113,7 @@ class WorkingFiles:
 
 
 def working_files(store: Store) -> WorkingFiles:
+    """List the store's working files."""
     # Listed before the plans are read, so that nothing newer than they are is judged by them.
     prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, *_BY_NIGHT)
     entries = {prefix: list(store.list(prefix)) for prefix in prefixes}

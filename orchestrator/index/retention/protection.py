@@ -20,7 +20,10 @@ KeptFiles = Iterator[tuple[File, str]]
 
 @dataclass(frozen=True, kw_only=True)
 class RetentionPolicy:
-    """`catalogs` are every project's. `last_complete` gives that night's version by project."""
+    """Decides which wheels have expired, and which of those must stay.
+
+    `catalogs` are every project's. `last_complete` gives that night's version by project.
+    """
 
     settings: RetentionSettings
     today: date
@@ -28,10 +31,11 @@ class RetentionPolicy:
     last_complete: Mapping[str, str]
 
     def is_old(self, night: RunId) -> bool:
+        """Whether the night is further back than `max-age`."""
         return (self.today - night.day).days * _DAY > self.settings.max_age
 
     def expired(self, catalog: Catalog) -> list[File]:
-        """Oldest first."""
+        """The files that are past what retention keeps, oldest first."""
         listed = sorted((file for file in catalog.files if not file.unlisted), key=_age)
         newest = sorted({file.used for file in listed}, reverse=True)[: self.settings.max_nights]
         return [file for file in listed if file.used < newest[-1] or self.is_old(file.used)]
@@ -46,7 +50,7 @@ class RetentionPolicy:
         return reasons
 
     def open_pins(self, catalog: Catalog) -> tuple[Pin, ...]:
-        """The notices that still count. The others are spent or have lapsed."""
+        """The publishers' notices of pins that still count. The others are spent or have lapsed."""
         dependents = self._dependents(catalog.pins)
         return tuple(
             pin

@@ -19,9 +19,10 @@ from orchestrator.store.probe import require_conditional_writes
 
 @dataclass
 class Pruned:
-    """`kept` says why each expired wheel stays. `postponed` counts those over the cap.
+    """What a prune did, or would do.
 
-    `waiting` are unlisted and within their grace. `cleared` are the keys of working files.
+    `kept` says why each expired wheel stays. `postponed` counts those over the cap. `waiting` are
+    unlisted and within their grace. `cleared` are the keys of working files.
     """
 
     unlisted: list[str] = field(default_factory=list)
@@ -36,7 +37,10 @@ class Pruned:
 def prune(
     store: Store, settings: RetentionSettings, *, today: date, dry_run: bool = False
 ) -> Pruned:
-    """Reads everything before it changes anything, so a read error leaves the store as it was."""
+    """Unlist and delete the wheels and working files that retention no longer keeps.
+
+    Reads everything before it changes anything, so a read error leaves the store as it was.
+    """
     clock = datetime.combine(today, now().timetz())
     # In this order, so that no night names a version that the catalogs do not know yet.
     nights, catalogs = constraints.read_nights(store), read_all(store)
@@ -54,11 +58,11 @@ def prune(
     for step in (pruner.unlist, pruner.delete):
         for project in reversed(needs_first(catalogs)):
             step(project)
-    litter = working.litter(policy, nights, clock)
+    expired = working.expired(policy, nights, clock)
     if not dry_run:
-        litter.clear(store)
-    pruner.report.cleared = litter.keys
-    pruner.report.freed_bytes += litter.size
+        expired.clear(store)
+    pruner.report.cleared = expired.keys
+    pruner.report.freed_bytes += expired.size
     return pruner.report
 
 

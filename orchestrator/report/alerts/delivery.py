@@ -45,6 +45,7 @@ def send(urls: Sequence[str], queues: Sequence[Sequence[Message]]) -> list[int]:
 
 
 def beat(url: str) -> None:
+    """Fetch the heartbeat URL, to say that a run has published."""
     _within_patience("the heartbeat failed", {"alerts.heartbeat": lambda: _get(_expanded(url))})
 
 
@@ -60,7 +61,7 @@ def _expanded(url: str) -> str:
 
 
 def check_settings(alerts: AlertSettings) -> None:
-    """Raises UsageError if an alert or the heartbeat could not be sent. Sends nothing."""
+    """Check that alerts and the heartbeat could be sent, without sending any. Raises UsageError."""
     _expanded(alerts.heartbeat or "")
     for url in alerts.urls:
         _sender(_expanded(url))

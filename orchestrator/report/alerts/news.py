@@ -31,19 +31,24 @@ class Told(Value):
 
 @dataclass(frozen=True)
 class Message:
+    """The text of one alert, and whether it is good news."""
+
     title: str
     body: str
     good: bool
 
 
 def now_known(told: Told, digest: Digest, stale: Staleness) -> Told:
-    """A job that has not ended tonight stays as it was, and a cancelled one is no news."""
+    """What people will know once tonight's news is told.
+
+    A job that has not ended tonight stays as it was, and a cancelled one is no news.
+    """
     rows = [row for row in digest.rows.values() if row.job.required]
     open_ids = {row.id for row in rows if not row.listed}
     moved_on = (digest.night, digest.updated) > (told.night, told.updated)
     # While no night runs everything is stale, and that is one piece of news.
     late = {r.id for r in stale.rows if not stale.silent and waited(r, stale.at) > stale.limit}
-    return Told(
+    return told.replace(
         night=digest.night,
         updated=digest.updated,
         broken=told.broken & open_ids | {r.id for r in rows if r.broken and r.look != "cancelled"},
@@ -55,6 +60,7 @@ def now_known(told: Told, digest: Digest, stale: Staleness) -> Told:
 def message(
     told: Told, known: Told, digest: Digest, stale: Staleness, settings: ReportSettings
 ) -> Message | None:
+    """The alert that says what changed between `told` and `known`; None if nothing did."""
     parts = dict(_parts(told, known, digest, stale))
     if not parts:
         return None

@@ -31,6 +31,8 @@ class Letter(Value):
 
 
 class AlertState(Document):
+    """What people have been told, and the messages that are still to be sent."""
+
     told: Told
     outbox: tuple[Letter, ...] = ()
 
@@ -41,11 +43,11 @@ def send_alerts(store: Store, settings: ReportSettings, digest: Digest, stale: S
     me = uuid.uuid4().hex
 
     def post(stored: AlertState | None) -> AlertState:
-        ledger = stored or AlertState(told=Told(night=digest.night, updated=digest.updated))
-        return _claimed(_posted(ledger, list(urls), settings, digest, stale), urls, me)
+        state = stored or AlertState(told=Told(night=digest.night, updated=digest.updated))
+        return _claimed(_posted(state, list(urls), settings, digest, stale), urls, me)
 
-    ledger = documents.update(store, _KEY, AlertState, post)
-    mine = [letter for letter in ledger.outbox if letter.sender == me] if ledger else []
+    state = documents.update(store, _KEY, AlertState, post)
+    mine = [letter for letter in state.outbox if letter.sender == me] if state else []
     if mine:
         sent = _deliver(mine, urls)
         documents.update(
@@ -54,24 +56,24 @@ def send_alerts(store: Store, settings: ReportSettings, digest: Digest, stale: S
 
 
 def _posted(
-    ledger: AlertState,
+    state: AlertState,
     addresses: list[str],
     settings: ReportSettings,
     digest: Digest,
     stale: Staleness,
 ) -> AlertState:
-    told = ledger.told
+    told = state.told
     if (digest.night, digest.updated) < (told.night, told.updated):
-        return ledger
+        return state
     known = now_known(told, digest, stale)
     news = message(told, known, digest, stale, settings)
     letters = [
         Letter(id=uuid.uuid4().hex, to=to, written=now(), message=news) for to in addresses if news
     ]
-    return AlertState(told=known, outbox=(*ledger.outbox, *letters)[-_MOST_LETTERS:])
+    return AlertState(told=known, outbox=(*state.outbox, *letters)[-_MOST_LETTERS:])
 
 
-def _claimed(ledger: AlertState, urls: dict[str, str], me: str) -> AlertState:
+def _claimed(state: AlertState, urls: dict[str, str], me: str) -> AlertState:
     moment = now()
 
     def claim(letter: Letter) -> Letter:
@@ -79,8 +81,8 @@ def _claimed(ledger: AlertState, urls: dict[str, str], me: str) -> AlertState:
         mine = free and letter.to in urls
         return letter.replace(sender=me, claimed=moment) if mine else letter
 
-    kept = (letter for letter in ledger.outbox if moment - letter.written < _GIVE_UP)
-    return AlertState(told=ledger.told, outbox=tuple(map(claim, kept)))
+    kept = (letter for letter in state.outbox if moment - letter.written < _GIVE_UP)
+    return AlertState(told=state.told, outbox=tuple(map(claim, kept)))
 
 
 def _deliver(letters: list[Letter], urls: dict[str, str]) -> set[str]:
@@ -91,9 +93,9 @@ def _deliver(letters: list[Letter], urls: dict[str, str]) -> set[str]:
     return {each.id for queue, count in zip(queues, counts, strict=True) for each in queue[:count]}
 
 
-def _settled(ledger: AlertState, sent: set[str], me: str) -> AlertState:
-    unsent = (letter for letter in ledger.outbox if letter.id not in sent)
+def _settled(state: AlertState, sent: set[str], me: str) -> AlertState:
+    unsent = (letter for letter in state.outbox if letter.id not in sent)
     outbox = tuple(
         each.replace(sender=None, claimed=None) if each.sender == me else each for each in unsent
     )
-    return AlertState(told=ledger.told, outbox=outbox)
+    return AlertState(told=state.told, outbox=outbox)

@@ -14,12 +14,17 @@ _SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w./*{}, :=+-]+(\\[\w. -]+)*")
 
 
 class Suggestion(NamedTuple):
+    """A command line to try, and what it is for."""
+
     purpose: str
     line: str
 
 
 def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> list[Suggestion]:
-    """The likeliest fix first. `flags` name the recipes folder and the store, where needed."""
+    """The commands that may mend a group of failures.
+
+    The likeliest fix first. `flags` name the recipes folder and the store, where needed.
+    """
     row, verdict = group.example, group.verdict
     job_id = row.job.serving_job
 
@@ -53,7 +58,9 @@ def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:
 
 
 def quoted(word: str) -> str:
-    """Double quotes where they are safe, because they also work on Windows."""
+    """A word quoted for a shell, in double quotes where they are safe, because they also work on
+    Windows.
+    """
     if shlex.quote(word) != word and _SAFE_IN_DOUBLE_QUOTES.fullmatch(word):
         return f'"{word}"'
     return shlex.quote(word)

@@ -37,7 +37,10 @@ Health = Literal["complete", "building", "unfinished", "broken"]
 
 
 class Digest:
-    """Text from a build or a person goes through `clean` on its way into any report."""
+    """A night and its history, as every report shows them.
+
+    Text from a build or a person goes through `clean` on its way into any report.
+    """
 
     def __init__(self, night: Night, history: History, is_held: IsHeld = has_live_lease) -> None:
         self.plan = night.plan
@@ -48,10 +51,12 @@ class Digest:
 
     @cached_property
     def groups(self) -> list[Group]:
+        """The jobs that want attention, grouped by cause."""
         return groups_of(self.rows)
 
     @cached_property
     def recipes(self) -> dict[str, list[Row]]:
+        """The rows by recipe."""
         found: dict[str, list[Row]] = {}
         for row in self.rows.values():
             found.setdefault(row.job.recipe, []).append(row)
@@ -84,11 +89,13 @@ class Digest:
 
     @cached_property
     def counts(self) -> dict[Look, int]:
+        """How many jobs are in each state, for the states that occur."""
         counts = Counter(row.look for row in self.rows.values())
         return {look: counts[look] for look in SYMBOLS if counts[look]}
 
     @cached_property
     def health(self) -> Health:
+        """The night's condition in one word."""
         return health_of(list(self.rows.values()))
 
     @cached_property
@@ -103,6 +110,7 @@ class Digest:
 
     @cached_property
     def headline(self) -> str:
+        """The night's condition in one sentence."""
         required = [row for row in self.rows.values() if row.job.required]
         total = counted(len(required), "required target")
         if self.health == "broken":
@@ -116,7 +124,10 @@ class Digest:
 
 
 def health_of(rows: list[Row]) -> Health:
-    """`unfinished` is neither broken nor complete, with nobody at work on it."""
+    """The condition of these jobs in one word.
+
+    `unfinished` is neither broken nor complete, with nobody at work on it.
+    """
     required = [row for row in rows if row.job.required]
     if any(row.broken for row in required):
         return "broken"
@@ -126,4 +137,5 @@ def health_of(rows: list[Row]) -> Health:
 
 
 def last_change(rows: list[Row], frozen_at: datetime) -> datetime:
+    """When any of these jobs last changed, or else when the night was frozen."""
     return max([frozen_at, *(row.record.updated for row in rows if row.record.updated)])

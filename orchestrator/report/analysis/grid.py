@@ -10,7 +10,10 @@ from orchestrator.report.analysis.rows import Look, Row
 
 
 class Symbol(NamedTuple):
-    """Each state has a glyph of its own, so that no report depends on colour."""
+    """How reports draw a job's state.
+
+    Each state has a glyph of its own, so that no report depends on colour.
+    """
 
     glyph: str
     tone: str
@@ -33,7 +36,10 @@ SYMBOLS: dict[Look, Symbol] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Grid:
-    """`lines` has a row, or None, for each of `pythons`. `variant` is None without that axis."""
+    """A table of one recipe's jobs, with a column for each Python.
+
+    `lines` has a row, or None, for each of `pythons`. `variant` is None without that axis.
+    """
 
     variant: Variant | None
     pythons: list[Python]
@@ -62,4 +68,5 @@ def grids_of(rows: Iterable[Row]) -> list[Grid]:
 
 
 def variant_order(variant: Variant) -> tuple[bool, str, tuple[int, ...]]:
+    """The key that sorts variants: `cpu` first, then by toolkit and its version."""
     return variant != CPU, variant.toolkit or variant.name, variant.toolkit_version

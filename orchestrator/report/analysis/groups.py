@@ -18,9 +18,10 @@ _ORDER: tuple[Label, ...] = get_args(Label)
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """`rows` share a cause, and `blocked` wait for them. `example` speaks for the group.
+    """Jobs that went wrong for one cause.
 
-    `common` is what sets these jobs apart from the rest of their recipes: "all on Windows".
+    `rows` share a cause, and `blocked` wait for them. `example` speaks for the group. `common` is
+    what sets these jobs apart from the rest of their recipes: "all on Windows".
     """
 
     rows: tuple[Row, ...]
@@ -31,30 +32,36 @@ class Group:
 
     @property
     def required(self) -> bool:
+        """Whether the cause costs a required wheel."""
         return any(row.job.required for row in (*self.rows, *self.blocked))
 
     @property
     def diagnosis(self) -> Diagnosis | None:
+        """What the example's log gave as the cause, if anything."""
         return self.example.outcome.diagnosis if self.example.outcome else None
 
     @cached_property
     def errors(self) -> list[Finding]:
+        """The findings for which the example's wheel was rejected."""
         findings = self.example.outcome.findings if self.example.outcome else ()
         return [finding for finding in findings if finding.severity == "error"]
 
     @property
     def kind(self) -> str:
+        """The kind of failure, or else the example's state."""
         failed = self.example.look == "failed"
         return self.diagnosis.kind if failed and self.diagnosis else self.example.look
 
     @property
     def cause(self) -> str:
+        """What went wrong, in one line."""
         if self.errors:
             return self.errors[0].message
         return (self.diagnosis and self.diagnosis.cause.strip()) or self.example.reason
 
     @property
     def excerpt(self) -> str:
+        """The further findings, or the lines of the log around the cause."""
         if self.errors:
             return "\n".join(f"{error.rule}: {error.message}" for error in self.errors[1:10])
         return self.diagnosis.excerpt if self.diagnosis else ""
@@ -67,10 +74,12 @@ class Group:
 
     @property
     def hint(self) -> str:
+        """What to try; empty if nothing is known."""
         return self.errors[0].fix if self.errors else self.diagnosis.hint if self.diagnosis else ""
 
     @property
     def headline(self) -> str:
+        """The group's title: its one job, or how many jobs there are and what they share."""
         if len(self.rows) == 1:
             return self.example.id
         recipes = some(list(dict.fromkeys(row.job.recipe for row in self.rows)), 3)
@@ -79,7 +88,9 @@ class Group:
 
 
 def groups_of(rows: Mapping[str, Row]) -> list[Group]:
-    """Those that cost a required wheel first, then by how much they want attention."""
+    """The jobs that want attention, grouped by cause: first the groups that cost a required wheel,
+    then by how much they want attention.
+    """
     members: dict[tuple[str, str], list[Row]] = {}
     blocked: dict[tuple[str, str], list[Row]] = {}
     causes: dict[str, tuple[str, str]] = {}

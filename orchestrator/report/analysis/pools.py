@@ -9,15 +9,18 @@ from orchestrator.report.analysis.digest import Digest
 
 @dataclass(frozen=True)
 class Worker:
+    """A worker of a pool, and the ids of the jobs that it is building."""
+
     name: str
     jobs: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PoolLoad:
-    """`running` and `waiting` are job ids. A job whose coordinator is lost waits.
+    """What one pool has to do.
 
-    Only a Temporal pool has `workers`, or the `error` for which they are not known.
+    `running` and `waiting` are job ids. A job whose coordinator is lost waits. Only a Temporal pool
+    has `workers`, or the `error` for which they are not known.
     """
 
     name: str
@@ -28,12 +31,17 @@ class PoolLoad:
     error: str | None = None
 
     def without(self, job_ids: set[str]) -> "PoolLoad":
+        """The load without these jobs."""
         running = [job_id for job_id in self.running if job_id not in job_ids]
         waiting = [job_id for job_id in self.waiting if job_id not in job_ids]
         return replace(self, running=running, waiting=waiting)
 
     def with_workers(self, workers: Mapping[str, list[str]], queued: Sequence[str]) -> "PoolLoad":
-        """A record says `running` from the moment that its job is handed to the engine."""
+        """The load as the pool's workers report it.
+
+        That can differ, because a record says `running` from the moment that its job is handed to
+        the engine.
+        """
         return replace(
             self,
             running=[*self.running, *(job_id for jobs in workers.values() for job_id in jobs)],
@@ -43,6 +51,7 @@ class PoolLoad:
 
 
 def pool_loads(digest: Digest, pools: Mapping[str, PoolSettings]) -> list[PoolLoad]:
+    """The running and waiting jobs of each pool."""
     loads = {name: PoolLoad(name=name, engine=pool.engine) for name, pool in pools.items()}
     for row in digest.rows.values():
         if row.job.served_by:

@@ -23,7 +23,7 @@ _LOST = "its coordinator stopped while it was building; `nightwheel run` takes i
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """`blocked_by` are the broken jobs that it needs.
+    """One job of a night, as reports show it. `blocked_by` are the broken jobs that it needs.
 
     `misplanned` says that a fault of the project or its recipe kept it from being planned.
     """
@@ -39,22 +39,27 @@ class Row:
 
     @property
     def listed(self) -> bool:
+        """Whether the job is published or reused."""
         return self.look in LISTED
 
     @property
     def broken(self) -> bool:
+        """Whether the job has ended without a wheel."""
         return self.look in BROKEN
 
     @property
     def unread_source(self) -> bool:
+        """Whether the job failed because its source could not be read."""
         return self.look == "failed" and bool(self.job.blocked)
 
     @property
     def outcome(self) -> Outcome | None:
+        """The outcome that explains the job's state, if there is one."""
         return outcome_of(self.record)
 
     @property
     def reason(self) -> str:
+        """Why the job is not as it should be; empty if it is."""
         if self.look == "lost":
             return _LOST
         planned = self.job.blocked if self.look in ("pending", "blocked") else None
@@ -62,6 +67,7 @@ class Row:
 
     @cached_property
     def last_good(self) -> DatedMark | None:
+        """The latest night on which the job was published or reused."""
         return self.history.last_good(self.id)
 
     @cached_property
@@ -84,7 +90,7 @@ class Row:
 
 
 def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
-    """By job id, in the plan's order."""
+    """A night's rows by job id, in the plan's order."""
     rows: dict[str, Row] = {}
     for job, record in night:
         lost = record.state == "running" and not is_held(record)
@@ -104,6 +110,7 @@ def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
 
 
 def has_live_lease(record: JobRecord) -> bool:
+    """Whether a coordinator holds the job, and its lease has not expired."""
     return record.lease is not None and record.lease.expires > now()
 
 

@@ -10,7 +10,10 @@ from orchestrator.report.history.sheet import as_of
 
 @dataclass(frozen=True, kw_only=True)
 class Staleness:
-    """`limit` and `silence`, the time since a night last ran, are seconds."""
+    """The required targets whose wheels are too old, and whether nights still run.
+
+    `limit` and `silence`, the time since a night last ran, are seconds.
+    """
 
     at: datetime
     limit: float
@@ -19,15 +22,20 @@ class Staleness:
 
     @property
     def silent(self) -> bool:
+        """Whether no night has run within the limit."""
         return self.silence > self.limit
 
     @property
     def fresh(self) -> bool:
+        """Whether nights run and no required target is stale."""
         return not self.silent and not self.rows
 
 
 def staleness(digest: Digest, limit: float, moment: datetime) -> Staleness:
-    """A target that never had a wheel is stale too, except while its first night is building."""
+    """Find the required targets that have had no good wheel within the limit.
+
+    A target that never had a wheel is stale too, except while its first night is building.
+    """
     building = "running" in digest.counts
 
     def is_stale(row: Row) -> bool:

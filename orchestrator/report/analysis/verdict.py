@@ -18,7 +18,10 @@ _MACHINES = ("network", "runner", "disk-full")
 
 @dataclass(frozen=True)
 class Change:
-    """A build dependency, or the `image`. `before` is None for one that was added."""
+    """Something that differs from a job's last good night.
+
+    A build dependency, or the `image`. `before` is None for one that was added.
+    """
 
     name: str
     before: str | None
@@ -30,7 +33,10 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
-    """`commits` (each with its recipe) and `changes` came after the last good night."""
+    """What probably broke a job.
+
+    `commits` (each with its recipe) and `changes` came after the last good night.
+    """
 
     label: Label
     text: str
@@ -41,6 +47,7 @@ class Verdict:
 
     @property
     def title(self) -> str:
+        """The verdict as reports word it."""
         return "new tonight" if self.label == "new" else self.label
 
 

@@ -15,6 +15,7 @@ _COLOURS = {
 
 
 def badge(label: str, night: RunId, rows: list[Row]) -> str:
+    """An SVG badge that shows the night and the condition of these jobs."""
     health = health_of(rows)
     broken = sum(row.broken for row in rows if row.job.required)
     message = f"{night} {f'{broken} broken' if broken else health}"

@@ -14,7 +14,10 @@ _LEAST_RANGE = 0.5
 
 
 class Strip(NamedTuple):
-    """SVG paths. A broken night is a tall bar and a good one short, so colour is not needed."""
+    """A job's recent nights as a row of bars, in SVG paths.
+
+    A broken night is a tall bar and a good one short, so colour is not needed.
+    """
 
     good: str
     bad: str
@@ -23,12 +26,15 @@ class Strip(NamedTuple):
 
 
 class Trend(NamedTuple):
+    """A small line chart: its SVG points, and the lowest and highest value."""
+
     points: str
     low: float
     high: float
 
 
 def strip(marks: Sequence[Mark | None]) -> Strip:
+    """Draw a job's recent nights as a row of bars."""
     good, bad, other = [], [], []
     for column, mark in enumerate(marks, WINDOW - len(marks)):
         x = column * _STEP + _STEP // 2
@@ -43,7 +49,7 @@ def strip(marks: Sequence[Mark | None]) -> Strip:
 
 
 def trend(values: Sequence[float | None]) -> Trend | None:
-    """None unless two nights have a value."""
+    """Draw a value over the nights as a line; None unless two nights have one."""
     step = WINDOW * _STEP // max(len(values) - 1, 1)
     known = [(number * step, value) for number, value in enumerate(values) if value]
     if len(known) < 2:

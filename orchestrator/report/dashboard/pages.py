@@ -52,6 +52,7 @@ def night_page(
 def recipe_page(
     digest: Digest, settings: ReportSettings, logs: Mapping[str, str], name: str
 ) -> str:
+    """The HTML page of one recipe on one night."""
     rows = sorted(digest.recipes[name], key=_by_variant)
     skipped: dict[str, list[str]] = {}
     for each in digest.plan.skipped:

@@ -9,7 +9,10 @@ from orchestrator.report.analysis.rows import Row
 
 
 def picker_data(digest: Digest, public_url: str | None) -> dict[str, Any]:
-    """Without `public_url` the page takes the index's address from its own."""
+    """What the dashboard needs to offer an install command for a target.
+
+    Without `public_url` the page takes the index's address from its own.
+    """
     indexes: dict[str, list[str]] = {}
     for row in digest.rows.values():
         inherited = (index for need in row.job.needs for index in indexes.get(need, ()))

@@ -12,7 +12,7 @@ from orchestrator.report.history.timeline import DatedMark
 
 
 def project_statuses(digest: Digest) -> Iterator[ProjectStatus]:
-    """One for each project that is built tonight or that was built before."""
+    """The status document of each project that is built tonight or that was built before."""
     targets: dict[str, dict[Target, TargetStatus]] = {}
     for project, status in (*_skipped(digest), *_retired(digest)):
         targets.setdefault(project, {})[status.target] = status

@@ -21,6 +21,8 @@ _LOGS = f"{layout.STATUS}logs/"
 
 
 class Dashboard:
+    """Writes the pages, badges and status documents below `status/`, skipping unchanged ones."""
+
     def __init__(self, store: Store, settings: ReportSettings) -> None:
         self._store, self._settings = store, settings
         self._written: dict[str, bytes] = {}
@@ -28,7 +30,10 @@ class Dashboard:
         self._logs: set[str] = set()
 
     def write(self, digest: Digest, *, latest: bool) -> None:
-        """The night's own folder and, for the `latest` night, the front. Links never dangle."""
+        """Write the night's own folder and, for the `latest` night, the front.
+
+        Links never dangle.
+        """
         logs = self._publish_logs(digest) if self._settings.dashboard.public_logs else {}
         try:
             self._put_all(dict(self._recipe_pages(digest, logs)))
@@ -38,7 +43,9 @@ class Dashboard:
         self._put_all(dict(self._documents(digest, logs, latest)))
 
     def forget(self) -> None:
-        """Another writer has been at work, so what we wrote may no longer be there."""
+        """Forget what has been written, because another writer has been at work and it may no
+        longer be there.
+        """
         self._written.clear()
         self._rendered.clear()
 

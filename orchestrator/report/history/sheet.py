@@ -42,7 +42,10 @@ class Inputs(Value):
 
 
 class Sheet(Document):
-    """`broken` counts required jobs. `projects` and the night's new `commits` are by recipe."""
+    """What the history keeps of one night.
+
+    `broken` counts required jobs. `projects` and the night's new `commits` are by recipe.
+    """
 
     night: RunId
     frozen_at: datetime
@@ -55,10 +58,12 @@ class Sheet(Document):
 
     @property
     def ended(self) -> bool:
+        """Whether every job of the night has ended."""
         return all(mark.state in LISTED or mark.state in BROKEN for mark in self.marks.values())
 
 
 def sheet_of(night: Night) -> Sheet:
+    """Sum a night up for the history."""
     plan = night.plan
     lineage = _lineage(night)
     marks, inputs = {}, {}
@@ -87,7 +92,10 @@ def outcome_of(record: JobRecord) -> Outcome | None:
 
 
 def signature_of(record: JobRecord) -> str:
-    """Equal for broken jobs with one cause; empty where only the reason's words can tell."""
+    """The key by which a job's failure is grouped with others.
+
+    Equal for broken jobs with one cause; empty where only the reason's words can tell.
+    """
     outcome = outcome_of(record)
     if outcome is None or record.state not in ("failed", "rejected"):
         return ""

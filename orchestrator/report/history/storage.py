@@ -16,13 +16,17 @@ _SHEETS = f"{layout.STATE}history/"
 
 
 class HistoryStore:
-    """Reads a sheet again only when it has changed."""
+    """The history in a store: one sheet for each night.
+
+    Reads a sheet again only when it has changed.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._read: dict[tuple[str, str], Sheet | None] = {}
 
     def sheets(self) -> dict[RunId, Sheet]:
+        """Every sheet that can be read, by night."""
         listed = [(entry.key, entry.stamp) for entry in self._store.list(_SHEETS)]
         self._read = dict(zip(listed, in_parallel(self._sheet, listed), strict=True))
         return {sheet.night: sheet for sheet in self._read.values() if sheet}
@@ -42,7 +46,7 @@ class HistoryStore:
         return night, sheet
 
     def mend(self, tonight: RunId) -> None:
-        """Make up for recent runs that were killed before they could report."""
+        """Write the sheets of recent runs that were killed before they could report."""
         sheets = self.sheets()
         recent = [
             run_id
@@ -56,6 +60,7 @@ class HistoryStore:
                         self.record(night)
 
     def replace(self, night: RunId, sheet: Sheet | None) -> None:
+        """Overwrite a night's sheet or, given None, delete it."""
         if sheet is None:
             self._store.delete(_key(night))
         else:
@@ -85,7 +90,7 @@ class HistoryStore:
 
 
 def read_history(store: Store | None, night: Night) -> History:
-    """The night and, given a store, those before it. Writes nothing."""
+    """The history of the night and, given a store, of those before it. Writes nothing."""
     return History(sheet_of(night), HistoryStore(store).sheets().values() if store else ())
 
 

@@ -22,14 +22,17 @@ class DatedMark(NamedTuple):
 
     @property
     def night(self) -> RunId:
+        """The night that the mark is of."""
         return self.sheet.night
 
     @property
     def inputs(self) -> Inputs:
+        """What the job was given on that night."""
         return self.sheet.inputs[self.mark.inputs]
 
     @property
     def moment(self) -> datetime:
+        """The time from which the mark's age is counted."""
         at = datetime.fromtimestamp(self.mark.at, UTC) if self.mark.at else self.sheet.frozen_at
         return as_of(self.night, at)
 
@@ -50,6 +53,7 @@ class History:
                 yield DatedMark(sheet, mark)
 
     def last_good(self, job_id: str) -> DatedMark | None:
+        """The job's latest mark as published or reused, if any."""
         return next((past for past in self.trail(job_id) if past.mark.state in LISTED), None)
 
     def failures(self, job_id: str) -> list[DatedMark]:
@@ -67,7 +71,7 @@ class History:
         return History(self.sheets[-2], self.sheets) if len(self.sheets) > 1 else None
 
     def commits_after(self, night: RunId, recipe: str) -> list[Commit]:
-        """Newest first."""
+        """A recipe's commits since the given night, newest first."""
         later = (sheet for sheet in reversed(self.sheets) if sheet.night > night)
         commits = (commit for sheet in later for commit in sheet.commits.get(recipe, ()))
         return list({commit.sha: commit for commit in commits}.values())
