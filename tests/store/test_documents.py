@@ -7,7 +7,7 @@ from typing import Annotated
 
 import pytest
 
-from orchestrator.index.catalog.registry import REGISTRY, readable_catalogs
+from orchestrator.index.catalog.registry import REGISTRY, declare_variants
 from orchestrator.model.attempt import Assignment
 from orchestrator.model.base import Document
 from orchestrator.model.formats import NEWEST, Since
@@ -125,7 +125,7 @@ def test_a_document_that_is_made_anew_keeps_the_unknown_keys(folder_store):
 
 def test_commands_carry_unknown_keys_and_an_unknown_rule_stops_nothing(site):
     places = {
-        PLAN: [lambda d: d["jobs"][0], lambda d: d["recipes"]["core"]["source"]],
+        PLAN: [lambda d: d["jobs"][0], lambda d: d["recipes"]["core"]],
         RECORD: [lambda d: d["attempts"][0]["outcome"]],
         CATALOG: [lambda d: d["files"][0], lambda d: d["pages"]["nightly/cpu"]],
         "state/constraints.json": [lambda d: d["nights"][str(NIGHT)]],
@@ -193,13 +193,16 @@ def test_fsck_neither_repairs_a_newer_document_nor_calls_it_sound(site, newer, d
     assert contents(site / "store") == before
 
 
-def test_a_newer_catalog_is_not_passed_over_as_a_damaged_one_is(site):
-    store = open_store(str(site / "store"))
+def test_a_newer_catalog_costs_only_its_project_and_is_not_called_damaged(site, capsys):
     rewrite(site, CATALOG, format=NEWEST + 1)
-    with pytest.raises(NewerFormatError):
-        readable_catalogs(store)
-    store.put(CATALOG, b"{")
-    assert readable_catalogs(store) == {}
+    before = stored(site, CATALOG)
+    registry = declare_variants(open_store(str(site / "store")), ["xpu"])
+    said = capsys.readouterr().err
+
+    assert "xpu" in registry.variants
+    assert "upgrade Nightwheel" in said
+    assert "is damaged" not in said
+    assert stored(site, CATALOG) == before
 
 
 def test_an_unknown_setting_is_refused_as_newer(site):

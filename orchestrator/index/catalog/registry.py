@@ -62,7 +62,7 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
 
 
 def readable_catalogs(store: Store) -> dict[str, Catalog]:
-    """Every catalog that is not damaged, by project. Raises NewerFormatError."""
+    """Every catalog that is neither damaged nor newer, by project."""
     catalogs = {}
     for project in projects_below(store):
         with despite_damage(f"the project {project}"):
@@ -72,14 +72,12 @@ def readable_catalogs(store: Store) -> dict[str, Catalog]:
 
 @contextmanager
 def despite_damage(what: str) -> Iterator[None]:
-    """Log a damaged document and go on, since one project's catalog must not stop the others.
+    """Log a document that cannot be read, and go on: one project must not stop the others.
 
-    A newer document is not passed over: nothing repairs what is decided without it.
+    The warning says whether it is damaged or newer, and in neither case is it written.
     """
     try:
         yield
-    except documents.NewerFormatError:
-        raise
     except FormatError as error:
         log.warning(f"passed over {what}", error=str(error))
 
