@@ -19,9 +19,10 @@ REGISTRY = f"{layout.STATE}index.json"
 
 
 class Registry(Document):
-    """A variant is `declared` first, and joins `variants` once every catalog has pages for it.
+    """The projects and variants that the index has.
 
-    The root pages are written up to the revision `rendered`.
+    A variant is `declared` first, and joins `variants` once every catalog has pages for it. The
+    root pages are written up to the revision `rendered`.
     """
 
     revision: int = 1
@@ -32,6 +33,7 @@ class Registry(Document):
 
 
 def read_registry(store: Store) -> Registry:
+    """The store's registry; that of an empty index if there is none."""
     return documents.read(store, REGISTRY, Registry) or Registry()
 
 
@@ -60,6 +62,7 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
 
 
 def readable_catalogs(store: Store) -> dict[str, Catalog]:
+    """Every catalog that is neither damaged nor newer, by project."""
     catalogs = {}
     for project in projects_below(store):
         with despite_damage(f"the project {project}"):
@@ -69,7 +72,10 @@ def readable_catalogs(store: Store) -> dict[str, Catalog]:
 
 @contextmanager
 def despite_damage(what: str) -> Iterator[None]:
-    """One project's damaged catalog must not stop the others."""
+    """Log a document that cannot be read, and go on: one project must not stop the others.
+
+    The warning says whether it is damaged or newer, and in neither case is it written.
+    """
     try:
         yield
     except FormatError as error:
