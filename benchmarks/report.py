@@ -17,7 +17,7 @@ import filelock, orchestrator.system.process  # a run has these already
 from orchestrator.store import nights
 from orchestrator.store.location import open_store
 store = open_store(sys.argv[1])
-night = nights.read_night(store, nights.dates(store)[-1])
+night = nights.read_night(store, nights.run_ids(store)[-1])
 start = time.process_time()
 from orchestrator.report.reporter import Reporter
 Reporter(store).finish(night)

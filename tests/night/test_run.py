@@ -1,16 +1,16 @@
 import json
 import sys
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
+from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout, nights
 from tests.support.installers import INSTALLERS
 from tests.support.nights import HERE, PYTHON, Project, commit, job, labelled_variants
 from tests.support.projects import write_files
-from orchestrator.model.run_id import RunId
 
 DAY = ("--date", "2026-03-01")
 

@@ -50,7 +50,7 @@ class OneJob(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.record = JobRecord(id=JOB.id, night=NIGHT)
-        self.listed, self.judged, self.respin, self.requests = None, set(), None, 0
+        self.listed, self.judged, self.respin, self.requests = None, [], None, 0
 
     def apply(self, transition, *arguments):
         """A write may be repeated on its own result, and must then change nothing more."""
@@ -73,7 +73,7 @@ class OneJob(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        number, may = len(self.record.attempts) + 1, step(self.record) == "start"
+        number, may = len(self.record.attempts) + 1, step(self.record) in ("start", "unblock")
         attempt = Attempt(number=number, build_number=0, pool="local", staging="", claimed=now())
         assert self.apply(transitions.claim, attempt, leases.lease(60)) == may
 
@@ -89,7 +89,7 @@ class OneJob(RuleBasedStateMachine):
         current = self.record.open_attempt and leases.is_mine(self.record) and not late
         assert self.apply(transitions.finish, number, made, retry) == bool(current)
         if current and made.wheel:
-            self.judged.add(made.wheel)
+            self.judged.append(made.wheel)
 
     @precondition(lambda self: self.record.state == "running")
     @rule()
@@ -115,7 +115,7 @@ class OneJob(RuleBasedStateMachine):
         if self.apply(transitions.reuse, made):
             assert self.listed is None
             self.listed = made.wheel
-            self.judged.add(made.wheel)
+            self.judged.append(made.wheel)
 
     @rule(state=st.sampled_from(["blocked", "unroutable"]))
     def set_aside(self, state):

@@ -169,7 +169,9 @@ def test_leaving_ends_the_build_unless_the_pool_detaches(runner, pool, threads, 
     with runner.open_pool() as successor:
         patience = Stop()
         threading.Timer(1, patience.leave).start()
-        assert (successor.attach(assignment.staging, patience) is not None) == pool.settings.can.has_workers
+        assert (
+            successor.attach(assignment.staging, patience) is not None
+        ) == pool.settings.can.has_workers
         successor.abandon(assignment.staging)
     for pid in tree:
         wait_for_end_of(pid)
