@@ -1,10 +1,9 @@
 """Read a URL: over HTTP as pip would, from a folder, or through a store."""
 
 import re
-import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,8 +15,10 @@ import requests
 import tenacity
 
 from orchestrator.errors import UnreachableError
+from orchestrator.network.cache import DiskCache
 from orchestrator.network.index_settings import IndexSettings
-from orchestrator.network.sessions import CONNECTIONS, DiskCache, Trust, open_session
+from orchestrator.network.passwords import urls_with_passwords
+from orchestrator.network.sessions import CONNECTIONS, Trust, open_session
 from orchestrator.network.urls import local_path, masked, split_credentials
 from orchestrator.store.base import Store
 
@@ -26,13 +27,22 @@ T = TypeVar("T")
 LARGEST_DOCUMENT = 256 << 20
 _PASSING = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 522, 524, 527})
 _RETRY_SECONDS = 60
+_PIECE = 1 << 20
 
 
-class DeniedError(UnreachableError):
+class AnswerError(UnreachableError):
+    """An answer that will be the same next time. `status` is its HTTP status, or 0."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class DeniedError(AnswerError):
     """The server wants other credentials, so asking again will not help."""
 
 
-class BadFileError(UnreachableError):
+class BadFileError(AnswerError):
     """A listed file is not there, or is not what its name says."""
 
 
@@ -45,7 +55,10 @@ class _BusyError(requests.RequestException):
 
 @dataclass(frozen=True)
 class Body:
-    """`url` is where redirects ended. For a range, `start` and `total` place it in the file."""
+    """What a URL held.
+
+    `url` is where redirects ended. For a range, `start` and `total` place it in the file.
+    """
 
     data: bytes
     url: str
@@ -54,16 +67,28 @@ class Body:
 
 
 class Fetcher:
-    """Safe to share among threads. Only `admit` sees passwords; no other URL holds one."""
+    """Reads URLs with the user's proxy, certificates and credentials, and retries faults.
 
-    def __init__(self, settings: IndexSettings, *, cache: bool = True) -> None:
+    It is safe to share among threads. Only `admit` sees passwords; no other URL holds one.
+    `check` is called during each pause before a retry, and ends the request by raising.
+    """
+
+    def __init__(
+        self,
+        settings: IndexSettings,
+        *,
+        cache: bool = True,
+        check: Callable[[], None] | None = None,
+    ) -> None:
         self.cache = DiskCache() if cache else None
-        self._settings = settings
+        self._settings, self._check = settings, check
         trust = Trust(settings)
         self._pages, self._files = open_session(trust, self.cache), open_session(trust, None)
         self._credentials: dict[str, tuple[str, str]] = {}
         self._stores: dict[str, Store] = {}
         self._slots = threading.Semaphore(CONNECTIONS)
+        for url in urls_with_passwords():
+            self.admit(url)
 
     def __enter__(self) -> Self:
         return self
@@ -78,6 +103,14 @@ class Fetcher:
         if credentials:
             self._credentials[bare.partition("{")[0].partition("%7B")[0]] = credentials
         return bare
+
+    def admit_own_indexes(self) -> None:
+        """Also use the credentials in the user's pip and uv settings, after those of recipes."""
+        known = dict(self._credentials)
+        for url in (self._settings.index, *self._settings.extra_indexes):
+            with suppress(ValueError):  # Whoever asks a malformed one reports it.
+                self.admit(url or "")
+        self._credentials |= known
 
     def mount(self, root: str, store: Store) -> None:
         """Read documents below the URL `root` from `store`, which may not be public."""
@@ -101,16 +134,30 @@ class Fetcher:
         return self._request(self._files, url, headers, self._part, refusals=(400, 405, 416, 501))
 
     def save(self, url: str, to: Path) -> None:
-        def write(response: requests.Response) -> Path:
-            with to.open("wb") as file:
-                file.writelines(response.iter_content(1 << 20))
-            return to
+        """Download a listed file to `to`."""
 
-        source = local_path(url)
-        if source and source.is_file():
-            shutil.copyfile(source, to)
-        elif source or not self._request(self._files, url, {"Accept-Encoding": "identity"}, write):
-            raise BadFileError(f"{url} is listed, but is not there")
+        def write(pieces: Iterable[bytes]) -> None:
+            with to.open("wb") as file:
+                file.writelines(pieces)
+
+        self.stream(url, write)
+
+    def stream(self, url: str, take: Callable[[Iterable[bytes]], T], *, index: str = "") -> T:
+        """Give a listed file to `take` in pieces, and from its start again after a fault.
+
+        `index`, which lists it, lends its credentials if the file lies on the same server.
+        """
+        if path := local_path(url):
+            return take(_local_pieces(path, url))
+
+        def read(response: requests.Response) -> T:
+            if not _is_there(response, url):
+                status = response.status_code
+                raise BadFileError(f"{url} is listed, but is not there (HTTP {status})", status)
+            return take(response.iter_content(_PIECE))
+
+        auth = self._auth(index if urlsplit(index)[:2] == urlsplit(url)[:2] else url)
+        return self._send(self._files, url, {"Accept-Encoding": "identity"}, auth, read)
 
     def _request(
         self,
@@ -120,22 +167,35 @@ class Fetcher:
         read: Callable[[requests.Response], T],
         refusals: tuple[int, ...] = (),
     ) -> T | None:
+        def read_if_there(response: requests.Response) -> T | None:
+            found = response.status_code not in refusals and _is_there(response, url)
+            return read(response) if found else None
+
+        return self._send(session, url, headers, self._auth(url), read_if_there)
+
+    def _send(
+        self,
+        session: requests.Session,
+        url: str,
+        headers: Mapping[str, str],
+        auth: tuple[str, str] | None,
+        read: Callable[[requests.Response], T],
+    ) -> T:
         proxy = self._settings.proxy
 
-        def attempt() -> T | None:
+        def attempt() -> T:
             with (
                 self._slots,
                 session.get(
                     url,
                     headers=headers,
-                    auth=self._auth(url),
+                    auth=auth,
                     proxies={"http": proxy, "https": proxy} if proxy else None,
                     timeout=self._settings.timeout,
                     stream=True,
                 ) as response,
             ):
-                found = response.status_code not in refusals and _is_there(response, url)
-                return read(response) if found else None
+                return read(response)
 
         try:
             return self._retrying()(attempt)
@@ -171,13 +231,22 @@ class Fetcher:
             error = state.outcome.exception() if state.outcome else None
             return max(backoff(state), error.pause if isinstance(error, _BusyError) else 0)
 
+        # A caller that checks has its own time limit, and downloads that take many minutes.
+        patience = tenacity.stop_never if self._check else tenacity.stop_after_delay(_RETRY_SECONDS)
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(requests.RequestException),
             wait=pause,
-            stop=tenacity.stop_after_attempt(self._settings.retries + 1)
-            | tenacity.stop_after_delay(_RETRY_SECONDS),
+            stop=tenacity.stop_after_attempt(self._settings.retries + 1) | patience,
+            sleep=self._sleep,
             reraise=True,
         )
+
+    def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            if self._check:
+                self._check()
+            time.sleep(min(left, 0.1))
 
 
 def _is_there(response: requests.Response, url: str) -> bool:
@@ -187,7 +256,7 @@ def _is_there(response: requests.Response, url: str) -> bool:
     # Reading it also frees the connection, and the cache's temporary file.
     body = b"".join(islice(response.iter_content(4096), 16))
     if b"<Code>NoSuchBucket</Code>" in body:
-        raise UnreachableError(f"cannot read {url}: there is no such bucket")
+        raise AnswerError(f"cannot read {url}: there is no such bucket", status)
     if status in _PASSING:
         raise _BusyError(response)
     # A bucket says 403 for a key that it lacks; an index says it of a wrong password.
@@ -196,9 +265,11 @@ def _is_there(response: requests.Response, url: str) -> bool:
         return False
     if status in (401, 403, 407):
         raise DeniedError(
-            f"cannot read {url}: HTTP {status}; give valid credentials in the URL or in .netrc"
+            f"cannot read {url}: HTTP {status}; give valid credentials in the URL or in .netrc",
+            status,
         )
-    raise UnreachableError(f"cannot read {url}: HTTP {status}")
+    kind = AnswerError if status < 500 else UnreachableError
+    raise kind(f"cannot read {url}: HTTP {status}")
 
 
 @contextmanager
@@ -226,6 +297,16 @@ def _read_local(path: Path, url: str) -> Body | None:
         return next((Body(page.read_bytes(), url) for page in pages if page.is_file()), None)
     except OSError as error:
         raise UnreachableError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _local_pieces(path: Path, url: str) -> Iterator[bytes]:
+    if not path.is_file():
+        raise BadFileError(f"{url} is listed, but is not there")
+    try:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(_PIECE), b"")
+    except OSError as error:
+        raise AnswerError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _cause(error: BaseException) -> str:

@@ -2,13 +2,10 @@
 
 import configparser
 import os
-import re
 import sys
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,7 +17,10 @@ _WINDOWS = os.name == "nt"
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class IndexSettings:
-    """URLs may hold passwords. With `from_uv` the first index that has a project answers for it."""
+    """The indexes that the user's installer asks, and how it connects to them.
+
+    URLs may hold passwords. With `from_uv` the first index that has a project answers for it.
+    """
 
     index: str | None = None
     extra_indexes: tuple[str, ...] = ()
@@ -36,16 +36,24 @@ class IndexSettings:
 
     @property
     def main_index(self) -> str:
+        """The index that the user has set, or else the public one."""
         return self.index or _public_index()
 
 
 def _public_index() -> str:
-    """pypi-simple's constant, from its source if possible: importing it takes half a second."""
-    spec = find_spec("pypi_simple")
-    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
-    if match := re.search(rb'^PYPI_SIMPLE_ENDPOINT\b.* = "(.+)"', source, re.MULTILINE):
-        return match[1].decode()
-    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
+    """pypi-simple's constant, kept in the cache: the import would double the start of `check`."""
+    from importlib.metadata import version
+
+    from orchestrator.network.cache import DiskCache
+
+    cache, key = DiskCache(), f"the default index of pypi-simple {version('pypi-simple')}"
+    url = (cache.get(key) or b"").decode(errors="replace")
+    if url.startswith("https://"):
+        return url
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    cache.set(key, PYPI_SIMPLE_ENDPOINT.encode())
+    return PYPI_SIMPLE_ENDPOINT
 
 
 def default_index() -> str:
@@ -54,7 +62,7 @@ def default_index() -> str:
 
 
 def load_settings() -> IndexSettings:
-    """Variables come before files, and at each of the two levels pip comes before uv."""
+    """Read the user's settings: variables before files, and at each level pip before uv."""
     variables = _normalised({k[4:]: v for k, v in os.environ.items() if k.startswith("PIP_")})
     settings = _from_pip(_pip_files() | variables)
     if "index-url" in variables or settings.no_index:

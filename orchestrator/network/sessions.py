@@ -1,6 +1,5 @@
-"""HTTP sessions that follow pip's settings for certificates, and the cache on disk."""
+"""HTTP sessions that follow pip's settings for certificates."""
 
-import os
 import ssl
 import threading
 import warnings
@@ -10,11 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import certifi
-import platformdirs
 import requests
 from cachecontrol.adapter import CacheControlAdapter
 from cachecontrol.cache import BaseCache
-from cachecontrol.caches.file_cache import FileCache
 from cachecontrol.serialize import Serializer
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InsecureRequestWarning
@@ -26,27 +23,6 @@ from orchestrator.network.index_settings import IndexSettings
 CONNECTIONS = 16
 
 
-class DiskCache(FileCache):
-    """A full or read-only disk costs only speed. Files are named by a hash of their key."""
-
-    def __init__(self) -> None:
-        named = os.environ.get("NIGHTWHEEL_CACHE_DIR")
-        super().__init__(Path(named or platformdirs.user_cache_dir("nightwheel")) / "check")
-
-    def get(self, key: str) -> bytes | None:
-        with suppress(OSError):
-            return super().get(key)
-        return None
-
-    def set(self, key: str, value: bytes, expires: object = None) -> None:
-        with suppress(OSError):
-            super().set(key, value)
-
-    def delete(self, key: str) -> None:
-        with suppress(OSError):
-            super().delete(key)
-
-
 class _Serializer(Serializer):
     def loads(self, request: Any, data: bytes, body_file: Any = None) -> Any:
         """A damaged entry is as good as none."""
@@ -56,7 +32,7 @@ class _Serializer(Serializer):
 
 
 class Trust:
-    """One TLS context for all connections: loading certificates costs more than a request."""
+    """The TLS contexts that all connections share: loading certificates is slow."""
 
     def __init__(self, settings: IndexSettings) -> None:
         self._settings = settings
@@ -64,6 +40,7 @@ class Trust:
         self._contexts: dict[bool, ssl.SSLContext] = {}
 
     def context(self, host: str, port: int | None) -> ssl.SSLContext:
+        """The context for a server. It verifies, unless pip's `trusted-host` names that server."""
         verify = {host, f"{host}:{port or 443}"}.isdisjoint(self._settings.trusted_hosts)
         with self._lock:
             if verify not in self._contexts:
@@ -125,6 +102,7 @@ class _Session(requests.Session):
 
 
 def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
+    """A session that connects with `trust`, and keeps its answers in `cache` if there is one."""
     adapter = (
         _CachingAdapter(cache, serializer=_Serializer(), pool_maxsize=CONNECTIONS)
         if cache

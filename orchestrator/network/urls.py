@@ -38,6 +38,7 @@ def as_url(location: str, base: Path = Path()) -> str:
 
 
 def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
+    """`url` without its user and password, and those two, decoded, if it has them."""
     parts = urlsplit(url)
     info, at, host = parts.netloc.rpartition("@")
     if not at or (info == "git" and parts.scheme.endswith("ssh")):
@@ -47,6 +48,7 @@ def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
 
 
 def local_path(url: str) -> Path | None:
+    """The path that a `file:` URL names; None for any other URL."""
     if not url.startswith("file:"):
         return None
     from urllib.request import url2pathname

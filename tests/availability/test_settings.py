@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pypi_simple
 import pytest
 
@@ -14,6 +18,22 @@ def pip_conf(monkeypatch, tmp_path):
 
 def test_without_settings_the_index_is_the_public_one():
     assert IndexSettings().main_index == pypi_simple.PYPI_SIMPLE_ENDPOINT
+
+
+def test_the_public_index_costs_an_import_once_and_again_if_the_cache_is_damaged(tmp_path):
+    code = (
+        "import sys; from orchestrator.network.index_settings import IndexSettings;"
+        "print(IndexSettings().main_index, 'pypi_simple' in sys.modules)"
+    )
+
+    def ask():
+        return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    public = pypi_simple.PYPI_SIMPLE_ENDPOINT
+    assert (ask(), ask()) == ([public, "True"], [public, "False"])
+    for file in filter(Path.is_file, (tmp_path / "cache").rglob("*")):
+        file.write_bytes(b"\xff")
+    assert ask() == [public, "True"]
 
 
 def test_variables_come_before_files_and_pip_before_uv(pip_conf, monkeypatch):
