@@ -29,7 +29,10 @@ def list_files(project: str, index: str | None = None, variant: Variant = CPU) -
 
 
 def newest_sdist(requirement: Requirement, index: str | None = None) -> RemoteFile:
-    """Chosen as pip would: a pre-release only if no other matches, a yanked one only if pinned."""
+    """The sdist that pip would choose.
+
+    That is a pre-release only if no other matches, and a yanked one only if it is pinned.
+    """
     source, files = _listed(requirement.name, index, CPU)
     if not files:
         raise UsageError(f"there is no project '{requirement.name}' on {source.url}")
@@ -51,9 +54,9 @@ def download(file: RemoteFile, to: Path, index: str | None = None) -> None:
     to.parent.mkdir(parents=True, exist_ok=True)
     try:
         with Fetcher(settings, cache=False) as fetcher:
-            for url in filter(None, (settings.index, *settings.extra_indexes, index)):
-                if urlsplit(url).netloc:
-                    fetcher.admit(url)
+            fetcher.admit_own_indexes()
+            if index and urlsplit(index).netloc:
+                fetcher.admit(index)
             fetcher.save(file.url, partial)
         digest = sha256_of(partial)
         if file.sha256 and digest != file.sha256.lower():
@@ -88,6 +91,7 @@ def newest_wheels(
 def _listed(project: str, index: str | None, variant: Variant) -> tuple[Index, list[RemoteFile]]:
     settings = load_settings()
     with Fetcher(settings) as fetcher:
+        fetcher.admit_own_indexes()
         source = Index.open(index or settings.main_index, fetcher).of(variant)
         return source, source.files(canonicalize_name(project), fetcher)
 

@@ -70,6 +70,7 @@ def _uncollected() -> Iterator[None]:
 
 
 def load(name: str) -> Any:
+    """Import a sub-command and return it, ready to run."""
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
     single.command(name)(importlib.import_module(f"orchestrator.cli.{name}").command)
     return typer.main.get_command(single)
@@ -101,6 +102,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command line, and turn each kind of failure into its exit code."""
     atexit.register(gc.freeze)  # the last collection would free what the system frees anyway
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -18,10 +18,16 @@ RECIPE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 
 @dataclass(frozen=True)
 class Config:
-    """`recipes` is in dependency order."""
+    """A site and its recipes, which are in dependency order."""
 
     site: Site
     recipes: dict[str, Recipe]
+
+    @property
+    def upstream_indexes(self) -> list[str]:
+        """The `index` of every `[upstream]` table, as written, with any password."""
+        layers = (layer for recipe in self.recipes.values() for layer in recipe.layers)
+        return [table.index for layer in layers for table in layer.upstream.values() if table.index]
 
 
 def load_site(folder: Path) -> Site:
@@ -34,6 +40,7 @@ def load_site(folder: Path) -> Site:
 
 
 def load_config(folder: Path, profile: str | None = None) -> Config:
+    """Read and check a recipes folder. One error names all the mistakes in it."""
     paths = _recipe_paths(folder)
     mistakes: list[str] = []
     site = _read_site(folder, mistakes)

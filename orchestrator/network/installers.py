@@ -20,6 +20,8 @@ def user_variables() -> dict[str, str]:
         "PIP_NO_INDEX": "1" * settings.no_index,
         "PIP_TRUSTED_HOST": " ".join(settings.trusted_hosts),
         "PIP_CERT": settings.cert,
+        # pip then passes over an index that wants a password; asking would end in an EOFError.
+        "PIP_NO_INPUT": "1",
         "HTTPS_PROXY": settings.proxy,
         "UV_INDEX_STRATEGY": "first-index" * settings.from_uv,
     }
@@ -51,7 +53,8 @@ def without_local_paths(variables: Mapping[str, str]) -> dict[str, str]:
     """The proxy and index settings that mean the same in a container."""
     listed = ("PIP_*INDEX_URL", "PIP_FIND_LINKS", "UV_INDEX", "UV_*INDEX_URL", "UV_DEFAULT_INDEX")
     plain = ("PIP_NO_INDEX", "PIP_TRUSTED_HOST", "PIP_*TIMEOUT", "UV_HTTP_TIMEOUT", "UV_INDEX_*")
-    kept = environment.matching((*environment.PROXY, *plain, "UV_INSECURE_HOST"), variables)
+    flags = ("PIP_NO_INPUT", "UV_INSECURE_HOST")
+    kept = environment.matching((*environment.PROXY, *plain, *flags), variables)
     for name, value in environment.matching(listed, variables).items():
         kept[name] = " ".join(
             word for word in value.split() if "://" in word.replace("file://", "")

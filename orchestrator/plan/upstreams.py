@@ -29,17 +29,21 @@ class ResolvedUpstreams:
 
 @dataclass
 class Upstreams:
-    """Remembers the version chosen for each variant, so that all recipes get the same."""
+    """Chooses upstream wheels, so that all recipes get the same version for a variant."""
 
     _chosen: dict[tuple[str, str, Variant], str] = field(default_factory=dict)
 
     def remember(self, jobs: Iterable[Job]) -> None:
+        """Keep to the versions that these jobs, planned earlier, already have."""
         for job in jobs:
             for upstream in job.upstreams:
                 self._keep(upstream, job.target.variant)
 
     def resolve(self, wanted: Wanted) -> dict[Target, ResolvedUpstreams]:
-        """An index that is down blocks its own targets. If all are down, that is an error."""
+        """Each target's upstream wheels, or why it is blocked.
+
+        An index that is down blocks its own targets. If all are down, that is an error.
+        """
         asking: dict[tuple[str, UpstreamTable, Variant], list[Target]] = defaultdict(list)
         for target, tables in wanted.items():
             for name, table in tables.items():

@@ -1,27 +1,30 @@
 """Download upstream wheels, once per machine."""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from orchestrator.model.diagnosis import FailureKind
+from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.job import Upstream
-from orchestrator.network.urls import local_path
+from orchestrator.network.index_settings import load_settings
 from orchestrator.runner.inputs import Input, save
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import cache_root, link_or_copy, remove_tree
 
-_PIECE = 1 << 20
+#: A cancellation is noticed between pieces, so a silent server delays it by this many seconds.
+_LONGEST_SILENCE = 30
 #: Each night brings new files of gigabytes, and none is asked for again.
 _KEPT_SECONDS = 3 * 86400
 
 
 def fetch_upstreams(bench: Workbench) -> list[Input]:
+    """The wheels of the job's upstreams and of its needs' upstreams, in the workspace."""
     own = {canonicalize_name(upstream.project): upstream for upstream in bench.job.upstreams}
     inherited = {canonicalize_name(u.project): u for u in bench.assignment.inherited_upstreams}
     return [
@@ -67,13 +70,22 @@ def _forget_unused(cache: Path) -> None:
 
 
 def _download(bench: Workbench, upstream: Upstream, file: Path) -> None:
-    again = Retrying(
-        retry=retry_if_exception(lambda e: isinstance(e, StopError) and e.kind == "network"),
-        stop=stop_after_attempt(3),
-        wait=wait_exponential(multiplier=0.5),
-        reraise=True,
-    )
-    found = again(lambda: save(_pieces(upstream.url), file, bench.check))
+    from orchestrator.network.fetch import AnswerError, Fetcher
+
+    try:
+        settings = load_settings()
+        settings = replace(settings, timeout=min(settings.timeout, _LONGEST_SILENCE))
+        with Fetcher(settings, cache=False, check=bench.check) as fetcher:
+            fetcher.admit_own_indexes()
+            write = partial(save, file=file, check=bench.check)
+            found = fetcher.stream(upstream.url, write, index=upstream.index)
+    except AnswerError as error:
+        reason = _wants_password(upstream, error.status) if error.status in (401, 403) else error
+        raise StopError(str(reason), "dependency") from None
+    except UnreachableError as error:
+        raise StopError(str(error), "network") from None
+    except UsageError as error:
+        raise StopError(f"cannot download {upstream.url}: {error}", "dependency") from None
     if upstream.sha256 not in (None, found):
         raise StopError(
             f"{upstream.filename} has SHA-256 {found}, not {upstream.sha256} as when the night "
@@ -82,22 +94,9 @@ def _download(bench: Workbench, upstream: Upstream, file: Path) -> None:
         )
 
 
-def _pieces(url: str) -> Iterator[bytes]:
-    import requests
-
-    try:
-        if path := local_path(url):
-            with path.open("rb") as stream:
-                yield from iter(lambda: stream.read(_PIECE), b"")
-            return
-        with requests.get(url, stream=True, timeout=30) as response:
-            response.raise_for_status()
-            yield from response.iter_content(_PIECE)
-    except requests.RequestException as error:
-        status = 0 if error.response is None else error.response.status_code
-        lasting = 400 <= status < 500 and status not in (408, 429)
-        why = f"HTTP {status}" if status else type(error).__name__
-        kind: FailureKind = "dependency" if lasting else "network"
-        raise StopError(f"could not download {url}: {why}", kind) from None
-    except OSError as error:
-        raise StopError(f"could not read {url}: {error.strerror}", "dependency") from None
+def _wants_password(upstream: Upstream, status: int) -> str:
+    return (
+        f"cannot read {upstream.url}: HTTP {status}; this machine has no valid password for it. "
+        "A recipe's password is not sent to workers: put it in the .netrc of the user that "
+        f"builds, as `machine {urlsplit(upstream.url).hostname} login USER password PASSWORD`"
+    )

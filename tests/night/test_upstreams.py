@@ -1,6 +1,10 @@
 import json
+import zipfile
 
-from tests.support.nights import job, labelled_variants
+import pytest
+
+from tests.availability.local_index import serving
+from tests.support.nights import commit, job, labelled_variants
 from tests.support.wheels import make_wheel
 
 pytestmark = labelled_variants
@@ -51,3 +55,28 @@ def test_a_target_that_the_upstream_lacks_is_blocked_until_it_has_it(project):
 
     offer(project, "xpu", "2.0.dev1")
     assert set(project.states("rebuild", "--failed").values()) == {"published"}
+
+
+@pytest.mark.slow
+def test_the_password_of_an_index_serves_the_night_and_is_written_nowhere(project, tmp_path):
+    shows = "print(dict(os.environ)); files['ext/seen.py'] = repr(dict(os.environ)).encode()"
+    with serving(tmp_path / "wheels") as index:
+        index.login = "me:s3cret/word"
+        index.wheel("their_base", "2.0.dev1")
+        url = index.url.replace("://", "://me:s3cret%2Fword@")
+        source = project.add("ext", more=f'[upstream.their-base]\nindex = "{url}"')
+        backend = (source / "backend.py").read_text()
+        commit(source, {"backend.py": backend.replace("    info = ", f"    {shows}\n    info = ")})
+        project.site(f"pools.local.cache-dir = {json.dumps(str(tmp_path / 'cache'))}")
+
+        project.call("run", "--plan-only")
+        done = project.call("run", "--json")
+
+    [built] = json.loads(done.stdout)["jobs"]
+    assert pins(project, built["wheel"]) == ["Requires-Dist: their-base==2.0.dev1"]
+    files = [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
+    written = [(done.stdout + done.stderr).encode(), *(path.read_bytes() for path in files)]
+    with zipfile.ZipFile(next(path for path in files if path.name == built["wheel"])) as wheel:
+        written.append(wheel.read("ext/seen.py"))
+    assert index.root.encode() in written[-1]
+    assert not [data for data in written if b"s3cret" in data]
