@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -23,6 +24,7 @@ def stand_in(file, minor, *, cpython=True, free=False, headers=True, platform=No
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     for name in (
+        "NIGHTWHEEL_INTERPRETERS",
         "PYENV_ROOT",
         "XDG_DATA_HOME",
         "UV_PYTHON_INSTALL_DIR",
@@ -80,3 +82,17 @@ def test_the_pools_interpreters_come_first(home, named):
     own = stand_in(home / "own/a/bin/python", 20)
 
     assert find_interpreters([f"~/{named}"])[Python(20)] == own
+
+
+@posix
+def test_the_variable_takes_the_place_of_the_search_but_not_of_the_pools_own(home, monkeypatch):
+    stand_in(home / "bin/python3.20", 20)
+    listed = [stand_in(home / f"listed/{minor}/python", minor) for minor in (21, 22)]
+    own = stand_in(home / "own/python", 22)
+    monkeypatch.setenv("NIGHTWHEEL_INTERPRETERS", os.pathsep.join(map(str, listed)))
+
+    assert find_interpreters([str(own)]) == {Python(21): listed[0], Python(22): own}
+
+
+def test_the_suite_sees_only_its_own_pythons():
+    assert set(find_interpreters()) <= {Python(9), Python(11), Python(sys.version_info.minor)}

@@ -1,4 +1,7 @@
-"""Find the CPythons on this machine."""
+"""Find the CPythons on this machine.
+
+python-discovery would miss conda's, and those of pyenv's that are not selected.
+"""
 
 import glob
 import json
@@ -41,16 +44,18 @@ def find_interpreters(preferred: Sequence[str] = ()) -> dict[Python, Path]:
     """One interpreter for each CPython from 3.9 on, oldest first.
 
     `preferred` are programs, folders or globs. After them come PATH, uv, pyenv and conda, where
-    one that can compile an extension wins over one without headers.
+    one that can compile an extension wins over one without headers. If
+    `NIGHTWHEEL_INTERPRETERS` is set, what it lists takes the place of that search.
     """
-    return dict(_find(tuple(preferred)))
+    listed = filter(None, os.environ.get("NIGHTWHEEL_INTERPRETERS", "").split(os.pathsep))
+    return dict(_find(tuple(preferred), tuple(listed)))
 
 
 @cache
-def _find(preferred: tuple[str, ...]) -> dict[Python, Path]:
-    named = _probe_all([path for pattern in preferred for path in _named(pattern)])
+def _find(preferred: tuple[str, ...], listed: tuple[str, ...]) -> dict[Python, Path]:
+    named = _probe_all([path for pattern in (*preferred, *listed) for path in _named(pattern)])
     found: dict[Python, Path] = {}
-    for interpreter in (*named, *_installed()):
+    for interpreter in named if listed else (*named, *_installed()):
         found.setdefault(interpreter.python, interpreter.path)
     return dict(sorted(found.items()))
 

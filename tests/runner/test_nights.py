@@ -11,7 +11,7 @@ from tests.support.cli import nightwheel_json
 from tests.support.containers import containers
 from tests.support.installers import install
 from tests.support.projects import c_project, write_files
-from tests.support.tools import ROOT, need
+from tests.support.tools import ROOT, missing, need
 
 GPU = ROOT / "recipes" / "gpu"
 
@@ -65,7 +65,7 @@ def test_a_missing_architecture_and_a_cpu_fall_back_are_rejected(tmp_path, cache
     faults += '[[override]]\nselect = "*-cu130"\nbuild.env.GPU_TARGETS = ""'
     recipes, out = gpu_recipes(tmp_path / "recipes", cache, faults), tmp_path / "out"
     if not any(str(python) == "3.11" for python in find_interpreters()):
-        pytest.skip("the recipe's profile is for Python 3.11")
+        missing("the recipe's profile is for Python 3.11")
     arguments = ["--recipes", recipes, "--store", tmp_path / "store", "--out", out]
 
     night = nightwheel_json("build", "*-{cu130,rocm5.2}", "--profile", "ci", *arguments, code=1)
