@@ -7,10 +7,13 @@ UV_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
 # The tests start the command hundreds of times; without byte code each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: nightly test lint format soak real-projects bench lock docs clean
+.PHONY: nightly quick test lint format soak real-projects bench lock docs clean
 
 nightly: .venv/runtime  ## A night of the shipped recipes, into the folder .nightwheel
 	$(BIN)/nightwheel run
+
+quick: .venv/development  ## Under two minutes, with no network, server or container
+	$(BIN)/python -m pytest --quick --numprocesses auto --dist worksteal $(TESTS)
 
 test: .venv/development  ## The test suite; TESTS="tests/plan -k git" narrows it
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)

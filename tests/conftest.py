@@ -1,12 +1,19 @@
 import os
+import sys
 
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.servers"]
+from orchestrator.model.target import Python
+from orchestrator.system.interpreters import find_interpreters
+
+pytest_plugins = ["tests.support.servers", "tests.support.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+#: Those that .ci/install provides, and the one that runs the suite. Tests see no other.
+PYTHONS = {Python(9), Python(11), Python(sys.version_info.minor)}
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -23,4 +30,6 @@ def _own_environment():
         patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
         patch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:9")
         patch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+        ours = [str(path) for python, path in find_interpreters().items() if python in PYTHONS]
+        patch.setenv("NIGHTWHEEL_INTERPRETERS", os.pathsep.join(ours))
         yield
