@@ -16,7 +16,7 @@ CHOSEN = (
     *(f"runner/test_{name}.py*" for name in ("stamp", "variables", "manual", "modules")),
     *(f"test_{name}.py*" for name in ("interpreters", "process", "terminal", "manual", "quick")),
 )
-#: Those among them that need what the guard forbids. The marker `slow` also leaves a test out.
+#: Those among them that are slow or need what the guard forbids. The marker `slow` does the same.
 LEFT_OUT = (
     "availability/*::test_a_private_certificate_*",
     "index/*::test_the_template_lints_*",
@@ -26,6 +26,7 @@ LEFT_OUT = (
     "plan/*::test_a_server_that_can_filter_*",
     "plan/*::test_a_git_password_*",
     "plan/*::test_a_git_server_*",
+    "test_manual.py::test_repairing_*",
 )
 
 _SERVER_FIXTURES = {"minio", "temporal", "browser", "listener"}
