@@ -119,7 +119,7 @@ def test_an_error_is_found_where_a_long_line_is_cut(offset):
     assert (diagnosis.kind, diagnosis.line) == ("compile", 2)
 
 
-@pytest.mark.parametrize("log", [b"", b"\n", gzip.compress(b""), b"\xff\xfe"])
+@pytest.mark.parametrize("log", [b"", b"\n", gzip.compress(b"", mtime=0), b"\xff\xfe"])
 def test_an_empty_log_is_unknown(log):
     diagnosis = diagnosed(log)
     assert (diagnosis.kind, diagnosis.line, diagnosis.excerpt) == ("unknown", 0, "")
