@@ -7,7 +7,7 @@ from hypothesis import settings
 from orchestrator.model.target import Python
 from orchestrator.system.interpreters import find_interpreters
 
-pytest_plugins = ["tests.support.servers", "tests.support.quick"]
+pytest_plugins = ["tests.support.servers", "tests.report.listener", "tests.support.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

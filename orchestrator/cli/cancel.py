@@ -26,10 +26,14 @@ def command(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Stop running and pending jobs of a night; all of them without a selector."""
+    """Stop running and pending jobs of a night; all of them without a selector.
+
+    Jobs of a recipe that has been deleted are taken out of the night, if a selector names them.
+    """
     night = parse_run_id(day)
-    coordinator = working.coordinator_of(Context(recipes, store))
-    result = cancel(coordinator, night, selectors or (), reason)
+    context = Context(recipes, store)
+    coordinator = working.coordinator_of(context)
+    result = cancel(coordinator, night, selectors or (), reason, context.config_if_sound)
     if as_json:
         print_json(night_json(result.night, coordinator.store) | {"cancelled": result.chosen})
     else:

@@ -1,5 +1,6 @@
 """The site, the recipes and the store that a command's flags name, each opened on first use."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +26,13 @@ class Context:
         self.site = self._checked(config.site)
         remember_passwords(config.upstream_indexes)
         return config
+
+    @property
+    def config_if_sound(self) -> Config | None:
+        """The configuration, for a command that also works without recipes or with broken ones."""
+        with suppress(UsageError):
+            return self.config
+        return None
 
     @cached_property
     def site(self) -> Site:

@@ -10,6 +10,9 @@ from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption,
 from orchestrator.cli.output import print_json
 from orchestrator.errors import UsageError
 from orchestrator.index.fsck.check import Checked, fsck
+from orchestrator.night.coordinator import Coordinator
+from orchestrator.night.upkeep.damage import NIGHT_KINDS
+from orchestrator.store import nights
 from orchestrator.text.words import counted
 
 
@@ -17,7 +20,7 @@ def command(
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
     repair: Annotated[
-        bool, typer.Option("--repair", help="Rebuild pages, metadata files and a lost catalog.")
+        bool, typer.Option("--repair", help="Mend what is damaged, lost or out of date.")
     ] = False,
     quick: Annotated[
         bool, typer.Option("--quick", help="Compare the sizes of files; do not read them.")
@@ -27,14 +30,22 @@ def command(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compare catalog, files and pages, also as users see them. Exits 1 if an error remains."""
+    """Compare catalog, files and pages, also as users see them, and read every document.
+
+    Exits 1 if an error remains.
+    """
     if public_url and not public_url.startswith(("http://", "https://", "file://")):
         raise UsageError(
             f"--public-url: '{public_url}' must begin with https://, http:// or file://"
         )
     context = Context(recipes, store)
     public_url = public_url or context.site.public_url
-    checked = fsck(context.store, repair=repair, quick=quick, public_url=public_url)
+    checked = fsck(
+        context.store, repair=repair, quick=quick, public_url=public_url, others=NIGHT_KINDS
+    )
+    if any(problem.repaired for problem in checked.problems):
+        coordinator = Coordinator(store=context.store, site=context.site)
+        coordinator.reporter.refresh(nights.run_ids(context.store))
     if as_json:
         print_json({"ok": checked.ok, **asdict(checked)})
     else:

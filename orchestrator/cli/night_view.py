@@ -85,7 +85,7 @@ def _word(row: Row, spelt: bool = True) -> str:
 
 def _asides(digest: Digest) -> Iterator[Text]:
     lost = [row.id for row in digest.rows.values() if row.look == "lost"]
-    found = [("note", note) for note in digest.plan.notes]
+    found = [("note", note) for note in digest.notes]
     for warning, rows in digest.warnings.items():
         found.append(("warning", f"{some([row.id for row in rows], 2)}: {warning}"))
     if lost:

@@ -20,6 +20,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import RunResult
 from orchestrator.night.rebuild import RebuildRequest, rebuild
+from orchestrator.report.alerts.faults import alerting
 from orchestrator.report.summary import night_json
 
 
@@ -72,14 +73,15 @@ def command(
     context = Context(recipes, store)
     config = context.config
     coordinator = working.coordinator_of(context, here=here, slots=slots)
-    result = rebuild(coordinator, config, request)
-    if dry_run or (not result.chosen and not as_json):
-        _print_choice(result, as_json)
-    else:
-        working.show(result.night, context.store, recipes, store, as_json)
-    working.conclude(
-        result, lambda record: dry_run or plan_only or _is_rebuilt(record), strict=True
-    )
+    with alerting("rebuild", config.site.alerts, config.site.dashboard.title):
+        result = rebuild(coordinator, config, request)
+        if dry_run or (not result.chosen and not as_json):
+            _print_choice(result, as_json)
+        else:
+            working.show(result.night, context.store, recipes, store, as_json)
+        working.conclude(
+            result, lambda record: dry_run or plan_only or _is_rebuilt(record), strict=True
+        )
 
 
 def _is_rebuilt(record: JobRecord) -> bool:

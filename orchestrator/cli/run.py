@@ -25,6 +25,7 @@ from orchestrator.model.night import Night
 from orchestrator.model.record import BUILT, LISTED, JobRecord
 from orchestrator.night.publishing.install_commands import install_commands
 from orchestrator.night.run import RunRequest, run_night
+from orchestrator.report.alerts.faults import alerting
 from orchestrator.store import layout
 
 
@@ -43,6 +44,9 @@ def command(
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Build even what has not changed.")
+    ] = False,
+    adopt_store: Annotated[
+        bool, typer.Option("--adopt-store", help="Use a store whose nights built other projects.")
     ] = False,
     here: working.HereOption = False,
     slots: working.SlotsOption = None,
@@ -66,6 +70,8 @@ def command(
         plan_only=plan_only,
         build=not no_build,
         publish=not no_publish,
+        adopt_store=adopt_store,
+        confirm=working.ask if working.has_terminal() else None,
         hosted_job=bool(only) and no_publish,
     )
     if no_build and no_publish:
@@ -75,14 +81,15 @@ def command(
     coordinator = working.coordinator_of(
         context, here=here, stands_in=request.hosted_job, slots=slots
     )
-    result = run_night(coordinator, config, request)
-    working.show(result.night, context.store, recipes, store, as_json)
-    if not as_json and dry_run:
-        typer.echo("This was a dry run: nothing was stored.")
-    elif not as_json:
-        _print_addresses(result.night, context)
     good = partial(_is_built, started) if no_publish else _is_listed
-    working.conclude(result, lambda record: dry_run or plan_only or good(record))
+    with alerting("run", config.site.alerts, config.site.dashboard.title):
+        result = run_night(coordinator, config, request)
+        working.show(result.night, context.store, recipes, store, as_json)
+        if not as_json and dry_run:
+            typer.echo("This was a dry run: nothing was stored.")
+        elif not as_json:
+            _print_addresses(result.night, context)
+        working.conclude(result, lambda record: dry_run or plan_only or good(record))
 
 
 def _is_listed(record: JobRecord) -> bool:

@@ -21,11 +21,12 @@ from orchestrator.cli.output import print_json
 from orchestrator.errors import NightwheelError, RefusedError, UsageError
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.night import Night
-from orchestrator.model.run_id import RunId
-from orchestrator.model.site import PoolSettings
+from orchestrator.model.run_id import RunId, latest
+from orchestrator.model.site import AlertSettings, PoolSettings
 from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
 from orchestrator.night.records.leases import is_held
 from orchestrator.night.scheduling.fleet import census
+from orchestrator.report.alerts.faults import alerting
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.pools import PoolLoad, pool_loads
 from orchestrator.report.analysis.staleness import Staleness, staleness
@@ -79,8 +80,9 @@ def command(
             "--alert needs `urls` under [alerts] in the site file, and takes no --date"
         )
 
-    night = _read(context.store, wanted, as_json)
-    digest = Digest(night, read_history(context.store, night), is_held)
+    with alerting("status", site.alerts if alert else AlertSettings(), site.dashboard.title):
+        night = _read(context.store, wanted, as_json)
+        digest = Digest(night, read_history(context.store, night), is_held)
     gone = warn_of_withdrawn(context.store, night)
     loads = [] if as_markdown else _loads(context, digest)
     stale = staleness(digest, limit, now()) if limit is not None else None
@@ -106,7 +108,7 @@ def command(
 
 def _read(store: Store, wanted: RunId | None, as_json: bool) -> Night:
     dates = nights.run_ids(store)
-    chosen = wanted or max(dates, default=None)
+    chosen = wanted or latest(dates)
     if chosen and (night := nights.read_night(store, chosen)):
         return night
     if as_json:

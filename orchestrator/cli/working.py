@@ -1,6 +1,8 @@
 """What the commands that build have in common: their flags, their coordinator and their ending."""
 
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +12,7 @@ from orchestrator.cli.context import Context
 from orchestrator.cli.night_view import copy_flags, print_night
 from orchestrator.cli.output import print_json
 from orchestrator.cli.progress import progress
+from orchestrator.errors import UsageError
 from orchestrator.model.night import Night
 from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import Coordinator, RunResult
@@ -28,7 +31,31 @@ LogFormatOption = Annotated[
     typer.Option(envvar="NIGHTWHEEL_LOG_FORMAT", help="Log lines on standard error."),
 ]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings and errors.")]
-ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is recorded.")]
+
+
+def _text(reason: str) -> str:
+    try:
+        reason.encode()
+    except UnicodeEncodeError:
+        raise UsageError("--reason is not UTF-8 text; check the terminal's encoding") from None
+    return reason
+
+
+ReasonOption = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why; it is recorded.", callback=_text)
+]
+
+
+def has_terminal() -> bool:
+    """Whether a person is there to answer a question."""
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def ask(question: str) -> bool:
+    """Put a question to that person. Anything but yes is no."""
+    with suppress(typer.Abort):
+        return typer.confirm(question, err=True)
+    return False
 
 
 def set_logging(log_format: Literal["text", "json"], quiet: bool) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -18,6 +18,9 @@ M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
 
 LARGEST_FILE = 1_000_000
+_MOST_MISTAKES = 100
+#: tomllib's time and memory grow with the square of a key's parts.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:\\.|[^"\\\n])*"|'[^'\n]*')[ \t]*){64}""")
 
 _EXPECTED = {
     "dict_type": "a table",
@@ -46,6 +49,14 @@ def read_text(path: Path) -> str:
         raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 
+def parse_toml(text: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    """The tables of a TOML file. Raises ValueError and RecursionError."""
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise ValueError(f"line {line} has a key of more than 64 parts")
+    return tomllib.loads(text, parse_float=parse_float)
+
+
 def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
     """Read a TOML file into a model.
 
@@ -54,7 +65,7 @@ def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
     """
     try:
         # A float stays the text that was typed, so that 3.10 is not 3.1.
-        table = tomllib.loads(text := read_text(path), parse_float=str)
+        table = parse_toml(text := read_text(path), parse_float=str)
     except tomllib.TOMLDecodeError as error:
         mistakes.append(f"{path}: not valid TOML: {error}{_look_alike(text, str(error))}")
         return None
@@ -64,6 +75,10 @@ def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
     try:
         return model.model_validate(table)
     except ValidationError as error:
+        if (count := error.error_count()) > _MOST_MISTAKES:
+            first = _describe(model, error.errors()[0])
+            mistakes.append(f"{path}: {count:,} mistakes, of which the first is {first}")
+            return None
         mistakes.extend(f"{path}: {_describe(model, found)}" for found in _distinct(error))
         return _without_mistakes(model, table, error)
 

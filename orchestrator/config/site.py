@@ -39,6 +39,8 @@ class Site(Table):
     """Files with the site's own rules for diagnosing logs."""
     lease: Annotated[Duration, Field(ge=2)] = 60
     """How long a silent `run` keeps its jobs before one on another machine takes them."""
+    outage: Duration = 10 * 60
+    """How long a run waits for a store that is away, once nothing else is possible."""
     pools: dict[Name, PoolSettings] = Field(default_factory=lambda: {"local": PoolSettings()})
     reuse: ReuseSettings = Field(default_factory=ReuseSettings)
     retries: RetrySettings = Field(default_factory=RetrySettings)

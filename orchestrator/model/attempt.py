@@ -71,6 +71,8 @@ class Outcome(Document):
     `gpu_archs` is the device code that was found. `cache_hit_rate` runs from 0 to 1.
     """
 
+    DISPOSABLE = True
+
     state: Literal["staged", "failed", "rejected", "unroutable", "cancelled"]
     reason: str = ""
     started: datetime

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -42,6 +42,9 @@ class Document(Value):
 
     Defaults are not stored, so a field's default can never change.
     """
+
+    #: Whether a damaged one counts as absent, because the work that it served can be done again.
+    DISPOSABLE: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _without_format(self, info: ValidationInfo) -> Self:
@@ -89,6 +92,8 @@ def _listed(value: object) -> object:
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed), _OneOrMore()]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+#: A hundred years, which stands for anything longer; and what no date could have added to it.
+_FOR_EVER, _LONGEST = 36500 * 86400, 2e11
 _NUMBER = r"(\d+(?:\.\d+)?)\s*"
 _SPAN = re.compile(
     _NUMBER + r"(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
@@ -98,8 +103,15 @@ _BYTES = re.compile(_NUMBER + r"(?:([kmgt])(i?))?b?")
 
 def parse_duration(value: object) -> float:
     """Seconds from `90s`, `1h30m`, `7 days`, or a number of seconds."""
+    seconds = _seconds(value)
+    if seconds > _LONGEST:
+        raise ValueError(f"'{str(value)[:40]}' is too long; the most is '{_FOR_EVER // 86400}d'")
+    return float(min(seconds, _FOR_EVER))
+
+
+def _seconds(value: object) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool) and value >= 0:
-        return float(value)
+        return value
     text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
         return float(text)
@@ -124,7 +136,7 @@ def format_duration(seconds: float) -> str:
 def parse_size(value: object) -> int:
     """Bytes from `100MB`, `1.5 GiB`, or a number of bytes."""
     match = _BYTES.fullmatch(str(value).strip().lower())
-    if not match:
+    if not match or len(match[1]) > 30:
         raise ValueError(f"'{value}' is not a size; write it like '100MB' or '2GiB'")
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import Document, Value
@@ -100,6 +100,7 @@ class JobRecord(Document):
 
     `failed_rebuild` says why the last rebuild gave no wheel, so that the earlier one stays listed.
     Format 1 stores that as the `reason` of a listed job, which has no other.
+    A `damaged` record is never stored: it stands in for one that cannot be read.
     """
 
     id: str
@@ -107,6 +108,7 @@ class JobRecord(Document):
     state: State = "pending"
     reason: str = ""
     failed_rebuild: str = ""
+    damaged: bool = Field(default=False, exclude=True)
     revision: int = 0
     updated: datetime | None = None
     lease: Lease | None = None

@@ -1,7 +1,8 @@
 """What names a run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Self
 
 from orchestrator.model.text import TextValue
@@ -30,9 +31,27 @@ class RunId(TextValue):
         """The lowest format that can hold it: the first release knows no serial."""
         return 2 if self.serial else 1
 
+    @property
+    def is_future(self) -> bool:
+        """Whether its day has not begun in UTC, so that it most likely comes from a slip."""
+        return self.day > datetime.now(UTC).date()
+
+    @property
+    def future_warning(self) -> str:
+        """What every report says of a run in the future."""
+        return (
+            f"the night {self} lies in the future, so installers prefer its wheels to all others; "
+            f"`nightwheel discard --date {self}` takes it back"
+        )
+
     def days_after(self, other: "RunId") -> int:
         """The whole days from the other run to this one."""
         return (self.day - other.day).days
 
     def __str__(self) -> str:
         return f"{self.day}.{self.serial}" if self.serial else str(self.day)
+
+
+def latest(run_ids: Iterable[RunId]) -> RunId | None:
+    """The run that counts as the latest: one in the future only if there is no other."""
+    return max(run_ids, key=lambda run_id: (not run_id.is_future, run_id), default=None)

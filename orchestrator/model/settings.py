@@ -40,6 +40,8 @@ class BuildSettings(Table):
     """An `abi3` or `pure` wheel is built once and serves every target that it covers."""
     timeout: Annotated[Duration, Field(gt=0)] = 2 * 3600
     """The limit for one attempt, tests included."""
+    max_log: Annotated[Size, Field(ge=1000), Since(2)] = 64_000_000
+    """A job that prints more than this fails at once. Its log keeps the beginning and the end."""
     env: dict[str, Variable] = Field(default={})
     """Variables set for the build."""
     pass_env: Many[str] = ()

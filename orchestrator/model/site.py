@@ -75,6 +75,8 @@ class PoolSettings(Table):
     """Where the compiler cache and downloads are kept. Default: the user's cache folder."""
     compiler_cache: bool = True
     """Compile through ccache where the machine or the image has it."""
+    delivery_wait: Duration = 3600
+    """How long a finished attempt waits for a store that is away. Then it stays in `work-dir`."""
     min_free_disk: Size = 1_000_000_000
     """A worker takes no job with less free space than this in `work-dir`."""
 

@@ -1,12 +1,15 @@
 """What a command works with, and the night that it has open."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.version import Version
+
 from orchestrator.config.site import Site
 from orchestrator.errors import NightwheelError
+from orchestrator.index.catalog import lookup
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -14,9 +17,10 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.site import PoolSettings
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
+from orchestrator.night.scheduling.outage import Outage
 from orchestrator.plan.past import Past
 from orchestrator.report.reporter import Reporter
-from orchestrator.store.base import Store
+from orchestrator.store.base import Store, StoreError
 
 #: Is given a way to look at the night, and shows it until its context ends.
 Progress = Callable[[Callable[[], Night]], AbstractContextManager[object]]
@@ -99,6 +103,7 @@ class OpenNight:
     trial: str | None = None
     profile: str | None = None
     errors: list[NightwheelError] = field(default_factory=list)
+    _versions: dict[str, set[Version]] = field(default_factory=dict)
 
     @property
     def store(self) -> Store:
@@ -115,6 +120,11 @@ class OpenNight:
         """Which job waits for which, in the plan that this command began with."""
         return Graph(self.plan.jobs)
 
+    @cached_property
+    def outage(self) -> Outage:
+        """How long the store has been failing this command."""
+        return Outage(self.site.outage)
+
     def job(self, job_id: str) -> Job:
         """The job as planned, or with the settings of its last rebuild."""
         return self.ledger[job_id].job or self.graph.jobs[job_id]
@@ -125,6 +135,17 @@ class OpenNight:
         record = night.records.get(job.id) if night else None
         return record.made if record else None
 
+    def is_new_version(self, job: Job) -> bool:
+        """Whether the index had no file of the job's version when this command first asked.
+
+        It may have had some from a run that was discarded, or from before a backup was restored.
+        """
+        if self.plan.recipes[job.recipe].built_on != self.plan.night:
+            return False
+        if job.project not in self._versions:
+            self._versions[job.project] = lookup.versions(self.store, job.project)
+        return Version(job.version) not in self._versions[job.project]
+
     def view(self) -> Night:
         """The night at this moment."""
         return self.ledger.view(self.plan)
@@ -133,10 +154,19 @@ class OpenNight:
         """What the command has to show."""
         return RunResult(self.view(), chosen, self.errors)
 
-    @contextmanager
-    def despite_errors(self) -> Iterator[None]:
-        """Note an error for the end of the command, and go on after the block."""
-        try:
-            yield
-        except NightwheelError as error:
+    def note(self, error: NightwheelError) -> None:
+        """Keep an error for the end of the command, once."""
+        if str(error) not in map(str, self.errors):
             self.errors.append(error)
+
+    def persevere(self, work: Callable[[], object]) -> None:
+        """Do some work that is safe to repeat. An outage is waited out, and any other error noted.
+
+        Only a store that has stayed away too long ends the command.
+        """
+        try:
+            self.outage.outlast(work)
+        except NightwheelError as error:
+            if isinstance(error, StoreError) and self.outage.is_too_long:
+                raise
+            self.note(error)

@@ -6,7 +6,7 @@ from functools import partial
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
-from orchestrator.errors import RefusedError, UsageError
+from orchestrator.errors import FormatError, RefusedError, UsageError
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -22,6 +22,7 @@ from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
+from orchestrator.plan.sites import require_same_site, under_frozen_names
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.system.environment import who
 
@@ -55,18 +56,23 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
         raise UsageError("name the jobs to rebuild, such as 'torch/cp313-*', or give --failed")
     store = coordinator.store
     before = run_ids.read_night(store, request.run_id)
-    run_id = before.plan.night
+    require_same_site(store, config)
+    run_id, config = before.plan.night, under_frozen_names(config, before.plan)
     past, reader = (
         Past(store, run_id),
         SourceReader(store=store, night=run_id, dry_run=request.dry_run),
     )
     selected = _selected(before, request)
+    damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
+    selected = [job_id for job_id in selected if job_id not in damaged]
     recipes = {before.jobs[job_id].recipe for job_id in selected}
     before = Night(replanned(before, recipes, config, reader, past), before.records)
     night = OpenNight(
         coordinator=coordinator, plan=before.plan, ledger=Ledger(store, run_id), past=past
     )
 
+    for record in damaged.values():
+        night.note(FormatError(record.reason))
     chosen = _with_followers(night, before, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
     planned = [j for j in chosen if not before.plan.recipes[before.jobs[j].recipe].error]
@@ -79,7 +85,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     chosen += resumed
     asked = night.graph.with_served(chosen)
     if request.dry_run or not (jobs or resumed):
-        return RunResult(_foreseen(before, jobs, action), asked)
+        return RunResult(_foreseen(before, jobs, action), asked, night.errors)
 
     _record(night, jobs, action, again)
     abandon_attempts(coordinator, [before.record(job) for job in jobs])
@@ -136,7 +142,9 @@ def _only_recipe(config: Config, names: set[str]) -> Recipe:
     if len(names) != 1:
         found = ", ".join(sorted(names)) or "none"
         raise UsageError(f"a respin takes one recipe, and the selection has {found}")
-    return config.recipes[next(iter(names))]
+    if (name := next(iter(names))) not in config.recipes:
+        raise UsageError(f"the recipe '{name}' of that night is not in the recipes folder")
+    return config.recipes[name]
 
 
 def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:

@@ -19,7 +19,7 @@ from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
 from orchestrator.plan import sources
 from orchestrator.plan.source_reader import SourceReader
-from orchestrator.store import documents, layout, nights
+from orchestrator.store import layout, nights
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
@@ -54,7 +54,7 @@ def begin(ledger: Ledger, respin: Respin) -> Plan:
             return None
         return plan.replace(respins=(*map(giving_way, plan.respins), respin))
 
-    plan = documents.update(ledger.store, layout.plan(ledger.night), Plan, add)
+    plan = nights.update_plan(ledger.store, ledger.night, add)
     assert plan
     follow(ledger, plan)
     return plan
@@ -64,7 +64,7 @@ def follow(ledger: Ledger, plan: Plan) -> None:
     """Bring the records in line with the plan, also after a crash half-way."""
     for respin in plan.respins:
         for job in respin.jobs:
-            if in_line(respin, job, ledger[job.id]):
+            if not ledger[job.id].damaged and in_line(respin, job, ledger[job.id]):
                 ledger.change(job.id, partial(in_line, respin, job))
 
 
@@ -92,8 +92,9 @@ def decide(ledger: Ledger) -> None:
         if respin.state == "open" and (
             decided := _Judge(ledger, Graph(plan.jobs), respin).decide()
         ):
-            key = layout.plan(ledger.night)
-            plan = documents.update(ledger.store, key, Plan, partial(_decided, decided)) or plan
+            plan = (
+                nights.update_plan(ledger.store, ledger.night, partial(_decided, decided)) or plan
+            )
             report = log.info if decided.state == "switched" else log.error
             report(f"respin {decided.state}", recipe=respin.recipe, why=decided.reason)
     follow(ledger, plan)

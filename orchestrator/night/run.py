@@ -1,15 +1,16 @@
 """A night from its first step to its last."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.config.load import Config
+from orchestrator.errors import FormatError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
-from orchestrator.model.record import JobRecord
+from orchestrator.model.record import LISTED, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import Selector, select
 from orchestrator.night import reuse, run_ids, stages
@@ -19,6 +20,7 @@ from orchestrator.night.records.ledger import Ledger
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
+from orchestrator.plan.sites import require_same_site
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import nights
 from orchestrator.store.probe import require_conditional_writes
@@ -30,7 +32,8 @@ class RunRequest:
     """What `run` is asked to do.
 
     A `hosted_job` is one job of hosted CI. It takes the night as it is frozen: it must not add
-    its own machine's targets, nor try other recipes' sources again.
+    its own machine's targets, nor try other recipes' sources again. `confirm` puts a question
+    to the person at the terminal, if there is one.
     """
 
     run_id: RunId | None = None
@@ -41,6 +44,8 @@ class RunRequest:
     build: bool = True
     publish: bool = True
     hosted_job: bool = False
+    adopt_store: bool = False
+    confirm: Callable[[str], bool] | None = None
 
 
 def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> RunResult:
@@ -49,7 +54,7 @@ def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> 
     chosen = select(request.only, night.graph.jobs)
     if request.dry_run:
         return RunResult(_foreseen(night), chosen, night.errors)
-    _mark_reused(night)
+    night.persevere(partial(_mark_reused, night))
     if request.plan_only:
         coordinator.reporter.update(night.view())
         return night.result(chosen)
@@ -68,8 +73,9 @@ def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> 
 def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> OpenNight:
     store, matrix = coordinator.store, expand(config)
     run_id = request.run_id or run_ids.night_to_run(store)
-    run_ids.check_date(store, run_id, request.force)
     stored = nights.read_plan(store, run_id)
+    confirm = None if stored or request.dry_run else request.confirm
+    run_ids.check_date(store, run_id, is_new=not stored, force=request.force, confirm=confirm)
     # A wrong selector is refused before anything is fetched or written.
     select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
 
@@ -78,6 +84,8 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
         SourceReader(store=store, night=run_id, dry_run=request.dry_run),
     )
     planner = Planner(config=config, matrix=matrix, reader=reader, past=past, force=request.force)
+    if not request.adopt_store and not request.hosted_job:
+        require_same_site(store, config)
     plan = _plan(planner, stored, request)
     night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
     night.ledger.refresh()
@@ -105,7 +113,13 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
 
 
 def _mark_reused(night: OpenNight) -> None:
-    keep = partial(nightly.keep, night.store, night=night.plan.night)
+    def keep(project: str, filenames: Collection[str]) -> Collection[str]:
+        try:
+            return nightly.keep(night.store, project, filenames, night.plan.night)
+        except FormatError as error:
+            night.note(error)
+            return ()
+
     for job_id, made in reuse.reusable(night.view(), night.past, keep).items():
         night.ledger.change(job_id, partial(transitions.reuse, made=made))
 
@@ -142,6 +156,12 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
     for recipe in sorted(edited):
         log.warning(
             f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
+        )
+    stale = {job.recipe for job, record in night if record.state not in LISTED}
+    for recipe in sorted(stale - {cell.recipe for cell in matrix.cells.values()}):
+        log.warning(
+            f"the recipe '{recipe}' is no longer in the recipes folder; "
+            f"`nightwheel cancel '{recipe}/*'` takes its unfinished jobs out of the night"
         )
     if any(record.state in ("failed", "rejected", "cancelled") for _, record in night):
         log.warning(

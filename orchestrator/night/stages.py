@@ -2,8 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from orchestrator.errors import FormatError
 from orchestrator.index.publishing import nightly
+from orchestrator.model.base import now
+from orchestrator.model.site import RetentionSettings
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight, Scope
 from orchestrator.night.publishing import after_publish
@@ -11,6 +15,7 @@ from orchestrator.night.publishing.publisher import Publisher
 from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.scheduler import schedule
+from orchestrator.runner.delivery import deliver_left
 from orchestrator.store import nights
 from orchestrator.text.logs import log
 
@@ -21,8 +26,8 @@ _REPORT_EVERY = 5
 def build(night: OpenNight, scope: Scope) -> None:
     """Build until each job is staged or has ended. Meanwhile, wheels are listed as they come."""
     if scope.publish:
-        nightly.begin(night.store, night.plan)
-    respin.follow(night.ledger, night.plan)
+        night.persevere(partial(_prepare_index, night))
+    night.persevere(partial(_take_up_what_was_left, night))
     _build_what_is_due(night, scope)
 
 
@@ -32,13 +37,11 @@ def publish(night: OpenNight, scope: Scope) -> None:
         _publish_what_is_staged(night, scope)
         # Publishing may send a job back, and so may somebody's `rebuild`.
         tried: set[tuple[str, int]] = set()
-        while scope.build and not night.errors and not (due := _due(night, scope)) <= tried:
+        while scope.build and not _is_hindered(night) and not (due := _due(night, scope)) <= tried:
             tried = due
             _build_what_is_due(night, scope)
             _publish_what_is_staged(night, scope)
-    # A respin may have changed the plan, and another run may have added to it.
-    night.plan = nights.read_plan(night.store, night.plan.night) or night.plan
-    nightly.settle(night.store, night.view())
+    night.persevere(partial(_settle, night))
 
 
 def report(night: OpenNight) -> None:
@@ -50,8 +53,8 @@ def report(night: OpenNight) -> None:
 def deliver(night: OpenNight, scope: Scope) -> None:
     """Give the site's `after-publish` command the wheels that it has not had."""
     if night.site.after_publish:
-        with night.despite_errors():
-            after_publish.deliver(night.site.after_publish, night.ledger, scope.job_ids)
+        command = night.site.after_publish
+        night.persevere(partial(after_publish.deliver, command, night.ledger, scope.job_ids))
 
 
 def tidy(night: OpenNight) -> None:
@@ -59,16 +62,22 @@ def tidy(night: OpenNight) -> None:
     if night.site.third_party:
         from orchestrator.night.publishing import third_party
 
-        with night.despite_errors():
-            third_party.refresh(night.store, night.site.third_party, night.view())
+        settings = night.site.third_party
+        night.persevere(partial(third_party.refresh, night.store, settings, night.view()))
     if night.site.retention:
-        from orchestrator.index.retention.prune import prune
+        night.persevere(partial(_prune, night, night.site.retention))
 
-        with night.despite_errors():
-            pruned = prune(night.store, night.site.retention, today=night.plan.night.day)
-            if pruned.unlisted or pruned.deleted or pruned.cleared:
-                counts = {"unlisted": len(pruned.unlisted), "deleted": len(pruned.deleted)}
-                log.info("pruned", **counts, working_files=len(pruned.cleared))
+
+def _prepare_index(night: OpenNight) -> None:
+    for error in nightly.begin(night.store, night.plan):
+        night.note(error)
+
+
+def _take_up_what_was_left(night: OpenNight) -> None:
+    respin.follow(night.ledger, night.plan)
+    for pool in night.coordinator.pools.values():
+        if not pool.can.remote:
+            deliver_left(night.store, pool)
 
 
 def _build_what_is_due(night: OpenNight, scope: Scope) -> None:
@@ -83,15 +92,37 @@ def _build_what_is_due(night: OpenNight, scope: Scope) -> None:
                 Periodic("publish", publisher.publish_meanwhile, _PUBLISH_EVERY),
             ):
                 meanwhile.enter_context(context)
-        with night.despite_errors():
-            schedule(night, scope)
-    night.ledger.refresh()
+        night.persevere(partial(schedule, night, scope))
+    night.persevere(night.ledger.refresh)
+    for job_id in scope.job_ids:
+        if night.ledger[job_id].damaged:
+            night.note(FormatError(night.ledger[job_id].reason))
 
 
 def _publish_what_is_staged(night: OpenNight, scope: Scope) -> None:
-    with night.despite_errors():
-        respin.decide(night.ledger)
-        Publisher(night, scope).publish()
+    night.persevere(partial(respin.decide, night.ledger))
+    night.persevere(Publisher(night, scope).publish)
+
+
+def _settle(night: OpenNight) -> None:
+    # A respin may have changed the plan, and another run may have added to it.
+    night.plan = nights.read_plan(night.store, night.plan.night) or night.plan
+    nightly.settle(night.store, night.view())
+
+
+def _prune(night: OpenNight, settings: RetentionSettings) -> None:
+    from orchestrator.index.retention.prune import prune
+
+    # A wrong --date must not make anything expire early.
+    pruned = prune(night.store, settings, today=min(night.plan.night.day, now().date()))
+    if pruned.unlisted or pruned.deleted or pruned.cleared:
+        counts = {"unlisted": len(pruned.unlisted), "deleted": len(pruned.deleted)}
+        log.info("pruned", **counts, working_files=len(pruned.cleared))
+
+
+def _is_hindered(night: OpenNight) -> bool:
+    """Damage costs only its own jobs; after any other error, building again would meet it again."""
+    return not all(isinstance(error, FormatError) for error in night.errors)
 
 
 def _due(night: OpenNight, scope: Scope) -> set[tuple[str, int]]:

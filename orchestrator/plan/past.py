@@ -1,33 +1,15 @@
 """The nights before the one being planned."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
 
-from orchestrator.errors import FormatError
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.run_id import RunId
 from orchestrator.store import nights
 from orchestrator.store.base import Store
-from orchestrator.store.documents import NewerFormatError
-from orchestrator.text.logs import log
-
-T = TypeVar("T")
 
 #: A recipe that none of this many nights froze counts as new.
 _LOOK_BACK = 14
-
-
-def _unless_damaged(read: Callable[[Store, RunId], T], store: Store, run_id: RunId) -> T | None:
-    """One bad document must not stop every later night."""
-    try:
-        return read(store, run_id)
-    except NewerFormatError:
-        raise
-    except FormatError as error:
-        log.warning("nothing is reused from a damaged night", why=str(error))
-        return None
 
 
 class Past:
@@ -62,12 +44,12 @@ class Past:
     def night(self, run_id: RunId) -> Night | None:
         """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
-            self._nights[run_id] = _unless_damaged(nights.read_night, self._store, run_id)
+            self._nights[run_id] = nights.unless_damaged(nights.read_night, self._store, run_id)
         return self._nights.get(run_id)
 
     def _plan(self, run_id: RunId) -> Plan | None:
         if self._store and run_id not in self._plans:
-            self._plans[run_id] = _unless_damaged(nights.read_plan, self._store, run_id)
+            self._plans[run_id] = nights.unless_damaged(nights.read_plan, self._store, run_id)
         return self._plans.get(run_id)
 
     @cached_property

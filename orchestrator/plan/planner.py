@@ -25,7 +25,7 @@ from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.plan.upstreams import ResolvedUpstreams, Upstreams
-from orchestrator.store import documents, layout
+from orchestrator.store import nights
 from orchestrator.text.logs import log
 
 _NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
@@ -72,8 +72,7 @@ class Planner:
 
         Of two first runs at once, one stores its plan and the other extends that.
         """
-        key = layout.plan(self.night)
-        plan = documents.update(self.reader.store, key, Plan, self.extend)
+        plan = nights.update_plan(self.reader.store, self.night, self.extend)
         assert plan
         return plan
 
@@ -150,8 +149,16 @@ class Planner:
 
     def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
         draft.recipes[name] = self._already_read[name]
+        twin = _twin(draft, name, cells)
+        if twin and twin not in self.config.recipes:
+            project = draft.recipes.pop(name).project
+            reason = f"tonight {project} is built under the recipe's other name, '{twin}'"
+            draft.skipped |= {cell.id: Skipped(id=cell.id, reason=reason) for cell in cells}
+            return
         try:
-            _refuse_twins(draft, name, cells)
+            if twin:
+                project = draft.recipes[name].project
+                raise UsageError(f"the recipe '{twin}' builds {project} for the same targets")
             jobs = _link(draft, name, cells)
         except NightwheelError as error:
             draft.recipes[name] = self._unplanned(name, error)
@@ -203,12 +210,14 @@ class Planner:
         )
 
 
-def _refuse_twins(draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
+def _twin(draft: _Draft, name: str, cells: Sequence[Cell]) -> str | None:
+    """Another recipe of the night that builds this one's project for one of its targets."""
     project = draft.recipes[name].project
     for other, recipe in draft.recipes.items():
         same = other != name and recipe.project == project and not recipe.error
         if same and any(f"{other}/{cell.target}" in draft.jobs for cell in cells):
-            raise UsageError(f"the recipe '{other}' builds {project} for the same targets")
+            return other
+    return None
 
 
 def _link(draft: _Draft, name: str, cells: Sequence[Cell]) -> list[Job]:

@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import threading
-import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from typing import Any, Self
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.config.reading import read_text
+from orchestrator.config.reading import parse_toml, read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
 from orchestrator.model.requirements import admits_python
@@ -87,7 +86,7 @@ def pyproject(package: Path) -> dict[str, Any]:
     """The project's pyproject.toml; empty if it has none. Raises UsageError."""
     path = package / "pyproject.toml"
     try:
-        return tomllib.loads(read_text(path)) if path.exists() else {}
+        return parse_toml(read_text(path)) if path.exists() else {}
     except ValueError as error:
         raise UsageError(f"the project's pyproject.toml cannot be read: {error}") from None
 

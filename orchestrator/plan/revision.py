@@ -22,7 +22,7 @@ def replanned(
     """The plan with those of `recipes` planned again that could not be planned, or whose
     `build.kind` was edited.
     """
-    unplanned = {name for name in recipes if night.plan.recipes[name].error}
+    unplanned = {name for name in config.recipes.keys() & recipes if night.plan.recipes[name].error}
     relink = frozenset(name for name in recipes if _has_another_kind(night, name, config))
     if not unplanned and not relink:
         return night.plan
@@ -41,7 +41,7 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
     jobs = []
     for planned in map(night.jobs.__getitem__, job_ids):
         changes: dict[str, object] = {"settings": _settings(planned, config)}
-        if planned.blocked:
+        if planned.blocked and planned.recipe in config.recipes:
             wanted = config.recipes[planned.recipe].resolve(planned.target).upstreams
             changes |= vars(upstreams.resolve({planned.target: wanted})[planned.target])
         jobs.append(planned.replace(**changes))
@@ -50,7 +50,7 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
 
 def _settings(job: Job, config: Config) -> Settings:
     if job.recipe not in config.recipes:
-        raise UsageError(f"the recipe '{job.recipe}' of that night is not in the recipes folder")
+        return job.settings
     return kinds.for_target(config.recipes[job.recipe].resolve(job.target).settings, job.target)
 
 

@@ -10,6 +10,7 @@ from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Pool, Stop
+from orchestrator.runner.delivery import deliver_left
 from orchestrator.runner.workspace import work_root
 from orchestrator.store.base import Store
 from orchestrator.text.words import size
@@ -56,6 +57,7 @@ class LocalPool(Pool):
 
     def attach(self, staging: str, stop: Stop) -> None:
         self._sweep()
+        deliver_left(self._store, self.settings)
 
     def abandon(self, staging: str) -> None:
         self._sweep()

@@ -59,7 +59,7 @@ def _asides(digest: Digest) -> Iterator[str]:
     if digest.fixed:
         yield "### Fixed"
         yield _ids(digest.fixed)
-    lines = [f"- {_code(digest.clean(note))}" for note in digest.plan.notes[:_MOST]]
+    lines = [f"- {_code(digest.clean(note))}" for note in digest.notes[:_MOST]]
     for warning, rows in list(digest.warnings.items())[:_MOST]:
         lines.append(f"- {_ids(rows, 3)}: {_code(digest.clean(warning))}")
     if lines:

@@ -2,13 +2,13 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.site import AlertSettings, DashboardSettings
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.rows import has_live_lease
@@ -16,11 +16,11 @@ from orchestrator.report.analysis.staleness import staleness
 from orchestrator.report.dashboard.writing import Dashboard
 from orchestrator.report.history.sheet import Sheet, as_of
 from orchestrator.report.history.storage import HistoryStore, read_history
-from orchestrator.report.history.timeline import History
+from orchestrator.report.history.timeline import WINDOW, History
 from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
-from orchestrator.store import nights
-from orchestrator.store.base import Store
+from orchestrator.store import layout, nights
+from orchestrator.store.base import Store, delete_below
 from orchestrator.text.logs import log
 
 #: Whoever disturbs the last round has rounds of their own still to come.
@@ -66,21 +66,40 @@ class Reporter:
 
         The run has ended, though the night may be only partly done.
         """
-        digest = latest = None
+        digest = front = None
         with self._lock, _logged("the dashboard was not updated"):
             digest = self._publish(night)
-            latest = self._latest(digest)
-            self._tidy(latest.history)
+            front = self._latest(digest)
+            self._tidy(front.history)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             with _logged("the step summary was not written"):
                 self._summarise(digest or Digest(night, read_history(None, night)), Path(path))
         if self._settings.alerts.urls:
             with _logged("no alert was sent"):
-                self._alert(latest or Digest(night, read_history(self._store, night)))
+                self._alert(front or Digest(night, read_history(self._store, night)))
         if heartbeat := self._settings.alerts.heartbeat:
             from orchestrator.report.alerts.delivery import beat
 
             beat(heartbeat)
+
+    def refresh(self, run_ids: Iterable[RunId] = ()) -> None:
+        """Write these nights' pages again, and the latest one's, after a change to the index."""
+        with self._lock, _logged("the dashboard was not updated"):
+            known = self._history_store.sheets()
+            front = latest(known)
+            shown = [run_id for run_id in sorted(known)[-WINDOW:] if run_id != front]
+            for run_id in [*sorted(set(shown).intersection(run_ids)), *filter(None, [front])]:
+                if night := nights.unless_damaged(nights.read_night, self._store, run_id):
+                    self._publish(night)
+
+    def forget(self, run_id: RunId) -> None:
+        """Take a run out of the history and the dashboard."""
+        self._history_store.replace(run_id, None)
+        if rest := self._history_store.sheets():
+            self.refresh(night for night in rest if night > run_id)
+        else:
+            delete_below(self._store, layout.STATUS)
+        self._dashboard.remove([run_id])
 
     def _publish(self, night: Night) -> Digest:
         """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
@@ -92,9 +111,9 @@ class Reporter:
             night, sheet = self._history_store.record(night)
             seen = self._seen = self._history_store.sheets() | {sheet.night: sheet}
             digest = Digest(night, History(sheet, seen.values()))
-            self._dashboard.write(digest, latest=digest.night == max(seen))
+            self._dashboard.write(digest, latest=digest.night == latest(seen))
             after = self._history_store.sheets()
-            if digest.night == max(seen) < max(after, default=digest.night):
+            if digest.night == latest(seen) != latest(after):
                 self._dashboard.forget()
                 self._latest(digest)
             if after == seen:
@@ -103,8 +122,8 @@ class Reporter:
 
     def _latest(self, digest: Digest) -> Digest:
         """The latest night. If that is another, its pages show our night too: write them again."""
-        newest = max(self._history_store.sheets(), default=digest.night)
-        night = nights.read_night(self._store, newest) if newest > digest.night else None
+        newest = latest(self._history_store.sheets()) or digest.night
+        night = nights.read_night(self._store, newest) if newest != digest.night else None
         return self._publish(night) if night else digest
 
     def _tidy(self, history: History) -> None:

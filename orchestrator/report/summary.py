@@ -42,7 +42,7 @@ def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
         "groups": [_group(group, digest, flags) for group in digest.groups],
         "fixed": [row.id for row in digest.fixed],
         "skipped": [{"id": each.id, "reason": each.reason} for each in digest.plan.skipped],
-        "notes": digest.plan.notes,
+        "notes": digest.notes,
     }
     return {key: plain(value, digest.clean, key in _WORDS) for key, value in document.items()}
 

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
 from orchestrator.network import installers
 from orchestrator.runner import capability, failures, gate, variables
+from orchestrator.runner.delivery import Parcel, new_parcel
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.upstreams import fetch_upstreams
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import new_workspace
-from orchestrator.store import documents, layout
+from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.verify.wheel import Report
 
@@ -31,36 +32,42 @@ def run_assignment(
 
     Several may run at once in one process. Each writes only below its `staging`, the outcome last.
     """
-    started, cores = now(), assignment.cores or cores
-    try:
-        ending = _in_workspace(store, assignment, pool, cores, cancel)
-    except (OSError, NightwheelError) as error:
-        ending = failures.before_start(error)
-    outcome = Outcome(
-        started=started, finished=now(), runner=socket.gethostname(), cores=cores, **ending
-    )
-    documents.write(store, assignment.staging + layout.OUTCOME, outcome)
-    return outcome
+    started, cores, parcel = now(), assignment.cores or cores, new_parcel(pool)
+    with ExitStack() as holding:
+        try:
+            holding.enter_context(parcel.held())
+            ending = _in_workspace(store, assignment, pool, cores, cancel, parcel)
+        except (OSError, NightwheelError) as error:
+            ending = failures.before_start(error)
+        outcome = Outcome(
+            started=started, finished=now(), runner=socket.gethostname(), cores=cores, **ending
+        )
+        return parcel.deliver(store, assignment.staging, outcome, pool.delivery_wait, cancel)
 
 
 def _in_workspace(
-    store: Store, assignment: Assignment, pool: PoolSettings, cores: int, cancel: threading.Event
+    store: Store,
+    assignment: Assignment,
+    pool: PoolSettings,
+    cores: int,
+    cancel: threading.Event,
+    parcel: Parcel,
 ) -> dict[str, Any]:
-    secrets = variables.secrets(assignment.job.settings.build, pool, installers.user_variables())
-    log_key = assignment.staging + layout.LOG
-    with (
-        new_workspace(pool) as workspace,
-        Journal(workspace.root / layout.LOG, store, log_key, secrets) as journal,
-    ):
-        bench = Workbench(assignment, pool, workspace, journal, cores=cores, cancel=cancel)
-        try:
-            ending = {"state": "staged", "wheel": _carry_out(store, bench)}
-        except Exception as error:
-            ending = failures.ending(bench, error)
+    build = assignment.job.settings.build
+    secrets = variables.secrets(build, pool, installers.user_variables())
+    with new_workspace(pool) as workspace:
+        key, file = assignment.staging + layout.LOG, workspace.root / layout.LOG
+        with Journal(file, store, key, secrets, build.max_log) as journal:
+            bench = Workbench(assignment, pool, workspace, journal, cores=cores, cancel=cancel)
+            try:
+                ending = {"state": "staged", "wheel": _carry_out(store, bench, parcel)}
+            except Exception as error:
+                ending = failures.ending(bench, error)
+        parcel.add(file)
         return ending | vars(bench.notes)
 
 
-def _carry_out(store: Store, bench: Workbench) -> Wheel:
+def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
     job, assignment = bench.job, bench.assignment
     bench.journal.say(f"{job.id} {job.version}, attempt {assignment.attempt}, cores: {bench.cores}")
     if refusal := capability.refusal(job, bench.pool):
@@ -80,15 +87,17 @@ def _carry_out(store: Store, bench: Workbench) -> Wheel:
             report = gate.verified(bench, wheel, builder.provided_libraries)
         builder.test(wheel)
     with bench.step("upload"):
-        return _upload(store, bench, wheel, report)
+        return _pack(parcel, bench, wheel, report)
 
 
-def _upload(store: Store, bench: Workbench, file: Path, report: Report) -> Wheel:
+def _pack(parcel: Parcel, bench: Workbench, file: Path, report: Report) -> Wheel:
     assignment = bench.assignment
     key = assignment.staging + file.name
     assert report.metadata, "verification rejects a wheel without METADATA"
-    store.upload(key, file)
-    store.put(f"{key}.metadata", report.metadata)
+    metadata = file.with_name(f"{file.name}.metadata")
+    metadata.write_bytes(report.metadata)
+    parcel.add(metadata)
+    parcel.add(file)
     bench.journal.say(f"staged {file.name}")
     return Wheel(
         filename=file.name,

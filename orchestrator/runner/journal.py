@@ -1,6 +1,5 @@
-"""An attempt's log: a masked file that is copied to the store while it grows."""
+"""An attempt's log: a masked file of bounded size, which is copied to the store while it grows."""
 
-import shutil
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,22 +14,31 @@ from orchestrator.text.logs import log
 _SHORTEST_PAUSE = 2
 #: An object cannot be appended to, so the pause grows with the log to hold the traffic at this.
 _BYTES_PER_SECOND = 200_000
+#: Of a log that passes its limit, at most so much of the beginning stays, and of the end.
+_KEPT_BYTES = 1_000_000
 
 
 class Journal:
-    """An attempt's log file, which is copied to the store while it is open."""
+    """The log of one attempt. Once it `overflowed` its `limit`, it takes only the runner's lines.
 
-    def __init__(self, path: Path, store: Store, key: str, secrets: Iterable[str]) -> None:
+    Whoever opened it stores the finished file.
+    """
+
+    def __init__(
+        self, path: Path, store: Store, key: str, secrets: Iterable[str], limit: int
+    ) -> None:
         self.path, self.secrets = path, frozenset(secrets)
         self.mask = Masker(self.secrets).mask_text
-        self._store, self._key = store, key
+        self.overflowed = False
+        self._store, self._key, self._limit = store, key, limit
         self._uploaded = 0
         self._line_open = False
+        self._writing = threading.Lock()
         self._closing = threading.Event()
         self._follower = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> Self:
-        self._file = self.path.open("wb", buffering=0)
+        self._file = self.path.open("w+b", buffering=0)
         self._follower.start()
         return self
 
@@ -38,30 +46,39 @@ class Journal:
         self._closing.set()
         self._follower.join()
         self._file.close()
-        self._upload(self.path)
 
     def write(self, masked: bytes) -> None:
-        """Add a command's output, from which secrets have already been removed."""
-        if masked:
-            self._line_open = not masked.endswith(b"\n")
-            self._file.write(masked)
+        """Add a command's output, which is already masked."""
+        with self._writing:
+            if not self.overflowed:
+                self._append(masked)
+                if self._file.tell() > self._limit:
+                    self._cut_out_the_middle()
 
     def say(self, text: str) -> None:
         """Add a line of the runner's own. A full disk must not hide why an attempt ended."""
-        with suppress(OSError):
-            self.write(b"\n" * self._line_open + self.mask(text).encode() + b"\n")
+        with self._writing, suppress(OSError):
+            self._append(b"\n" * self._line_open + self.mask(text).encode() + b"\n")
+
+    def _append(self, data: bytes) -> None:
+        if data:
+            self._line_open = not data.endswith(b"\n")
+            self._file.write(data)
+
+    def _cut_out_the_middle(self) -> None:
+        self.overflowed = True
+        size, kept = self._file.tell(), min(_KEPT_BYTES, self._limit // 2)
+        self._file.seek(size - kept)
+        tail = self._file.read()
+        self._file.truncate(self._file.seek(kept))
+        self._append(f"\n[{size - 2 * kept:,} bytes are left out]\n".encode() + tail)
 
     def _follow(self) -> None:
-        copy = self.path.with_suffix(".copy")
         while not self._closing.wait(max(_SHORTEST_PAUSE, self._uploaded / _BYTES_PER_SECOND)):
-            with suppress(OSError):
+            try:
                 if self.path.stat().st_size > self._uploaded:
-                    # A file that grows during its upload would fail the store's checksum.
-                    self._upload(Path(shutil.copyfile(self.path, copy)))
-
-    def _upload(self, file: Path) -> None:
-        try:
-            self._store.upload(self._key, file)
-            self._uploaded = file.stat().st_size
-        except (NightwheelError, OSError) as error:
-            log.warning("could not upload a build log", key=self._key, error=str(error))
+                    data = self.path.read_bytes()
+                    self._store.put(self._key, data)
+                    self._uploaded = len(data)
+            except (NightwheelError, OSError) as error:
+                log.warning("could not upload a build log", key=self._key, error=str(error))

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from orchestrator.model.site import PoolSettings
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.workspace import Workspace
 from orchestrator.system import process
+from orchestrator.text.words import size
 
 StopState = Literal["failed", "rejected", "unroutable", "cancelled"]
 
@@ -90,9 +91,15 @@ class Workbench:
             self.notes.steps[name] = round(spent, 3)
 
     def check(self) -> None:
-        """Stop if the attempt is cancelled or out of time."""
+        """Stop if the attempt is cancelled, out of time, or has printed too much."""
         if self._cancel.is_set():
             raise StopError(f"cancelled during {self.current_step}", state="cancelled")
+        if self.journal.overflowed:
+            raise StopError(
+                f"stopped during {self.current_step}: it printed more than build.max-log, "
+                f"{size(self.settings.build.max_log)}; quieten it, or raise that",
+                "unknown",
+            )
         if time.monotonic() >= self._deadline:
             limit = format_duration(self.settings.build.timeout)
             raise StopError(
@@ -127,10 +134,10 @@ class Workbench:
             output=None if capture else self.journal.write,
             capture=capture,
             secrets=self.journal.secrets,
-            cancel=self._cancel,
+            cancel=_SetWhile(lambda: self._cancel.is_set() or self.journal.overflowed),
             owner=self.workspace.owner,
         )
-        if not result.ok:
+        if not result.ok or self.journal.overflowed:
             self.check()
         if check and not result.ok:
             if capture:
@@ -147,3 +154,14 @@ class Workbench:
         ending = f"signal {-result.code}" if result.code < 0 else f"exit code {result.code}"
         self.journal.say(f"The command ended with {ending}.")
         return StopError(ending)
+
+
+class _SetWhile(threading.Event):
+    """An event that is set for as long as a condition holds. It can be asked, and not awaited."""
+
+    def __init__(self, holds: Callable[[], bool]) -> None:
+        super().__init__()
+        self._holds = holds
+
+    def is_set(self) -> bool:
+        return self._holds()

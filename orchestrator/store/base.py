@@ -9,12 +9,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.errors import NightwheelError
+from orchestrator.errors import NightwheelError, UnreachableError
 
 #: As `expect`: the key must not exist yet.
 ABSENT = ""
 
 _UNSAFE = re.compile(r"[\\:\x00-\x1f]")
+
+
+class StoreError(UnreachableError):
+    """The store did not do what it was asked. Waiting cannot help unless the fault is `passing`."""
+
+    def __init__(self, message: str, *, passing: bool = True) -> None:
+        super().__init__(message)
+        self.passing = passing
 
 
 class ConflictError(NightwheelError):
@@ -98,6 +106,15 @@ class Store(ABC):
     def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
         """An object of any size from offset `start`, in pieces. Raises MissingKeyError."""
 
+    def read_part(self, key: str, start: int, size: int) -> bytes:
+        """At most `size` bytes from offset `start`. Raises MissingKeyError."""
+        part = bytearray()
+        for piece in self.stream(key, start):
+            part += piece
+            if len(part) >= size:
+                break
+        return bytes(part[:size])
+
     @abstractmethod
     def upload(self, key: str, file: Path) -> None:
         """Write a file of any size."""
@@ -136,10 +153,15 @@ R = TypeVar("R")
 _THREADS = 8
 
 
-def in_parallel(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def in_parallel(request: Callable[[T], R], items: Iterable[T], most: int = _THREADS) -> list[R]:
     """Call a function on each item in threads, and return the answers in the order of `items`.
 
     Raises the first error in that order.
     """
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with ThreadPoolExecutor(most) as threads:
         return list(threads.map(request, items))
+
+
+def delete_below(store: Store, prefix: str) -> None:
+    """Delete every key below `prefix`."""
+    in_parallel(store.delete, [entry.key for entry in store.list(prefix)])

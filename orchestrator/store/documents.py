@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 from tenacity import (
@@ -17,6 +19,7 @@ from orchestrator.errors import FormatError
 from orchestrator.model.base import Document
 from orchestrator.model.formats import NEWEST
 from orchestrator.store.base import ABSENT, ConflictError, Store
+from orchestrator.text.logs import log
 
 D = TypeVar("D", bound=Document)
 
@@ -36,8 +39,16 @@ class DamagedError(FormatError):
     """The document at `key` cannot be read, by any version."""
 
     def __init__(self, key: str, how: str) -> None:
-        super().__init__(f"{key} is damaged ({how})")
+        super().__init__(f"{key} is damaged ({how}); run `nightwheel fsck --repair`")
         self.key, self.how = key, how
+
+
+@dataclass(frozen=True)
+class Stored(Generic[D]):
+    """A document as it was read or written, with the etag that replacing it takes."""
+
+    document: D | None
+    etag: str
 
 
 def encode(document: Document) -> bytes:
@@ -64,8 +75,7 @@ def decode(key: str, data: bytes, kind: type[D]) -> D:
 
 def read(store: Store, key: str, kind: type[D]) -> D | None:
     """The document at `key`, or None if there is none."""
-    blob = store.get(key)
-    return decode(key, blob.data, kind) if blob else None
+    return _read(store, key, kind).document
 
 
 def write(store: Store, key: str, document: Document) -> None:
@@ -84,18 +94,31 @@ def update(
     value within it stay as long as that value is kept, or changed with `replace`.
     """
 
-    def attempt() -> D | None:
-        blob = store.get(key)
-        current = decode(key, blob.data, kind) if blob else None
+    return swap(store, key, kind, change).document
+
+
+def swap(
+    store: Store,
+    key: str,
+    kind: type[D],
+    change: Callable[[D | None], D | None],
+    known: Stored[D] | None = None,
+) -> Stored[D]:
+    """Like `update`. If the key is still as `known` says, the change costs no read."""
+
+    def attempt(stored: Stored[D]) -> Stored[D]:
+        current = stored.document
         changed = change(current)
         if changed is not None and current is not None and current.model_extra:
             changed = changed.model_copy(update=current.model_extra)
         if changed is None or changed == current:
-            return current
-        store.put(key, encode(changed), expect=blob.etag if blob else ABSENT)
-        return changed
+            return stored
+        return Stored(changed, store.put(key, encode(changed), expect=stored.etag))
 
-    return on_conflict_again()(attempt)
+    with suppress(ConflictError):
+        if known and (written := attempt(known)) is not known:
+            return written
+    return on_conflict_again()(lambda: attempt(_read(store, key, kind)))
 
 
 def on_conflict_again() -> Retrying:
@@ -109,10 +132,23 @@ def on_conflict_again() -> Retrying:
     )
 
 
+def _read(store: Store, key: str, kind: type[D]) -> Stored[D]:
+    blob = store.get(key)
+    if blob is None:
+        return Stored(None, ABSENT)
+    try:
+        return Stored(decode(key, blob.data, kind), blob.etag)
+    except DamagedError as error:
+        if not kind.DISPOSABLE:
+            raise
+        log.warning(f"doing without {key}, which is damaged ({error.how})")
+        return Stored(None, blob.etag)
+
+
 def _format_of(data: bytes) -> int:
     try:
         return int(json.loads(data)["format"])
-    except (ValueError, TypeError, LookupError):
+    except (ValueError, TypeError, LookupError, RecursionError):
         return 0
 
 

@@ -6,6 +6,10 @@ from orchestrator.model.run_id import RunId
 
 STATE = "state/"
 PLANS = "state/plans/"
+PLAN_COPIES = "state/plan-copies/"
+INTAKE = "state/intake/"
+HISTORY = "state/history/"
+ALERTS = "state/alerts.json"
 RECORDS = "state/records/"
 STAGING = "state/staging/"
 SNAPSHOTS = "state/snapshots/"
@@ -28,6 +32,11 @@ def plan(night: RunId) -> str:
     return f"{PLANS}{night}.json"
 
 
+def plan_copy(night: RunId) -> str:
+    """The key of the spare copy of a run's plan."""
+    return f"{PLAN_COPIES}{night}.json"
+
+
 def records(night: RunId) -> str:
     """The prefix of a run's job records."""
     return f"{RECORDS}{night}/"
@@ -44,6 +53,16 @@ def staging(night: RunId, job_id: str, attempt: int | str) -> str:
     An attempt outside the night (`build`, `bisect`) has a name in place of a number.
     """
     return f"{STAGING}{night}/{job_id}/{attempt}/"
+
+
+def sheet(night: RunId) -> str:
+    """The key of what the history remembers of a run."""
+    return f"{HISTORY}{night}.json"
+
+
+def night_pages(night: RunId) -> str:
+    """The prefix of a run's pages on the dashboard."""
+    return f"{STATUS}nights/{night}/"
 
 
 def snapshot(digest: str) -> str:

@@ -1,6 +1,8 @@
-"""Read plans and job records."""
+"""Plans and job records in a store."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -8,6 +10,9 @@ from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store, in_parallel
+from orchestrator.text.logs import log
+
+T = TypeVar("T")
 
 
 def run_ids(store: Store) -> list[RunId]:
@@ -24,10 +29,54 @@ def read_plan(store: Store, night: RunId) -> Plan | None:
     return documents.read(store, layout.plan(night), Plan)
 
 
+def update_plan(
+    store: Store, night: RunId, change: Callable[[Plan | None], Plan | None]
+) -> Plan | None:
+    """Change a plan as `documents.update` does, and keep a copy from which `fsck` can restore it.
+
+    A plan is the one document that nothing else can give again.
+    """
+    before: Plan | None = None
+
+    def noting(stored: Plan | None) -> Plan | None:
+        nonlocal before
+        before = stored
+        return change(stored)
+
+    plan = documents.update(store, layout.plan(night), Plan, noting)
+    if plan and plan is not before:
+        documents.write(store, layout.plan_copy(night), plan)
+    return plan
+
+
 def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
-    """The job records at these keys, by job id. Missing ones are left out."""
-    found = in_parallel(lambda key: documents.read(store, key, JobRecord), keys)
-    return {record.id: record for record in found if record}
+    """The job records at these keys, by job id. A damaged one counts as a failed job."""
+
+    def read(key: str) -> JobRecord | None:
+        try:
+            return documents.read(store, key, JobRecord)
+        except documents.DamagedError as error:
+            night, job_id = record_at(key)
+            return JobRecord(
+                id=job_id, night=night, state="failed", reason=str(error), damaged=True
+            )
+
+    return {record.id: record for record in in_parallel(read, keys) if record}
+
+
+def record_at(key: str) -> tuple[RunId, str]:
+    """The run and the job whose record lies at `key`."""
+    night, _, name = key.removeprefix(layout.RECORDS).partition("/")
+    return RunId.parse(night), name.removesuffix(".json")
+
+
+def unless_damaged(read: Callable[[Store, RunId], T], store: Store, night: RunId) -> T | None:
+    """What `read` gives of an earlier night; None if its plan is damaged, which costs only it."""
+    try:
+        return read(store, night)
+    except documents.DamagedError as error:
+        log.warning(f"passed over the night {night}", why=str(error))
+        return None
 
 
 def read_night(store: Store, night: RunId) -> Night | None:

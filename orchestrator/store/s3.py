@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote
@@ -10,7 +11,7 @@ from boto3.s3.transfer import TransferConfig
 from s3transfer.manager import TransferManager
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
-from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.store import layout
 from orchestrator.store.base import (
     ABSENT,
@@ -19,12 +20,21 @@ from orchestrator.store.base import (
     Entry,
     MissingKeyError,
     Store,
+    StoreError,
     Unfinished,
     is_key,
 )
-from orchestrator.store.s3_client import FAULTS, PatientClient, error_code, explain
+from orchestrator.store.s3_client import (
+    FAULTS,
+    PIECE,
+    PatientClient,
+    TrickleError,
+    error_code,
+    explain,
+    in_time,
+    may_pass,
+)
 
-_PIECE = 1 << 20
 _PART = 16 << 20
 
 
@@ -49,9 +59,8 @@ class S3Store(Store):
 
     def get(self, key: str) -> Blob | None:
         def read() -> Blob:
-            answer = self._client.plain.get_object(**self._at(key))
-            with closing(answer["Body"]) as body:
-                return Blob(body.read(), answer["ETag"])
+            with closing(_Download(self._client, self._at(key), 0)) as download:
+                return Blob(b"".join(iter(download.read, b"")), download.etag)
 
         with suppress(MissingKeyError), self._trying("read", key):
             return self._client.retrying()(read)
@@ -62,7 +71,7 @@ class S3Store(Store):
         retrying = self._client.retrying()
         try:
             with self._trying("write", key):
-                return str(retrying(self._client.plain.put_object, **request)["ETag"])
+                return str(retrying(self._client.once, "put_object", **request)["ETag"])
         except (ConflictError, MissingKeyError):
             # A repeated write loses against its own first try, if only the answer was lost.
             stored = self.get(key) if retrying.statistics["attempt_number"] > 1 else None
@@ -81,6 +90,14 @@ class S3Store(Store):
         with self._trying("read", key), closing(download):
             while piece := self._client.retrying()(download.read):
                 yield piece
+
+    def read_part(self, key: str, start: int, size: int) -> bytes:
+        def read() -> bytes:
+            with closing(_Download(self._client, self._at(key), start, start + size - 1)) as part:
+                return b"".join(iter(part.read, b""))
+
+        with self._trying("read", key):
+            return self._client.retrying()(read)
 
     def upload(self, key: str, file: Path) -> None:
         with self._trying("write", key):
@@ -157,23 +174,29 @@ class S3Store(Store):
                 raise MissingKeyError(f"{key} is not in the store {self.location}") from None
             if error_code(error) == "PreconditionFailed":
                 raise ConflictError(f"{key} was changed by another writer") from None
-            raise UnreachableError(
-                f"cannot {verb} {key} in the store {self.location}: {explain(error)}"
+            raise StoreError(
+                f"cannot {verb} {key} in the store {self.location}: {explain(error)}",
+                passing=may_pass(error),
             ) from error
 
 
 class _Download:
     """After a dropped connection it reads on, in the same version of the object."""
 
-    def __init__(self, client: PatientClient, at: dict[str, str], start: int) -> None:
+    def __init__(
+        self, client: PatientClient, at: dict[str, str], start: int, last: int | None = None
+    ) -> None:
+        self._last = "" if last is None else str(last)
         self._client, self._request, self._offset = client, at, start
         self._body: Any = None
+        self.etag = ""
 
     def read(self) -> bytes:
         try:
-            self._body = self._body or self._open()
-            piece: bytes = self._body.read(_PIECE)
+            piece = self._next()
         except FAULTS as error:
+            if isinstance(error, TrickleError):
+                self._body = None  # closing it would wait for the thread that still reads it
             self.close()
             if error_code(error) == "InvalidRange":
                 return b""
@@ -186,11 +209,16 @@ class _Download:
             self._body.close()
         self._body = None
 
+    def _next(self) -> bytes:
+        self._body = self._body or self._open()
+        piece: bytes = in_time(partial(self._body.read, PIECE))
+        return piece
+
     def _open(self) -> Any:
-        if self._offset:
-            self._request["Range"] = f"bytes={self._offset}-"
-        answer = self._client.plain.get_object(**self._request)
-        self._request["IfMatch"] = answer["ETag"]
+        if self._offset or self._last:
+            self._request["Range"] = f"bytes={self._offset}-{self._last}"
+        answer = self._client.once("get_object", **self._request)
+        self._request["IfMatch"] = self.etag = answer["ETag"]
         return answer["Body"]
 
 

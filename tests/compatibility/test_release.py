@@ -155,9 +155,11 @@ def test_its_recipes_give_the_same_jobs(released_life, current_life):
 
 
 @pytest.mark.parametrize("example", ["", "cross", "gpu", "pytorch", "spacy"])
-def test_its_example_recipes_give_the_same_matrix(release, example):
+def test_its_example_recipes_give_the_same_matrix(release, example, monkeypatch):
     recipes = release.python.parents[2] / "source/recipes" / example
     question = ["matrix", "--recipes", recipes]
+    # The release knows no such variable, and takes every Python of the machine as `installed`.
+    monkeypatch.delenv("NIGHTWHEEL_INTERPRETERS")
     old, new = (version.json(*question, cwd=ROOT) for version in (release, CURRENT))
     assert old["jobs"]
     for was, now in zip(old["jobs"], new["jobs"], strict=True):

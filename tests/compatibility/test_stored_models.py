@@ -12,9 +12,9 @@ from tests.compatibility.describe import REQUIRED, shape
 from tests.compatibility.release import CURRENT
 
 #: The release's name for a document, and ours.
-RENAMED = {"Ledger": "AlertState", "_Nights": "_StoredVersions"}
-#: It is stored as `reason`.
-STORED_OTHERWISE = {"JobRecord.failed_rebuild"}
+RENAMED = {"Ledger": "AlertState", "_Nights": "_StoredVersions", "_Written": "WrittenPages"}
+#: One is stored as `reason`, and the other never.
+STORED_OTHERWISE = {"JobRecord.failed_rebuild", "JobRecord.damaged"}
 #: A status document is always format 1, and its readers take any word for a state.
 ANY_WORD = {"ProjectStatus.targets.state"}
 

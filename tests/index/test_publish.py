@@ -1,4 +1,6 @@
 import json
+import random
+import tempfile
 from dataclasses import replace
 from datetime import datetime
 
@@ -7,7 +9,9 @@ import pytest
 from orchestrator.errors import NightwheelError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.index.fsck.check import fsck
 from orchestrator.index.publishing.publish import publish
+from orchestrator.store import layout
 from orchestrator.store.folder import FolderStore
 from tests.support.index import (
     add,
@@ -176,3 +180,15 @@ def test_a_store_that_ignores_a_condition_is_refused_first(tmp_path, ignored):
     with pytest.raises(NightwheelError, match=rf"ignores conditional writes \({ignored}\)"):
         publish(store, [candidate(tmp_path)])
     assert [entry.key for entry in store.list("")] == ["state/probe"]
+
+
+def test_a_large_wheel_needs_no_room_on_this_machine(store, tmp_path, monkeypatch):
+    files = {"core/__init__.py": "", "core/data.bin": random.Random(1).randbytes(20 << 20)}
+    wheel = staged(store, candidate(tmp_path, files=files))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
+    assert publish(store, [replace(wheel, sha256="0" * 64)])[wheel.filename].refusal
+
+    [name] = add(store, wheel)
+    assert listed(store) == {name: False}
+    assert fsck(store).problems == []
+    assert list(store.list(layout.INTAKE)) == []

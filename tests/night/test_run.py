@@ -4,10 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
-from orchestrator.model.run_id import RunId
-from orchestrator.store import documents, layout, nights
+from orchestrator.store import documents, layout
 from tests.support.installers import INSTALLERS
 from tests.support.nights import HERE, PYTHON, Project, commit, job, labelled_variants
 from tests.support.projects import write_files
@@ -113,18 +111,6 @@ def test_a_source_that_has_vanished_since_the_last_night_costs_only_its_recipe(p
 
     assert jobs[job("core")]["state"] == "reused"
     assert "there is no repository" in jobs[job("other")]["reason"]
-
-
-def test_a_mistyped_year_is_refused_before_it_prunes_or_hides_anything(project):
-    project.add("core")
-    project.site("[retention]")
-    project.call("run", *DAY)
-    far = ("--date", str(now().date() + timedelta(days=365)))
-
-    assert "add --force" in project.call("run", *far, code=2).stderr
-    assert nights.run_ids(project.store) == [RunId.parse(DAY[1])]
-    assert "pruned unlisted=1" in project.call("run", *far, "--force").stderr
-    assert "show the future night" in project.call("run", "--dry-run").stderr
 
 
 def test_a_site_file_beside_the_recipes_folder_is_not_passed_over(project):

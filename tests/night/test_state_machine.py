@@ -94,7 +94,8 @@ class OneJob(RuleBasedStateMachine):
     @precondition(lambda self: self.record.state == "running")
     @rule()
     def leave_and_take_over(self):
-        assert not self.apply(transitions.take_over, leases.lease(60))
+        theirs = leases.lease(60).replace(owner=leases.me().replace(machine="elsewhere"))
+        assert transitions.take_over(self.record.replace(lease=theirs), leases.lease(60)) is None
         assert self.apply(transitions.renew, None)
         assert step(self.record) == "take over"
         assert self.apply(transitions.take_over, leases.lease(60))

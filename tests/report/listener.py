@@ -2,8 +2,11 @@
 
 import json
 import threading
+import warnings
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
 
 SECRET = "s3cr3t-path"
 
@@ -54,3 +57,13 @@ def listening():
         finally:
             server.answering.set()
             server.shutdown()
+
+
+@pytest.fixture
+def listener(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")
+    with listening() as server, warnings.catch_warnings():
+        # Apprise's own import, on Python 3.11 and 3.12.
+        warnings.filterwarnings("ignore", "'imghdr' is deprecated")
+        yield server

@@ -18,8 +18,8 @@ class Month:
     def __init__(self, fleet, random, endpoint, other_python, containers):
         self.fleet, self.random, self.counts = fleet, random, Counter()
         self.finished = {}
-        # The nights lie ahead, because retention's grace never runs out in the past.
-        self.day = datetime.now(UTC).date()
+        # `run` never prunes as of a later day than today, so the nights lie in the past.
+        self.day = datetime.now(UTC).date() - timedelta(days=400)
         self._endpoint, self._other_python, self._containers = endpoint, other_python, containers
         self._pythons, self._variants, self._is_broken = [PYTHON], ["cpu", "xpu", "npu"], False
         self._core = fleet.add("core", native=True)
@@ -147,7 +147,7 @@ class Month:
             boxed = f'builder = "cibuildwheel", image = "{self._containers.image}"'
         self.fleet.pool(
             'select = "*-xpu"\nheartbeat = "10s"',
-            before='retention = { max-age = "3d", retire-after = "3d" }',
+            before='retention = { max-age = "3d", retire-after = "3d", grace = 0 }',
             after=f"{pools}[pools.here]\n{work}",
         )
         for name, needs in (("core", []), ("app", ["core"])):

@@ -60,7 +60,7 @@ class Reader(threading.Thread):
         wheel, metadata = (requests.get(url + end, timeout=60) for end in ("", ".metadata"))
         self.counts["links followed"] += 1
         if not (wheel.ok and metadata.ok):
-            # A simulated day of grace lasts only seconds, so the page may have changed since.
+            # Retention gives no grace here, so the page may have changed since.
             assert link not in self._links(page), f"dead link {url}"
             return
         name, digest = unquote(url.rpartition("/")[2]), hashlib.sha256(wheel.content).hexdigest()

@@ -3,17 +3,20 @@ import os
 import random
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
 from itertools import count, cycle
 
 import pytest
 
 from orchestrator.errors import UnreachableError
 from orchestrator.index.fsck.check import fsck
-from orchestrator.store.base import ABSENT
+from orchestrator.store.base import ABSENT, StoreError
 from orchestrator.store.location import open_store
 from orchestrator.store.s3 import S3Store
-from tests.support.faults import faulty_proxy
+from orchestrator.store.s3_client import in_time
+from tests.support.faults import faulty_proxy, serving
 from tests.support.index import add, assert_installable, candidate, listed
 from tests.support.servers import free_port
 
@@ -151,3 +154,64 @@ def test_a_writer_killed_under_the_lock_blocks_nobody(folder_store):
     assert said == "locked\n"
     folder_store.put("state/key", b"new", expect=etag)
     assert [(entry.key, entry.size) for entry in folder_store.list("")] == [("state/key", 3)]
+
+
+def test_patience_counts_from_the_first_failure(behind):
+    faults = iter(["503", "503", "503"])
+
+    def slow_then_failing(method, path):
+        if (fault := next(faults, None)) and not slept:
+            slept.append(time.sleep(2.5))
+        return fault
+
+    slept = []
+    store = behind(slow_then_failing, patience=2)
+    assert store.put("state/key", b"mine") == store.get("state/key").etag
+
+
+@pytest.mark.parametrize("ask", [lambda s: s.get("state/key"), lambda s: list(s.list("state/"))])
+def test_an_answer_that_trickles_is_given_up(behind, s3_location, monkeypatch, ask):
+    open_store(s3_location).put("state/key", bytes(1000))
+    monkeypatch.setattr("orchestrator.store.s3_client._ANSWER_SECONDS", 0.5)
+    with pytest.raises(UnreachableError, match="did not come within"):
+        ask(behind(lambda *_: "trickle", patience=0))
+
+
+def test_an_upload_that_moves_is_never_given_up():
+    sent = count()
+    assert in_time(lambda: time.sleep(0.5) or "done", 0.1, lambda: next(sent)) == "done"
+
+
+def test_a_slow_uplink_is_no_failure(minio, s3_location, monkeypatch):
+    """The server takes nothing of a large body for longer than a connection may take to open."""
+
+    class Slow(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_PUT(self):
+            time.sleep(6)
+            received.append(len(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response_only(200)
+            for name, value in {"ETag": '"1"', "Content-Length": "0"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            assert not [name for name in self.headers if "checksum" in name.lower()]
+
+    received = []
+    with serving(Slow) as address:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        S3Store("wheels", patience=0).put("state/key", bytes(15 << 20))
+    assert received == [15 << 20]
+
+
+def test_keys_that_expired_are_read_again(minio, s3_location, monkeypatch):
+    faults = iter(["expired"])
+    with faulty_proxy(minio, lambda *_: next(faults, None)) as address:
+        with monkeypatch.context() as patch:
+            patch.setenv("AWS_SECRET_ACCESS_KEY", "the old key")
+            monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+            store = open_store(s3_location)
+        with pytest.raises(StoreError) as raised:
+            store.put("state/key", b"mine")
+        assert raised.value.passing
+        assert store.put("state/key", b"mine")

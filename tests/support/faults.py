@@ -1,7 +1,8 @@
 """Stores and servers that fail on purpose."""
 
 import threading
-from contextlib import closing, contextmanager
+import time
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -79,15 +80,24 @@ def serving(handler):
 _ERRORS = {
     "503": (503, "SlowDown"),
     "409": (409, "ConditionalRequestConflict"),
+    "expired": (400, "ExpiredToken"),
     "full": (507, "XMinioStorageFull"),
 }
+
+
+def _trickle(stream, data):
+    with suppress(OSError):
+        for byte in data:
+            time.sleep(0.1)
+            stream.write(bytes([byte]))
 
 
 def faulty_proxy(endpoint, fault_for):
     """A server in front of MinIO. `fault_for(method, path)` is None or a fault.
 
-    "503", "409", "full" and "drop" keep the request from MinIO. "lost" (the answer is dropped),
-    "lied" (it becomes a 503) and "cut" (half of its body comes) let it through.
+    "503", "409", "expired", "full" and "drop" keep the request from MinIO. "lost" (the answer is
+    dropped), "lied" (it becomes a 503), "cut" (half of its body comes) and "trickle" (it comes a
+    byte at a time) let it through.
     """
 
     class Handler(BaseHTTPRequestHandler):
@@ -112,6 +122,9 @@ def faulty_proxy(endpoint, fault_for):
                 return None
             headers = {k: v for k, v in answer.getheaders() if k != "Transfer-Encoding"}
             headers = {"Content-Length": len(data), **headers}
+            if fault == "trickle":
+                self.answer(answer.status, headers, b"")
+                return _trickle(self.wfile, data)
             return self.answer(answer.status, headers, data[: len(data) // (1 + (fault == "cut"))])
 
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay

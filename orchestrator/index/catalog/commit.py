@@ -1,18 +1,30 @@
 """Change a catalog by compare-and-swap, then bring its pages up to it."""
 
+import math
 from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
 
 from orchestrator.errors import FormatError
-from orchestrator.index.catalog.document import Catalog, Hold, catalog_key, projects_below
-from orchestrator.index.pages.channels import NIGHTLY
-from orchestrator.index.pages.render import revision_of
+from orchestrator.index.catalog.document import (
+    Catalog,
+    Hold,
+    catalog_key,
+    projects_below,
+    read_catalog,
+)
+from orchestrator.index.pages.channels import indexes
 from orchestrator.index.pages.views import next_revision, page_of
-from orchestrator.index.pages.writing import page_keys, write_pages
+from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Store
+from orchestrator.store.base import Store, in_parallel
+from orchestrator.text.logs import log
 
 RENDERED = f"{layout.STATE}rendered/"
+
+#: By store and project, the revision at which this process last found a catalog sound.
+_sound_at: WeakKeyDictionary[Store, dict[str, int]] = WeakKeyDictionary()
 
 Edit = Callable[[Catalog], Catalog]
 
@@ -22,6 +34,8 @@ class Rendered(Document):
 
     All pages are written up to `revision`. No page shows `holds`, so their copy is here.
     """
+
+    DISPOSABLE = True
 
     revision: int = 0
     holds: tuple[Hold, ...] = ()
@@ -63,6 +77,17 @@ def read_all(store: Store) -> dict[str, Catalog]:
     return {project: read_intact(store, project) for project in projects}
 
 
+def read_sound(store: Store) -> dict[str, Catalog]:
+    """Every catalog that can be trusted. The others are passed over with a warning."""
+    catalogs = {}
+    for project in projects_below(store):
+        try:
+            catalogs[project] = read_intact(store, project)
+        except FormatError as error:
+            log.warning(f"passed over the project {project}", error=str(error))
+    return catalogs
+
+
 def read_rendered(store: Store, project: str) -> Rendered:
     """How far the project's pages have been written; revision 0 if none has."""
     return documents.read(store, rendered_key(project), Rendered) or Rendered()
@@ -74,19 +99,24 @@ def rendered_key(project: str) -> str:
 
 
 def _intact(store: Store, project: str, stored: Catalog | None, rendered: Rendered) -> Catalog:
-    catalog = stored or Catalog(project=project)
-    if catalog.revision < rendered.revision or (not stored and _pages_outlived(store, project)):
+    """A process reads the pages once. After that it is enough that the revision never falls."""
+    catalog, seen = stored or Catalog(project=project), _sound_at.setdefault(store, {})
+    public = rendered.revision
+    if catalog.revision < seen.get(project, math.inf) or not stored:
+        public = max(public, _shown_revision(store, catalog))
+    # Another publisher may have written both since the catalog was read.
+    if catalog.revision < public and read_catalog(store, project).revision < public:
         raise FormatError(
-            f"{catalog_key(project)} is lost, or older than its pages; "
-            "run `nightwheel fsck --repair`"
+            f"{catalog_key(project)} is lost, or older than its pages, as when a backup has been "
+            "restored; run `nightwheel fsck --repair`"
         )
+    seen[project] = catalog.revision
     return catalog
 
 
-def _pages_outlived(store: Store, project: str) -> bool:
-    page = store.get(page_keys(store, f"{NIGHTLY}/cpu/{project}")[0])
-    # Another publisher may have written both since the catalog was read.
-    return bool(page and revision_of(page.data) and not store.stat(catalog_key(project)))
+def _shown_revision(store: Store, catalog: Catalog) -> int:
+    paths = (f"{index}/{catalog.project}" for index in indexes(catalog.variants))
+    return max(in_parallel(partial(stored_revision, store), paths))
 
 
 def _write_pages(store: Store, catalog: Catalog, since: int) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from typing import Annotated
 
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
@@ -10,12 +11,16 @@ from pydantic import Field
 
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import File, read_catalog
+from orchestrator.index.catalog.registry import despite_damage
 from orchestrator.index.pages.channels import Channel
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Document
+from orchestrator.model.formats import Since
 from orchestrator.model.target import Target
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+
+REMOVED = f"{layout.STATE}removed/"
 
 
 def next_build_number(store: Store, project: str, version: str, targets: Iterable[Target]) -> int:
@@ -56,6 +61,8 @@ class Removed(Document):
     """The hashes of one version's deleted files, by name, so that no name gets a second hash."""
 
     hashes: dict[str, str] = Field(default={})
+    #: Some names were lost to damage, so every name of the version counts as taken.
+    sealed: Annotated[bool, Since(2)] = False
 
 
 def removed_files(store: Store, project: str, version: Version) -> dict[str, str]:
@@ -63,8 +70,12 @@ def removed_files(store: Store, project: str, version: Version) -> dict[str, str
 
     Read it after the catalog, which loses last.
     """
-    found = documents.read(store, _key(project, version), Removed)
-    return found.hashes if found else {}
+    return read_removed(store, project, version).hashes
+
+
+def read_removed(store: Store, project: str, version: Version) -> Removed:
+    """What is known of a version's deleted files."""
+    return documents.read(store, _key(project, version), Removed) or Removed()
 
 
 def record_removal(store: Store, files: Iterable[File]) -> None:
@@ -77,8 +88,16 @@ def record_removal(store: Store, files: Iterable[File]) -> None:
 
 
 def _with(hashes: dict[str, str], old: Removed | None) -> Removed:
-    return Removed(hashes=(old.hashes if old else {}) | hashes)
+    old = old or Removed()
+    return old.replace(hashes=old.hashes | hashes)
 
 
 def _key(project: str, version: Version) -> str:
-    return f"{layout.STATE}removed/{project}/{canonicalize_version(version.public)}.json"
+    return f"{REMOVED}{project}/{canonicalize_version(version.public)}.json"
+
+
+def versions(store: Store, project: str) -> set[Version]:
+    """The versions of which the catalog has a file; none if it cannot be read."""
+    with despite_damage(f"the files of {project}"):
+        return set(map(Version, {file.version for file in read_catalog(store, project).files}))
+    return set()

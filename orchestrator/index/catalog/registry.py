@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from orchestrator.errors import FormatError
-from orchestrator.index.catalog.commit import commit
-from orchestrator.index.catalog.document import Catalog, projects_below, read_catalog
+from orchestrator.index.catalog.commit import commit, read_sound
+from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.pins import needs_first
-from orchestrator.index.pages.channels import indexes
+from orchestrator.index.pages.channels import NIGHTLY, indexes
 from orchestrator.index.pages.render import root_page
-from orchestrator.index.pages.writing import write_pages
+from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
@@ -39,10 +39,11 @@ def read_registry(store: Store) -> Registry:
 
 def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
     """Give every project its pages under each variant that is new."""
+    _require_current(store, read_registry(store))
     registry = _extend(store, "declared", variants)
     if registry.declared == registry.variants:
         return registry
-    for project in needs_first(readable_catalogs(store)):
+    for project in needs_first(read_sound(store)):
         _add_pages(store, project, registry)
     return _extend(store, "variants", registry.declared)
 
@@ -61,15 +62,6 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
         _update(store, lambda stored: {"rendered": max(stored.rendered, page.revision)})
 
 
-def readable_catalogs(store: Store) -> dict[str, Catalog]:
-    """Every catalog that is neither damaged nor newer, by project."""
-    catalogs = {}
-    for project in projects_below(store):
-        with despite_damage(f"the project {project}"):
-            catalogs[project] = read_catalog(store, project)
-    return catalogs
-
-
 @contextmanager
 def despite_damage(what: str) -> Iterator[None]:
     """Log a document that cannot be read, and go on: one project must not stop the others.
@@ -80,6 +72,16 @@ def despite_damage(what: str) -> Iterator[None]:
         yield
     except FormatError as error:
         log.warning(f"passed over {what}", error=str(error))
+
+
+def _require_current(store: Store, registry: Registry) -> None:
+    """Projects and variants that came after a backup would otherwise be forgotten."""
+    shown = stored_revision(store, f"{NIGHTLY}/cpu")
+    if registry.revision < shown and read_registry(store).revision < shown:
+        raise FormatError(
+            f"{REGISTRY} is lost, or older than the pages, as when a backup has been restored; "
+            "run `nightwheel fsck --repair`"
+        )
 
 
 def _add_pages(store: Store, project: str, registry: Registry) -> None:

@@ -1,6 +1,6 @@
 """The order of the checks: each relies on what the ones before it have repaired."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,6 +8,7 @@ from orchestrator.errors import FormatError, RefusedError
 from orchestrator.index.catalog.commit import RENDERED, read_intact
 from orchestrator.index.catalog.document import Catalog, catalog_key, projects_below
 from orchestrator.index.fsck import derived, files
+from orchestrator.index.fsck.kinds import INDEX_KINDS, DocumentKind, check_documents
 from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.fsck.recovery import recover
 from orchestrator.index.pages.channels import NIGHTLY
@@ -37,22 +38,31 @@ class Checked:
 
 
 def fsck(
-    store: Store, *, repair: bool = False, quick: bool = False, public_url: str | None = None
+    store: Store,
+    *,
+    repair: bool = False,
+    quick: bool = False,
+    public_url: str | None = None,
+    others: Sequence[DocumentKind] = (),
 ) -> Checked:
     """Compare the catalogs, files and pages of a store.
 
-    Without `repair` it writes nothing. With `quick` it reads no wheel.
+    Without `repair` it writes nothing. With `quick` it reads no wheel. `others` are the kinds
+    of document that lie in the store and are not the index's own.
     """
     stored = files.stored_wheels(store)
     projects = sorted({*_projects(store), *stored})
     catalogs: dict[str, Catalog] = {}
-    problems = _handle(store, _check_catalogs(store, projects, stored, catalogs), repair)
+    problems = _handle(store, check_documents(store, INDEX_KINDS), repair)
+    problems += _handle(store, _check_catalogs(store, projects, stored, catalogs), repair)
     for check in (
         partial(files.check_files, stored=stored, quick=quick),
         files.check_pins,
         derived.check_registry,
         derived.check_pages,
+        derived.check_nights,
         derived.check_constraints,
+        lambda store, _: check_documents(store, others),
     ):
         if repair and problems:
             list(_check_catalogs(store, projects, stored, catalogs))
@@ -81,6 +91,8 @@ def _check_catalogs(
         try:
             catalog = read_intact(store, project)
         except FormatError as error:
+            if isinstance(error, NewerFormatError) and error.key != key:
+                continue  # reported with its own kind
             newer = isinstance(error, NewerFormatError)
             message = str(error).removeprefix(f"{key} ").partition("; run")[0]
             yield Problem("catalog", key, message), None if newer else rebuild

@@ -23,6 +23,7 @@ from orchestrator.index.pages.views import page_of
 from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.store import documents
 from orchestrator.store.base import ABSENT, Store, in_parallel
+from orchestrator.text.words import some
 
 #: What each wrong key holds; None if it is missing.
 Wrong = dict[str, bytes | None]
@@ -61,35 +62,65 @@ def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repai
             yield from ((_page_problem(key, data), rewrite) for key, data in wrong.items())
 
 
-def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Repairable]:
-    """Find the constraints files that differ from what the catalogs give."""
+def check_nights(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find whether the record of each night's versions is damaged, or older than its files."""
+    learn = partial(_learn_nights, store, catalogs)
     try:
-        stale = constraints.stale_constraints(store)
-    except FormatError:
-        # The other documents that it reads have checks of their own.
-        yield from _check_nights(store)
-        return
-    rewrite = partial(constraints.write_constraints, store)
-    for key in stale:
-        yield Problem("constraints", key, "is not what the catalogs give"), rewrite
-
-
-def _check_nights(store: Store) -> Iterator[Repairable]:
-    try:
-        constraints.read_nights(store)
+        known = constraints.read_nights(store)
     except documents.NewerFormatError as error:
         yield Problem("constraints", error.key, error.how), None
     except documents.DamagedError as error:
-        yield Problem("constraints", error.key, "is damaged"), partial(_forget, store)
+        yield Problem("constraints", error.key, "is damaged"), learn
+    else:
+        public = constraints.nights_on_files(store)
+        # A run may have added a night since the record was read.
+        if public.keys() - known.keys() and (
+            lacking := public.keys() - constraints.read_nights(store)
+        ):
+            message = f"lacks {some(sorted(lacking), 3)}"
+            yield Problem("constraints", constraints.NIGHTS, message), learn
+
+
+def check_constraints(store: Store, _: Mapping[str, Catalog]) -> Iterator[Repairable]:
+    """Find the constraints files that differ from what the catalogs give."""
+    # The documents that it reads have checks of their own.
+    with suppress(FormatError):
+        rewrite = partial(constraints.write_constraints, store)
+        for key in constraints.stale_constraints(store):
+            yield Problem("constraints", key, "is not what the catalogs give"), rewrite
 
 
 def _variants(catalogs: Mapping[str, Catalog]) -> set[str]:
     return {variant for catalog in catalogs.values() for variant in catalog.variants}
 
 
-def _forget(store: Store) -> None:
-    set_aside(store, constraints.NIGHTS)
-    store.delete(constraints.NIGHTS)
+def _learn_nights(store: Store, catalogs: Mapping[str, Catalog]) -> None:
+    """The public files also tell on which nights a wheel was reused, which retention goes by."""
+    try:
+        constraints.read_nights(store)
+    except documents.DamagedError:
+        set_aside(store, constraints.NIGHTS)
+        store.delete(constraints.NIGHTS)
+    public = constraints.nights_on_files(store)
+    complete = {(name, version) for name, each in catalogs.items() for version in each.complete}
+    found = {
+        night: constraints.NightVersions(
+            versions=versions, complete=bool(versions) and complete.issuperset(versions.items())
+        )
+        for night, versions in public.items()
+    }
+
+    def as_used(catalog: Catalog) -> Catalog:
+        last = {public[night].get(catalog.project): night for night in sorted(public)}
+        return catalog.with_files(
+            file.replace(used=max(file.used, last[file.public_version]))
+            for file in catalog.files
+            if file.live and file.public_version in last
+        )
+
+    for project in catalogs:
+        commit(store, project, as_used)
+    constraints.change_nights(store, lambda known: found | known)
 
 
 def _wrong(store: Store, pages: Mapping[str, Page]) -> Wrong:

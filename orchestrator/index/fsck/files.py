@@ -2,17 +2,15 @@
 
 import hashlib
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import Catalog, File, read_catalog
 from orchestrator.index.catalog.pins import PinnedProject
 from orchestrator.index.fsck.problem import Problem, Repairable
-from orchestrator.index.publishing.intake import confirm, metadata_of
+from orchestrator.index.publishing.intake import read_metadata
 from orchestrator.index.publishing.yank import withdraw, yank
 from orchestrator.model.base import now
 from orchestrator.store import layout
@@ -74,18 +72,6 @@ def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:
     }
 
 
-def read_metadata(store: Store, file: File) -> bytes:
-    """A file's METADATA, read from the stored wheel itself.
-
-    Raises RefusedError if that is damaged.
-    """
-    with tempfile.TemporaryDirectory(prefix="nightwheel-fsck-") as folder:
-        wheel = Path(folder, "wheel")
-        store.download(file.key, wheel)
-        confirm(file, wheel)
-        return metadata_of(file, wheel)
-
-
 def _check_file(
     store: Store, entries: Mapping[str, Entry], quick: bool, file: File
 ) -> Repairable | None:
@@ -97,7 +83,7 @@ def _check_file(
     if blob and hashlib.sha256(blob.data).hexdigest() == file.metadata_sha256:
         return None
     problem = Problem("metadata", file.metadata_key, "is not its wheel's" if blob else "is missing")
-    return problem, lambda: store.put(file.metadata_key, read_metadata(store, file))
+    return problem, lambda: store.put(file.metadata_key, read_metadata(store, file, file.key))
 
 
 def _fault(store: Store, file: File, entry: Entry | None, quick: bool) -> str | None:

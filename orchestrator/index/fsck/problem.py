@@ -9,7 +9,7 @@ from orchestrator.store import layout
 from orchestrator.store.base import Store
 
 ProblemKind = Literal[
-    "catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public"
+    "catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public", "document"
 ]
 
 

@@ -14,14 +14,14 @@ from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
 from orchestrator.index.catalog.document import Catalog, File, Yank, catalog_key, read_catalog
-from orchestrator.index.catalog.lookup import removed_files
-from orchestrator.index.fsck.files import Stored, read_metadata
+from orchestrator.index.catalog.lookup import record_removal, removed_files
+from orchestrator.index.fsck.files import Stored
 from orchestrator.index.fsck.problem import set_aside
 from orchestrator.index.pages.channels import COMPLETE, NIGHTLY
 from orchestrator.index.pages.render import revision_of
 from orchestrator.index.pages.views import next_revision
 from orchestrator.index.publishing.imports import exact_pins, night_in, variants_in
-from orchestrator.index.publishing.intake import described
+from orchestrator.index.publishing.intake import described, read_metadata
 from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
 from orchestrator.model.run_id import RunId
@@ -59,7 +59,7 @@ def recover(store: Store, project: str, stored: Stored) -> None:
         required=dict.fromkeys(complete, ()) | old.required,
         complete=tuple(complete),
     ).with_variants([*pages.links, *(variant for f in files for variant in f.variants or ())])
-    catalog = _unlist_unseen(catalog, pages)
+    catalog = _unlist_unseen(_without_deleted(store, catalog, pages, stored), pages)
     set_aside(store, key)
     store.put(key, documents.encode(next_revision(catalog)), expect=blob.etag if blob else ABSENT)
     documents.write(store, rendered_key(project), rendered)
@@ -133,7 +133,7 @@ def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
         night=night,
         used=night,
     )
-    metadata = read_metadata(store, file)
+    metadata = read_metadata(store, file, file.key)
     store.put(file.metadata_key, metadata)
     with suppress(ValueError):
         file = file.replace(variants=tuple(map(str, variants_in(name.version) or ())) or None)
@@ -156,7 +156,10 @@ def _as_listed(file: File, pages: _Pages, known: bool) -> File:
             variants=None if everywhere else tuple(under),
             uploaded=datetime.fromisoformat(link["upload-time"]),
         )
-    return file.replace(yanked=_yank(link["yanked"]) if link["yanked"] else None, unlisted=None)
+    if not link["yanked"]:
+        return file.replace(yanked=None, unlisted=None, deleting=False)
+    same = file.yanked and (file.yanked.reason or True) == link["yanked"]
+    return file.replace(yanked=file.yanked if same else _yank(link["yanked"]), unlisted=None)
 
 
 def _yank(shown: str | bool) -> Yank:
@@ -167,6 +170,16 @@ def _yank(shown: str | bool) -> Yank:
         replaced_by=words[2] if words[:2] == ["replaced", "by"] and words[2:] else None,
         because_of=words[1] if words[:1] == ["needs"] and ", which is yanked" in reason else None,
     )
+
+
+def _without_deleted(store: Store, catalog: Catalog, pages: _Pages, stored: Stored) -> Catalog:
+    """A file that is neither stored nor shown was pruned after a backup. Its name stays taken."""
+    known = {
+        *stored.get(catalog.project, ()),
+        *(k for links in pages.links.values() for k in links),
+    }
+    record_removal(store, (file for file in catalog.files if file.key not in known))
+    return catalog.replace(files=tuple(file for file in catalog.files if file.key in known))
 
 
 def _unlist_unseen(catalog: Catalog, pages: _Pages) -> Catalog:

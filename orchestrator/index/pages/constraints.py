@@ -1,15 +1,16 @@
 """A constraints file for each night and variant, and one for the latest complete night."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from packaging.version import Version
 from pydantic import Field
 
 from orchestrator.index.catalog.commit import read_intact
 from orchestrator.index.catalog.document import Catalog
-from orchestrator.index.catalog.registry import read_registry
+from orchestrator.index.catalog.registry import despite_damage, read_registry
 from orchestrator.model.base import Document, Value
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import RunId, latest
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 
@@ -58,7 +59,7 @@ def latest_complete(nights: Nights, catalogs: Mapping[str, Catalog]) -> RunId | 
             for project, version in nights[night].versions.items()
         )
 
-    return max(filter(still_complete, nights), default=None)
+    return latest(filter(still_complete, nights))
 
 
 def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None:
@@ -84,19 +85,38 @@ def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str,
     None: it should not exist.
     """
     nights = read_nights(store)
-    if not nights:
+    if not nights and not store.stat(NIGHTS):
         return {}
     projects = {project for night in nights.values() for project in night.versions}
-    catalogs = {project: read_intact(store, project) for project in projects}
+    catalogs = {}
+    for project in projects:
+        with despite_damage(f"the files of {project}"):
+            catalogs[project] = read_intact(store, project)
     texts = _Texts(nights, catalogs)
-    addresses: dict[RunId | None, RunId | None] = {None: latest_complete(nights, catalogs)}
-    addresses |= {night: night for night in nights if only is None or night in only}
+    addresses: dict[RunId | None, RunId | None] = {
+        night: night for night in nights if only is None or night in only
+    }
+    # Which night is complete cannot be told without every catalog.
+    if catalogs.keys() == projects:
+        addresses[None] = latest_complete(nights, catalogs)
     wanted = {
         layout.constraints(address, variant): texts.of(night, variant) if night else None
         for variant in read_registry(store).variants
         for address, night in addresses.items()
     }
     return {key: text for key, text in wanted.items() if _stored(store, key) != text}
+
+
+def nights_on_files(store: Store) -> dict[RunId, dict[str, str]]:
+    """The versions that the public files name, by night and project."""
+    found: dict[RunId, dict[str, str]] = {}
+    for entry in store.list(layout.CONSTRAINTS):
+        with suppress(ValueError):
+            night = RunId.parse(entry.key.split("/")[1])
+            lines = (_stored(store, entry.key) or b"").decode().splitlines()
+            pins = (line.split("==") for line in lines if not line.startswith("#"))
+            found.setdefault(night, {}).update((name, str(Version(v))) for name, v in pins)
+    return found
 
 
 def _stored(store: Store, key: str) -> bytes | None:
@@ -113,7 +133,7 @@ class _Texts:
         """Versions have no local part, so that the file also serves macOS."""
         lines = [f"# Nightly versions of {night} for {variant}"]
         for project, version in sorted(self._nights[night].versions.items()):
-            files = self._files[project][Version(version)]
-            if any(file.live and file.is_under(variant) for file in files):
+            files = self._files[project][Version(version)] if project in self._files else None
+            if files is None or any(file.live and file.is_under(variant) for file in files):
                 lines.append(f"{project}=={version}")
         return "\n".join([*lines, ""]).encode()

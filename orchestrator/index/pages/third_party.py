@@ -13,11 +13,13 @@ from orchestrator.model.base import Document
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 
-_KEY = f"{layout.STATE}third-party.json"
+WRITTEN = f"{layout.STATE}third-party.json"
 
 
-class _Written(Document):
+class WrittenPages(Document):
     """The digest of each project's page, by variant."""
+
+    DISPOSABLE = True
 
     digests: dict[str, dict[str, str]] = Field(default={})
 
@@ -52,12 +54,12 @@ def unlink(store: Store, projects: Collection[str]) -> None:
 
 
 def _read(store: Store) -> dict[str, dict[str, str]]:
-    return (documents.read(store, _KEY, _Written) or _Written()).digests
+    return (documents.read(store, WRITTEN, WrittenPages) or WrittenPages()).digests
 
 
 def _record(store: Store, project: str, digests: dict[str, str]) -> None:
-    def change(stored: _Written | None) -> _Written:
+    def change(stored: WrittenPages | None) -> WrittenPages:
         merged = (stored.digests if stored else {}) | {project: digests}
-        return _Written(digests={name: found for name, found in merged.items() if found})
+        return WrittenPages(digests={name: found for name, found in merged.items() if found})
 
-    documents.update(store, _KEY, _Written, change)
+    documents.update(store, WRITTEN, WrittenPages, change)

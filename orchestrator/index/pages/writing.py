@@ -1,11 +1,12 @@
 """Where pages lie, and how one is replaced: conditionally, and only by a higher revision."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 
 from orchestrator.index.pages.render import Page, revision_of
 from orchestrator.store import layout
-from orchestrator.store.base import ABSENT, Store, in_parallel
+from orchestrator.store.base import ABSENT, MissingKeyError, Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
 
 
@@ -18,6 +19,13 @@ def page_keys(store: Store, path: str) -> list[str]:
 def content(page: Page, key: str) -> bytes:
     """The form of the page, JSON or HTML, that belongs at this key."""
     return page.json if key.startswith(layout.JSON) else page.html
+
+
+def stored_revision(store: Store, path: str) -> int:
+    """The revision that a page says it has, from its first bytes; 0 if there is no such page."""
+    with suppress(MissingKeyError):
+        return revision_of(store.read_part(page_keys(store, path)[0], 0, 500))
+    return 0
 
 
 def write_pages(store: Store, revisions: dict[str, int], render: Callable[[str], Page]) -> None:

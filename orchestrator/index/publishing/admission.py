@@ -9,7 +9,7 @@ from packaging.version import Version
 from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import Catalog, File
-from orchestrator.index.catalog.lookup import removed_files
+from orchestrator.index.catalog.lookup import read_removed
 from orchestrator.index.catalog.pins import PinnedProject
 from orchestrator.model.finding import Finding
 from orchestrator.store.base import Store
@@ -23,7 +23,7 @@ class Names:
 
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self.files = catalog.by_name()
-        self._removed = cache(partial(removed_files, store, catalog.project))
+        self._removed = cache(partial(read_removed, store, catalog.project))
         self._by_version: dict[str, list[File]] = {}
         for file in catalog.files:
             self._by_version.setdefault(file.version, []).append(file)
@@ -53,7 +53,8 @@ class Names:
         return next((other for other in files if other.name == file.name), None)
 
     def _was_removed(self, file: File) -> bool:
-        return file.name in map(tags.parse, self._removed(Version(file.public_version)))
+        removed = self._removed(Version(file.public_version))
+        return removed.sealed or file.name in map(tags.parse, removed.hashes)
 
 
 def check_pin(file: File, need: PinnedProject, variants: Sequence[str]) -> File:

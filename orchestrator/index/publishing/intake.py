@@ -1,13 +1,16 @@
 """Confirm a wheel's name and hash, and put those very bytes under `files/`."""
 
 import hashlib
+import io
 import re
-import shutil
-import tempfile
+import uuid
 import zipfile
 import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name, canonicalize_version
@@ -19,12 +22,15 @@ from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
+from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store, is_key
-from orchestrator.system.files import sha256_of
+
+T = TypeVar("T")
 
 _FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+!-]{0,240}")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LARGEST_METADATA = 32 << 20
+_IN_MEMORY = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -77,16 +83,37 @@ def entry_for(candidate: Candidate) -> File:
 def take_in(store: Store, file: File, origin: Path | str) -> bytes:
     """Store the wheel and its METADATA, and return the latter. Raises RefusedError.
 
-    It works on a private copy, because a runner can still write to its staging key.
+    It judges a private copy, because a runner can still write to its staging key. A large wheel's
+    copy lies in the store, so that publishing needs no room on this machine.
     """
-    with tempfile.TemporaryDirectory(prefix="nightwheel-publish-") as folder:
-        copy = Path(folder, "wheel")
-        _fetch(store, file, origin, copy)
-        confirm(file, copy)
-        metadata = metadata_of(file, copy)
-        store.upload(file.key, copy)
+    source = _source(store, file, origin)
+    if file.size <= _IN_MEMORY:
+        if isinstance(source, Path):
+            data = source.read_bytes()
+        else:
+            data = _from_either(file, source, lambda key: store.read_part(key, 0, 2 * _IN_MEMORY))
+        _confirm(file, [data])
+        metadata = _metadata_of(file, io.BytesIO(data))
+        store.put(file.key, data)
+    else:
+        copy = f"{layout.INTAKE}{uuid.uuid4().hex}"
+        try:
+            if isinstance(source, Path):
+                store.upload(copy, source)
+            else:
+                _from_either(file, source, lambda key: store.copy(key, copy))
+            metadata = read_metadata(store, file, copy)
+            store.copy(copy, file.key)
+        finally:
+            store.delete(copy)
     store.put(file.metadata_key, metadata)
     return metadata
+
+
+def read_metadata(store: Store, file: File, key: str) -> bytes:
+    """The METADATA of the stored wheel, which must have the entry's hash. Raises RefusedError."""
+    _confirm(file, store.stream(key))
+    return _metadata_of(file, io.BufferedReader(_StoredFile(store, key, file.size), 1 << 20))
 
 
 def described(file: File, metadata: bytes) -> File:
@@ -98,18 +125,19 @@ def described(file: File, metadata: bytes) -> File:
     )
 
 
-def confirm(file: File, wheel: Path) -> None:
-    """Check that a local file has the entry's hash and size. Raises RefusedError."""
-    found = sha256_of(wheel), wheel.stat().st_size
-    if found != (file.sha256, file.size):
+def _confirm(file: File, pieces: Iterable[bytes]) -> None:
+    digest, size = hashlib.sha256(), 0
+    for piece in pieces:
+        digest.update(piece)
+        size += len(piece)
+    if (digest.hexdigest(), size) != (file.sha256, file.size):
         raise RefusedError(
-            f"it is not the file that was verified: its SHA-256 is {found[0]} ({found[1]} bytes), "
-            f"not {file.sha256} ({file.size} bytes)"
+            f"it is not the file that was verified: its SHA-256 is {digest.hexdigest()} "
+            f"({size} bytes), not {file.sha256} ({file.size} bytes)"
         )
 
 
-def metadata_of(file: File, wheel: Path) -> bytes:
-    """The METADATA inside a wheel. Raises RefusedError."""
+def _metadata_of(file: File, wheel: BinaryIO) -> bytes:
     try:
         with zipfile.ZipFile(wheel) as archive:
             found = [info for info in archive.infolist() if _METADATA.fullmatch(info.filename)]
@@ -126,23 +154,40 @@ def metadata_of(file: File, wheel: Path) -> bytes:
     return metadata
 
 
-def _fetch(store: Store, file: File, origin: Path | str, copy: Path) -> None:
-    if isinstance(origin, str):
-        if not is_key(origin) or origin.rpartition("/")[2] != file.filename:
-            raise RefusedError(f"it was staged under another name: {origin}")
-        if _download(store, origin, copy):
-            return
-    elif origin.is_file():
-        shutil.copyfile(origin, copy)
-        return
-    # Another coordinator may have published it and cleared the staging key.
-    if not _download(store, file.key, copy):
-        raise RefusedError(f"{origin} is gone")
+def _source(store: Store, file: File, origin: Path | str) -> Path | str:
+    if isinstance(origin, Path):
+        return origin if origin.is_file() else file.key
+    if not is_key(origin) or origin.rpartition("/")[2] != file.filename:
+        raise RefusedError(f"it was staged under another name: {origin}")
+    return origin
 
 
-def _download(store: Store, key: str, copy: Path) -> bool:
-    try:
-        store.download(key, copy)
-    except MissingKeyError:
-        return False
-    return True
+def _from_either(file: File, source: str, take: Callable[[str], T]) -> T:
+    """Another coordinator may have published the wheel, and cleared its staging key."""
+    for key in (source, file.key):
+        with suppress(MissingKeyError):
+            return take(key)
+    raise RefusedError(f"{source} is gone")
+
+
+class _StoredFile(io.RawIOBase):
+    """A key of the store as a file, of which only the parts that are read are fetched."""
+
+    def __init__(self, store: Store, key: str, size: int) -> None:
+        self._store, self._key, self._size, self._at = store, key, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._store.read_part(self._key, self._at, len(buffer))
+        buffer[: len(part)] = part
+        self._at += len(part)
+        return len(part)

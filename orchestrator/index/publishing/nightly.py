@@ -7,8 +7,9 @@ from functools import partial
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from orchestrator.errors import FormatError
 from orchestrator.index.catalog import registry
-from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.commit import commit, read_intact, read_sound
 from orchestrator.index.catalog.complete import is_whole, with_complete
 from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.pins import needs_first
@@ -20,24 +21,36 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.run_id import RunId
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
+from orchestrator.text.logs import log
 
 
-def begin(store: Store, plan: Plan) -> None:
-    """Declare the plan's variants and targets, and mend the pages that a crash left behind."""
+def begin(store: Store, plan: Plan) -> list[FormatError]:
+    """Declare the plan's variants and targets, and mend the pages that a crash left behind.
+
+    Returns what keeps any of the plan's projects from being published.
+    """
     require_conditional_writes(store)
     variants = {str(job.target.variant) for job in plan.jobs if job.accelerated}
     declared = registry.declare_variants(store, variants).declared
     jobs = _by_project(plan.jobs)
-    catalogs = registry.readable_catalogs(store)
+    catalogs = read_sound(store)
 
     def edit(catalog: Catalog) -> Catalog:
         return _planned(catalog, plan.night, jobs.get(catalog.project)).with_variants(declared)
 
-    for project in needs_first(catalogs):
-        with registry.despite_damage(f"the pages of {project}"):
-            catalogs[project] = commit(store, project, edit, check_all_pages=project in jobs)
+    faults = []
+    for project in dict.fromkeys([*needs_first(catalogs), *jobs]):
+        try:
+            if project in catalogs:
+                catalogs[project] = commit(store, project, edit, check_all_pages=project in jobs)
+            else:
+                read_intact(store, project)
+        except FormatError as error:
+            log.warning(f"passed over the pages of {project}", error=str(error))
+            faults += [error] * (project in jobs)
     if catalogs:
         registry.register(store, catalogs.values(), check_all_pages=True)
+    return faults
 
 
 def keep(store: Store, project: str, filenames: Iterable[str], night: RunId) -> frozenset[str]:
@@ -58,7 +71,7 @@ def settle(store: Store, night: Night) -> None:
     The catalogs say what is listed, so a failed rebuild or a yank counts for what it is.
     """
     jobs = _by_project(job for job, _ in night)
-    catalogs = registry.readable_catalogs(store)
+    catalogs = read_sound(store)
     for project in filter(jobs.__contains__, needs_first(catalogs)):
         with registry.despite_damage(f"the complete versions of {project}"):
             catalogs[project] = commit(store, project, partial(_completed, jobs[project], catalogs))
@@ -77,7 +90,8 @@ def _by_project(jobs: Iterable[Job]) -> dict[str, list[Job]]:
 
 
 def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Catalog:
-    if not jobs or night < (catalog.planned or night):
+    overtaken = catalog.planned and night < catalog.planned and not catalog.planned.is_future
+    if not jobs or night.is_future or overtaken:
         return catalog
     built = {target for file in catalog.files for target in file.targets}
     gone = sorted(built - {str(job.target) for job in jobs})

@@ -10,12 +10,12 @@ from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.pages import constraints
 from orchestrator.index.retention.protection import RetentionPolicy
 from orchestrator.model.base import now
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import RunId, latest
 from orchestrator.store import layout, nights
 from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
-_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.PLANS)
+_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.PLAN_COPIES, layout.PLANS)
 # Anything younger may belong to a run that has not yet stored what refers to it.
 _SETTLED = timedelta(days=1)
 
@@ -58,11 +58,12 @@ class Expired:
 class WorkingFiles:
     """What a store holds besides the index: plans, records, logs, snapshots and the like.
 
-    `entries` are by prefix. `snapshots` are those that each night with a plan refers to.
+    `entries` are by prefix. `snapshots` are those that each night with a plan refers to,
+    or None if that plan is damaged.
     """
 
     entries: dict[str, list[Entry]]
-    snapshots: dict[RunId, set[str]]
+    snapshots: dict[RunId, set[str] | None]
     unfinished: list[Unfinished]
 
     def expired(
@@ -70,11 +71,11 @@ class WorkingFiles:
     ) -> Expired:
         """Those of the working files that retention no longer keeps."""
         ended = _ended(named, policy.catalogs)
-        latest = max(self.snapshots, default=None)
+        newest = latest(self.snapshots)
         listed = (
             f for catalog in policy.catalogs.values() for f in catalog.files if not f.unlisted
         )
-        kept = {latest, *(day for file in listed for day in (file.night, file.used))}
+        kept = {newest, *(day for file in listed for day in (file.night, file.used))}
 
         def is_over(night: RunId) -> bool:
             return night not in kept and policy.is_old(night)
@@ -82,12 +83,13 @@ class WorkingFiles:
         forgotten = [
             entry
             for night, entry in self._dated(layout.STAGING)
-            if night in kept - {latest} and policy.is_old(night) and _is_stale_wheel(entry)
+            if night in kept - {newest} and policy.is_old(night) and _is_stale_wheel(entry)
         ]
         groups = [
             [entry for night, entry in self._dated(layout.CONSTRAINTS) if night in ended],
             self._unused_snapshots({night for night in self.snapshots if is_over(night)}),
             forgotten,
+            [e for e in self.entries[layout.INTAKE] if now() - e.modified > _SETTLED],
             *([e for night, e in self._dated(prefix) if is_over(night)] for prefix in _BY_NIGHT),
         ]
         unfinished = [write for write in self.unfinished if clock - write.started > _SETTLED]
@@ -102,8 +104,11 @@ class WorkingFiles:
                 continue
 
     def _unused_snapshots(self, over: set[RunId]) -> list[Entry]:
-        needed = {k for night, keys in self.snapshots.items() if night not in over for k in keys}
-        released = {key for night in over for key in self.snapshots[night]}
+        staying = [keys for night, keys in self.snapshots.items() if night not in over]
+        if None in staying:
+            return []
+        needed = {key for keys in staying for key in keys or ()}
+        released = {key for night in over for key in self.snapshots[night] or ()}
         return [
             entry
             for entry in self.entries[layout.SNAPSHOTS]
@@ -115,15 +120,15 @@ class WorkingFiles:
 def working_files(store: Store) -> WorkingFiles:
     """List the store's working files."""
     # Listed before the plans are read, so that nothing newer than they are is judged by them.
-    prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, *_BY_NIGHT)
+    prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, layout.INTAKE, *_BY_NIGHT)
     entries = {prefix: list(store.list(prefix)) for prefix in prefixes}
     snapshots = {night: _snapshots_of(store, night) for night in nights.run_ids(store)}
     return WorkingFiles(entries=entries, snapshots=snapshots, unfinished=list(store.unfinished()))
 
 
-def _snapshots_of(store: Store, night: RunId) -> set[str]:
-    plan = nights.read_plan(store, night)
-    return {source.snapshot for source in plan.sources} if plan else set()
+def _snapshots_of(store: Store, night: RunId) -> set[str] | None:
+    plan = nights.unless_damaged(nights.read_plan, store, night)
+    return {source.snapshot for source in plan.sources} if plan else None
 
 
 def _is_stale_wheel(entry: Entry) -> bool:

@@ -37,8 +37,12 @@ class RetentionPolicy:
     def expired(self, catalog: Catalog) -> list[File]:
         """The files that are past what retention keeps, oldest first."""
         listed = sorted((file for file in catalog.files if not file.unlisted), key=_age)
-        newest = sorted({file.used for file in listed}, reverse=True)[: self.settings.max_nights]
-        return [file for file in listed if file.used < newest[-1] or self.is_old(file.used)]
+        # A night in the future must not push a real one out.
+        nights = {file.used for file in listed if not self._is_ahead(file.used)}
+        newest = sorted(nights, reverse=True)[: self.settings.max_nights]
+        return [
+            f for f in listed if f.used in nights and (f.used < newest[-1] or self.is_old(f.used))
+        ]
 
     def protected(self, catalog: Catalog, expired: Iterable[File]) -> dict[str, str]:
         """Why each of `expired` that must stay does, by file name."""
@@ -61,6 +65,9 @@ class RetentionPolicy:
             )
         )
 
+    def _is_ahead(self, night: RunId) -> bool:
+        return night.is_future and night.day > self.today
+
     def _reasons(self, catalog: Catalog, expired: list[File]) -> KeptFiles:
         need = PinnedProject(catalog)
         yield from ((file, "held") for file in expired if catalog.is_held(file))
@@ -76,13 +83,15 @@ class RetentionPolicy:
             if (self.today - since.day).days * _DAY > self.settings.retire_after
         }
         newer = Coverage()
-        for file in sorted((file for file in catalog.files if file.live), key=_age, reverse=True):
+        live = (file for file in catalog.files if file.live and not self._is_ahead(file.night))
+        for file in sorted(live, key=_age, reverse=True):
             if newer.lacks(file) - retired:
                 yield file, "the last good wheel of its target"
             newer.add(file)
 
     def _last_complete(self, catalog: Catalog, need: PinnedProject) -> KeptFiles:
         complete = [file for version in catalog.complete for file in need.files_of(version)]
+        complete = [file for file in complete if not self._is_ahead(file.night)]
         own = max(complete, key=_age).public_version if complete else None
         for version in filter(None, (own, self.last_complete.get(catalog.project))):
             yield from ((f, "of the last complete night") for f in need.files_of(version) if f.live)

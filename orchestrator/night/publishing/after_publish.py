@@ -1,17 +1,20 @@
 """The site's `after-publish` command gets each newly listed wheel, at least once."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import NightwheelError
+from orchestrator.model.record import JobRecord
 from orchestrator.night.records import leases, transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.store import layout
 from orchestrator.system import environment, process
 from orchestrator.text.logs import log
+from orchestrator.text.words import some
 
 _TIMEOUT = 3600
 #: Windows limits a command line to 8,191 characters.
@@ -42,9 +45,10 @@ def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
     A lease on each record keeps two overlapping runs from delivering one wheel twice.
     """
     due = [job_id for job_id in job_ids if transitions.is_undelivered(ledger[job_id])]
-    for start in range(0, len(due), _BATCH):
+    batches, too_large = _batches([ledger[job_id] for job_id in due])
+    for batch in batches:
         take = partial(transitions.begin_delivery, lease=leases.lease(2 * _TIMEOUT))
-        records = [ledger.change(job_id, take) for job_id in due[start : start + _BATCH]]
+        records = [ledger.change(job_id, take) for job_id in batch]
         records = [r for r in records if r.state == "published" and leases.is_mine(r)]
         done = False
         try:
@@ -62,3 +66,27 @@ def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
         finally:
             for record in records:
                 ledger.change(record.id, partial(transitions.end_delivery, done=done))
+    if too_large:
+        raise NightwheelError(
+            f"the wheels are published, but {tempfile.gettempdir()} has no room to hand "
+            f"{some(too_large, 3)} to after-publish; set TMPDIR to a larger folder, and "
+            f"`nightwheel run --date {ledger.night}` tries it again"
+        )
+
+
+def _batches(records: Sequence[JobRecord]) -> tuple[list[list[str]], list[str]]:
+    """Job ids in groups whose wheels fit into the temporary folder, and wheels that never do."""
+    room = shutil.disk_usage(tempfile.gettempdir()).free
+    batches: list[list[str]] = []
+    too_large, used = [], 0
+    for record in records:
+        assert record.wheel
+        if record.wheel.size > room:
+            too_large.append(record.wheel.filename)
+            continue
+        if not batches or len(batches[-1]) == _BATCH or used + record.wheel.size > room / 2:
+            batches.append([])
+            used = 0
+        batches[-1].append(record.id)
+        used += record.wheel.size
+    return batches, too_large

@@ -54,6 +54,8 @@ class Publisher:
             if record.state != "staged" or record.held_back or not self._is_ours(record):
                 continue
             needs = [self._ledger[need] for need in self._graph.needs[record.id]]
+            if any(need.damaged for need in needs):
+                continue
             if broken := next((n for n in needs if n.state in BROKEN and not n.kept), None):
                 self._refuse(record, "blocked", f"it needs {broken.id}, which is {broken.state}")
             elif all(n.state in LISTED or (n.kept and n.state != "staged") for n in needs):

@@ -15,8 +15,9 @@ from orchestrator.availability.metadata import MetadataReader, parse_metadata
 from orchestrator.availability.misses import on_newest_system
 from orchestrator.availability.releases import group, newest_first
 from orchestrator.errors import NightwheelError
+from orchestrator.index.catalog.commit import read_sound
 from orchestrator.index.catalog.document import Catalog
-from orchestrator.index.catalog.registry import read_registry, readable_catalogs
+from orchestrator.index.catalog.registry import read_registry
 from orchestrator.index.pages import third_party
 from orchestrator.index.pages.render import Link
 from orchestrator.model.accelerator import Variant
@@ -37,7 +38,7 @@ def refresh(store: Store, settings: ThirdPartySettings, night: Night) -> None:
 
     Where an upstream index cannot be read, the last pages stay and a warning is logged.
     """
-    own = {name: _own_requirements(store, c) for name, c in readable_catalogs(store).items()}
+    own = {name: _own_requirements(store, c) for name, c in read_sound(store).items()}
     barred = {*own, *settings.exclude, *_planned_projects(night.plan)}
     third_party.unlink(store, barred)
     links: defaultdict[str, dict[str, list[Link]]] = defaultdict(dict)

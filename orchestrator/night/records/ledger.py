@@ -26,6 +26,7 @@ class Ledger:
         self.news: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._records: dict[str, JobRecord] = {}
         self._stamps: dict[str, str] = {}
+        self._written: dict[str, documents.Stored[JobRecord]] = {}
         self._lock = threading.Lock()
 
     def __getitem__(self, job_id: str) -> JobRecord:
@@ -40,10 +41,11 @@ class Ledger:
         """The plan joined with the records, at this moment."""
         return Night(plan, self.records())
 
-    def change(self, job_id: str, change: Transition) -> JobRecord:
+    def change(self, job_id: str, change: Transition, *, blindly: bool = False) -> JobRecord:
         """Apply a transition to the stored record.
 
         `change` returns None to write nothing. Returns the record as it is then stored.
+        With `blindly` it is first tried on the record as last seen, which saves reading it.
         """
 
         def revise(stored: JobRecord | None) -> JobRecord | None:
@@ -54,11 +56,15 @@ class Ledger:
             return changed.replace(revision=record.revision + 1, updated=now())
 
         key = layout.record(self.night, job_id)
-        record = documents.update(self.store, key, JobRecord, revise)
-        if record is None:
+        known = self._written.get(job_id) if blindly else None
+        stored = documents.swap(self.store, key, JobRecord, revise, known)
+        if stored.document is None:
             return JobRecord(id=job_id, night=self.night)
-        self._see(record)
-        return record
+        self._written[job_id] = stored
+        self._see(stored.document)
+        # On S3 a listing's stamp is the etag, so `refresh` need not read our own write.
+        self._stamps[key] = stored.etag
+        return stored.document
 
     def fetch(self, job_id: str) -> JobRecord:
         """The record as it is stored now."""
@@ -70,11 +76,13 @@ class Ledger:
         changed = [key for key, stamp in listed.items() if self._stamps.get(key) != stamp]
         for record in nights.read_records(self.store, changed).values():
             self._see(record)
-        self._stamps = listed
+        self._stamps |= {key: listed[key] for key in changed}
 
     def _see(self, record: JobRecord) -> None:
         with self._lock:
-            if record.revision <= self[record.id].revision:
+            known = self._records.get(record.id)
+            # A damaged record has revision 0, so it never hides one that we have read.
+            if known and record.revision <= known.revision:
                 return
             self._records[record.id] = record
         self.news.put(record.id)

@@ -28,7 +28,7 @@ Unbuilt = Literal["failed", "blocked", "unroutable"]
 
 def is_waiting(record: JobRecord) -> bool:
     """Whether no build has been judged, so that any run that is able to may start one."""
-    never_tried = record.state == "failed" and not record.attempts
+    never_tried = record.state == "failed" and not record.attempts and not record.damaged
     return never_tried or record.state in ("pending", "blocked", "unroutable")
 
 
@@ -51,8 +51,8 @@ def claim(record: JobRecord, attempt: Attempt, lease: Lease) -> JobRecord | None
 
 
 def take_over(record: JobRecord, lease: Lease) -> JobRecord | None:
-    """Take the lease of a running job whose owner has lost it."""
-    if record.state != "running" or is_held(record):
+    """Take the lease of a running job whose owner has lost it, or is this process."""
+    if record.state != "running" or (is_held(record) and not is_mine(record)):
         return None
     return record.replace(lease=lease)
 

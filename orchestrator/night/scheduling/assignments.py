@@ -71,8 +71,7 @@ def _build_number(night: OpenNight, record: JobRecord) -> int:
     """Above every file that the index has had for this job, or may be about to get."""
     job = night.job(record.id)
     staged = [a.build_number for a in record.attempts if a.outcome and a.outcome.wheel]
-    new_version = night.plan.recipes[job.recipe].built_on == night.plan.night
-    if night.trial or (new_version and not staged and not record.rebuilds):
+    if night.trial or (not staged and not record.rebuilds and night.is_new_version(job)):
         return 0
     targets = (job.target, *job.covers)
     listed = lookup.next_build_number(night.store, job.project, job.version, targets)

@@ -1,9 +1,11 @@
 """One attempt, from its claim to its recorded outcome."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
+from functools import partial
 
 from orchestrator.errors import UnreachableError
 from orchestrator.model.attempt import Assignment, Outcome
@@ -16,6 +18,7 @@ from orchestrator.night.scheduling import assignments
 from orchestrator.night.scheduling.routing import Router
 from orchestrator.pools.base import Pool, Stop
 from orchestrator.store import documents, layout
+from orchestrator.store.base import StoreError
 from orchestrator.text.logs import log
 
 #: Failures are recorded one at a time, so that they cannot overspend the retry budget together.
@@ -26,9 +29,9 @@ class Underway:
     """An attempt in one of our threads. It holds a slot of its pool until its build has ended."""
 
     def __init__(self, night: OpenNight, router: Router, job_id: str, pool: Pool) -> None:
-        self.job_id, self.stop = job_id, Stop()
+        self.job_id, self.stop, self.started = job_id, Stop(), time.monotonic()
         self._night, self._router, self._pool = night, router, pool
-        self._number: int | None = None  # set once the claim is ours
+        self._number: int | None = None  # set for as long as the claim is ours
         self._has_slot = True
 
     def carry_out(self) -> None:
@@ -39,20 +42,28 @@ class Underway:
             else:
                 self._begin()
         finally:
+            self._number = None
             self._free_slot()
+
+    @property
+    def has_claim(self) -> bool:
+        """Whether the job is ours, so that its build may be under way."""
+        return self._number is not None
 
     def renew(self) -> None:
         """Extend our lease on the job."""
         if self._number is not None:
             lease = leases.lease(self._night.site.lease)
-            self._night.ledger.change(self.job_id, lambda record: transitions.renew(record, lease))
+            self._night.ledger.change(
+                self.job_id, partial(transitions.renew, lease=lease), blindly=True
+            )
 
     def obey_record(self) -> None:
         """Stop if the record says that the attempt was cancelled, replaced or taken over."""
-        if self._number is None:
+        if (number := self._number) is None:
             return
         record = self._night.ledger[self.job_id]
-        if not record.open_attempt or record.open_attempt.number != self._number:
+        if not record.open_attempt or record.open_attempt.number != number:
             self.stop.cancel()
         elif not leases.is_mine(record):
             self.stop.leave()
@@ -62,7 +73,8 @@ class Underway:
             self._number = assignment.attempt
             log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
             with self._outlasting(self._pool):
-                self._conclude(assignment, self._pool.run(assignment, self.stop))
+                outcome = self._late_outcome() or self._pool.run(assignment, self.stop)
+                self._conclude(assignment, outcome)
 
     def _take_over(self) -> None:
         if assignment := assignments.take_over(self._night, self.job_id):
@@ -71,6 +83,16 @@ class Underway:
             with self._outlasting(self._pool):
                 lost = _cancelled("its coordinator stopped during the build")
                 self._conclude(assignment, self._existing(self._pool, assignment) or lost)
+
+    def _late_outcome(self) -> Outcome | None:
+        """The wheel of the attempt before, if that was given up for lost and has come since."""
+        for lost in self._night.ledger[self.job_id].recent_attempts[-2:-1]:
+            if lost.outcome and not lost.outcome.runner:
+                late = documents.read(self._night.store, lost.staging + layout.OUTCOME, Outcome)
+                if late and late.state == "staged":
+                    log.info("taking the wheel of an earlier attempt", job=self.job_id)
+                    return late
+        return None
 
     def _existing(self, pool: Pool, assignment: Assignment) -> Outcome | None:
         store, key = self._night.store, assignment.staging + layout.OUTCOME
@@ -140,7 +162,7 @@ class Underway:
         try:
             yield
         except UnreachableError as error:
-            if not pool.settings.can.has_workers:
+            if isinstance(error, StoreError) or not pool.settings.can.has_workers:
                 raise
             self._router.down[pool.name] = error
             log.error("pool out of reach", pool=pool.name, job=self.job_id, why=str(error))

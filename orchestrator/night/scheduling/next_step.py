@@ -90,6 +90,8 @@ def _for_needs(
 ) -> Step | None:
     if job.blocked:
         return SetAside("failed" if situation.unplanned else "blocked", job.blocked)
+    if any(need.damaged for need in needs):
+        return "leave"
     broken = [need for need in needs if need.state in BROKEN]
     if final := next((need for need in broken if need.id not in situation.unfinished), None):
         return SetAside("blocked", f"it needs {final.id}, which is {final.state}")

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 
+from orchestrator.errors import FormatError, NightwheelError
 from orchestrator.model.base import now
 from orchestrator.model.record import BUILT, JobRecord
 from orchestrator.model.site import pool_name
@@ -24,13 +25,17 @@ from orchestrator.night.scheduling.next_step import (
     Step,
     next_step,
 )
+from orchestrator.night.scheduling.outage import LONGEST_TRY, PAUSE
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.routing import Router
+from orchestrator.store.base import StoreError, in_parallel
 from orchestrator.text.logs import log
 
 _TICK = 0.25
 _POLL = 1.0
 _TIME_TO_STOP = 90
+#: Enough to renew 2,000 leases in a tenth of their time, at 100 ms a request.
+_RENEWALS_AT_ONCE = 48
 
 
 def schedule(night: OpenNight, scope: Scope) -> None:
@@ -45,14 +50,18 @@ def schedule(night: OpenNight, scope: Scope) -> None:
 class _Scheduler:
     """Carries out each job's `next_step` as records change. Only attempts get threads.
 
-    When the store fails, no new job starts, but those under way may finish.
+    A job whose step meets a failing store rests and is tried again. Its attempt is then taken
+    over like anybody's, so whatever it had finished is found in the store or on this machine.
     """
 
     def __init__(self, night: OpenNight, scope: Scope, router: Router) -> None:
         self._night, self._scope, self._router, self._ledger = night, scope, router, night.ledger
         self._backlog = Backlog(night, scope.job_ids)
         self._underway: dict[str, tuple[Underway, threading.Thread]] = {}
-        self._ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[tuple[str, BaseException | None]] = queue.SimpleQueue()
+        self._resting: dict[str, float] = {}
+        self._troubled: set[str] = set()
+        self._given_up: set[str] = set()
         self._error: BaseException | None = None
         self._started, self._next_tick = now(), 0.0
         self._claim_deadlines: dict[tuple[str, int, int], float] = {}
@@ -61,28 +70,41 @@ class _Scheduler:
     def run(self) -> None:
         with (
             Periodic("renew the claims", self._renew, self._night.site.lease / 4, punctual=True),
-            Periodic("read the job records", self._ledger.refresh, _POLL) as watching,
+            Periodic("read the job records", self._watch, _POLL),
         ):
             try:
-                self._loop(watching)
+                self._loop()
             finally:
                 self._stop_all()
         for error in filter(None, (self._error, *self._router.down.values())):
             raise error
 
-    def _loop(self, watching: Periodic) -> None:
-        unfinished = self._backlog.unfinished
+    def _loop(self) -> None:
+        outage, unfinished = self._night.outage, self._backlog.unfinished
         changed = list(unfinished)
         while True:
-            try:
-                self._advance(changed)
-            except Exception as error:
-                self._error = self._error or error
-            if not self._underway:
-                self._error = self._error or (watching.error if unfinished else None)
-                if self._error or (not unfinished and self._ledger.news.empty()):
+            self._advance(changed)
+            if not self._underway and (self._error or not (unfinished or self._resting)):
+                if self._error or self._ledger.news.empty():
                     return
+            elif outage.is_too_long and not any(map(self._is_at_work, self._underway)):
+                self._error = self._error or outage.error
             changed = self._news()
+
+    def _watch(self) -> None:
+        try:
+            self._ledger.refresh()
+        except StoreError as error:
+            self._night.outage.note(error)
+            return
+        if not any(job_id in self._backlog.unfinished for job_id in list(self._troubled)):
+            self._night.outage.end()
+
+    def _is_at_work(self, job_id: str) -> bool:
+        """Whether the attempt may be building, and is not merely one more try at the store."""
+        attempt = self._underway[job_id][0]
+        lasting = time.monotonic() - attempt.started > LONGEST_TRY
+        return attempt.has_claim and (lasting or job_id not in self._troubled)
 
     def _news(self) -> list[str]:
         changed = []
@@ -93,27 +115,65 @@ class _Scheduler:
         if time.monotonic() >= self._next_tick:
             self._next_tick = time.monotonic() + _TICK
             changed += self._backlog.timed
+            changed += (job for job, until in self._resting.items() if until <= time.monotonic())
         return changed
 
     def _advance(self, changed: list[str]) -> None:
         while not self._ended.empty():
-            changed.append(self._ended.get())
-            del self._underway[changed[-1]]
+            job_id, error = self._ended.get()
+            del self._underway[job_id]
+            changed += self._after_error(job_id, error) if error else [job_id]
         for attempt, _ in self._underway.values():
             attempt.obey_record()
-        if self._error:
-            return
-        if self._scope.publish and any(respin.may_decide(self._ledger[j]) for j in changed):
-            respin.decide(self._ledger)
         # A job that ends may decide its dependents even though no record changes.
         waiting = list(reversed(dict.fromkeys(changed)))
-        while waiting:
+        while waiting and not self._error:
             job_id = waiting.pop()
-            if job_id in self._backlog and job_id not in self._underway:
-                self._take_step(self._ledger[job_id])
-                waiting += self._night.graph.dependents[job_id]
-        for name in list(self._backlog.queues):
+            try:
+                waiting += self._consider(job_id)
+            except StoreError as error:
+                # Each of the others would fail as slowly.
+                for each in (*waiting, job_id):
+                    self._after_error(each, error)
+                break
+            except Exception as error:
+                waiting += self._after_error(job_id, error)
+        for name in list(self._backlog.queues) if not self._error else ():
             self._fill(name)
+
+    def _consider(self, job_id: str) -> list[str]:
+        """Returns the jobs that must be considered in turn."""
+        if self._resting.get(job_id, 0) > time.monotonic():
+            return []
+        record = self._ledger[job_id]
+        if self._scope.publish and respin.may_decide(record):
+            respin.decide(self._ledger)
+        followers = []
+        if (
+            job_id in self._backlog
+            and job_id not in self._underway
+            and job_id not in self._given_up
+        ):
+            self._take_step(self._ledger[job_id])
+            followers = self._night.graph.dependents[job_id]
+        self._resting.pop(job_id, None)
+        return followers
+
+    def _after_error(self, job_id: str, error: BaseException) -> list[str]:
+        """Returns the jobs that must be considered because of it."""
+        if isinstance(error, StoreError) and error.passing:
+            self._night.outage.note(error)
+            self._troubled.add(job_id)
+            self._resting[job_id] = time.monotonic() + PAUSE
+        elif isinstance(error, FormatError):
+            self._night.note(error)
+            self._given_up.add(job_id)
+            self._backlog.enter(job_id, "leave", None)
+            self._resting.pop(job_id, None)
+            return self._night.graph.dependents[job_id]
+        else:
+            self._error = self._error or error
+        return []
 
     def _take_step(self, record: JobRecord) -> None:
         pool = self._pool_of(record)
@@ -162,12 +222,16 @@ class _Scheduler:
         return None
 
     def _lease_of(self, record: JobRecord) -> LeaseState:
-        if record.state != "running" or not record.lease or not leases.is_held(record):
+        # A job of ours that has no thread was interrupted by the store.
+        if record.state != "running" or not record.lease or leases.is_mine(record):
             return "lapsed"
-        renewed = (
-            self._first_expiry.setdefault(record.id, record.lease.expires) != record.lease.expires
-        )
-        return "held" if renewed or leases.is_alive(record.lease.owner) else "doubtful"
+        lease, alive = record.lease, leases.is_alive(record.lease.owner)
+        if not leases.is_held(record):
+            # While the store was away its owner could not renew it, and it gets the time to.
+            lately = time.monotonic() - self._night.outage.last < self._night.site.lease
+            return "doubtful" if lately and alive is not False else "lapsed"
+        renewed = self._first_expiry.setdefault(record.id, lease.expires) != lease.expires
+        return "held" if renewed or alive else "doubtful"
 
     def _fill(self, name: str) -> None:
         pool = self._router.pool(name)
@@ -188,15 +252,24 @@ class _Scheduler:
     def _carry_out(self, attempt: Underway) -> None:
         try:
             attempt.carry_out()
+            if self._ledger[attempt.job_id].state not in ("pending", "running"):
+                self._night.outage.end()
+            self._ended.put((attempt.job_id, None))
         except BaseException as error:
-            self._error = self._error or error
-        finally:
-            self._ended.put(attempt.job_id)
-            self._ledger.news.put(attempt.job_id)
+            self._ended.put((attempt.job_id, error))
+        self._ledger.news.put(attempt.job_id)
 
     def _renew(self) -> None:
-        for attempt, _ in list(self._underway.values()):
-            attempt.renew()
+        def renew(attempt: Underway) -> NightwheelError | None:
+            try:
+                attempt.renew()
+            except NightwheelError as error:
+                return error
+            return None
+
+        attempts = [attempt for attempt, _ in list(self._underway.values())]
+        for error in filter(None, in_parallel(renew, attempts, _RENEWALS_AT_ONCE)):
+            raise error
 
     def _stop_all(self) -> None:
         for attempt, _ in self._underway.values():

@@ -9,7 +9,7 @@ from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit
-from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.model.record import LISTED
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select_one
 from orchestrator.night import run_ids
@@ -17,7 +17,7 @@ from orchestrator.night.coordinator import Coordinator
 from orchestrator.night.scheduling.graph import Graph
 from orchestrator.night.trials.trial import trial
 from orchestrator.plan import sources
-from orchestrator.store import documents, layout, nights
+from orchestrator.store import layout, nights
 from orchestrator.text.logs import log
 
 
@@ -66,11 +66,13 @@ def bisect(
 
 def _last_good_commit(coordinator: Coordinator, night: Night, job: Job) -> str:
     for run_id in reversed(nights.run_ids(coordinator.store)):
-        plan = nights.read_plan(coordinator.store, run_id) if run_id < night.plan.night else None
+        plan = None
+        if run_id < night.plan.night:
+            plan = nights.unless_damaged(nights.read_plan, coordinator.store, run_id)
         earlier = next((j for j in plan.jobs if j.id == job.id), None) if plan else None
         if plan and earlier and (commit := plan.recipes[job.recipe].source.commit):
             key = layout.record(run_id, earlier.serving_job)
-            record = documents.read(coordinator.store, key, JobRecord)
+            record = nights.read_records(coordinator.store, [key]).get(earlier.serving_job)
             if record and record.state in LISTED:
                 return commit
     raise UsageError(f"no earlier night has a good wheel of {job.id}; name a commit with --good")

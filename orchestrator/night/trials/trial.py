@@ -14,6 +14,7 @@ from orchestrator.night.scheduling.scheduler import schedule
 from orchestrator.plan.past import Past
 from orchestrator.plan.sources import scratch_folder
 from orchestrator.store import documents, layout
+from orchestrator.store.base import delete_below
 from orchestrator.store.location import open_store
 
 
@@ -53,5 +54,4 @@ def trial(
 def _clear(coordinator: Coordinator, records: list[JobRecord]) -> None:
     abandon_attempts(coordinator, records)
     for attempt in (attempt for record in records for attempt in record.attempts):
-        for entry in list(coordinator.store.list(attempt.staging)):
-            coordinator.store.delete(entry.key)
+        delete_below(coordinator.store, attempt.staging)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Annotated
 
 from orchestrator.model.base import Value, format_duration
+from orchestrator.model.formats import Since
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.commands import commands_for
 from orchestrator.report.analysis.digest import Digest
@@ -27,6 +29,7 @@ class Told(Value):
     broken: frozenset[str] = frozenset()
     stale: frozenset[str] = frozenset()
     silent: bool = False
+    future: Annotated[frozenset[str], Since(2)] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def now_known(told: Told, digest: Digest, stale: Staleness) -> Told:
         updated=digest.updated,
         broken=told.broken & open_ids | {r.id for r in rows if r.broken and r.look != "cancelled"},
         stale=(told.stale | late) & open_ids,
+        future=frozenset(map(str, digest.history.future)),
         silent=stale.silent or (told.silent and not moved_on),
     )
 
@@ -67,9 +71,14 @@ def message(
     lines = [f"Night {digest.night}. {digest.headline}.", *parts.values(), settings.dashboard_url]
     body = digest.clean("\n\n".join(filter(None, lines)))
     worse = known.broken - told.broken or known.stale - told.stale or known.silent > told.silent
+    worse = worse or known.future - told.future
     title = f"{settings.dashboard.title}: {', '.join(parts)}"
-    # A commit's subject must not be able to ping a whole chat room.
-    return Message(title, _MENTION.sub("\\1\u200b", body), good=not worse)
+    return Message(title, without_mentions(body), good=not worse)
+
+
+def without_mentions(text: str) -> str:
+    """The text, in which a commit's subject or a log cannot ping a whole chat room."""
+    return _MENTION.sub("\\1\u200b", text)
 
 
 def _parts(told: Told, known: Told, digest: Digest, stale: Staleness) -> Iterator[tuple[str, str]]:
@@ -82,6 +91,8 @@ def _parts(told: Told, known: Told, digest: Digest, stale: Staleness) -> Iterato
         yield f"{len(fixed)} fixed", f"Fixed: {some(fixed, _MOST)}"
     if late := sorted(known.stale - told.stale):
         yield f"{len(late)} stale", f"Stale, with no wheel for over {limit}: {some(late, _MOST)}"
+    if ahead := [n for n in digest.history.future if str(n) not in told.future]:
+        yield "a night in the future", "\n".join(f"Warning: {n.future_warning}." for n in ahead)
     if known.silent and not told.silent:
         yield "stale, no night ran", f"No night has run for {format_duration(stale.silence)}."
     if told.silent and not known.silent:

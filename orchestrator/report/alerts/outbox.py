@@ -13,7 +13,6 @@ from orchestrator.report.settings import ReportSettings
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 
-_KEY = f"{layout.STATE}alerts.json"
 _CLAIM = timedelta(minutes=5)
 _GIVE_UP = timedelta(days=7)
 _MOST_LETTERS = 200
@@ -33,6 +32,8 @@ class Letter(Value):
 class AlertState(Document):
     """What people have been told, and the messages that are still to be sent."""
 
+    DISPOSABLE = True
+
     told: Told
     outbox: tuple[Letter, ...] = ()
 
@@ -46,12 +47,12 @@ def send_alerts(store: Store, settings: ReportSettings, digest: Digest, stale: S
         state = stored or AlertState(told=Told(night=digest.night, updated=digest.updated))
         return _claimed(_posted(state, list(urls), settings, digest, stale), urls, me)
 
-    state = documents.update(store, _KEY, AlertState, post)
+    state = documents.update(store, layout.ALERTS, AlertState, post)
     mine = [letter for letter in state.outbox if letter.sender == me] if state else []
     if mine:
         sent = _deliver(mine, urls)
         documents.update(
-            store, _KEY, AlertState, lambda stored: stored and _settled(stored, sent, me)
+            store, layout.ALERTS, AlertState, lambda stored: stored and _settled(stored, sent, me)
         )
 
 
@@ -63,7 +64,9 @@ def _posted(
     stale: Staleness,
 ) -> AlertState:
     told = state.told
-    if (digest.night, digest.updated) < (told.night, told.updated):
+    behind = (digest.night, digest.updated) < (told.night, told.updated)
+    # The night that people were told of may be one that never counted, or has been discarded.
+    if behind and told.night in (digest.night, *digest.history.newer):
         return state
     known = now_known(told, digest, stale)
     news = message(told, known, digest, stale, settings)

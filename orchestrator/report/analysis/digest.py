@@ -49,6 +49,11 @@ class Digest:
         self.rows = rows_of(night, history, is_held)
         self.clean = Cleaner()
 
+    @property
+    def notes(self) -> list[str]:
+        """The warnings that concern the whole night."""
+        return [*(night.future_warning for night in self.history.future), *self.plan.notes]
+
     @cached_property
     def groups(self) -> list[Group]:
         """The jobs that want attention, grouped by cause."""

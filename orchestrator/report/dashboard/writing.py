@@ -15,7 +15,7 @@ from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import FORMAT, digest_json
 from orchestrator.store import layout
-from orchestrator.store.base import MissingKeyError, Store, in_parallel
+from orchestrator.store.base import MissingKeyError, Store, delete_below, in_parallel
 
 _LOGS = f"{layout.STATUS}logs/"
 
@@ -51,15 +51,16 @@ class Dashboard:
 
     def remove(self, nights: list[RunId]) -> None:
         """Take away these nights' pages, and any logs that the site no longer wants public."""
-        prefixes = [prefix for night in nights for prefix in (_folder(night), f"{_LOGS}{night}/")]
+        prefixes = [
+            prefix for night in nights for prefix in (layout.night_pages(night), f"{_LOGS}{night}/")
+        ]
         for prefix in prefixes + [_LOGS] * (not self._settings.dashboard.public_logs):
-            for entry in list(self._store.list(prefix)):
-                self._store.delete(entry.key)
+            delete_below(self._store, prefix)
 
     def _recipe_pages(self, digest: Digest, logs: dict[str, str]) -> Iterator[tuple[str, str]]:
         """They are the dear part, so one is rendered only when something on it has changed."""
         for name, rows in digest.recipes.items():
-            key = f"{_folder(digest.night)}recipes/{name}.html"
+            key = f"{layout.night_pages(digest.night)}recipes/{name}.html"
             jobs = [(row.record, row.look, logs.get(row.id)) for row in rows]
             shown = (jobs, digest.plan.skipped, digest.history.sheets[:-1])
             if self._rendered.get(key) != shown:
@@ -71,7 +72,7 @@ class Dashboard:
     ) -> Iterator[tuple[str, str]]:
         as_json = json.dumps(digest_json(digest))
         summary = markdown(digest, self._settings)
-        for folder in [_folder(digest.night)] + [layout.STATUS] * latest:
+        for folder in [layout.night_pages(digest.night)] + [layout.STATUS] * latest:
             front = folder == layout.STATUS
             yield f"{folder}index.html", pages.night_page(digest, self._settings, logs, front=front)
             yield f"{folder}night.json", as_json
@@ -124,7 +125,3 @@ def _is_newer(document: bytes) -> bool:
     with suppress(ValueError, TypeError, LookupError):
         return int(json.loads(document)["format"]) > FORMAT
     return False
-
-
-def _folder(night: RunId) -> str:
-    return f"{layout.STATUS}nights/{night}/"

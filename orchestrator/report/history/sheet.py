@@ -47,6 +47,8 @@ class Sheet(Document):
     `broken` counts required jobs. `projects` and the night's new `commits` are by recipe.
     """
 
+    DISPOSABLE = True
+
     night: RunId
     frozen_at: datetime
     broken: int = 0

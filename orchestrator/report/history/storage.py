@@ -12,8 +12,6 @@ from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.text.logs import log
 
-_SHEETS = f"{layout.STATE}history/"
-
 
 class HistoryStore:
     """The history in a store: one sheet for each night.
@@ -27,7 +25,7 @@ class HistoryStore:
 
     def sheets(self) -> dict[RunId, Sheet]:
         """Every sheet that can be read, by night."""
-        listed = [(entry.key, entry.stamp) for entry in self._store.list(_SHEETS)]
+        listed = [(entry.key, entry.stamp) for entry in self._store.list(layout.HISTORY)]
         self._read = dict(zip(listed, in_parallel(self._sheet, listed), strict=True))
         return {sheet.night: sheet for sheet in self._read.values() if sheet}
 
@@ -41,7 +39,7 @@ class HistoryStore:
                 night, sheet = newer, sheet_of(newer)
             return sheet
 
-        sheet = documents.update(self._store, _key(night.plan.night), Sheet, change)
+        sheet = documents.update(self._store, layout.sheet(night.plan.night), Sheet, change)
         assert sheet is not None
         return night, sheet
 
@@ -62,9 +60,9 @@ class HistoryStore:
     def replace(self, night: RunId, sheet: Sheet | None) -> None:
         """Overwrite a night's sheet or, given None, delete it."""
         if sheet is None:
-            self._store.delete(_key(night))
+            self._store.delete(layout.sheet(night))
         else:
-            documents.write(self._store, _key(night), sheet)
+            documents.write(self._store, layout.sheet(night), sheet)
 
     def _sheet(self, listed: tuple[str, str]) -> Sheet | None:
         if listed in self._read:
@@ -92,10 +90,6 @@ class HistoryStore:
 def read_history(store: Store | None, night: Night) -> History:
     """The history of the night and, given a store, of those before it. Writes nothing."""
     return History(sheet_of(night), HistoryStore(store).sheets().values() if store else ())
-
-
-def _key(night: RunId) -> str:
-    return f"{_SHEETS}{night}.json"
 
 
 @contextmanager

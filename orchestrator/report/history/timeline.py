@@ -41,6 +41,11 @@ class History:
     """The nights up to and including `tonight`. Later ones among `sheets` are left out."""
 
     def __init__(self, tonight: Sheet, sheets: Iterable[Sheet] = ()) -> None:
+        sheets = list(sheets)
+        others = sorted({sheet.night for sheet in sheets} - {tonight.night})
+        #: The real nights after this one, and all nights that lie in the future.
+        self.newer = [night for night in others if night > tonight.night and not night.is_future]
+        self.future = [night for night in (*others, tonight.night) if night.is_future]
         earlier = (sheet for sheet in sheets if sheet.night < tonight.night)
         self.tonight = tonight
         self.sheets = [*sorted(earlier, key=lambda sheet: sheet.night), tonight]

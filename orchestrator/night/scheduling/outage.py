@@ -1,0 +1,60 @@
+"""How long a run waits for a store that is away."""
+
+import time
+from collections.abc import Callable
+
+from orchestrator.model.base import format_duration
+from orchestrator.store.base import StoreError
+from orchestrator.text.logs import log
+
+#: Seconds between two tries at the same thing.
+PAUSE = 2
+#: No request takes this long to fail, so faults that are further apart are two outages.
+LONGEST_TRY = 180
+
+
+class Outage:
+    """The time for which the store has been failing. It is over as soon as some work succeeds."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._since: float | None = None
+        #: The latest fault, and when it came by the monotonic clock.
+        self.error: StoreError | None = None
+        self.last = -float("inf")
+
+    def note(self, error: StoreError) -> None:
+        """A request has failed."""
+        before, self.last, self.error = self.last, time.monotonic(), error
+        if self._since is None or self.last - before > LONGEST_TRY:
+            self._since = self.last
+            log.warning(
+                "waiting for the store", up_to=format_duration(self._patience), why=str(error)
+            )
+
+    def end(self) -> None:
+        """Some work has succeeded."""
+        if self._since is not None:
+            self._since = None
+            log.info("the store answers again")
+
+    @property
+    def is_too_long(self) -> bool:
+        """Whether the store has just failed once more, after all our patience."""
+        just_now = time.monotonic() - self.last < PAUSE
+        return just_now and self._since is not None and self.last - self._since >= self._patience
+
+    def outlast(self, work: Callable[[], object]) -> None:
+        """Do some work that is safe to repeat, again after each passing fault of the store."""
+        while True:
+            try:
+                work()
+            except StoreError as error:
+                if error.passing:
+                    self.note(error)
+                if not error.passing or self.is_too_long:
+                    raise
+                time.sleep(PAUSE)
+            else:
+                self.end()
+                return

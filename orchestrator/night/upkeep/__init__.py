@@ -1,0 +1,1 @@
+"""Look after a store between nights: discard a run, and repair damage."""

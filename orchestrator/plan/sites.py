@@ -1,0 +1,99 @@
+"""Whether these recipes are the ones whose nights a store holds.
+
+A site has no name: it may move between machines and folders, and its recipes may be renamed. So it
+is known by the projects that it builds.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import Config, beside
+from orchestrator.errors import FormatError, NightwheelError, UsageError
+from orchestrator.model.plan import Plan, PlannedRecipe
+from orchestrator.model.requirements import as_requirement
+from orchestrator.model.settings import BuildSettings
+from orchestrator.plan.git import is_remote, public_url
+from orchestrator.plan.project import read_static
+from orchestrator.plan.source_reader import SourceReader
+from orchestrator.plan.sources import ARCHIVES
+from orchestrator.store import nights
+from orchestrator.store.base import Store
+from orchestrator.text.words import some
+
+_LOOK_BACK = 14
+
+
+def require_same_site(store: Store, config: Config) -> None:
+    """Refuse recipes that share no project with the store's recent nights."""
+    theirs: dict[str, PlannedRecipe] = {}
+    last = None
+    for last in _recent_plans(store):
+        theirs |= {recipe.project: recipe for recipe in last.recipes.values() if not recipe.error}
+        if any(
+            _is_same(ours, other) for ours in config.recipes.values() for other in theirs.values()
+        ):
+            return
+    if not last or not theirs:
+        return
+    reader, ours = SourceReader(store=store, night=last.night, dry_run=True), []
+    for recipe in config.recipes.values():
+        try:
+            ours.append(
+                _stated_project(recipe) or reader.read(recipe, BuildSettings(), None).project
+            )
+        except NightwheelError:
+            return  # planning reports it
+        if ours[-1] in theirs:
+            return
+    owners = [f"{name} (from {recipe.source.origin})" for name, recipe in theirs.items()]
+    folder = next(iter(config.recipes.values())).path.parent.resolve()
+    raise UsageError(
+        f"the store {store.location} belongs to the site that builds {some(owners, 3)}, and the "
+        f"recipes in {folder} build {some(ours, 3)}. Two sites would take each other's nights and "
+        "prune each other's wheels, so give this one a store or a prefix of its own. If it is the "
+        "same site with other projects, `nightwheel run --adopt-store` says so once"
+    )
+
+
+def under_frozen_names(config: Config, plan: Plan) -> Config:
+    """The configuration, in which a recipe that was renamed since the freeze has its old name."""
+    recipes = dict(config.recipes)
+    for name, planned in plan.recipes.items():
+        unfrozen = (recipe for recipe in config.recipes.values() if recipe.name not in plan.recipes)
+        if name not in recipes and (
+            new := next((r for r in unfrozen if _is_same(r, planned)), None)
+        ):
+            recipes[name] = replace(new, name=name)
+    return replace(config, recipes=recipes)
+
+
+def _recent_plans(store: Store) -> Iterator[Plan]:
+    for run_id in reversed(nights.run_ids(store)[-_LOOK_BACK:]):
+        with suppress(FormatError):
+            if plan := nights.read_plan(store, run_id):
+                yield plan
+
+
+def _is_same(recipe: Recipe, planned: PlannedRecipe) -> bool:
+    """As far as can be told without fetching anything."""
+    if project := _stated_project(recipe):
+        return project == planned.project
+    table, source = recipe.source, planned.source
+    if table.git and is_remote(table.git):
+        return public_url(table.git.removeprefix("git+")) == source.origin
+    return source.origin == (table.git or table.path) and recipe.name == planned.project
+
+
+def _stated_project(recipe: Recipe) -> str | None:
+    table = recipe.source
+    name, folder = table.project, table.path or table.git
+    if not name and folder and not is_remote(folder):
+        with suppress(NightwheelError, OSError):
+            name = read_static(beside(recipe.path, folder) / table.subdirectory).name
+    if not name and table.sdist and (requirement := as_requirement(table.sdist)):
+        name = None if table.sdist.lower().endswith(ARCHIVES) else requirement.name
+    return canonicalize_name(name) if name else None

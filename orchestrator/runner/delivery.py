@@ -1,0 +1,122 @@
+"""A finished attempt stays on this machine until the store has its wheel, log and outcome."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from orchestrator.errors import FormatError, UnreachableError
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import format_duration
+from orchestrator.model.site import PoolSettings
+from orchestrator.runner.workspace import work_root
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
+from orchestrator.text.logs import log
+
+_PREFIX = "nightwheel-undelivered-"
+#: The store's location and the attempt's staging prefix, on a line each.
+_ADDRESS = "address"
+_PAUSE = 2
+#: By then a later night has replaced it.
+_KEPT_SECONDS = 7 * 86400
+
+
+class Parcel:
+    """A folder in `work-dir` with the files that go below one attempt's staging prefix."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def add(self, file: Path) -> None:
+        """Move a file of the attempt into it."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        shutil.move(file, self.folder / file.name)
+
+    def send(self, store: Store, staging: str, outcome: Outcome) -> Outcome:
+        """Store the files, and the outcome last. Returns that with the time that this took."""
+        start = time.monotonic()
+        for file in sorted(self.folder.glob("*")):
+            if file.name not in (_ADDRESS, layout.OUTCOME):
+                store.upload(staging + file.name, file)
+        if "upload" in outcome.steps:
+            outcome = outcome.replace(
+                steps=outcome.steps | {"upload": round(time.monotonic() - start, 3)}
+            )
+        documents.write(store, staging + layout.OUTCOME, outcome)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        return outcome
+
+    def deliver(
+        self, store: Store, staging: str, outcome: Outcome, wait: float, cancel: threading.Event
+    ) -> Outcome:
+        """Send it, again and again for `wait` seconds if the store is away.
+
+        If that ends in UnreachableError, or this process is killed, `deliver_left` finds it.
+        """
+        with suppress(OSError):  # a full disk must not keep the outcome from the store
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            (self.folder / layout.OUTCOME).write_bytes(documents.encode(outcome))
+            (self.folder / _ADDRESS).write_text(f"{store.location}\n{staging}", encoding="utf-8")
+        deadline = None
+        while True:
+            try:
+                return self.send(store, staging, outcome)
+            except UnreachableError as error:
+                if deadline is None:
+                    deadline = time.monotonic() + wait
+                    facts = {"kept_in": str(self.folder), "trying_for": format_duration(wait)}
+                    log.warning("a finished attempt waits for the store", **facts, why=str(error))
+                if time.monotonic() >= deadline or cancel.wait(_PAUSE):
+                    raise
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes away from it. Raises filelock.Timeout if one has it."""
+        lock = self.folder.with_suffix(".lock")
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(lock, blocking=False):
+                yield
+        finally:
+            if not self.folder.exists():
+                with suppress(OSError):
+                    lock.unlink()
+
+
+def new_parcel(pool: PoolSettings) -> Parcel:
+    """An attempt's parcel, whose folder is made when it first gets a file."""
+    return Parcel(work_root(pool) / f"{_PREFIX}{os.urandom(6).hex()}")
+
+
+def deliver_left(store: Store, pool: PoolSettings) -> None:
+    """Send the parcels for this store that earlier attempts on this machine could not send."""
+    for folder in work_root(pool).glob(f"{_PREFIX}*/"):
+        # A lock that is held raises an OSError too.
+        with suppress(OSError, FormatError):
+            if _is_ours(folder):
+                _send_left(store, Parcel(folder))
+
+
+def _is_ours(folder: Path) -> bool:
+    """Anybody can put a folder into the system's temporary one, and its wheel would be listed."""
+    owner = folder.lstat().st_uid
+    return not folder.is_symlink() and owner == getattr(os, "getuid", lambda: owner)()
+
+
+def _send_left(store: Store, parcel: Parcel) -> None:
+    with parcel.held():
+        address = parcel.folder / _ADDRESS
+        if not address.exists() or time.time() - address.stat().st_mtime > _KEPT_SECONDS:
+            shutil.rmtree(parcel.folder, ignore_errors=True)
+            return
+        location, _, staging = address.read_text(encoding="utf-8").rpartition("\n")
+        if location == store.location:
+            data = (parcel.folder / layout.OUTCOME).read_bytes()
+            parcel.send(store, staging, documents.decode(str(parcel.folder), data, Outcome))
+            log.info("delivered an earlier attempt", attempt=staging)
