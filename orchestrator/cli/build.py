@@ -53,7 +53,7 @@ def command(
         print_json(night_json(result.night))
     else:
         _print(result.night, out)
-    working.conclude(result, lambda record: record.state == "staged", strict=True)
+    working.conclude(result, lambda record, _: record.state == "staged", strict=True)
 
 
 def _print(night: Night, out: Path) -> None:

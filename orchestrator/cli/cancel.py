@@ -15,7 +15,8 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import print_json
 from orchestrator.night.cancel import cancel
-from orchestrator.report.summary import night_json
+from orchestrator.report.analysis.digest import read_digest
+from orchestrator.report.summary import digest_json
 
 
 def command(
@@ -35,7 +36,10 @@ def command(
     coordinator = working.coordinator_of(context)
     result = cancel(coordinator, night, selectors or (), reason, context.config_if_sound)
     if as_json:
-        print_json(night_json(result.night, coordinator.store) | {"cancelled": result.chosen})
+        print_json(
+            digest_json(read_digest(coordinator.store, result.night, result.listings))
+            | {"cancelled": result.chosen}
+        )
     else:
         lines = [f"Cancelled {job_id}" for job_id in result.chosen]
         typer.echo("\n".join(lines) or "None of those jobs is running or pending.")

@@ -7,27 +7,16 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrator.cli.options import DEFAULT_RECIPES
-from orchestrator.model.night import Night
 from orchestrator.report.analysis.commands import commands_for
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.grid import SYMBOLS, Grid, grids_of
 from orchestrator.report.analysis.groups import Group
 from orchestrator.report.analysis.rows import Row
-from orchestrator.report.history.storage import read_history
-from orchestrator.store.base import Store
 from orchestrator.text.words import counted, some
 
 _STYLES = {"good": "green", "busy": "cyan", "idle": "dim", "warn": "yellow", "bad": "bold red"}
 _HEALTH = {"complete": "bold green", "broken": "bold red"}
 _MOST = 8
-
-
-def print_night(night: Night, store: Store, flags: Sequence[str] = ()) -> None:
-    """Print a night with its history.
-
-    `flags`, from `copy_flags`, are added to the commands to copy.
-    """
-    print_digest(Digest(night, read_history(store, night)), flags)
 
 
 def copy_flags(recipes: Path, store: str | None) -> list[str]:
@@ -121,7 +110,7 @@ def _details(group: Group) -> Iterator[str]:
         yield f"Failing: {some(group.diagnosis.items, _MOST)}"
     if group.hint:
         yield f"Hint: {group.hint}"
-    yield verdict.text
+    yield from filter(None, [verdict.text, group.refusal])
     yield from (f"  {commit.sha[:10]} {commit.subject}" for _, commit in verdict.commits[:_MOST])
     if len(verdict.commits) > _MOST:
         yield f"  and {counted(len(verdict.commits) - _MOST, 'earlier commit')}"

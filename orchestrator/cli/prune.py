@@ -20,6 +20,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.index.retention.prune import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.site import RetentionSettings, parse_age
+from orchestrator.night.coordinator import Coordinator
 from orchestrator.plan.sites import require_same_site
 from orchestrator.text.words import counted, size
 
@@ -62,6 +63,8 @@ def command(
     if config := context.config_if_sound:
         require_same_site(context.store, config)
     pruned = prune(context.store, settings, today=today, dry_run=dry_run)
+    if not dry_run:
+        Coordinator(store=context.store, site=context.site).reporter.refresh_for(pruned.gone)
     if as_json:
         print_json({"date": today, "dry_run": dry_run, **asdict(pruned)})
     else:

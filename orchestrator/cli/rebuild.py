@@ -6,6 +6,7 @@ import typer
 
 from orchestrator.cli import working
 from orchestrator.cli.context import Context
+from orchestrator.cli.night_view import copy_flags
 from orchestrator.cli.options import (
     DEFAULT_RECIPES,
     DateOption,
@@ -17,6 +18,7 @@ from orchestrator.cli.options import (
     parse_run_id,
 )
 from orchestrator.cli.output import print_json
+from orchestrator.index.catalog.conditions import Condition
 from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import RunResult
 from orchestrator.night.rebuild import RebuildRequest, rebuild
@@ -78,14 +80,14 @@ def command(
         if dry_run or (not result.chosen and not as_json):
             _print_choice(result, as_json)
         else:
-            working.show(result.night, context.store, recipes, store, as_json)
+            working.show(result, context.store, copy_flags(recipes, store), as_json)
         working.conclude(
-            result, lambda record: dry_run or plan_only or _is_rebuilt(record), strict=True
+            result, lambda *job: dry_run or plan_only or _is_rebuilt(*job), strict=True
         )
 
 
-def _is_rebuilt(record: JobRecord) -> bool:
-    return record.state == "published" and not record.failed_rebuild
+def _is_rebuilt(record: JobRecord, condition: Condition) -> bool:
+    return condition.state == "published" and condition.installable and not record.failed_rebuild
 
 
 def _print_choice(result: RunResult, as_json: bool) -> None:

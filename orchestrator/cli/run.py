@@ -8,6 +8,7 @@ import typer
 
 from orchestrator.cli import working
 from orchestrator.cli.context import Context
+from orchestrator.cli.night_view import copy_flags
 from orchestrator.cli.options import (
     DEFAULT_RECIPES,
     DateOption,
@@ -19,13 +20,14 @@ from orchestrator.cli.options import (
     parse_run_id,
 )
 from orchestrator.errors import UsageError
+from orchestrator.index.catalog.conditions import Condition
 from orchestrator.index.catalog.lookup import root_url
 from orchestrator.model.base import now
-from orchestrator.model.night import Night
-from orchestrator.model.record import BUILT, LISTED, JobRecord
+from orchestrator.model.record import BUILT, JobRecord
 from orchestrator.night.publishing.install_commands import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.report.alerts.faults import alerting
+from orchestrator.report.analysis.digest import Digest
 from orchestrator.store import layout
 
 
@@ -84,26 +86,26 @@ def command(
     good = partial(_is_built, started) if no_publish else _is_listed
     with alerting("run", config.site.alerts, config.site.dashboard.title):
         result = run_night(coordinator, config, request)
-        working.show(result.night, context.store, recipes, store, as_json)
+        digest = working.show(result, context.store, copy_flags(recipes, store), as_json)
         if not as_json and dry_run:
             typer.echo("This was a dry run: nothing was stored.")
         elif not as_json:
-            _print_addresses(result.night, context)
-        working.conclude(result, lambda record: dry_run or plan_only or good(record))
+            _print_addresses(digest, context)
+        working.conclude(result, lambda *job: dry_run or plan_only or good(*job))
 
 
-def _is_listed(record: JobRecord) -> bool:
-    return record.state in LISTED or record.kept is not None
+def _is_listed(_: JobRecord, condition: Condition) -> bool:
+    return condition.installable
 
 
-def _is_built(started: datetime, record: JobRecord) -> bool:
+def _is_built(started: datetime, record: JobRecord, condition: Condition) -> bool:
     """A job of hosted CI must show that its rebuild failed, although the old wheel stays."""
     ours = record.attempts and record.attempts[-1].claimed >= started
-    return record.state in BUILT and not (ours and record.failed_rebuild)
+    return condition.state in BUILT and not (ours and record.failed_rebuild)
 
 
-def _print_addresses(night: Night, context: Context) -> None:
+def _print_addresses(digest: Digest, context: Context) -> None:
     store, site = context.store, context.site
     typer.echo(f"\nDashboard: {root_url(store, site.public_url)}{layout.STATUS}index.html")
-    for variant, line in install_commands(store, site, night).items():
+    for variant, line in install_commands(store, site, digest).items():
         typer.echo(f"Install ({variant}):\n  {line}")

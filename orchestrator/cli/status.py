@@ -23,14 +23,12 @@ from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.night import Night
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.site import AlertSettings, PoolSettings
-from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
 from orchestrator.night.records.leases import is_held
 from orchestrator.night.scheduling.fleet import census
 from orchestrator.report.alerts.faults import alerting
-from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.digest import Digest, read_digest
 from orchestrator.report.analysis.pools import PoolLoad, pool_loads
 from orchestrator.report.analysis.staleness import Staleness, staleness
-from orchestrator.report.history.storage import read_history
 from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import Json, digest_json
@@ -82,8 +80,8 @@ def command(
 
     with alerting("status", site.alerts if alert else AlertSettings(), site.dashboard.title):
         night = _read(context.store, wanted, as_json)
-        digest = Digest(night, read_history(context.store, night), is_held)
-    gone = warn_of_withdrawn(context.store, night)
+        digest = read_digest(context.store, night, is_held=is_held)
+    gone = [row.id for row in digest.rows.values() if row.condition.withdrawn]
     loads = [] if as_markdown else _loads(context, digest)
     stale = staleness(digest, limit, now()) if limit is not None else None
     if as_json:
@@ -102,7 +100,11 @@ def command(
 
         age = stale or staleness(digest, site.alerts.stale_after, now())
         send_alerts(context.store, settings, digest, age)
-    if (not stale.fresh) if stale else digest.health == "broken":
+    if (
+        (not stale.fresh)
+        if stale
+        else digest.health == "broken" or (digest.health == "pruned" and not wanted)
+    ):
         raise typer.Exit(1)
 
 

@@ -3,20 +3,21 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from orchestrator.cli.context import Context
-from orchestrator.cli.night_view import copy_flags, print_night
+from orchestrator.cli.night_view import print_digest
 from orchestrator.cli.output import print_json
 from orchestrator.cli.progress import progress
 from orchestrator.errors import UsageError
+from orchestrator.index.catalog.conditions import Condition, conditions_of
 from orchestrator.model.night import Night
 from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import Coordinator, RunResult
-from orchestrator.report.summary import night_json
+from orchestrator.report.analysis.digest import Digest, read_digest
+from orchestrator.report.summary import digest_json
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
@@ -77,12 +78,14 @@ def coordinator_of(
     )
 
 
-def show(night: Night, store: Store, recipes: Path, location: str | None, as_json: bool) -> None:
-    """Print the night, as JSON or for a person."""
+def show(result: RunResult, store: Store, flags: Sequence[str], as_json: bool) -> Digest:
+    """Print the night, as JSON or for a person. `flags` go into the commands to copy."""
+    digest = read_digest(store, result.night, result.listings)
     if as_json:
-        print_json(night_json(night, store))
+        print_json(digest_json(digest))
     else:
-        print_night(night, store, copy_flags(recipes, location))
+        print_digest(digest, flags)
+    return digest
 
 
 def only(night: Night, job_ids: Sequence[str]) -> Night:
@@ -91,7 +94,9 @@ def only(night: Night, job_ids: Sequence[str]) -> Night:
     return Night(night.plan.replace(jobs=jobs), night.records)
 
 
-def conclude(result: RunResult, good: Callable[[JobRecord], bool], *, strict: bool = False) -> None:
+def conclude(
+    result: RunResult, good: Callable[[JobRecord, Condition], bool], *, strict: bool = False
+) -> None:
     """Exit 1 unless each required job is `good`. With `strict`, all count if none is required."""
     for error in result.errors[:-1]:
         log.error(str(error))
@@ -99,5 +104,6 @@ def conclude(result: RunResult, good: Callable[[JobRecord], bool], *, strict: bo
         raise result.errors[-1]
     jobs = [result.night.jobs[job_id] for job_id in result.chosen if job_id in result.night.jobs]
     counted = [job for job in jobs if job.required] or (jobs if strict else [])
-    if not all(good(result.night.record(job)) for job in counted):
+    conditions = conditions_of(result.night, result.listings)
+    if not all(good(result.night.record(job), conditions[job.id]) for job in counted):
         raise typer.Exit(1)

@@ -1,33 +1,58 @@
-"""`nightwheel yank`: yank a file, or undo that."""
+"""`nightwheel yank`: yank files, or undo that."""
 
 from typing import Annotated
-from urllib.parse import unquote
 
 import typer
 
 from orchestrator.cli.context import Context
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    DateOption,
+    DryRunOption,
+    JsonOption,
+    RecipesOption,
+    StoreOption,
+    parse_run_id,
+)
 from orchestrator.cli.output import print_json
 from orchestrator.index.publishing.yank import undo_yank, yank
+from orchestrator.night.coordinator import Coordinator
+from orchestrator.night.upkeep.naming import files_named
 
 
 def command(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A wheel's name, path or URL.")],
+    what: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="WHAT...",
+            help="Wheels' names, paths or URLs; versions like 'core==1.0.dev20261225'; "
+            "or, with --date, selectors of jobs.",
+        ),
+    ],
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why. Installers show a yank's reason.")
     ] = "",
     undo: Annotated[
-        bool, typer.Option("--undo", help="Restore it, and the wheels that were yanked with it.")
+        bool,
+        typer.Option("--undo", help="Restore them, and the wheels that were yanked with them."),
     ] = False,
+    day: DateOption = None,
+    dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Yank a file, after the wheels that cannot do without it. Its URL stays valid."""
-    filename = unquote(file.strip().partition("#")[0]).replace("\\", "/").rpartition("/")[2]
+    """Yank files, after the wheels that cannot do without them. Their URLs stay valid.
+
+    Their targets stay red until the source, a need or the settings change, or until a `rebuild`.
+    """
+    context = Context(recipes, store)
+    named = files_named(context.store, what, parse_run_id(day))
     change, done = (undo_yank, "restored") if undo else (yank, "yanked")
-    files = change(Context(recipes, store).store, filename, reason)
+    files = change(context.store, named, reason, dry_run=dry_run)
+    if not dry_run:
+        Coordinator(store=context.store, site=context.site).reporter.refresh_for(files)
     if as_json:
-        print_json({done: files, "reason": reason})
+        print_json({done: files, "reason": reason, "dry_run": dry_run})
     else:
-        typer.echo("\n".join(f"{name}: {done}" for name in files))
+        typer.echo("\n".join(f"{name}: {'would be ' * dry_run}{done}" for name in files))

@@ -11,6 +11,7 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.formats import KeepsUnknownKeys, Since
 from orchestrator.model.job import Job, Source, Upstream
 from orchestrator.model.run_id import RunId
+from orchestrator.model.target import Target
 
 Tested = Literal["run", "emulated", "inspected"]
 DeviceTests = Literal["passed", "failed", "not run"]
@@ -97,3 +98,30 @@ class Outcome(Document):
     def seconds(self) -> float:
         """How long the attempt took."""
         return (self.finished - self.started).total_seconds()
+
+    def tested_on(self, served: Target) -> Tested | None:
+        """How the wheel was tried on a target that it serves besides its job's own."""
+        if not self.wheel:
+            return None
+        return "run" if served_step(served) in self.steps else "inspected"
+
+    def failure_on(self, served: Target) -> str | None:
+        """Why the wheel did not work on an experimental target that it serves, if it did not."""
+        failed = f"{served_step(served)} failed: "
+        return next((warning for warning in self.warnings if warning.startswith(failed)), None)
+
+
+class ServedJobs(Document):
+    """Beside an assignment: the jobs whose Pythons are to try the abi3 or pure wheel too.
+
+    The results are a step of the outcome and, for a failure, a warning.
+    """
+
+    DISPOSABLE = True
+
+    assignments: tuple[Assignment, ...] = ()
+
+
+def served_step(target: Target) -> str:
+    """The name of the step in which a shared wheel is installed and imported for that target."""
+    return f"import on {target.identifier}"

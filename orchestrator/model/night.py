@@ -6,7 +6,7 @@ from functools import cached_property
 
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan
-from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.model.record import JobRecord
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,3 @@ class Night:
         for job in self.plan.jobs:
             record = self.record(job)
             yield (job if job.served_by else record.job or job), record
-
-    @property
-    def complete(self) -> bool:
-        """Whether every required job has a listed wheel."""
-        return all(record.state in LISTED for job, record in self if job.required)

@@ -10,6 +10,9 @@ from orchestrator.model.job import Job, Source
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
 
+#: How the reason of a respin ends that no other commit with the same change could pass.
+NEEDS_A_NEW_NIGHT = "that needs a new version, so a new night"
+
 
 class Skipped(Value):
     """A combination of the matrix that is no job."""

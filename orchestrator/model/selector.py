@@ -1,4 +1,4 @@
-"""Globs with braces over job ids, or over targets when they have no slash."""
+"""Globs with braces over job ids, or over targets without a slash; or a recipe's name."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,9 @@ def _globs(text: str) -> list[str]:
 
 @cache
 def _pattern(text: str) -> re.Pattern[str]:
-    whole = (glob if "/" in glob else f"*/{glob}" for glob in _globs(text))
+    globs = _globs(text)
+    whole = [glob if "/" in glob else f"*/{glob}" for glob in globs]
+    whole += (f"{glob}/*" for glob in globs if re.fullmatch(r"[\w.-]+", glob))
     return re.compile("|".join(map(translate, whole)), re.IGNORECASE)
 
 

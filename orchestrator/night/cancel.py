@@ -55,7 +55,8 @@ def cancel(
         plan = _drop(ledger, graph, gone, action) if gone else plan
         stopped += gone
     coordinator.reporter.update(ledger.view(plan))
-    return RunResult(ledger.view(plan), graph.with_served(stopped))
+    view = ledger.view(plan)
+    return RunResult(view, graph.with_served(stopped), [], coordinator.catalogs.listings(view))
 
 
 def _drop(ledger: Ledger, graph: Graph, job_ids: list[str], action: Action) -> Plan:

@@ -10,6 +10,7 @@ from packaging.version import Version
 from orchestrator.config.site import Site
 from orchestrator.errors import NightwheelError
 from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.conditions import CatalogReader, Listings, conditions_of
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -21,6 +22,7 @@ from orchestrator.night.scheduling.outage import Outage
 from orchestrator.plan.past import Past
 from orchestrator.report.reporter import Reporter
 from orchestrator.store.base import Store, StoreError
+from orchestrator.model.record import JobRecord
 
 #: Is given a way to look at the night, and shows it until its context ends.
 Progress = Callable[[Callable[[], Night]], AbstractContextManager[object]]
@@ -50,11 +52,21 @@ class Coordinator:
         }
 
     @cached_property
+    def catalogs(self) -> CatalogReader:
+        """What says which wheels the index has now."""
+        return CatalogReader(self.store)
+
+    @cached_property
     def reporter(self) -> Reporter:
         """What keeps the dashboard up to date, and sends the alerts."""
         site = self.site
         return Reporter(
-            self.store, public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
+            self.store,
+            public_url=site.public_url,
+            dashboard=site.dashboard,
+            alerts=site.alerts,
+            retention=site.retention,
+            catalogs=self.catalogs,
         )
 
     def _builds_itself(self, pool: PoolSettings) -> bool:
@@ -80,12 +92,13 @@ class Scope:
 class RunResult:
     """How a command leaves a night. `chosen` are the jobs that it was asked for.
 
-    `errors` did not stop the work, but must not go unseen.
+    `errors` did not stop the work, but must not go unseen. `listings` are what the index has now.
     """
 
     night: Night
     chosen: list[str]
     errors: list[NightwheelError] = field(default_factory=list)
+    listings: Listings = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -103,6 +116,7 @@ class OpenNight:
     trial: str | None = None
     profile: str | None = None
     errors: list[NightwheelError] = field(default_factory=list)
+    _withdrawn: set[str] = field(default_factory=set)
     _versions: dict[str, set[Version]] = field(default_factory=dict)
 
     @property
@@ -129,6 +143,17 @@ class OpenNight:
         """The job as planned, or with the settings of its last rebuild."""
         return self.ledger[job_id].job or self.graph.jobs[job_id]
 
+    def as_need(self, record: JobRecord) -> JobRecord:
+        """The record as a dependent must take it: nothing is built against a withdrawn wheel."""
+        gone = record.wheel and record.wheel.sha256 in self._withdrawn
+        return record.replace(state="failed") if gone else record
+
+    def look_for_withdrawn(self) -> None:
+        """Learn which of the night's wheels have been yanked or pruned."""
+        view = self.view()
+        conditions = conditions_of(view, self.coordinator.catalogs.listings(view)).values()
+        self._withdrawn = {c.wheel.sha256 for c in conditions if c.withdrawn and c.wheel}
+
     def last_good(self, job: Job) -> Outcome | None:
         """The outcome that gave the job its wheel on its recipe's last night."""
         night = self.past.last_night(job.recipe)
@@ -152,7 +177,8 @@ class OpenNight:
 
     def result(self, chosen: list[str]) -> RunResult:
         """What the command has to show."""
-        return RunResult(self.view(), chosen, self.errors)
+        view = self.view()
+        return RunResult(view, chosen, self.errors, self.coordinator.catalogs.listings(view))
 
     def note(self, error: NightwheelError) -> None:
         """Keep an error for the end of the command, once."""

@@ -7,6 +7,7 @@ from functools import partial
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
+from orchestrator.index.catalog.conditions import read_conditions
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -17,7 +18,6 @@ from orchestrator.model.selector import select
 from orchestrator.night import respin, run_ids, stages
 from orchestrator.night.cancel import abandon_attempts
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
-from orchestrator.night.publishing.withdrawn import withdrawn
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.plan.past import Past
@@ -103,11 +103,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
 
 
 def _selected(night: Night, request: RebuildRequest) -> list[str]:
-    selectors = [
-        f"{text}/*" if request.respins and text in night.plan.recipes else text
-        for text in request.selectors
-    ]
-    job_ids = select(selectors, night.jobs)
+    job_ids = select(request.selectors, night.jobs)
     if request.failed:
         return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
     return job_ids
@@ -132,9 +128,8 @@ def _with_followers(
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
     if request.respins or request.dependents:
         return graph.with_dependents(selected)
-    gone = withdrawn(night.store, before).items()
-    waiting = {job_id for job_id, file in gone if file.yanked and file.yanked.because_of}
-    waiting |= {job.id for job, record in before if record.state == "blocked"}
+    conditions = read_conditions(night.store, before)
+    waiting = {job_id for job_id, condition in conditions.items() if condition.state == "blocked"}
     return graph.with_dependents(selected, waiting.__contains__)
 
 

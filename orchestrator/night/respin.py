@@ -12,8 +12,8 @@ from functools import partial
 from orchestrator.config.layers import Recipe
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.job import Job, Source
-from orchestrator.model.plan import Plan, Respin
-from orchestrator.model.record import BROKEN, Action, JobRecord
+from orchestrator.model.plan import NEEDS_A_NEW_NIGHT, Plan, Respin
+from orchestrator.model.record import BROKEN, Action, JobRecord, Rebuild
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
@@ -148,13 +148,17 @@ def _released(record: JobRecord) -> JobRecord:
 def _withdrawn(respin: Respin, record: JobRecord) -> JobRecord:
     """Whatever the respin built is dropped, and the job is as it was."""
     free = transitions.interrupt(record, respin.reason).replace(respin=None, source=None, made=None)
-    asked = next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin.id)
+    asked = _asked(record, respin)
     if record.kept or asked.was in BROKEN:
         return transitions.end(free, "failed" if record.kept else asked.was, respin.reason)
     if asked.was == "staged":
         made = record.attempts[asked.after - 1].outcome
         return free.replace(state="staged", reason="", made=made)
     return free.replace(state="pending", reason="")
+
+
+def _asked(record: JobRecord, respin: Respin) -> Rebuild:
+    return next(rebuild for rebuild in record.rebuilds if rebuild.respin == respin.id)
 
 
 def _was_asked(record: JobRecord, respin: Respin) -> bool:
@@ -187,18 +191,25 @@ class _Judge:
         }
         deciding = [record for record in records.values() if record.id in required]
         deciding = deciding or list(records.values())
-        if broken := next((record for record in deciding if record.state in BROKEN), None):
-            return self._abandoned(f"{broken.id} ended {broken.state}: {broken.reason}")
-        if any(record.state != "staged" for record in deciding):
+        # A target that had no wheel before loses nothing by failing again.
+        broken = [record for record in deciding if record.state in BROKEN]
+        if worse := [record for record in broken if _asked(record, self.respin).was not in BROKEN]:
+            return self._failed(worse[0])
+        if any(record.state not in BROKEN | {"staged"} for record in deciding):
             return None
+        if len(broken) == len(deciding):
+            return self._failed(broken[0])
         if change := next(self._metadata_changes(), None):
-            return self._abandoned(
-                f"{change.rstrip('.')}; that needs a new version, so a new night"
-            )
-        return self.respin.replace(state="switched", reason="all are staged")
+            return self._abandoned(f"{change.rstrip('.')}; {NEEDS_A_NEW_NIGHT}")
+        return self.respin.replace(state="switched", reason="none is worse for it")
+
+    def _failed(self, record: JobRecord) -> Respin:
+        return self._abandoned(f"{record.id} ended {record.state}: {record.reason}")
 
     def _abandoned(self, why: str) -> Respin:
-        reason = f"the respin from '{self.respin.source.ref}' was refused, because {why}"
+        source = self.respin.source
+        named = f"'{source.ref}'" if source.ref else (source.commit or "the fresh source")[:16]
+        reason = f"the respin from {named} was refused, because {why}"
         return self.respin.replace(state="abandoned", reason=reason)
 
     def _metadata_changes(self) -> Iterator[str]:

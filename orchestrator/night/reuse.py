@@ -1,7 +1,10 @@
-"""Give the jobs of an unchanged recipe the wheels of its last night."""
+"""Give the jobs of an unchanged recipe the wheels of its last night, or their yanks."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
+from packaging.version import Version
+
+from orchestrator.index.catalog.document import File
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
@@ -9,38 +12,83 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.record import LISTED, JobRecord
 from orchestrator.night import respin
 from orchestrator.night.records import transitions
+from orchestrator.plan import changes
 from orchestrator.plan.past import Past
 
-#: Given a project and file names, returns those that are listed and not yanked.
-StillLive = Callable[[str, Collection[str]], Collection[str]]
+#: Given a project and file names, returns those files that are on the pages, yanked ones too.
+StillListed = Callable[[str, Collection[str]], Mapping[str, File]]
 
 
-def reusable(night: Night, past: Past, still_live: StillLive) -> dict[str, Outcome]:
+def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, Outcome]:
     """The earlier outcome that each job can take over, if nobody has started it, by job id.
 
-    A job whose wheel is gone is built again.
+    A job whose wheel is gone is built again. One whose wheel somebody yanked takes that wheel over,
+    and so stays withdrawn: building the same thing again would bring the fault back.
     """
-    plan, records = night.plan, night.records
-    offers: dict[str, dict[str, list[Outcome]]] = {}
+    plan = night.plan
+    unchanged: set[str] = set()
+    for name in dict.fromkeys(job.recipe for job in plan.jobs):
+        if _is_unchanged(plan, name, past, unchanged):
+            unchanged.add(name)
+    offers: dict[str, list[Outcome]] = {}
     for job in plan.jobs:
-        record = records.get(job.id)
-        if not job.served_by and (record is None or transitions.is_untouched(record)):
-            offers.setdefault(job.project, {})[job.id] = list(_earlier(plan, job, past))
-    found = {}
-    for project, by_job in offers.items():
-        names = {made.wheel.filename for offer in by_job.values() for made in offer if made.wheel}
-        live = still_live(project, names) if names else ()
-        for job_id, offer in by_job.items():
-            if made := next((m for m in offer if m.wheel and m.wheel.filename in live), None):
-                found[job_id] = made
+        record = night.records.get(job.id)
+        untouched = record is None or transitions.is_untouched(record)
+        if untouched and not job.served_by and job.recipe in unchanged:
+            offers[job.id] = list(_earlier(plan, job, past))
+    names: dict[str, set[str]] = {}
+    for job_id, offer in offers.items():
+        names.setdefault(night.jobs[job_id].project, set()).update(map(_filename, offer))
+    files = {project: still_listed(project, each) for project, each in names.items() if each}
+
+    found: dict[str, Outcome] = {}
+    withheld: set[str] = set()
+    for job_id, offer in offers.items():
+        job = night.jobs[job_id]
+        listed = [
+            (m, files[job.project][_filename(m)])
+            for m in offer
+            if _filename(m) in files[job.project]
+        ]
+        needs = {night.jobs[need].serving_job for need in job.needs if need in night.jobs}
+        if live := [
+            m for m, file in listed if file.live and file.name.version == Version(job.version)
+        ]:
+            found[job_id] = live[0]
+        elif yanked := [m for m, file in listed if _stays_yanked(file, bool(needs & withheld))]:
+            found[job_id] = yanked[0]
+            withheld.add(job_id)
     return found
+
+
+def _filename(made: Outcome) -> str:
+    assert made.wheel
+    return made.wheel.filename
+
+
+def _stays_yanked(file: File, need_is_withheld: bool) -> bool:
+    yank = file.yanked
+    return yank is not None and not yank.replaced_by and (need_is_withheld or not yank.because_of)
+
+
+def _is_unchanged(plan: Plan, name: str, past: Past, needs: set[str]) -> bool:
+    """Also a recipe that has a new version only because its wheels were old, or by `--force`."""
+    if plan.recipes[name].reused_from:
+        return True
+    last = None if plan.recipes[name].error else past.last_night(name)
+    jobs = [job for job in plan.jobs if job.recipe == name]
+    return last is not None and changes.difference(name, plan.recipes, jobs, last, needs) is None
 
 
 def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
     """The night that built the version counts too: a rebuild there replaces the wheel."""
-    recipe = plan.recipes[job.recipe]
-    for day in dict.fromkeys((recipe.reused_from, recipe.built_on)) if recipe.reused_from else ():
-        night = past.night(day) if day else None
+    recipe, last = plan.recipes[job.recipe], past.last_plan(job.recipe)
+    if recipe.reused_from:
+        run_ids = [recipe.reused_from, recipe.built_on]
+    else:
+        run_ids = [last.night, last.recipes[job.recipe].built_on] if last else []
+    for run_id in dict.fromkeys(run_ids):
+        night = past.night(run_id)
         record = night.record_by_id(job.id) if night else None
         if not night or not record or not _is_from(recipe.source, job, night, record):
             continue

@@ -1,12 +1,13 @@
 """A night from its first step to its last."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.document import File
 from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -53,7 +54,8 @@ def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> 
     night = _freeze(coordinator, config, request)
     chosen = select(request.only, night.graph.jobs)
     if request.dry_run:
-        return RunResult(_foreseen(night), chosen, night.errors)
+        foreseen = _foreseen(night)
+        return RunResult(foreseen, chosen, night.errors, coordinator.catalogs.listings(foreseen))
     night.persevere(partial(_mark_reused, night))
     if request.plan_only:
         coordinator.reporter.update(night.view())
@@ -90,6 +92,8 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
     night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
     night.ledger.refresh()
     _announce(night.view(), matrix, frozen_before=stored is not None, force=request.force)
+    if stored and not request.only:
+        _warn_of_new_source(config, stored, replace(reader, dry_run=True))
     # While any recipe can go on, the others' errors are only the reasons of their jobs.
     if request.dry_run or all(recipe.error for recipe in plan.recipes.values()):
         night.errors += planner.errors.values()
@@ -113,24 +117,25 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
 
 
 def _mark_reused(night: OpenNight) -> None:
-    def keep(project: str, filenames: Collection[str]) -> Collection[str]:
+    def keep(project: str, filenames: Collection[str]) -> dict[str, File]:
+        versions = {each.version for each in night.plan.recipes.values() if each.project == project}
         try:
-            return nightly.keep(night.store, project, filenames, night.plan.night)
+            return nightly.keep(night.store, project, filenames, night.plan.night, versions)
         except FormatError as error:
             night.note(error)
-            return ()
+            return {}
 
     for job_id, made in reuse.reusable(night.view(), night.past, keep).items():
         night.ledger.change(job_id, partial(transitions.reuse, made=made))
 
 
 def _foreseen(night: OpenNight) -> Night:
-    def live(project: str, _: Collection[str]) -> Collection[str]:
-        return lookup.live_files(night.store, project)
+    def listed(project: str, _: Collection[str]) -> dict[str, File]:
+        return lookup.listed_files(night.store, project)
 
     reused = {
         job_id: JobRecord(id=job_id, night=night.plan.night, state="reused", made=made)
-        for job_id, made in reuse.reusable(night.view(), night.past, live).items()
+        for job_id, made in reuse.reusable(night.view(), night.past, listed).items()
     }
     return Night(night.plan, night.ledger.records() | reused)
 
@@ -170,3 +175,12 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         )
     if force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
+
+
+def _warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:
+    for name, planned in frozen.recipes.items():
+        if name in config.recipes and reader.has_moved(config.recipes[name], planned):
+            log.warning(
+                f"the source of {name} has moved since this night froze it; "
+                f"`nightwheel rebuild {name} --fresh-source` builds it as it is now"
+            )

@@ -12,7 +12,6 @@ from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight, Scope
 from orchestrator.night.publishing import after_publish
 from orchestrator.night.publishing.publisher import Publisher
-from orchestrator.night.publishing.withdrawn import warn_of_withdrawn
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.scheduler import schedule
 from orchestrator.runner.delivery import deliver_left
@@ -47,7 +46,6 @@ def publish(night: OpenNight, scope: Scope) -> None:
 def report(night: OpenNight) -> None:
     """Write the dashboard and the history, and tell people what has changed."""
     night.coordinator.reporter.finish(night.view())
-    warn_of_withdrawn(night.store, night.view())
 
 
 def deliver(night: OpenNight, scope: Scope) -> None:
@@ -75,6 +73,7 @@ def _prepare_index(night: OpenNight) -> None:
 
 def _take_up_what_was_left(night: OpenNight) -> None:
     respin.follow(night.ledger, night.plan)
+    night.look_for_withdrawn()
     for pool in night.coordinator.pools.values():
         if not pool.can.remote:
             deliver_left(night.store, pool)
@@ -118,6 +117,7 @@ def _prune(night: OpenNight, settings: RetentionSettings) -> None:
     if pruned.unlisted or pruned.deleted or pruned.cleared:
         counts = {"unlisted": len(pruned.unlisted), "deleted": len(pruned.deleted)}
         log.info("pruned", **counts, working_files=len(pruned.cleared))
+        night.coordinator.reporter.refresh_for(pruned.gone)
 
 
 def _is_hindered(night: OpenNight) -> bool:

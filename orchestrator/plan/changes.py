@@ -1,6 +1,6 @@
 """What differs from a recipe's last night: whether its wheels still serve, and what to warn of."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -14,23 +14,39 @@ def reason_to_build(
     name: str, recipes: Mapping[str, PlannedRecipe], jobs: Sequence[Job], last: Night
 ) -> str | None:
     """Why `name`, with these jobs, needs a new version; None if it can keep that of `last`."""
-    new, old = recipes[name], last.plan.recipes[name]
-    if _content(new) != _content(old):
+    if reason := difference(name, recipes, jobs, last):
+        return reason
+    if not any(record.state in LISTED for job, record in last if job.recipe == name):
+        return "its last night has no wheel"
+    return None
+
+
+def difference(
+    name: str,
+    recipes: Mapping[str, PlannedRecipe],
+    jobs: Sequence[Job],
+    last: Night,
+    unchanged: Collection[str] = (),
+) -> str | None:
+    """How what goes into the recipe's wheels differs from `last`.
+
+    `unchanged` are needs whose new version, if they have one, holds nothing new.
+    """
+    if _content(recipes[name]) != _content(last.plan.recipes[name]):
         return "its source changed"
-    needs = {need.partition("/")[0] for job in jobs for need in job.needs}
-    for need in sorted(needs):
-        if (
-            need not in last.plan.recipes
-            or recipes[need].version != last.plan.recipes[need].version
-        ):
+    for need in _needed(jobs):
+        old = last.plan.recipes.get(need)
+        if not old or (recipes[need].version != old.version and need not in unchanged):
             return f"{need} has a new version"
     before = {job.id: (job, record) for job, record in last if job.recipe == name}
-    if not any(record.state in LISTED for _, record in before.values()):
-        return "its last night has no wheel"
     for job in jobs:
         if job.id in before and (reason := _difference(job, *before[job.id])):
             return reason
     return None
+
+
+def _needed(jobs: Sequence[Job]) -> list[str]:
+    return sorted({need.partition("/")[0] for job in jobs for need in job.needs})
 
 
 def warnings(name: str, new: PlannedRecipe, jobs: Sequence[Job], last: Plan) -> Iterator[str]:

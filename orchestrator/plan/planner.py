@@ -1,7 +1,7 @@
 """Freeze a night, or add to a frozen one what is new."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
@@ -37,6 +37,7 @@ class _Draft:
     jobs: dict[str, Job]
     skipped: dict[str, Skipped]
     notes: list[str]
+    frozen: frozenset[str]
     upstreams: Upstreams = field(default_factory=Upstreams)
 
 
@@ -55,6 +56,7 @@ class Planner:
     force: bool = False
     relink: frozenset[str] = frozenset()
     errors: dict[str, NightwheelError] = field(default_factory=dict)
+    _anew: set[str] = field(default_factory=set)
     _already_read: dict[str, PlannedRecipe] = field(default_factory=dict)
 
     @property
@@ -82,6 +84,16 @@ class Planner:
         cells: dict[str, list[Cell]] = defaultdict(list)
         for cell in self.matrix.cells.values():
             cells[cell.recipe].append(cell)
+        draft = self._draft(plan, cells)
+        while apart := _reused_apart(draft) - self._anew:
+            self._anew |= apart
+            draft = self._draft(plan, cells)
+        draft.notes += _idle_recipes(draft)
+        if not draft.jobs:
+            raise UsageError(f"there is nothing to build: {'; '.join(draft.notes)}")
+        return _close(plan, draft)
+
+    def _draft(self, plan: Plan, cells: Mapping[str, list[Cell]]) -> _Draft:
         draft = self._open(plan, cells)
         self._read_sources({name: cells[name][0] for name in cells if name not in draft.recipes})
         for name in cells:
@@ -89,10 +101,7 @@ class Planner:
                 self._add_targets(draft, name, cells[name])
             else:
                 self._add_recipe(draft, name, cells[name])
-        draft.notes += _idle_recipes(draft)
-        if not draft.jobs:
-            raise UsageError(f"there is nothing to build: {'; '.join(draft.notes)}")
-        return _close(plan, draft)
+        return draft
 
     def _open(self, plan: Plan, names: Collection[str]) -> _Draft:
         """What is frozen. What waited for a recipe that could not be planned is not."""
@@ -106,6 +115,7 @@ class Planner:
             jobs={job.id: job for job in plan.jobs if job.recipe not in again | self.relink},
             skipped={skipped.id: skipped for skipped in (*plan.skipped, *self.matrix.skipped)},
             notes=list(plan.notes),
+            frozen=frozenset(recipes),
         )
         draft.upstreams.remember(plan.jobs)
         return draft
@@ -167,6 +177,10 @@ class Planner:
             draft.recipes[name] = recipe = self._reused(draft, name, jobs) or draft.recipes[name]
             draft.notes += changes.warnings(name, recipe, jobs, last)
             jobs = [linking.with_version(job, recipe.version) for job in jobs]
+        if sibling := _frozen_sibling(draft, name):
+            version = {"version": sibling.version, "built_on": sibling.built_on}
+            draft.recipes[name] = draft.recipes[name].replace(**version, reused_from=None)
+            jobs = [linking.with_version(job, sibling.version) for job in jobs]
         _enter(draft, name, jobs)
 
     def _add_targets(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
@@ -187,6 +201,8 @@ class Planner:
         old = last.plan.recipes[name]
         if (self.night.day - old.built_on.day).total_seconds() >= self.config.site.reuse.max_age:
             reason: str | None = f"its wheels are from {old.built_on}"
+        elif name in self._anew:
+            reason = f"another recipe of {old.project} has a new version"
         else:
             reason = changes.reason_to_build(name, draft.recipes, jobs, last)
         if reason:
@@ -208,6 +224,29 @@ class Planner:
             error=str(error),
             error_is_ours=isinstance(error, UsageError | ProjectError),
         )
+
+
+def _reused_apart(draft: _Draft) -> set[str]:
+    """The recipes that were to keep a version which another of their project does not keep."""
+    new = {name: r for name, r in draft.recipes.items() if name not in draft.frozen and not r.error}
+    return {
+        name
+        for name, recipe in new.items()
+        if recipe.reused_from
+        and any(r.project == recipe.project and r.built_on != recipe.built_on for r in new.values())
+    }
+
+
+def _frozen_sibling(draft: _Draft, name: str) -> PlannedRecipe | None:
+    """The frozen recipe of the same project, whose version one that joins the night must take."""
+    new = draft.recipes[name]
+    siblings = (draft.recipes[other] for other in sorted(draft.frozen))
+    same = (
+        r
+        for r in siblings
+        if (r.project, r.declared) == (new.project, new.declared) and not r.error
+    )
+    return next((r for r in same if r.version != new.version and not new.error), None)
 
 
 def _twin(draft: _Draft, name: str, cells: Sequence[Cell]) -> str | None:

@@ -3,13 +3,15 @@
 import sys
 import threading
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.config.layers import Recipe
-from orchestrator.errors import UsageError
+from orchestrator.config.load import beside
+from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.job import Source
 from orchestrator.model.plan import Commit, PlannedRecipe
 from orchestrator.model.run_id import RunId
@@ -17,6 +19,7 @@ from orchestrator.model.settings import BuildSettings
 from orchestrator.plan import project as projects
 from orchestrator.plan import sources, versions
 from orchestrator.plan.backend import Backend
+from orchestrator.plan.git import Repository, is_remote
 from orchestrator.plan.project import Project, ProjectRunner
 from orchestrator.plan.sources import Checkout, scratch_folder
 from orchestrator.store.base import Store
@@ -64,6 +67,24 @@ class SourceReader:
         """Fetch a recipe's source and store its snapshot, without asking for a version."""
         with scratch_folder() as scratch:
             return self._snapshot(recipe, scratch, None).source
+
+    def has_moved(self, recipe: Recipe, planned: PlannedRecipe) -> bool:
+        """Whether a folder or a branch is no longer as it was frozen. In doubt it is not."""
+        table, frozen = recipe.source, planned.source
+        if planned.error or frozen.ref != table.ref or frozen.kind == "sdist":
+            return False
+        with suppress(NightwheelError, OSError), scratch_folder() as scratch:
+            if table.git and is_remote(table.git):
+                tips = Repository(scratch, table.git.removeprefix("git+")).tips(table.ref)
+                return bool(tips) and frozen.commit not in tips
+            if table.git:
+                folder = Repository(beside(recipe.path, table.git))
+                tip = folder.ask(
+                    "rev-parse", "--verify", "--end-of-options", f"{table.ref or 'HEAD'}^{{commit}}"
+                )
+                return tip is not None and tip != frozen.commit
+            return self._snapshot(recipe, scratch, None).source.digest != frozen.digest
+        return False
 
     def _snapshot(self, recipe: Recipe, scratch: Path, last: PlannedRecipe | None) -> Checkout:
         """Comes first, because asking a project for its version writes into its folder."""

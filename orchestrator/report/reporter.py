@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from orchestrator.index.catalog import tags
+from orchestrator.index.catalog.conditions import CatalogReader
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.run_id import RunId, latest
-from orchestrator.model.site import AlertSettings, DashboardSettings
-from orchestrator.report.analysis.digest import Digest
+from orchestrator.model.site import AlertSettings, DashboardSettings, RetentionSettings
+from orchestrator.report.analysis.digest import Digest, read_digest
 from orchestrator.report.analysis.rows import has_live_lease
 from orchestrator.report.analysis.staleness import staleness
 from orchestrator.report.dashboard.writing import Dashboard
 from orchestrator.report.history.sheet import Sheet, as_of
-from orchestrator.report.history.storage import HistoryStore, read_history
+from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.history.timeline import WINDOW, History
 from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
@@ -40,14 +42,18 @@ class Reporter:
         public_url: str | None = None,
         dashboard: DashboardSettings | None = None,
         alerts: AlertSettings | None = None,
+        retention: RetentionSettings | None = None,
+        catalogs: CatalogReader | None = None,
     ) -> None:
         self._store = store
         self._settings = ReportSettings(
             public_url=public_url,
             dashboard=dashboard or DashboardSettings(),
             alerts=alerts or AlertSettings(),
+            retention=retention,
         )
-        self._history_store = HistoryStore(store)
+        self._catalogs = catalogs or CatalogReader(store)
+        self._history_store = HistoryStore(store, self._catalogs)
         self._dashboard = Dashboard(store, self._settings)
         self._lock = threading.Lock()
         self._seen: dict[RunId, Sheet] | None = None
@@ -73,10 +79,10 @@ class Reporter:
             self._tidy(front.history)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             with _logged("the step summary was not written"):
-                self._summarise(digest or Digest(night, read_history(None, night)), Path(path))
+                self._summarise(digest or Digest(night), Path(path))
         if self._settings.alerts.urls:
             with _logged("no alert was sent"):
-                self._alert(front or Digest(night, read_history(self._store, night)))
+                self._alert(front or read_digest(self._store, night))
         if heartbeat := self._settings.alerts.heartbeat:
             from orchestrator.report.alerts.delivery import beat
 
@@ -87,19 +93,32 @@ class Reporter:
         with self._lock, _logged("the dashboard was not updated"):
             known = self._history_store.sheets()
             front = latest(known)
-            shown = [run_id for run_id in sorted(known)[-WINDOW:] if run_id != front]
-            for run_id in [*sorted(set(shown).intersection(run_ids)), *filter(None, [front])]:
-                if night := nights.unless_damaged(nights.read_night, self._store, run_id):
-                    self._publish(night)
+            self._dashboard.keep_only(shown := self._shown_nights())
+            for run_id in [
+                *sorted((shown & known.keys() - {front}).intersection(run_ids)),
+                *filter(None, [front]),
+            ]:
+                self._publish_stored(run_id)
+
+    def refresh_for(self, filenames: Iterable[str]) -> None:
+        """Refresh the nights that have the version of any of these files."""
+        versions = {(name.project, str(name.version)) for name in map(tags.parse, filenames)}
+        with _logged("the dashboard was not updated"):
+            self.refresh(
+                night
+                for night, sheet in self._history_store.sheets().items()
+                for job_id, mark in sheet.marks.items()
+                if (sheet.projects.get(job_id.partition("/")[0]), mark.version) in versions
+            )
 
     def forget(self, run_id: RunId) -> None:
         """Take a run out of the history and the dashboard."""
         self._history_store.replace(run_id, None)
+        self._dashboard.remove([run_id])
         if rest := self._history_store.sheets():
-            self.refresh(night for night in rest if night > run_id)
+            self.refresh(rest)
         else:
             delete_below(self._store, layout.STATUS)
-        self._dashboard.remove([run_id])
 
     def _publish(self, night: Night) -> Digest:
         """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
@@ -110,7 +129,7 @@ class Reporter:
                 self._dashboard.forget()
             night, sheet = self._history_store.record(night)
             seen = self._seen = self._history_store.sheets() | {sheet.night: sheet}
-            digest = Digest(night, History(sheet, seen.values()))
+            digest = Digest(night, seen.values(), self._catalogs.listings(night))
             self._dashboard.write(digest, latest=digest.night == latest(seen))
             after = self._history_store.sheets()
             if digest.night == latest(seen) != latest(after):
@@ -128,9 +147,22 @@ class Reporter:
 
     def _tidy(self, history: History) -> None:
         thinned = [(sheet, kept) for sheet, kept in history.thinned() if kept != sheet]
-        self._dashboard.remove([sheet.night for sheet, _ in thinned])
+        self._dashboard.remove([])
+        self._dashboard.keep_only(self._shown_nights())
         for sheet, kept in thinned:
             self._history_store.replace(sheet.night, kept)
+        for sheet in history.sheets[-2:-1]:
+            if not self._dashboard.is_superseded(sheet.night):
+                self._publish_stored(sheet.night)
+
+    def _shown_nights(self) -> set[RunId]:
+        """A night without a plan could not be written again when its wheels go."""
+        real = [night for night in sorted(self._history_store.sheets()) if not night.is_future]
+        return {n for n in nights.run_ids(self._store) if n.is_future or n not in real[:-WINDOW]}
+
+    def _publish_stored(self, run_id: RunId) -> None:
+        if night := nights.unless_damaged(nights.read_night, self._store, run_id):
+            self._publish(night)
 
     def _summarise(self, digest: Digest, path: Path) -> None:
         with path.open("a", encoding="utf-8") as file:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.model.site import AlertSettings, DashboardSettings
+from orchestrator.model.site import AlertSettings, DashboardSettings, RetentionSettings
 from orchestrator.store import layout
 
 
@@ -13,6 +13,7 @@ class ReportSettings:
     public_url: str | None
     dashboard: DashboardSettings
     alerts: AlertSettings
+    retention: RetentionSettings | None = None
 
     @property
     def dashboard_url(self) -> str | None:

@@ -11,8 +11,6 @@ from orchestrator.report.analysis.commands import commands_for
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.groups import Group
 from orchestrator.report.analysis.rows import Row
-from orchestrator.report.history.storage import read_history
-from orchestrator.store.base import Store
 
 Json = dict[str, Any]
 
@@ -20,12 +18,9 @@ Json = dict[str, Any]
 FORMAT = 1
 
 
-def night_json(night: Night, store: Store | None = None) -> Json:
-    """A night as `--json` prints it.
-
-    Without a store there is no history, so every failure counts as new.
-    """
-    return digest_json(Digest(night, read_history(store, night)))
+def night_json(night: Night) -> Json:
+    """A night that is outside the store's history, so that every failure counts as new."""
+    return digest_json(Digest(night))
 
 
 def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
@@ -50,7 +45,7 @@ def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
 #: The keys whose values are somebody's words. Cleaning names or hashes could only damage them.
 _WORDS = frozenset(
     {"reason", "warnings", "message", "found", "fix", "cause", "excerpt", "hint", "subject"}
-    | {"items", "waived", "before", "after", "image", "notes"}
+    | {"items", "waived", "before", "after", "image", "notes", "refusal"}
 )
 
 
@@ -68,12 +63,13 @@ def plain(value: Any, clean: Callable[[str], str], words: bool = False) -> Any:
 
 
 def _job(row: Row) -> Json:
-    record, good = row.record, row.last_good
+    record, good, wheel = row.record, row.last_good, row.condition.wheel
     return {
         "id": row.id,
-        "state": record.state,
+        "state": row.condition.state,
+        "installable": row.condition.installable,
         "version": row.job.version,
-        "wheel": record.wheel.filename if record.wheel else None,
+        "wheel": wheel.filename if wheel else None,
         "attempts": len(record.attempts),
         "reason": row.reason,
         "required": row.job.required,
@@ -90,15 +86,15 @@ def _job(row: Row) -> Json:
 
 
 def _build(row: Row) -> Json:
-    wheel, outcome = row.record.wheel, row.outcome
+    wheel, outcome = row.condition.wheel, row.outcome
     return {
         "sha256": wheel and wheel.sha256,
         "size": wheel and wheel.size,
         "build_number": wheel and wheel.build_number,
         "pool": row.record.attempts[-1].pool if row.record.attempts else None,
         "seconds": outcome and round(outcome.seconds, 1),
-        "tested": outcome and outcome.tested,
-        "device_tests": outcome and outcome.device_tests,
+        "tested": row.condition.tested,
+        "device_tests": outcome.device_tests if outcome and not row.job.served_by else None,
         "gpu_archs": list(outcome.gpu_archs) if outcome else [],
         "cache_hit_rate": outcome and outcome.cache_hit_rate,
         "steps": outcome.steps if outcome else {},
@@ -122,6 +118,7 @@ def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Json:
         "cause": group.cause,
         "excerpt": group.excerpt,
         "hint": group.hint,
+        "refusal": group.refusal,
         "since": verdict.since,
         "last_good": verdict.last_good,
         "commits": [{"recipe": name, **commit.model_dump()} for name, commit in verdict.commits],

@@ -10,11 +10,13 @@ from orchestrator.errors import NightwheelError
 from orchestrator.model.attempt import Assignment, Outcome, Wheel
 from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
+from orchestrator.model.target import Platform
 from orchestrator.network import installers
 from orchestrator.runner import capability, failures, gate, variables
 from orchestrator.runner.delivery import Parcel, new_parcel
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
+from orchestrator.runner.served import read_served, try_served
 from orchestrator.runner.upstreams import fetch_upstreams
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import new_workspace
@@ -76,6 +78,7 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
     with bench.step("snapshot"):
         fetch_source(store, bench)
         inputs = [*fetch_needs(store, bench), *fetch_upstreams(bench)]
+        served = read_served(store, bench)
     with closing(capability.builder_for(job)(bench, inputs)) as builder:
         if assignment.device_test:
             builder.test(fetch_wheel(store, bench, assignment.device_test))
@@ -86,6 +89,9 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         with bench.step("verify"):
             report = gate.verified(bench, wheel, builder.provided_libraries)
         builder.test(wheel)
+    if job.settings.build.builder == "host" and job.target.platform != Platform.host():
+        bench.notes.tested = "inspected"  # a pure wheel, which ran here and not on its target
+    try_served(store, bench, wheel, served)
     with bench.step("upload"):
         return _pack(parcel, bench, wheel, report)
 

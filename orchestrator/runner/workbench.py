@@ -1,11 +1,12 @@
 """What every step of an attempt works with: its assignment, folder, log and time limit."""
 
+import copy
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -76,6 +77,17 @@ class Workbench:
         self.current_step = "start"
         self._cancel = cancel
         self._deadline = time.monotonic() + self.settings.build.timeout
+
+    def beside(self, assignment: Assignment) -> "Workbench":
+        """A bench for another job within this attempt, with a folder and notes of its own."""
+        other = copy.copy(self)
+        other.assignment, other.job = assignment, assignment.job
+        other.settings, other.notes = assignment.job.settings, Notes()
+        # The folder's name marks the attempt's processes, so it stays the same.
+        folder = self.workspace.folder(assignment.job.target.python.tag)
+        other.workspace = replace(self.workspace, root=folder / self.workspace.root.name)
+        other.workspace.root.mkdir(exist_ok=True)
+        return other
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:

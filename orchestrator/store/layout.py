@@ -23,6 +23,7 @@ PUBLIC = (HTML, JSON, FILES, CONSTRAINTS, STATUS)
 
 # Below an attempt's staging prefix, beside its wheel:
 ASSIGNMENT = "assignment.json"
+SERVED = "served.json"
 OUTCOME = "outcome.json"
 LOG = "build.log"
 
@@ -53,6 +54,11 @@ def staging(night: RunId, job_id: str, attempt: int | str) -> str:
     An attempt outside the night (`build`, `bisect`) has a name in place of a number.
     """
     return f"{STAGING}{night}/{job_id}/{attempt}/"
+
+
+def discarding(night: RunId) -> str:
+    """The key that outlasts a run's plan until `discard` has finished."""
+    return f"{STATE}discarding/{night}"
 
 
 def sheet(night: RunId) -> str:

@@ -1,6 +1,7 @@
 """Refuse a store on which two writers could overwrite each other unnoticed."""
 
 from contextlib import suppress
+from pathlib import Path
 from weakref import WeakSet
 
 from orchestrator.errors import NightwheelError
@@ -19,6 +20,9 @@ def require_conditional_writes(store: Store) -> None:
     """
     if store in _passed:
         return
+    if Path(store.location).name.startswith("."):
+        # Such as the default store, which lies in the working folder and so often in a repository.
+        store.put(".gitignore", b"*\n")
     store.put(_KEY, b"Conditional writes must not replace this.\n")
     for header, expect in _WRONG.items():
         with suppress(ConflictError):

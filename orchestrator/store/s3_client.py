@@ -117,6 +117,7 @@ class PatientClient:
     def __init__(self, patience: float) -> None:
         self._patience = patience
         self._clients: dict[bool, Any] = {}
+        self._endpoint: str | None = None
         self._making = threading.Lock()
         self.meta = self._client(bulk=False).meta
 
@@ -160,21 +161,21 @@ class PatientClient:
 
     def _client(self, bulk: bool) -> Any:
         with self._making:
-            return self._clients.get(bulk) or self._clients.setdefault(bulk, _new_client(bulk))
+            return self._clients.get(bulk) or self._clients.setdefault(bulk, self._new_client(bulk))
 
-
-def _new_client(bulk: bool) -> Any:
-    config = Config(
-        # It is also the time-out for sending, which a slow uplink must not meet.
-        connect_timeout=_BULK_SECONDS if bulk else 5,
-        read_timeout=_BULK_SECONDS if bulk else 15,
-        retries={"total_max_attempts": 1},
-        max_pool_connections=128,
-    )
-    client: Any = boto3.Session().client("s3", config=config)
-    host = urlsplit(client.meta.endpoint_url).hostname or ""
-    if "amazonaws" not in host.split(".") and "AWS_REQUEST_CHECKSUM_CALCULATION" not in os.environ:
-        # Some other stores refuse the checksums that boto3 adds unasked.
-        client.meta.config.request_checksum_calculation = "when_required"
-        client.meta.config.response_checksum_validation = "when_required"
-    return client
+    def _new_client(self, bulk: bool) -> Any:
+        config = Config(
+            # It is also the time-out for sending, which a slow uplink must not meet.
+            connect_timeout=_BULK_SECONDS if bulk else 5,
+            read_timeout=_BULK_SECONDS if bulk else 15,
+            retries={"total_max_attempts": 1},
+            max_pool_connections=128,
+        )
+        client: Any = boto3.Session().client("s3", config=config, endpoint_url=self._endpoint)
+        if "amazonaws" not in (urlsplit(client.meta.endpoint_url).hostname or "").split("."):
+            self._endpoint = client.meta.endpoint_url
+            if "AWS_REQUEST_CHECKSUM_CALCULATION" not in os.environ:
+                # Some other stores refuse the checksums that boto3 adds unasked.
+                client.meta.config.request_checksum_calculation = "when_required"
+                client.meta.config.response_checksum_validation = "when_required"
+        return client

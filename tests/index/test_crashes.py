@@ -39,7 +39,7 @@ def whole_night(store, folder):
 
 def yanking(store, folder):
     core, _ = run_night(store, folder, 1, {"core": ["cp311"], "app": ["cp311"]})
-    return lambda dying: yank(dying, core, "broken")
+    return lambda dying: yank(dying, [core], "broken")
 
 
 class Life:

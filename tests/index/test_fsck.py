@@ -71,7 +71,7 @@ def test_a_damaged_wheel_is_unlisted_until_it_is_published_again(folder_store, t
     assert listed(folder_store) == {}
     assert "it is damaged" in listed(folder_store, "app")[app.filename]
     add(folder_store, core)
-    assert undo_yank(folder_store, core.filename) == [core.filename, app.filename]
+    assert undo_yank(folder_store, [core.filename]) == [core.filename, app.filename]
     assert fsck(folder_store).problems == []
 
 
@@ -161,7 +161,7 @@ def test_a_stale_mirror_and_an_open_state_folder_are_errors(folder_store, tmp_pa
 
     add(folder_store, candidate(tmp_path))
     shutil.copytree(Path(folder_store.location), tmp_path / "mirror")
-    yank(folder_store, candidate(tmp_path).filename)
+    yank(folder_store, [candidate(tmp_path).filename])
     with serving(partial(Mirror, directory=tmp_path / "mirror")) as url:
         errors = {error.key: error.message for error in fsck(folder_store, public_url=url).errors}
     assert errors.keys() == {f"{url}/whl/nightly/cpu/core/", f"{url}/state/"}

@@ -94,7 +94,7 @@ class Index(RuleBasedStateMachine):
     def yank(self, number, undo):
         name = self.pick(number)
         with suppress(RefusedError):
-            (undo_yank if undo else yank)(self.store, name, "why")
+            (undo_yank if undo else yank)(self.store, [name], "why")
             assert undo or self.shown().get(name) is not False
 
     @rule(number=PICK)

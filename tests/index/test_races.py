@@ -69,7 +69,7 @@ def test_a_prune_sees_a_pin_a_hold_and_a_reuse_that_come_after_its_reading(folde
     def meanwhile():
         add(folder_store, candidate(tmp_path, "app", pins=["core"]))
         hold(folder_store, f"core=={version_of(2)}")
-        nightly.keep(folder_store, "core", [names[2]], day(299))
+        nightly.keep(folder_store, "core", [names[2]], day(299), [names[2].split("-")[1]])
 
     assert prune_all(interrupted(folder_store, catalog_key("core"), meanwhile)).deleted == [
         names[3]

@@ -52,7 +52,7 @@ def test_a_rebuild_replaces_only_its_own_target_and_variant(folder_store, tmp_pa
     )
     add(folder_store, candidate(tmp_path, python="cp311", variant="cpu"))
     others += add(folder_store, candidate(tmp_path, python="cp311", variant="cpu", build=1))
-    assert lookup.live_files(folder_store, "Core") == set(others)
+    assert live_files(folder_store, "Core") == set(others)
 
 
 def test_a_lower_build_that_arrives_late_is_yanked_at_once(folder_store, tmp_path):
@@ -65,7 +65,7 @@ def test_an_abi3_wheel_stays_until_all_its_targets_are_replaced(folder_store, tm
     abi3 = candidate(tmp_path, tag="cp311-abi3-manylinux_2_17_x86_64")
     add(folder_store, replace(abi3, targets=(target_of("cp311"), target_of("cp312"))))
     add(folder_store, candidate(tmp_path, python="cp311", build=1))
-    assert abi3.filename in lookup.live_files(folder_store, "core")
+    assert abi3.filename in live_files(folder_store, "core")
     add(folder_store, candidate(tmp_path, python="cp312", build=1))
     assert listed(folder_store)[abi3.filename].startswith("replaced by")
 
@@ -76,7 +76,7 @@ def test_a_universal2_rebuild_leaves_the_arm64_target_alone(folder_store, tmp_pa
         return replace(wheel, targets=(Target.parse(f"cp311-macosx_{arch}"),))
 
     names = add(folder_store, mac("arm64", 0), mac("universal2", 1))
-    assert lookup.live_files(folder_store, "core") == set(names)
+    assert live_files(folder_store, "core") == set(names)
 
 
 def test_the_next_build_number_is_above_every_file_of_the_target(folder_store, tmp_path):
@@ -120,3 +120,7 @@ def test_a_file_said_not_to_outrank_another_never_does(old_tag, new_tag, old_bui
                 if name.tags & set(order)
             ]
             assert len(ranks) < 2 or ranks[0] < ranks[1] or tags.may_outrank(old, new)
+
+
+def live_files(store, project):
+    return {name for name, file in lookup.listed_files(store, project).items() if file.live}

@@ -29,6 +29,8 @@ from tests.support.index import (
     version_of,
 )
 from tests.support.servers import s3_client
+import os
+from pathlib import Path
 
 
 def pruned(store, today, dry_run=False, **settings):
@@ -76,7 +78,7 @@ def test_the_count_and_the_cap_take_the_oldest_first(folder_store, tmp_path):
 
 def test_a_reused_wheel_is_fresh(folder_store, tmp_path):
     reused, _ = nights(folder_store, tmp_path, 1, 100)
-    nightly.keep(folder_store, "core", [reused], day(90))
+    nightly.keep(folder_store, "core", [reused], day(90), [reused.split("-")[1]])
     assert pruned(folder_store, 100).unlisted == []
 
 
@@ -100,7 +102,7 @@ def test_last_good_wheels_the_last_complete_night_and_their_pins_stay(folder_sto
 
 def test_a_yanked_wheel_is_not_the_last_good_one(folder_store, tmp_path):
     _, bad = nights(folder_store, tmp_path, 1, 2)
-    yank(folder_store, bad)
+    yank(folder_store, [bad])
     assert pruned(folder_store, 300).unlisted == [bad]
 
 
@@ -142,8 +144,24 @@ def test_the_name_of_a_deleted_file_is_never_used_again(folder_store, tmp_path):
     assert lookup.next_build_number(folder_store, "core", version_of(1), [target_of("cp311")]) == 1
 
 
-@pytest.mark.parametrize("key", [catalog_key("app"), layout.plan(day(1))])
-@pytest.mark.parametrize("data", [b"{", b'{"format": 99}'])
+def test_a_damaged_plan_keeps_only_the_snapshots(folder_store, tmp_path):
+    old, _ = nights(folder_store, tmp_path, 1, 300)
+    folder_store.put(layout.plan(day(300)), b"{")
+    folder_store.put(layout.snapshot("unnamed"), b"")
+    os.utime(Path(folder_store.location, layout.snapshot("unnamed")), (0, 0))
+
+    assert pruned(folder_store, 300, grace=0).unlisted == [old]
+    assert folder_store.stat(layout.snapshot("unnamed"))
+
+
+@pytest.mark.parametrize(
+    ("key", "data"),
+    [
+        (catalog_key("app"), b"{"),
+        (catalog_key("app"), b'{"format": 99}'),
+        (layout.plan(day(1)), b'{"format": 99}'),
+    ],
+)
 def test_a_document_that_cannot_be_read_stops_it_before_any_change(
     folder_store, tmp_path, key, data
 ):

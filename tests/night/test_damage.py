@@ -25,6 +25,7 @@ DOCUMENTS = {
     "an earlier record": f"records/{SECOND}/{job('core')}.json",
     "an outcome": f"{ATTEMPT}/outcome.json",
     "an assignment": f"{ATTEMPT}/assignment.json",
+    "the served jobs": f"{ATTEMPT}/served.json",
     "a sheet": f"history/{SECOND}.json",
     "the alerts": "alerts.json",
     "how far pages are written": "rendered/core.json",

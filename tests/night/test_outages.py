@@ -118,7 +118,7 @@ def test_jobs_start_again_while_a_long_one_is_still_building(site):
         site.add(name)
     site.settings('outage = "1s"', "slots = 2")
     site.hold("long-cpu")
-    site.go_away("/short")
+    site.away = lambda method, path: "/records/" in path and "/short" in path
     with site.started("run") as run:
         site.pid_of("long-cpu")
         wait_until(lambda: len(site.refused) > 4, "more than the run's patience")

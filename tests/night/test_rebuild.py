@@ -87,18 +87,6 @@ def test_a_failed_rebuild_leaves_the_old_wheel_alone(project):
     assert project.install("core").versions()
 
 
-def test_a_yank_is_reported_and_a_rebuild_brings_back_what_fell_with_it(pair):
-    wheel = pair.jobs(*RUN)[job("core")]["wheel"]
-    pair.call("yank", wheel, "--reason", "bad")
-
-    status = pair.call("status", "--json")
-    assert set(json.loads(status.stdout)["withdrawn"]) == {job("core"), job("app")}
-    for said in (status.stderr, pair.call(*RUN).stderr):
-        assert "2 jobs is yanked or unlisted" in said
-
-    assert "yanked" not in pair.call("rebuild", job("core")).stderr
-    assert sorted(pair.builds()[4:]) == ["app-cpu", "core-cpu"]
-    assert set(pair.install("app", installer="pip").versions()) >= {"app", "core"}
 
 
 def test_a_rebuild_works_while_the_night_is_still_running(pair):

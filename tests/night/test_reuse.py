@@ -61,14 +61,6 @@ def test_only_missing_and_new_targets_are_built_under_the_kept_version(project):
     assert project.install("core", variant="xpu", channel="complete").versions()
 
 
-def test_a_yanked_wheel_is_not_reused_but_replaced(project):
-    project.add("core")
-    wheel = project.jobs(*night(1))[job("core")]["wheel"]
-    project.call("yank", wheel, "--reason", "crashes")
-
-    entry = project.jobs(*night(2))[job("core")]
-
-    assert entry["wheel"] == "core-1.0.1.dev20260301-1-py3-none-any.whl"
 
 
 def test_two_nights_that_build_one_file_name_both_end_well(project):

@@ -201,19 +201,19 @@ def test_a_recipe_that_is_renamed_during_a_night_is_still_the_same(project):
 
 
 def test_cancel_takes_a_deleted_recipe_out_of_the_night(project):
-    for name in ("core", "gone", "broken"):
+    for name in ("core", "gone", "other"):
         project.add(name)
     project.add("app", needs=["gone"])
-    for name in ("gone", "broken"):
+    for name in ("gone", "other"):
         project.fail(f"{name}-cpu")
     project.call("run", code=1)
     for name in ("gone", "app"):
         (project.recipes / f"{name}.toml").unlink()
 
     assert "nightwheel cancel 'gone/*'" in project.call("run", code=1).stderr
-    project.call("cancel", "gone/*", "broken/*")
-    assert project.states("status", code=1) == {job("broken"): "failed", job("core"): "published"}
-    project.mend("broken-cpu")
+    project.call("cancel", "gone/*", "other/*")
+    assert project.states("status", code=1) == {job("core"): "published", job("other"): "failed"}
+    project.mend("other-cpu")
     project.call("rebuild", "--failed")
     assert front(project)["complete"]
 

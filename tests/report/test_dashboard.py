@@ -25,6 +25,9 @@ from tests.report.nights import (
 )
 from tests.support.cli import wait_until
 from tests.support.processes import served
+from pathlib import Path
+from orchestrator.model.plan import Skipped
+from tests.report.nights import OLD_LINUX, OLD_WINDOWS, unbuilt
 
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 
@@ -103,11 +106,11 @@ def test_the_picker_gives_the_last_good_wheel_of_a_target(browser, folder_store)
         f"core==1.0.dev{days_ago(0).day:%Y%m%d}+cu130",
         "",
     )
-    assert pick(browser, platform="win_amd64") == ("", "This combination is not built.")
+    assert pick(browser, platform="win_amd64") == ("", "This combination is not built: it is not in the recipe's matrix. Details")
     command, note = pick(browser, accelerator="cpu", installer="uv")
     assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1).day:%Y%m%d}+cpu")
     assert f"last good wheel, of {days_ago(1)}" in note
-    assert "no wheel yet" in pick(browser, platform="manylinux_x86_64")[1]
+    assert "no wheel: this night's job is failed (compile: error" in pick(browser, platform="manylinux_x86_64")[1]
 
 
 def test_under_serve_the_links_and_the_picker_use_the_servers_address(browser, folder_store):
@@ -180,3 +183,79 @@ def test_465_jobs_fit_a_desk_and_a_phone_in_light_and_dark(browser, folder_store
 
 def test_no_two_states_share_a_glyph():
     assert len({symbol.glyph for symbol in SYMBOLS.values()}) == len(SYMBOLS)
+
+
+def test_the_pickers_choices_outlast_back_and_a_reload(browser, folder_store):
+    finish(folder_store, night(days_ago(0), ids=(*CORE, "app/cp312-win_amd64-cpu", CUDA)))
+    show(browser, front(folder_store))
+    chosen = pick(browser, package="core", python="3.13", accelerator="cu130", installer="uv")
+    one(browser, "h3 a").click()
+    for step in (browser.back, browser.refresh):
+        step()
+        assert pick(browser) == chosen
+        assert [menu.get_attribute("value") for menu in every(browser, "select")][3:] == ["cu130", "uv"]
+
+
+def test_a_missing_wheel_has_a_reason_and_a_link(browser, folder_store):
+    app = "app/cp313-manylinux_x86_64-cpu"
+    fates = {LINUX: failed(), app: unbuilt("blocked", f"it needs {LINUX}, which is failed")}
+    skipped = [Skipped(id=OLD_WINDOWS, reason="excluded by 'cp312-win*'")]
+    ids = (OLD_LINUX, LINUX, WINDOWS, app)
+    finish(folder_store, night(days_ago(0), fates, ids=ids, jobs={app: {"needs": [LINUX]}}, skipped=skipped))
+    show(browser, front(folder_store))
+    assert "excluded by" in pick(browser, python="3.12", platform="win_amd64")[1]
+    assert f"it needs {LINUX}" in pick(browser, package="app")[1]
+    one(browser, "#picker [role=status] a").click()
+    details = one(browser, "details[open]").text
+    for part in ("undeclared", "--ref main", "it builds this night's source again"):
+        assert part in details
+
+
+def test_the_headline_counts_what_is_unfinished_and_long_lists_open(browser, folder_store):
+    ids = [f"core/{target}" for target in pytorch_targets()[:30]]
+    fates = dict.fromkeys(ids[:24], failed()) | {ids[24]: running(60), ids[25]: None}
+    finish(folder_store, night(days_ago(0), fates, ids=ids))
+    show(browser, front(folder_store))
+    assert "24 of 30 required targets broken, 1 cause; 1 running, 1 waiting" in one(browser, "h1").text
+    one(browser, ".more summary").click()
+    assert sum(link.is_displayed() for link in every(browser, ".group .jobs a")) == 24
+
+    one(browser, ".grid a.running").click()
+    move_clock(browser, 1)
+    assert one(browser, "details[open] .state").text == "lost"
+
+
+def test_past_nights_link_only_to_pages_and_say_that_they_are_past(browser, folder_store):
+    for back in range(33, -1, -1):
+        finish(folder_store, night(days_ago(back), {LINUX: failed()} if back < 33 else {}))
+    for back in (29, 1):
+        show(browser, f"{folder_store.url}status/nights/{days_ago(back)}/index.html")
+        assert one(browser, "#newer").is_displayed()
+        links = [link.get_attribute("href") for link in every(browser, ".nights a[href]")]
+        assert len(links) > 3
+        assert all(Path(url2pathname(urlsplit(link).path)).is_file() for link in links)
+
+    show(browser, f"{folder_store.url}status/nights/{days_ago(0)}/recipes/core.html#{LINUX[5:]}", width=380)
+    assert not every(browser, "#newer")
+    assert f"Broken since\n{days_ago(32)}" in one(browser, "details[open]").text
+    label = "return getComputedStyle(document.querySelector('.figure'), '::before').content"
+    assert browser.execute_script(label) == '"Duration"'
+    one(browser, "#earlier a").click()
+    assert f"Night of {days_ago(1)}" in one(browser, ".when").text
+    assert all(min(bar.size.values()) >= 24 for bar in every(browser, ".nights a"))
+
+
+def test_without_scripts_a_page_says_when_it_is_out_of_date(browser, folder_store):
+    finish(folder_store, night(days_ago(5)))
+    browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
+    try:
+        show(browser, front(folder_store))
+        assert f"later than {days_ago(3)} 02:00 UTC" in one(browser, "noscript .banner").text
+    finally:
+        browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": False})
+
+
+def test_a_deleted_recipes_badge_turns_grey(folder_store):
+    finish(folder_store, night(days_ago(1), ids=(LINUX, "app/cp312-win_amd64-cpu")))
+    finish(folder_store, night(days_ago(0), ids=(LINUX,)))
+    assert b"no longer built" in folder_store.get("status/badges/app.svg").data

@@ -193,7 +193,8 @@ def test_old_nights_go_but_what_they_prove_stays(folder_store):
     assert [kept for kept in HistoryStore(folder_store).sheets() if kept < day(11)] == [
         day(number) for number in (1, 2, 3, 5, 6)
     ]
-    assert list(folder_store.list("status/nights/2024-03-01/")) == []
+    [note] = folder_store.list("status/nights/2024-03-01/")
+    assert b"no longer shown" in folder_store.get(note.key).data
 
     finish(folder_store, night(day(41), {LINUX: failed()}, ids=ids))
     core = targets(folder_store)

@@ -27,6 +27,8 @@ from tests.report.nights import (
     rejected,
     unbuilt,
 )
+from orchestrator.report.analysis.digest import read_digest
+from orchestrator.report.summary import digest_json
 
 PLUGIN = "plugin/cp313-manylinux_x86_64-cpu"
 APP = "app/cp313-manylinux_x86_64-cpu"
@@ -41,7 +43,7 @@ def report(folder_store):
     def last_of(*nights):
         for each in nights:
             HistoryStore(folder_store).record(each)
-        return night_json(nights[-1], folder_store)
+        return digest_json(read_digest(folder_store, nights[-1]))
 
     return last_of
 

@@ -33,6 +33,10 @@ class Coverage:
         """Whether one of the wheels serves the target."""
         return _is_in(target, self._served)
 
+    def reaches(self, target: str) -> bool:
+        """Whether the tags of some file let it be installed on the target."""
+        return _is_in(target, self._reached)
+
     def lacks(self, file: File) -> set[str]:
         """The targets that only `file` serves."""
         if _shape(file) in self._seen:

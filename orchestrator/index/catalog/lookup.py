@@ -39,10 +39,10 @@ def next_build_number(store: Store, project: str, version: str, targets: Iterabl
     return max(taken, default=-1) + 1
 
 
-def live_files(store: Store, project: str) -> frozenset[str]:
-    """The names of the files that are listed and not yanked."""
+def listed_files(store: Store, project: str) -> dict[str, File]:
+    """The files that are on the pages, yanked ones too, by name."""
     files = read_catalog(store, canonicalize_name(project)).files
-    return frozenset(file.filename for file in files if file.live)
+    return {file.filename: file for file in files if not file.unlisted}
 
 
 def index_url(

@@ -58,7 +58,7 @@ def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repair
     again = _broken_pins({project: read_catalog(store, project) for project in catalogs})
     for key in sorted(suspects.keys() & again.keys()):
         why = f"pins {again[key]}, which is yanked or not listed"
-        yield Problem("pin", key, why), partial(yank, store, key.rpartition("/")[2], why)
+        yield Problem("pin", key, why), partial(yank, store, [key.rpartition("/")[2]], why)
 
 
 def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:
@@ -77,7 +77,9 @@ def _check_file(
 ) -> Repairable | None:
     if fault := _fault(store, file, entries.get(file.key) or store.stat(file.key), quick):
         message = f"{fault}; a repair unlists it, and publishing the same wheel brings it back"
-        unlist = partial(withdraw, store, file.filename, "it is damaged", lambda f: f.unlist(now()))
+        unlist = partial(
+            withdraw, store, [file.filename], "it is damaged", lambda f: f.unlist(now())
+        )
         return Problem("file", file.key, message), unlist
     blob = store.get(file.metadata_key)
     if blob and hashlib.sha256(blob.data).hexdigest() == file.metadata_sha256:

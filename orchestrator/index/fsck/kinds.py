@@ -17,6 +17,8 @@ from orchestrator.index.pages import third_party
 from orchestrator.model.base import Document
 from orchestrator.store import documents
 from orchestrator.store.base import Store, in_parallel
+from contextlib import suppress
+from orchestrator.index.catalog.document import read_catalog
 
 
 def drop(store: Store, key: str) -> None:
@@ -26,11 +28,15 @@ def drop(store: Store, key: str) -> None:
 
 @dataclass(frozen=True)
 class DocumentKind:
-    """The documents whose keys match a glob. `mend` repairs one, after a copy was set aside."""
+    """The documents whose keys match a glob. `mend` repairs one, after a copy was set aside.
+
+    `check_mendable` raises FormatError if the document must be left as it is.
+    """
 
     keys: str
     model: type[Document]
     mend: Callable[[Store, str], None] = drop
+    check_mendable: Callable[[Store, str], None] = lambda store, key: None
 
 
 def check_documents(store: Store, kinds: Iterable[DocumentKind]) -> Iterator[Repairable]:
@@ -46,6 +52,7 @@ def check_documents(store: Store, kinds: Iterable[DocumentKind]) -> Iterator[Rep
 
 def _check(store: Store, kind: DocumentKind, key: str) -> Repairable | None:
     def mend() -> None:
+        kind.check_mendable(store, key)
         set_aside(store, key)
         kind.mend(store, key)
 
@@ -65,6 +72,11 @@ def _render_again(store: Store, key: str) -> None:
         commit(store, key.removeprefix(RENDERED).removesuffix(".json"), lambda same: same)
 
 
+def _require_our_catalog(store: Store, key: str) -> None:
+    with suppress(documents.DamagedError):
+        read_catalog(store, key.removeprefix(RENDERED).removesuffix(".json"))
+
+
 def _seal(store: Store, key: str) -> None:
     """Which names were taken is no longer known, so the version gets no further file."""
     blob = store.get(key)
@@ -76,6 +88,6 @@ def _seal(store: Store, key: str) -> None:
 
 INDEX_KINDS = (
     DocumentKind(f"{REMOVED}*.json", Removed, _seal),
-    DocumentKind(f"{RENDERED}*.json", Rendered, _render_again),
+    DocumentKind(f"{RENDERED}*.json", Rendered, _render_again, _require_our_catalog),
     DocumentKind(third_party.WRITTEN, third_party.WrittenPages),
 )

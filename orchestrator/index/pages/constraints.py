@@ -94,9 +94,11 @@ def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str,
             catalogs[project] = read_intact(store, project)
     texts = _Texts(nights, catalogs)
     addresses: dict[RunId | None, RunId | None] = {
-        night: night for night in nights if only is None or night in only
+        night: night
+        for night in nights
+        if (only is None or night in only) and catalogs.keys() >= nights[night].versions.keys()
     }
-    # Which night is complete cannot be told without every catalog.
+    # What cannot be told without a damaged catalog stays as it is.
     if catalogs.keys() == projects:
         addresses[None] = latest_complete(nights, catalogs)
     wanted = {
@@ -133,7 +135,7 @@ class _Texts:
         """Versions have no local part, so that the file also serves macOS."""
         lines = [f"# Nightly versions of {night} for {variant}"]
         for project, version in sorted(self._nights[night].versions.items()):
-            files = self._files[project][Version(version)] if project in self._files else None
-            if files is None or any(file.live and file.is_under(variant) for file in files):
+            files = self._files[project][Version(version)]
+            if any(file.live and file.is_under(variant) for file in files):
                 lines.append(f"{project}=={version}")
         return "\n".join([*lines, ""]).encode()

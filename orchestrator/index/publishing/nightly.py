@@ -1,7 +1,7 @@
 """What a night does to the index, besides publishing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -11,7 +11,8 @@ from orchestrator.errors import FormatError
 from orchestrator.index.catalog import registry
 from orchestrator.index.catalog.commit import commit, read_intact, read_sound
 from orchestrator.index.catalog.complete import is_whole, with_complete
-from orchestrator.index.catalog.document import Catalog
+from orchestrator.index.catalog.conditions import ProjectFiles, conditions_of
+from orchestrator.index.catalog.document import Catalog, File
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.constraints import NightVersions
@@ -53,16 +54,24 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
     return faults
 
 
-def keep(store: Store, project: str, filenames: Iterable[str], night: RunId) -> frozenset[str]:
-    """Mark reused wheels as used on `night`. Returns those that are still live."""
+def keep(
+    store: Store, project: str, filenames: Iterable[str], night: RunId, versions: Collection[str]
+) -> dict[str, File]:
+    """Mark those of the files as used on `night` that are of its `versions`; return the listed.
+
+    A yanked one is marked whatever its version, so that its yank outlasts retention.
+    """
     names = set(filenames)
 
     def edit(catalog: Catalog) -> Catalog:
-        reused = [file for file in catalog.files if file.filename in names and file.live]
+        named = (
+            f for f in catalog.files if f.filename in names and not f.unlisted and not f.replaced
+        )
+        reused = [file for file in named if file.yanked or file.public_version in versions]
         return catalog.with_files(file.replace(used=max(file.used, night)) for file in reused)
 
     files = commit(store, canonicalize_name(project), edit).files
-    return frozenset(file.filename for file in files if file.filename in names and file.live)
+    return {file.filename: file for file in files if file.filename in names and not file.unlisted}
 
 
 def settle(store: Store, night: Night) -> None:
@@ -72,9 +81,16 @@ def settle(store: Store, night: Night) -> None:
     """
     jobs = _by_project(job for job, _ in night)
     catalogs = read_sound(store)
+    conditions = conditions_of(
+        night, {p: ProjectFiles(c) for p, c in catalogs.items() if p in jobs}
+    )
+    # A shared wheel may be listed while a target that it serves lacks a need.
+    served = (job for job in night.plan.jobs if job.served_by and job.required)
+    unmet = {job.project for job in served if conditions[job.id].state in ("blocked", "failed")}
     for project in filter(jobs.__contains__, needs_first(catalogs)):
         with registry.despite_damage(f"the complete versions of {project}"):
-            catalogs[project] = commit(store, project, partial(_completed, jobs[project], catalogs))
+            edit = partial(_completed, jobs[project], project not in unmet, catalogs)
+            catalogs[project] = commit(store, project, edit)
     tonight = _versions(jobs, catalogs)
     if tonight.versions:
         constraints.change_nights(store, partial(_merged, night.plan.night, tonight))
@@ -108,8 +124,10 @@ def _is_listed(jobs: Sequence[Job], catalog: Catalog) -> bool:
     return is_whole(catalog.by_version()[Version(jobs[0].public_version)], _required(jobs))
 
 
-def _completed(jobs: Sequence[Job], others: dict[str, Catalog], catalog: Catalog) -> Catalog:
-    if _is_listed(jobs, catalog):
+def _completed(
+    jobs: Sequence[Job], all_served: bool, others: dict[str, Catalog], catalog: Catalog
+) -> Catalog:
+    if all_served and _is_listed(jobs, catalog):
         catalog = catalog.replace(
             required=catalog.required | {jobs[0].public_version: _required(jobs)}
         )

@@ -33,6 +33,11 @@ class Pruned:
     cleared: list[str] = field(default_factory=list)
     freed_bytes: int = 0
 
+    @property
+    def gone(self) -> list[str]:
+        """The wheels that no page may offer any more, also those of a prune that was killed."""
+        return [*self.unlisted, *self.waiting, *self.deleted]
+
 
 def prune(
     store: Store, settings: RetentionSettings, *, today: date, dry_run: bool = False

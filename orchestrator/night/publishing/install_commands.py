@@ -10,20 +10,19 @@ from orchestrator.config.site import Site
 from orchestrator.index.catalog.lookup import index_url
 from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.model.attempt import Wheel
-from orchestrator.model.night import Night
-from orchestrator.model.record import LISTED
 from orchestrator.model.requirements import readable_requirements
+from orchestrator.report.analysis.digest import Digest
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.system import process
 
 
-def install_commands(store: Store, site: Site, night: Night) -> dict[str, str]:
+def install_commands(store: Store, site: Site, digest: Digest) -> dict[str, str]:
     """The command for each variant.
 
     Beside another index the versions are pinned, or a newer release would win.
     """
-    listed = [(job, record.wheel) for job, record in night if record.state in LISTED]
+    listed = [(row.job, row.condition.wheel) for row in digest.rows.values() if row.listed]
     wheels = {job.project: wheel for job, wheel in listed if wheel}
     alone = site.third_party or not any(_needs_others(store, w, wheels) for w in wheels.values())
     wanted: dict[str, dict[str, None]] = defaultdict(dict)

@@ -1,13 +1,16 @@
 """Claim a job, and put together all that its attempt needs."""
 
+from collections.abc import Iterator
+
 from orchestrator.index.catalog import lookup
-from orchestrator.model.attempt import Assignment, Need
+from orchestrator.model.attempt import Assignment, Need, ServedJobs
 from orchestrator.model.base import now
+from orchestrator.model.job import Job, Upstream
 from orchestrator.model.record import BUILT, Attempt, JobRecord
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight
 from orchestrator.night.records import leases, retries, transitions
-from orchestrator.store import layout
+from orchestrator.store import documents, layout
 
 
 def claim(night: OpenNight, job_id: str, pool: str) -> Assignment | None:
@@ -25,7 +28,14 @@ def claim(night: OpenNight, job_id: str, pool: str) -> Assignment | None:
 
     record = night.ledger.change(job_id, change)
     claimed = record.open_attempt == attempt and leases.is_mine(record)
-    return _assignment(night, record, attempt, needs) if claimed else None
+    if not claimed:
+        return None
+    assignment = _assignment(night, record, attempt, needs)
+    if served := tuple(_served(night, assignment)):
+        documents.write(
+            night.store, attempt.staging + layout.SERVED, ServedJobs(assignments=served)
+        )
+    return assignment
 
 
 def take_over(night: OpenNight, job_id: str) -> Assignment | None:
@@ -41,7 +51,7 @@ def _needs(night: OpenNight, job_id: str) -> tuple[Need, ...] | None:
     needs = []
     for need_id in night.graph.all_needs(job_id):
         record, job = night.ledger.fetch(need_id), night.job(need_id)
-        if record.state not in BUILT or not record.wheel:
+        if night.as_need(record).state not in BUILT or not record.wheel:
             return None
         needs.append(
             Need(
@@ -49,10 +59,31 @@ def _needs(night: OpenNight, job_id: str) -> tuple[Need, ...] | None:
                 project=job.project,
                 version=job.version,
                 wheel=record.wheel,
-                direct=need_id in night.graph.needs[job_id],
+                direct=need_id in night.graph.direct_needs(job_id),
             )
         )
     return tuple(needs)
+
+
+def _served(night: OpenNight, assignment: Assignment) -> Iterator[Assignment]:
+    """Those of the served jobs whose needs have wheels."""
+    for job in night.graph.tried_for.get(assignment.job.id, ()):
+        if (needs := _needs(night, job.id)) is not None:
+            # A rebuild changes only the serving job's settings.
+            job = (
+                job.replace(settings=assignment.job.settings)
+                if night.ledger[assignment.job.id].job
+                else job
+            )
+            yield assignment.replace(
+                job=job, needs=needs, inherited_upstreams=_inherited(night, job), triage_rules=()
+            )
+
+
+def _inherited(night: OpenNight, job: Job) -> tuple[Upstream, ...]:
+    found = {u.project: u for n in night.graph.all_needs(job.id) for u in night.job(n).upstreams}
+    own = {upstream.project for upstream in job.upstreams}
+    return tuple(upstream for project, upstream in found.items() if project not in own)
 
 
 def _next_attempt(night: OpenNight, record: JobRecord, pool: str) -> Attempt:
@@ -82,10 +113,6 @@ def _assignment(
     night: OpenNight, record: JobRecord, attempt: Attempt, needs: tuple[Need, ...]
 ) -> Assignment:
     job = record.job or night.graph.jobs[record.id]
-    inherited = {
-        u.project: u for n in night.graph.all_needs(job.id) for u in night.job(n).upstreams
-    }
-    own = {upstream.project for upstream in job.upstreams}
     last = night.last_good(job)
     return Assignment(
         night=night.plan.night,
@@ -95,7 +122,7 @@ def _assignment(
         staging=attempt.staging,
         build_number=attempt.build_number,
         needs=needs,
-        inherited_upstreams=tuple(u for name, u in inherited.items() if name not in own),
+        inherited_upstreams=_inherited(night, job),
         last_size=last.wheel.size if last and last.wheel else None,
         cores=retries.reduced_cores(record),
         profile=night.profile,

@@ -16,10 +16,18 @@ class Graph:
         self.dependents: dict[str, list[str]] = defaultdict(list)
         for job in self.jobs.values():
             if not job.served_by:
-                needs = (self.serving_job(need) for need in job.needs if need in self.jobs)
-                self.needs[job.id] = tuple(dict.fromkeys(needs))
+                self.needs[job.id] = self.direct_needs(job.id)
                 for need in self.needs[job.id]:
                     self.dependents[need].append(job.id)
+        #: By serving job, the served ones that its machine may be able to try its wheel for.
+        self.tried_for: dict[str, list[Job]] = defaultdict(list)
+        #: By job, the serving jobs that wait for it only in order to try their wheel with it.
+        self.awaited_by: dict[str, list[str]] = defaultdict(list)
+        for job in self.jobs.values():
+            if job.served_by and job.target.platform == self.jobs[job.served_by].target.platform:
+                self.tried_for[job.served_by].append(job)
+                for need in self.all_needs(job.id):
+                    self.awaited_by[need].append(job.served_by)
 
     def serving_job(self, job_id: str) -> str:
         """The job that builds this one's wheel: itself, unless it is served."""
@@ -40,9 +48,18 @@ class Graph:
         serving = set(serving)
         return [job_id for job_id in self.jobs if self.serving_job(job_id) in serving]
 
+    def direct_needs(self, job_id: str) -> tuple[str, ...]:
+        """The serving jobs of those that the job needs. It may be a served one itself."""
+        needs = (self.serving_job(need) for need in self.jobs[job_id].needs if need in self.jobs)
+        return tuple(dict.fromkeys(needs))
+
+    def awaits(self, job_id: str) -> list[str]:
+        """The needs of the jobs that it serves. It waits for them, and is not blocked by them."""
+        return [need for job in self.tried_for.get(job_id, ()) for need in self.all_needs(job.id)]
+
     def all_needs(self, job_id: str) -> list[str]:
         """The job's needs at any depth, the direct ones first."""
-        direct = self.needs[job_id]
+        direct = self.direct_needs(job_id)
         return [*direct, *sorted(self._reach(direct, self.needs, lambda _: True) - set(direct))]
 
     def remaining_paths(self, seconds: Mapping[str, float]) -> dict[str, float]:

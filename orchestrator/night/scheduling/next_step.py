@@ -50,7 +50,8 @@ class Situation:
 
     `started` is when this run began to schedule, and `unfinished` are the job's needs that it has
     not done with. `requested` says that it asked for the job's rebuild itself, and `unplanned`
-    that the job's recipe could not be planned.
+    that the job's recipe could not be planned. It is `awaiting` while this run still works on a
+    need of a target that it serves.
     """
 
     now: datetime
@@ -58,6 +59,7 @@ class Situation:
     retries: RetrySettings
     build: bool = True
     unfinished: frozenset[str] = frozenset()
+    awaiting: bool = False
     requested: bool = False
     unplanned: bool = False
     lease: LeaseState = "lapsed"
@@ -99,7 +101,7 @@ def _for_needs(
         return "unblock"
     if unbuilt := {need.id for need in needs if need.state not in BUILT}:
         return "wait" if unbuilt & situation.unfinished else "leave"
-    return None
+    return "wait" if situation.awaiting else None
 
 
 def _for_pool(record: JobRecord, pool: PoolState | None, situation: Situation) -> Step:

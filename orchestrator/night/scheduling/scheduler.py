@@ -104,7 +104,7 @@ class _Scheduler:
         """Whether the attempt may be building, and is not merely one more try at the store."""
         attempt = self._underway[job_id][0]
         lasting = time.monotonic() - attempt.started > LONGEST_TRY
-        return attempt.has_claim and (lasting or job_id not in self._troubled)
+        return job_id not in self._troubled or (attempt.has_claim and lasting)
 
     def _news(self) -> list[str]:
         changed = []
@@ -155,9 +155,14 @@ class _Scheduler:
             and job_id not in self._given_up
         ):
             self._take_step(self._ledger[job_id])
-            followers = self._night.graph.dependents[job_id]
+            followers = self._followers(job_id)
         self._resting.pop(job_id, None)
         return followers
+
+    def _followers(self, job_id: str) -> list[str]:
+        graph = self._night.graph
+        awaiting = () if job_id in self._backlog.unfinished else graph.awaited_by[job_id]
+        return [*dict.fromkeys([*graph.dependents[job_id], *awaiting])]
 
     def _after_error(self, job_id: str, error: BaseException) -> list[str]:
         """Returns the jobs that must be considered because of it."""
@@ -170,7 +175,7 @@ class _Scheduler:
             self._given_up.add(job_id)
             self._backlog.enter(job_id, "leave", None)
             self._resting.pop(job_id, None)
-            return self._night.graph.dependents[job_id]
+            return self._followers(job_id)
         else:
             self._error = self._error or error
         return []
@@ -191,13 +196,16 @@ class _Scheduler:
 
     def _step(self, record: JobRecord, pool: PoolState | None) -> Step:
         night, job = self._night, self._night.job(record.id)
-        needs = [self._ledger[need] for need in night.graph.all_needs(record.id)]
+        needs = [night.as_need(self._ledger[need]) for need in night.graph.all_needs(record.id)]
         situation = Situation(
             now=now(),
             started=self._started,
             retries=night.site.retries,
             build=self._scope.build,
             unfinished=frozenset(n.id for n in needs if n.id in self._backlog.unfinished),
+            awaiting=any(
+                need in self._backlog.unfinished for need in night.graph.awaits(record.id)
+            ),
             requested=record.id in self._scope.requested,
             unplanned=bool(night.plan.recipes[job.recipe].error),
             lease=self._lease_of(record),

@@ -49,8 +49,7 @@ def log_file(out: Path, job_id: str) -> Path:
 def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> RunResult:
     """Plan the selected jobs and their needs afresh, build them, and collect the wheels."""
     whole = expand(config)
-    selectors = [f"{text}/*" if text in config.recipes else text for text in request.selectors]
-    selected = select(selectors, whole.cells)
+    selected = select(request.selectors, whole.cells)
     matrix = _with_needs(whole, selected)
     config = _with_source(config, {whole.cells[job_id].recipe for job_id in selected}, request)
     with ExitStack() as stack:

@@ -7,7 +7,7 @@ from orchestrator.errors import FormatError
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.fsck.kinds import DocumentKind
 from orchestrator.index.fsck.problem import set_aside
-from orchestrator.model.attempt import Assignment, Outcome
+from orchestrator.model.attempt import Assignment, Outcome, ServedJobs
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import Attempt, JobRecord
@@ -128,6 +128,7 @@ NIGHT_KINDS = (
     DocumentKind(f"{layout.PLAN_COPIES}*.json", Plan, _copy_plan),
     DocumentKind(f"{layout.STAGING}*/{layout.OUTCOME}", Outcome),
     DocumentKind(f"{layout.STAGING}*/{layout.ASSIGNMENT}", Assignment),
+    DocumentKind(f"{layout.STAGING}*/{layout.SERVED}", ServedJobs),
     DocumentKind(f"{layout.RECORDS}*.json", JobRecord, _rebuild_record),
     DocumentKind(f"{layout.HISTORY}*.json", Sheet, _rebuild_sheet),
     DocumentKind(layout.ALERTS, AlertState),

@@ -14,8 +14,7 @@ from orchestrator.text.words import some
 def discard(coordinator: Coordinator, run_id: RunId, reason: str, *, dry_run: bool) -> list[str]:
     """Returns the files that leave the pages. After a kill, the same call finishes the work."""
     store = coordinator.store
-    traces = (layout.plan(run_id), layout.sheet(run_id), f"{layout.night_pages(run_id)}night.json")
-    if not any(map(store.stat, traces)):
+    if not any(map(store.stat, (layout.plan(run_id), layout.discarding(run_id)))):
         known = some(nights.run_ids(store)[::-1], 3) or "none"
         raise UsageError(f"no night ran on {run_id}; the newest are {known}")
     keys = [entry.key for entry in store.list(layout.records(run_id))]
@@ -27,10 +26,12 @@ def discard(coordinator: Coordinator, run_id: RunId, reason: str, *, dry_run: bo
         )
     files = discard_wheels(store, run_id, reason, dry_run=dry_run)
     if not dry_run:
+        store.put(layout.discarding(run_id), b"This run is being discarded.\n")
         abandon_attempts(coordinator, records)
         for prefix in (f"{layout.STAGING}{run_id}/", layout.records(run_id)):
             delete_below(store, prefix)
         for key in (layout.plan_copy(run_id), layout.plan(run_id)):
             store.delete(key)
         coordinator.reporter.forget(run_id)
+        store.delete(layout.discarding(run_id))
     return [file.filename for file in files]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from orchestrator.model.plan import NEEDS_A_NEW_NIGHT
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.groups import Group
 from orchestrator.report.analysis.rows import Row
@@ -34,19 +35,46 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
 
     if row.unread_source:
         return [command("After a fix" if row.misplanned else "Try again", "run")]
+    selected = selectors(group.rows, digest)
+    if row.record.damaged:
+        return [
+            Suggestion(
+                "Repair the store",
+                " ".join(map(quoted, ("nightwheel", "fsck", "--repair", *flags))),
+            )
+        ]
+    if row.look == "yanked":
+        return [
+            *(command(*words) for words in _respin(row)),
+            command("Build the same source again", "rebuild", *selected),
+            command("Take the yank back", "yank", "--undo", *selected),
+        ]
     ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
     again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
-    found = [command(again, "rebuild", *selectors(group.rows, digest))]
-    if ours and row.source.kind != "sdist":
-        # A plain rebuild would build the broken source once more.
-        anew = ("--ref", row.source.ref) if row.source.ref else ("--fresh-source",)
-        respin = ("rebuild", f"{row.job.recipe}/*", *anew)
-        found.insert(0 if verdict.commits else 1, command("After a fix in the source", *respin))
+    found = [command(again, "rebuild", *selected)]
+    for words in _respin(row) if ours else ():
+        found.insert(0 if verdict.commits else 1, command(*words))
+    if group.refusal and not row.condition.refusal.endswith(NEEDS_A_NEW_NIGHT):
+        ref = ("--ref", row.source.ref) if row.source.ref else ()
+        line = ("nightwheel", "build", job_id, *ref, *flags)
+        found.insert(0, Suggestion("Try a further fix", " ".join(map(quoted, line))))
     if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
         found.append(command("Find the commit", "bisect", job_id))
     if row.record.attempts and row.look != "unroutable":
         found.append(command("Read the log", "logs", job_id))
     return found
+
+
+def _respin(row: Row) -> list[tuple[str, ...]]:
+    """A plain rebuild would build the broken source once more. Nothing, if a respin cannot help."""
+    source = row.source
+    is_pinned = source.kind == "sdist" or bool(
+        source.ref and (source.commit or "").startswith(source.ref)
+    )
+    if is_pinned or row.condition.refusal:
+        return []
+    anew = ("--ref", source.ref) if source.ref else ("--fresh-source",)
+    return [("After a fix in the source", "rebuild", f"{row.job.recipe}/*", *anew)]
 
 
 def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:

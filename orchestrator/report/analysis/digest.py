@@ -1,17 +1,21 @@
 """Everything that a report says about one night, worked out once."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
+from orchestrator.index.catalog.conditions import CatalogReader, Listings, conditions_of
 from orchestrator.model.night import Night
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.grid import SYMBOLS
 from orchestrator.report.analysis.groups import Group, groups_of
 from orchestrator.report.analysis.rows import IsHeld, Look, Row, has_live_lease, rows_of
-from orchestrator.report.history.sheet import as_of
+from orchestrator.report.history.sheet import Sheet, as_of, sheet_of
+from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.history.timeline import History
+from orchestrator.store.base import Store
 from orchestrator.system.environment import credentials, without_credentials
 from orchestrator.system.process import Masker
 from orchestrator.text.terminal import printable, without_escapes
@@ -33,7 +37,7 @@ class Cleaner:
         )
 
 
-Health = Literal["complete", "building", "unfinished", "broken"]
+Health = Literal["complete", "building", "unfinished", "pruned", "broken"]
 
 
 class Digest:
@@ -42,11 +46,19 @@ class Digest:
     Text from a build or a person goes through `clean` on its way into any report.
     """
 
-    def __init__(self, night: Night, history: History, is_held: IsHeld = has_live_lease) -> None:
+    def __init__(
+        self,
+        night: Night,
+        sheets: Iterable[Sheet] = (),
+        listings: Listings | None = None,
+        is_held: IsHeld = has_live_lease,
+    ) -> None:
+        """Without `sheets` every failure is new, and without `listings` records are believed."""
         self.plan = night.plan
         self.night: RunId = night.plan.night
-        self.history = history
-        self.rows = rows_of(night, history, is_held)
+        conditions = conditions_of(night, listings or {})
+        self.history = History(sheet_of(night, conditions), sheets)
+        self.rows = rows_of(night, conditions, listings or {}, self.history, is_held)
         self.clean = Cleaner()
 
     @property
@@ -77,10 +89,11 @@ class Digest:
 
     @cached_property
     def fixed(self) -> list[Row]:
-        """The jobs that have a wheel tonight and were broken when they last ended."""
+        """The jobs that have a wheel, and were broken earlier tonight or when they last ended."""
         before = self.history.before()
+        listed = (row for row in self.rows.values() if row.listed)
         return [
-            row for row in self.rows.values() if row.listed and before and before.failures(row.id)
+            row for row in listed if row.condition.mended or (before and before.failures(row.id))
         ]
 
     @cached_property
@@ -121,23 +134,43 @@ class Digest:
         if self.health == "broken":
             broken = sum(row.broken for row in required)
             causes = counted(sum(group.required for group in self.groups), "cause")
-            return f"{broken:,} of {total} broken, {causes}"
+            running = sum(row.look == "running" for row in required)
+            waiting = sum(row.look in ("pending", "staged", "lost") for row in required)
+            open_jobs = [
+                f"{count:,} {word}"
+                for word, count in (("running", running), ("waiting", waiting))
+                if count
+            ]
+            return "; ".join(
+                filter(None, [f"{broken:,} of {total} broken, {causes}", ", ".join(open_jobs)])
+            )
         listed = sum(row.listed for row in required)
         if self.health == "complete":
             return f"Complete: {listed:,} of {total} listed"
         return f"{self.health.capitalize()}: {listed:,} of {total} listed"
 
 
+def read_digest(
+    store: Store, night: Night, listings: Listings | None = None, is_held: IsHeld = has_live_lease
+) -> Digest:
+    """The night with the store's history and catalogs. Writes nothing."""
+    listings = CatalogReader(store).listings(night) if listings is None else listings
+    return Digest(night, HistoryStore(store).sheets().values(), listings, is_held)
+
+
 def health_of(rows: list[Row]) -> Health:
     """The condition of these jobs in one word.
 
-    `unfinished` is neither broken nor complete, with nobody at work on it.
+    `unfinished` is neither broken nor complete, with nobody at work on it. A `pruned` night
+    has lost wheels to retention.
     """
     required = [row for row in rows if row.job.required]
     if any(row.broken for row in required):
         return "broken"
     if all(row.listed for row in required):
         return "complete"
+    if any(row.look == "pruned" for row in required):
+        return "pruned"
     return "building" if any(row.look == "running" for row in rows) else "unfinished"
 
 

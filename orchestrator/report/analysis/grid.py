@@ -28,6 +28,8 @@ SYMBOLS: dict[Look, Symbol] = {
     "lost": Symbol("?", "warn"),
     "failed": Symbol("✕", "bad"),
     "rejected": Symbol("!", "bad"),
+    "yanked": Symbol("⊘", "bad"),
+    "pruned": Symbol("·", "idle"),
     "blocked": Symbol("■", "warn"),
     "unroutable": Symbol("Ø", "warn"),
     "cancelled": Symbol("/", "warn"),

@@ -8,6 +8,7 @@ from typing import get_args
 
 from orchestrator.model.diagnosis import Diagnosis
 from orchestrator.model.finding import Finding
+from orchestrator.model.plan import NEEDS_A_NEW_NIGHT
 from orchestrator.report.analysis.rows import Row
 from orchestrator.report.analysis.traits import Traits
 from orchestrator.report.analysis.verdict import Label, Verdict, judge
@@ -34,6 +35,17 @@ class Group:
     def required(self) -> bool:
         """Whether the cause costs a required wheel."""
         return any(row.job.required for row in (*self.rows, *self.blocked))
+
+    @property
+    def refusal(self) -> str:
+        """Why the last respin of these jobs was refused, and what will work; empty if none was."""
+        said = self.example.condition.refusal
+        if not said:
+            return ""
+        advice = "Try a further fix with `build`, and respin from its commit with `rebuild --ref`"
+        if said.endswith(NEEDS_A_NEW_NIGHT):
+            advice = "The next night builds it; a respin takes only a commit that leaves them alone"
+        return f"{said[0].upper()}{said[1:]}. {advice}."
 
     @property
     def diagnosis(self) -> Diagnosis | None:

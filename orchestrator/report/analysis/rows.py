@@ -1,20 +1,20 @@
 """Each job of a night with what every report says about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from orchestrator.index.catalog.conditions import Condition, Listings, ProjectFiles
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import format_duration, now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.night import Night
 from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
-from orchestrator.report.history.sheet import outcome_of
 from orchestrator.report.history.timeline import DatedMark, History
 
 #: A state as it is shown: `lost` is `running` without a live coordinator.
-Look = State | Literal["lost"]
+Look = State | Literal["lost", "yanked", "pruned"]
 IsHeld = Callable[[JobRecord], bool]
 
 _NEAR_TIMEOUT = 0.8
@@ -31,6 +31,8 @@ class Row:
     id: str
     job: Job
     record: JobRecord
+    condition: Condition
+    files: ProjectFiles | None
     source: Source
     look: Look
     blocked_by: tuple[str, ...]
@@ -39,13 +41,13 @@ class Row:
 
     @property
     def listed(self) -> bool:
-        """Whether the job is published or reused."""
+        """Whether the job is published or reused, and an installer gets its wheel."""
         return self.look in LISTED
 
     @property
     def broken(self) -> bool:
         """Whether the job has ended without a wheel."""
-        return self.look in BROKEN
+        return self.condition.state in BROKEN
 
     @property
     def unread_source(self) -> bool:
@@ -55,19 +57,24 @@ class Row:
     @property
     def outcome(self) -> Outcome | None:
         """The outcome that explains the job's state, if there is one."""
-        return outcome_of(self.record)
+        return self.condition.outcome
 
     @property
     def reason(self) -> str:
         """Why the job is not as it should be; empty if it is."""
-        if self.look == "lost":
-            return _LOST
-        planned = self.job.blocked if self.look in ("pending", "blocked") else None
-        return self.record.explanation or planned or (self.outcome and self.outcome.reason) or ""
+        return _LOST if self.look == "lost" else self.condition.reason
 
     @cached_property
     def last_good(self) -> DatedMark | None:
-        """The latest night on which the job was published or reused."""
+        """The latest night whose wheel of this job can still be installed."""
+        good = (past for past in self.history.trail(self.id) if past.mark.state in LISTED)
+        return next(
+            (p for p in good if not self.files or self.files.live(self.job, p.mark.version)), None
+        )
+
+    @property
+    def last_passed(self) -> DatedMark | None:
+        """The latest night on which the job was good, even if that wheel has been pruned."""
         return self.history.last_good(self.id)
 
     @cached_property
@@ -79,7 +86,7 @@ class Row:
     def warnings(self) -> list[str]:
         """What deserves a look although the job has its wheel."""
         record = self.record
-        if record.state not in BUILT or record.made is None:
+        if self.look not in BUILT or record.made is None:
             return []
         found = list(record.made.warnings)
         if record.failed_rebuild:
@@ -89,23 +96,35 @@ class Row:
         return found
 
 
-def rows_of(night: Night, history: History, is_held: IsHeld) -> dict[str, Row]:
+def rows_of(
+    night: Night,
+    conditions: Mapping[str, Condition],
+    listings: Listings,
+    history: History,
+    is_held: IsHeld,
+) -> dict[str, Row]:
     """A night's rows by job id, in the plan's order."""
     rows: dict[str, Row] = {}
     for job, record in night:
+        condition = conditions[job.id]
         lost = record.state == "running" and not is_held(record)
-        broken_needs = (need for need in job.needs if need in rows and rows[need].broken)
-        row = Row(
+        needs = job.needs
+        if job.served_by and condition.state == "blocked":
+            needs += night.jobs[job.served_by].needs if job.served_by in night.jobs else ()
+        broken_needs = [need for need in dict.fromkeys(needs) if need in rows and rows[need].broken]
+        blocked = condition.state == "blocked"
+        rows[job.id] = Row(
             id=job.id,
             job=job,
             record=record,
+            condition=condition,
+            files=listings.get(job.project),
             source=record.source or night.plan.recipes[job.recipe].source,
-            look="lost" if lost else record.state,
-            blocked_by=tuple(broken_needs) if record.state == "blocked" else (),
+            look="lost" if lost else condition.withdrawn or condition.state,
+            blocked_by=tuple(broken_needs) if blocked else (),
             history=history,
             misplanned=night.plan.recipes[job.recipe].error_is_ours,
         )
-        rows[row.id] = row
     return rows
 
 

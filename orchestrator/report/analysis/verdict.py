@@ -11,7 +11,7 @@ from orchestrator.report.history.timeline import DatedMark
 from orchestrator.text.words import counted, some
 
 #: In the order in which they want attention.
-Label = Literal["new", "upstream", "flaky", "infrastructure", "ongoing", "cancelled"]
+Label = Literal["new", "upstream", "flaky", "infrastructure", "ongoing", "yanked", "cancelled"]
 
 _MACHINES = ("network", "runner", "disk-full")
 
@@ -53,7 +53,7 @@ class Verdict:
 
 def judge(row: Row) -> Verdict:
     """Compare a broken job's inputs with those of its last good night."""
-    good, now = row.last_good, row.failures[0].inputs
+    good, now = row.last_passed, row.failures[0].inputs
     edited = _edited(good.inputs, now) if good else []
     changes = _changes(good.inputs, now) if good else ()
     commits = _commits(row, good, edited) if good else ()
@@ -74,6 +74,9 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
     diagnosis = row.outcome.diagnosis if row.outcome else None
     if row.look == "cancelled":
         return "cancelled", f"Somebody stopped it.{since}"
+    if row.look == "yanked":
+        until = "until its source, its needs or its settings change, or somebody rebuilds it"
+        return "yanked", f"It stays withdrawn {until}.{since}"
     if row.look == "unroutable":
         return "infrastructure", f"Not your change: no machine could take the build.{since}"
     if row.unread_source and row.misplanned:
@@ -94,7 +97,7 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
 def _by_inputs(
     row: Row, edited: list[str], commits: int, changes: tuple[Change, ...]
 ) -> tuple[Label, str]:
-    good = row.last_good
+    good = row.last_passed
     if good is None:
         return "new", "It has had no good night yet."
     then = f"it last passed, on {good.night}"

@@ -10,6 +10,7 @@ _COLOURS = {
     "complete": "#1a7f37",
     "building": "#0969da",
     "unfinished": "#6e7781",
+    "pruned": "#6e7781",
     "broken": "#cf222e",
 }
 
@@ -19,6 +20,15 @@ def badge(label: str, night: RunId, rows: list[Row]) -> str:
     health = health_of(rows)
     broken = sum(row.broken for row in rows if row.job.required)
     message = f"{night} {f'{broken} broken' if broken else health}"
+    return _drawn(label, message, _COLOURS[health])
+
+
+def retired_badge(label: str) -> str:
+    """The badge of a recipe that the latest night does not have."""
+    return _drawn(label, "no longer built", _COLOURS["unfinished"])
+
+
+def _drawn(label: str, message: str, colour: str) -> str:
     left, right = _width(label), _width(message)
     title = escape(f"{label}: {message}")
     return (
@@ -26,7 +36,7 @@ def badge(label: str, night: RunId, rows: list[Row]) -> str:
         f'aria-label="{title}"><title>{title}</title>'
         f'<clipPath id="c"><rect width="{left + right}" height="20" rx="3"/></clipPath>'
         f'<g clip-path="url(#c)"><rect width="{left}" height="20" fill="#555"/>'
-        f'<rect x="{left}" width="{right}" height="20" fill="{_COLOURS[health]}"/></g>'
+        f'<rect x="{left}" width="{right}" height="20" fill="{colour}"/></g>'
         '<g fill="#fff" font-family="Verdana,DejaVu Sans,sans-serif" font-size="11">'
         f"{_text(label, 0, left)}{_text(message, left, right)}</g></svg>\n"
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.model.record import BROKEN, LISTED
-from orchestrator.report.history.sheet import Mark
+from orchestrator.report.history.sheet import MENDED, Mark
 from orchestrator.report.history.timeline import WINDOW
 
 _STEP = 6
@@ -22,6 +22,7 @@ class Strip(NamedTuple):
     good: str
     bad: str
     other: str
+    mended: str
     label: str
 
 
@@ -35,17 +36,20 @@ class Trend(NamedTuple):
 
 def strip(marks: Sequence[Mark | None]) -> Strip:
     """Draw a job's recent nights as a row of bars."""
-    good, bad, other = [], [], []
+    good, bad, other, mended = [], [], [], []
     for column, mark in enumerate(marks, WINDOW - len(marks)):
         x = column * _STEP + _STEP // 2
-        if mark and mark.state in LISTED:
+        if mark and mark.signature == MENDED:
+            mended.append(f"M{x} 16v-11")
+        elif mark and mark.state in LISTED:
             good.append(f"M{x} 16v-6")
         elif mark and mark.state in BROKEN:
             bad.append(f"M{x} 16v-16")
         elif mark:
             other.append(f"M{x} 16v-2")
     label = f"{len(good)} good and {len(bad)} broken of the last {len(marks)} nights"
-    return Strip("".join(good), "".join(bad), "".join(other), label)
+    label += f"; {len(mended)} broke and were mended" * bool(mended)
+    return Strip("".join(good), "".join(bad), "".join(other), "".join(mended), label)
 
 
 def trend(values: Sequence[float | None]) -> Trend | None:

@@ -3,8 +3,9 @@
 import base64
 import hashlib
 import re
-from collections.abc import Mapping
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,15 @@ from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, Stric
 from markupsafe import Markup
 
 from orchestrator.model.base import format_duration
-from orchestrator.model.record import BUILT
-from orchestrator.report.analysis.commands import commands_for
+from orchestrator.model.record import BROKEN, BUILT
+from orchestrator.model.run_id import RunId
+from orchestrator.report.analysis.commands import Suggestion, commands_for
 from orchestrator.report.analysis.digest import Digest, last_change
 from orchestrator.report.analysis.grid import SYMBOLS, grids_of, variant_order
 from orchestrator.report.analysis.rows import Row
 from orchestrator.report.dashboard import charts
 from orchestrator.report.dashboard.picker import picker_data
-from orchestrator.report.history.sheet import as_of
+from orchestrator.report.history.sheet import MENDED, as_of
 from orchestrator.report.settings import ReportSettings
 from orchestrator.store import layout
 from orchestrator.text import words
@@ -30,28 +32,31 @@ _TEMPLATES = Path(__file__).with_name("templates")
 _UNBROKEN = re.compile(r"--\S+ \S+|\S+")
 
 
-def night_page(
-    digest: Digest, settings: ReportSettings, logs: Mapping[str, str], *, front: bool
-) -> str:
+@dataclass(frozen=True)
+class Links:
+    """What a page may link to: each failed job's public log, and the nights that have a page."""
+
+    logs: Mapping[str, str]
+    nights: Collection[RunId]
+
+
+def night_page(digest: Digest, settings: ReportSettings, links: Links, *, front: bool) -> str:
     """The page at `status/index.html` if `front`, else the night's own in its folder."""
-    leases = [row.record.lease for row in digest.rows.values() if row.look == "running"]
     return _render(
         "night.html",
         digest,
         settings,
-        logs=logs,
+        links=links,
         front=front,
         root="../" if front else "../../../",
         folder=f"nights/{digest.night}/" if front else "",
         updated=digest.updated,
-        alive_until=max((lease.expires for lease in leases if lease), default=None),
+        alive_until=_alive_until(digest.rows.values()),
         picker=picker_data(digest, settings.public_url),
     )
 
 
-def recipe_page(
-    digest: Digest, settings: ReportSettings, logs: Mapping[str, str], name: str
-) -> str:
+def recipe_page(digest: Digest, settings: ReportSettings, links: Links, name: str) -> str:
     """The HTML page of one recipe on one night."""
     rows = sorted(digest.recipes[name], key=_by_variant)
     skipped: dict[str, list[str]] = {}
@@ -62,15 +67,32 @@ def recipe_page(
         "recipe.html",
         digest,
         settings,
-        logs=logs,
+        links=links,
         front=False,
         root="../../../../",
         updated=last_change(rows, digest.plan.frozen_at),
-        alive_until=None,
+        alive_until=_alive_until(rows),
         name=name,
         rows=rows,
         skipped=skipped,
     )
+
+
+def gone_page(night: RunId, settings: ReportSettings) -> str:
+    """What stands in for a night that is no longer shown, for the pages that still link to it."""
+    page = _environment().get_template("gone.html")
+    return page.render(night=night, title=settings.dashboard.title)
+
+
+def _alive_until(rows: Iterable[Row]) -> datetime | None:
+    leases = (row.record.lease for row in rows if row.look == "running")
+    return max((lease.expires for lease in leases if lease), default=None)
+
+
+def _fixes(row: Row, digest: Digest) -> list[Suggestion]:
+    """The commands of the job's group, for this job alone."""
+    group = next(group for group in digest.groups if any(each is row for each in group.rows))
+    return commands_for(replace(group, rows=(row,), example=row), digest)
 
 
 def _by_variant(row: Row) -> Any:
@@ -78,7 +100,9 @@ def _by_variant(row: Row) -> Any:
     return variant_order(target.variant), target.platform, target.python
 
 
-def _past(row: Row) -> tuple[charts.Strip, charts.Trend | None, charts.Trend | None, list[str]]:
+def _past(
+    row: Row,
+) -> tuple[charts.Strip, charts.Trend | None, charts.Trend | None, list[tuple[RunId, str]]]:
     """The strip, the duration and size trends, and the broken nights."""
     sheets = row.history.shown
     marks = [sheet.marks.get(row.id) for sheet in sheets]
@@ -88,21 +112,23 @@ def _past(row: Row) -> tuple[charts.Strip, charts.Trend | None, charts.Trend | N
         charts.trend([mark and mark.seconds for mark in built]),
         charts.trend([mark and mark.size for mark in built]),
         [
-            f"{sheet.night} {mark.state}"
+            (sheet.night, MENDED if mark.signature == MENDED else mark.state)
             for sheet, mark in zip(sheets, marks, strict=True)
-            if mark and SYMBOLS[mark.state].tone in ("bad", "warn")
+            if mark and (mark.signature == MENDED or mark.state in BROKEN)
         ][::-1],
     )
 
 
 def _render(template: str, digest: Digest, settings: ReportSettings, **values: Any) -> str:
     page = _environment().get_template(template)
+    fresh = as_of(digest.night, values["updated"])
     return page.render(
         digest=digest,
         clean=digest.clean,
         title=settings.dashboard.title,
         stale_after=settings.alerts.stale_after,
-        as_of=as_of(digest.night, values["updated"]),
+        as_of=fresh,
+        stale_from=fresh + timedelta(seconds=settings.alerts.stale_after),
         **values,
     )
 
@@ -132,6 +158,7 @@ def _environment() -> Environment:
         "grids_of": grids_of,
         "commands_for": commands_for,
         "past": _past,
+        "fixes": _fixes,
         "file_key": layout.file,
     }
     environment.filters |= {

@@ -1,5 +1,6 @@
 """What the dashboard's picker needs in order to write an install command."""
 
+import textwrap
 from typing import Any
 
 from orchestrator.model.accelerator import CPU
@@ -20,20 +21,27 @@ def picker_data(digest: Digest, public_url: str | None) -> dict[str, Any]:
         indexes[row.id] = list(dict.fromkeys((*own, *inherited)))
     return {
         "root": public_url and public_url.rstrip("/") + "/",
-        "recipes": {name: _recipe(rows, indexes) for name, rows in digest.recipes.items()},
+        "recipes": {name: _recipe(digest, name, indexes) for name in digest.recipes},
     }
 
 
-def _recipe(rows: list[Row], indexes: dict[str, list[str]]) -> dict[str, Any]:
+def _recipe(digest: Digest, name: str, indexes: dict[str, list[str]]) -> dict[str, Any]:
+    rows = digest.recipes[name]
     targets = [row.job.target for row in rows]
     variants = sorted({target.variant for target in targets}, key=variant_order)
     return {
         "project": rows[0].job.project,
         "python": [str(python) for python in sorted({target.python for target in targets})],
-        "platform": [str(name) for name in sorted({target.platform for target in targets})],
+        "platform": [str(each) for each in sorted({target.platform for target in targets})],
         "accelerator": [str(variant) for variant in variants],
         "first": _key(max(rows, key=_likelihood)),
-        "wheels": {_key(row): _wheel(row, indexes[row.id]) for row in rows},
+        "wheels": {_key(row): _wheel(row, indexes[row.id], digest) for row in rows},
+        "skipped": {
+            skipped.id.partition("/")[2]: _brief(digest.clean(skipped.reason))
+            for skipped in digest.plan.skipped
+            if skipped.id.startswith(f"{name}/")
+        },
+        "tags": {str(target.python): target.python.tag for target in targets},
     }
 
 
@@ -53,7 +61,28 @@ def _key(row: Row) -> str:
     return f"{target.python} {target.platform} {target.variant}"
 
 
-def _wheel(row: Row, indexes: list[str]) -> tuple[str, str | None, str | None, list[str]]:
-    """Tonight's state, the last good version and its night, and the upstreams' indexes."""
-    good = row.last_good
-    return row.look, good.mark.version if good else None, good and str(good.night), indexes
+def _wheel(row: Row, indexes: list[str], digest: Digest) -> dict[str, Any]:
+    """The version to offer, if any, and what to say of it."""
+    is_past = bool(digest.history.newer)
+    # A past night's page is not written again when another night's wheel is yanked.
+    good = row.last_good if row.listed or not is_past else None
+    note = ""
+    if not row.listed:
+        state = f"this night's job is {row.look}" + f" ({_brief(digest.clean(row.reason))})" * bool(
+            row.reason
+        )
+        note = f"There is no wheel{' in this night' if is_past else ''}: {state}."
+        if good:
+            note = (
+                f"{state[0].upper()}{state[1:]}, so this is the last good wheel, of {good.night}."
+            )
+    return {
+        "version": good.mark.version if good else None,
+        "indexes": indexes,
+        "note": note,
+        "job": row.blocked_by[0] if row.blocked_by else row.id,
+    }
+
+
+def _brief(reason: str) -> str:
+    return textwrap.shorten(reason, 200, placeholder=" …")

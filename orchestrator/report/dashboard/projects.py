@@ -10,6 +10,9 @@ from orchestrator.report.analysis.digest import Digest, last_change
 from orchestrator.report.analysis.rows import Row
 from orchestrator.report.history.timeline import DatedMark
 
+#: The first release's `check` knows only the states of a record.
+_STATES = {"lost": "pending", "pruned": "failed"}
+
 
 def project_statuses(digest: Digest) -> Iterator[ProjectStatus]:
     """The status document of each project that is built tonight or that was built before."""
@@ -43,7 +46,7 @@ def _planned(row: Row, digest: Digest) -> TargetStatus:
     good, lease = row.last_good, row.record.lease
     return TargetStatus(
         target=row.job.target,
-        state="pending" if row.look == "lost" else row.record.state,
+        state=_STATES.get(row.look, row.condition.state),
         required=row.job.required,
         reason=digest.clean(row.reason),
         since=row.failures[-1].night.day if row.failures else None,

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from orchestrator.errors import FormatError
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.dashboard import pages
-from orchestrator.report.dashboard.badges import badge
+from orchestrator.report.dashboard.badges import badge, retired_badge
 from orchestrator.report.dashboard.projects import project_statuses
+from orchestrator.report.history.timeline import WINDOW
 from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import FORMAT, digest_json
@@ -18,6 +19,10 @@ from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store, delete_below, in_parallel
 
 _LOGS = f"{layout.STATUS}logs/"
+_BADGES = f"{layout.STATUS}badges/"
+_NIGHTS = f"{layout.STATUS}nights/"
+#: In the head of a night's page once it says that there is a newer one.
+_SUPERSEDED = b"nightwheel:superseded"
 
 
 class Dashboard:
@@ -35,12 +40,14 @@ class Dashboard:
         Links never dangle.
         """
         logs = self._publish_logs(digest) if self._settings.dashboard.public_logs else {}
+        folders = sorted({*self._folders(), digest.night})
+        links = pages.Links(logs, [night for night in folders if night <= digest.night][-WINDOW:])
         try:
-            self._put_all(dict(self._recipe_pages(digest, logs)))
+            self._put_all(dict(self._recipe_pages(digest, links)))
         except BaseException:
             self.forget()
             raise
-        self._put_all(dict(self._documents(digest, logs, latest)))
+        self._put_all(dict(self._documents(digest, links, latest)))
 
     def forget(self) -> None:
         """Forget what has been written, because another writer has been at work and it may no
@@ -57,28 +64,68 @@ class Dashboard:
         for prefix in prefixes + [_LOGS] * (not self._settings.dashboard.public_logs):
             delete_below(self._store, prefix)
 
-    def _recipe_pages(self, digest: Digest, logs: dict[str, str]) -> Iterator[tuple[str, str]]:
+    def keep_only(self, nights: Collection[RunId]) -> None:
+        """Put a note in place of every other night's pages, while some page may link to it."""
+        folders = self._folders()
+        self.remove(sorted(folders)[: -2 * WINDOW])
+        for night in sorted(folders)[-2 * WINDOW :]:
+            index = f"{layout.night_pages(night)}index.html"
+            if night not in nights and (others := [key for key in folders[night] if key != index]):
+                self._put(index, pages.gone_page(night, self._settings))
+                delete_below(self._store, f"{_LOGS}{night}/")
+                in_parallel(self._store.delete, others)
+
+    def is_superseded(self, night: RunId) -> bool:
+        """Whether the night's page has been written since a newer night began, or is no more."""
+        with suppress(MissingKeyError):
+            head = self._store.read_part(f"{layout.night_pages(night)}index.html", 0, 1000)
+            return _SUPERSEDED in head
+        return True
+
+    def _folders(self) -> dict[RunId, list[str]]:
+        found: dict[RunId, list[str]] = {}
+        for entry in self._store.list(_NIGHTS):
+            with suppress(ValueError):
+                found.setdefault(RunId.parse(entry.key.split("/")[2]), []).append(entry.key)
+        return found
+
+    def _recipe_pages(self, digest: Digest, links: pages.Links) -> Iterator[tuple[str, str]]:
         """They are the dear part, so one is rendered only when something on it has changed."""
         for name, rows in digest.recipes.items():
             key = f"{layout.night_pages(digest.night)}recipes/{name}.html"
-            jobs = [(row.record, row.look, logs.get(row.id)) for row in rows]
-            shown = (jobs, digest.plan.skipped, digest.history.sheets[:-1])
+            jobs = [
+                (r.record, r.condition, r.look, r.last_good, links.logs.get(r.id)) for r in rows
+            ]
+            shown = (
+                jobs,
+                digest.plan.skipped,
+                digest.history.sheets[:-1],
+                digest.history.newer[-1:],
+                links.nights,
+            )
             if self._rendered.get(key) != shown:
                 self._rendered[key] = shown
-                yield key, pages.recipe_page(digest, self._settings, logs, name)
+                yield key, pages.recipe_page(digest, self._settings, links, name)
 
     def _documents(
-        self, digest: Digest, logs: dict[str, str], latest: bool
+        self, digest: Digest, links: pages.Links, latest: bool
     ) -> Iterator[tuple[str, str]]:
         as_json = json.dumps(digest_json(digest))
         summary = markdown(digest, self._settings)
         for folder in [layout.night_pages(digest.night)] + [layout.STATUS] * latest:
             front = folder == layout.STATUS
-            yield f"{folder}index.html", pages.night_page(digest, self._settings, logs, front=front)
+            yield (
+                f"{folder}index.html",
+                pages.night_page(digest, self._settings, links, front=front),
+            )
             yield f"{folder}night.json", as_json
             yield f"{folder}summary.md", summary
         if latest:
-            yield from _front_documents(digest)
+            yield from _front_documents(digest, self._settings)
+            for entry in self._store.list(_BADGES):
+                name = entry.key.removeprefix(_BADGES).removesuffix(".svg")
+                if name not in digest.recipes:
+                    yield entry.key, retired_badge(name)
 
     def _publish_logs(self, digest: Digest) -> dict[str, str]:
         """Returns the key of each failed job's public log."""
@@ -110,10 +157,10 @@ class Dashboard:
         self._written[key] = fingerprint
 
 
-def _front_documents(digest: Digest) -> Iterator[tuple[str, str]]:
+def _front_documents(digest: Digest, settings: ReportSettings) -> Iterator[tuple[str, str]]:
     yield f"{layout.STATUS}badge.svg", badge("nightly", digest.night, list(digest.rows.values()))
     for name, rows in digest.recipes.items():
-        yield f"{layout.STATUS}badges/{name}.svg", badge(name, digest.night, rows)
+        yield f"{_BADGES}{name}.svg", badge(name, digest.night, rows)
     for status in project_statuses(digest):
         yield (
             layout.project_status(status.project),

@@ -1,18 +1,23 @@
 """One night boiled down to what later nights need to know of it."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
 from typing import NamedTuple
 
 from pydantic import Field
 
+from orchestrator.index.catalog.conditions import Condition
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit
-from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
+from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
 from orchestrator.model.run_id import RunId
+
+#: The `signature` of a job that has its wheel, and was broken earlier in the same night.
+MENDED = "mended"
 
 
 class Mark(NamedTuple):
@@ -59,26 +64,31 @@ class Sheet(Document):
     inputs: dict[str, Inputs] = Field(default={})
 
     @property
+    def mended(self) -> int:
+        """How many jobs broke and were mended within the night."""
+        return sum(mark.signature == MENDED for mark in self.marks.values())
+
+    @property
     def ended(self) -> bool:
         """Whether every job of the night has ended."""
         return all(mark.state in LISTED or mark.state in BROKEN for mark in self.marks.values())
 
 
-def sheet_of(night: Night) -> Sheet:
+def sheet_of(night: Night, conditions: Mapping[str, Condition]) -> Sheet:
     """Sum a night up for the history."""
     plan = night.plan
     lineage = _lineage(night)
     marks, inputs = {}, {}
     for job, record in night:
-        given = _inputs(night, job, record, lineage[job.id])
+        given = _inputs(night, job, record, conditions[job.id].outcome, lineage[job.id])
         key = _digest(given)
         inputs[key] = given
-        marks[job.id] = _mark(job, record, key)
+        marks[job.id] = _mark(job, record, conditions[job.id], key)
     return Sheet(
         night=plan.night,
         frozen_at=plan.frozen_at,
         broken=sum(job.required and marks[job.id].state in BROKEN for job in plan.jobs),
-        complete=night.complete,
+        complete=all(conditions[job.id].state in LISTED for job in plan.jobs if job.required),
         projects={name: recipe.project for name, recipe in plan.recipes.items()},
         commits={name: recipe.commits for name, recipe in plan.recipes.items()},
         marks=marks,
@@ -86,23 +96,18 @@ def sheet_of(night: Night) -> Sheet:
     )
 
 
-def outcome_of(record: JobRecord) -> Outcome | None:
-    """The outcome that explains the record's state."""
-    if record.state in BUILT:
-        return record.made
-    return record.last_outcome if record.state not in ("pending", "blocked") else None
-
-
-def signature_of(record: JobRecord) -> str:
+def signature_of(condition: Condition) -> str:
     """The key by which a job's failure is grouped with others.
 
     Equal for broken jobs with one cause; empty where only the reason's words can tell.
     """
-    outcome = outcome_of(record)
-    if outcome is None or record.state not in ("failed", "rejected"):
+    outcome = condition.outcome
+    if condition.mended:
+        return MENDED
+    if outcome is None or condition.state not in ("failed", "rejected"):
         return ""
     rules = {finding.rule for finding in outcome.findings if finding.severity == "error"}
-    if record.state == "rejected" and rules:
+    if condition.state == "rejected" and rules:
         return "rejected:" + ",".join(sorted(rules))
     return outcome.diagnosis.signature if outcome.diagnosis else ""
 
@@ -114,18 +119,19 @@ def as_of(night: RunId, moment: datetime) -> datetime:
     return datetime.combine(night.day + timedelta(days=1), time(), UTC)
 
 
-def _mark(job: Job, record: JobRecord, inputs: str) -> Mark:
-    outcome = outcome_of(record)
+def _mark(job: Job, record: JobRecord, condition: Condition, inputs: str) -> Mark:
+    outcome = condition.outcome
+    kept = record.kept if condition.installable and record.state not in BROKEN else None
     # Renewing a lease touches `updated`, and must not make the sheet change.
     running = record.state == "running" and record.attempts
     moment = record.attempts[-1].claimed if running else record.updated
     return Mark(
-        state=record.kept.state if record.kept and record.state not in BROKEN else record.state,
+        state=kept.state if kept else condition.state,
         at=round(moment.timestamp(), 3) if moment else 0,
         version=job.version,
         seconds=round(outcome.seconds, 1) if outcome and record.state != "reused" else None,
         size=record.wheel.size if record.wheel else None,
-        signature=signature_of(record),
+        signature=signature_of(condition),
         inputs=inputs,
     )
 
@@ -138,10 +144,11 @@ def _lineage(night: Night) -> dict[str, frozenset[str]]:
     return found
 
 
-def _inputs(night: Night, job: Job, record: JobRecord, recipes: frozenset[str]) -> Inputs:
+def _inputs(
+    night: Night, job: Job, record: JobRecord, outcome: Outcome | None, recipes: frozenset[str]
+) -> Inputs:
     planned = night.plan.recipes
     source = record.source or planned[job.recipe].source
-    outcome = outcome_of(record)
     packages = dict(outcome.dependencies) if outcome else {}
     packages |= {upstream.project: upstream.version for upstream in job.upstreams}
     # Our own nightlies get a new version every night; their sources say whether they changed.

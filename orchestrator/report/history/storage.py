@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.errors import FormatError
+from orchestrator.index.catalog.conditions import CatalogReader, conditions_of
 from orchestrator.model.night import Night
 from orchestrator.model.run_id import RunId
 from orchestrator.report.history.sheet import Sheet, sheet_of
-from orchestrator.report.history.timeline import WINDOW, History
+from orchestrator.report.history.timeline import WINDOW
 from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.text.logs import log
@@ -19,8 +20,8 @@ class HistoryStore:
     Reads a sheet again only when it has changed.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, catalogs: CatalogReader | None = None) -> None:
+        self._store, self._catalogs = store, catalogs or CatalogReader(store)
         self._read: dict[tuple[str, str], Sheet | None] = {}
 
     def sheets(self) -> dict[RunId, Sheet]:
@@ -34,9 +35,9 @@ class HistoryStore:
 
         def change(stored: Sheet | None) -> Sheet:
             nonlocal night
-            sheet = sheet_of(night)
+            sheet = self._sheet_of(night)
             if stored and (newer := self._caught_up(night, sheet, stored)):
-                night, sheet = newer, sheet_of(newer)
+                night, sheet = newer, self._sheet_of(newer)
             return sheet
 
         sheet = documents.update(self._store, layout.sheet(night.plan.night), Sheet, change)
@@ -64,6 +65,9 @@ class HistoryStore:
         else:
             documents.write(self._store, layout.sheet(night), sheet)
 
+    def _sheet_of(self, night: Night) -> Sheet:
+        return sheet_of(night, conditions_of(night, self._catalogs.listings(night)))
+
     def _sheet(self, listed: tuple[str, str]) -> Sheet | None:
         if listed in self._read:
             return self._read[listed]
@@ -85,11 +89,6 @@ class HistoryStore:
             plan = nights.read_plan(self._store, plan.night) or plan
         keys = [layout.record(plan.night, job_id) for job_id in behind]
         return Night(plan, {**night.records, **nights.read_records(self._store, keys)})
-
-
-def read_history(store: Store | None, night: Night) -> History:
-    """The history of the night and, given a store, of those before it. Writes nothing."""
-    return History(sheet_of(night), HistoryStore(store).sheets().values() if store else ())
 
 
 @contextmanager

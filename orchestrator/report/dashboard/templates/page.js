@@ -21,6 +21,9 @@ function showAge() {
   byId("lost").hidden = !body.classList.toggle("lost", lost);
   const mark = document.querySelector("h1 .mark.good, h1 .mark.busy");
   if (mark && (stale || lost)) mark.textContent = "?";
+  for (const state of lost ? document.querySelectorAll(".state") : []) {
+    if (state.textContent === "running") state.textContent = "lost";
+  }
 }
 
 // A page that is left open follows the store, but never while somebody is using it.
@@ -75,20 +78,41 @@ function startPicker(form, data) {
   function show() {
     const recipe = data.recipes[field.package.value];
     axes.forEach((axis, at) => fill(field[axis], recipe[axis], recipe.first.split(" ")[at]));
-    const [state, version, night, indexes] = recipe.wheels[axes.map((axis) => field[axis].value).join(" ")] || [];
-    form.querySelector(".command").hidden = !version;
-    form.querySelector(".command code").textContent = version ? commandFor(recipe.project, version, indexes) : "";
-    let note = "";
-    if (!state) note = "This combination is not built.";
-    else if (!version) note = `There is no wheel yet: this night's job is ${state}.`;
-    else if (state !== "published" && state !== "reused")
-      note = `This night's job is ${state}, so this is the last good wheel, of ${night}.`;
-    form.querySelector("[role=status]").textContent = note;
+    const [python, platform, variant] = axes.map((axis) => field[axis].value);
+    const wheel = recipe.wheels[`${python} ${platform} ${variant}`];
+    form.querySelector(".command").hidden = !wheel?.version;
+    form.querySelector(".command code").textContent = wheel?.version ? commandFor(recipe.project, wheel.version, wheel.indexes) : "";
+    if (wheel) {
+      const [name, target] = wheel.job.split("/");
+      say(wheel.note, name, target);
+    } else {
+      const why = recipe.skipped[`${recipe.tags[python]}-${platform}-${variant}`];
+      say(`This combination is not built: ${why ?? "it is not in the recipe's matrix"}.`, field.package.value, why ? "left-out" : "");
+    }
+    history.replaceState(Object.fromEntries(new FormData(form)), "");
   }
 
-  fill(field.package, Object.keys(data.recipes));
+  function say(note, recipe, anchor) {
+    const href = `${form.dataset.folder}recipes/${encodeURIComponent(recipe)}.html#${anchor}`;
+    const link = Object.assign(document.createElement("a"), { href, textContent: "Details" });
+    form.querySelector("[role=status]").replaceChildren(...(note ? [`${note} `, link] : []));
+  }
+
+  // The choices lie in this page's entry of the history, so they outlast Back and a reload.
+  function restore() {
+    const chosen = history.state ?? {};
+    const packages = Object.keys(data.recipes);
+    fill(field.package, packages, packages.includes(chosen.package) ? chosen.package : packages[0]);
+    for (const axis of axes) {
+      if (chosen[axis]) field[axis].replaceChildren(new Option(chosen[axis], chosen[axis], false, true));
+    }
+    field.installer.value = chosen.installer ?? "pip";
+    show();
+  }
+
   form.addEventListener("change", show);
-  show();
+  addEventListener("pageshow", restore);
+  restore();
 }
 
 showAge();

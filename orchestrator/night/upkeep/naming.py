@@ -1,0 +1,67 @@
+"""The files of the index that a person names: by file, by requirement, or by a night's jobs."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import UsageError, suggestion
+from orchestrator.index.catalog.commit import read_intact
+from orchestrator.index.catalog.conditions import read_conditions
+from orchestrator.index.catalog.document import projects_below
+from orchestrator.model.requirements import as_requirement
+from orchestrator.model.run_id import RunId
+from orchestrator.model.selector import select
+from orchestrator.night import run_ids
+from orchestrator.store.base import Store
+
+
+def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> list[str]:
+    """Their file names. A word that names nothing is a mistake, so nothing is done by halves."""
+    found: list[str] = []
+    for word in map(str.strip, words):
+        name = unquote(word.partition("#")[0]).replace("\\", "/").rpartition("/")[2]
+        if name.endswith(".whl"):
+            found.append(name)
+        elif re.search(r"[=<>]", word):
+            found += _matching(store, word)
+        elif run_id:
+            found += _of_jobs(store, word, run_id)
+        else:
+            raise UsageError(
+                f"'{word}' is no wheel's name; give one, or versions such as "
+                "'core==1.0.dev20261225', or a selector of jobs with --date"
+            )
+    return list(dict.fromkeys(found))
+
+
+def _matching(store: Store, text: str) -> list[str]:
+    """Files that a rebuild has replaced are left as they are."""
+    requirement = as_requirement(text)
+    if not requirement or requirement.marker or not requirement.specifier:
+        raise UsageError(f"'{text}' names no versions; write it like 'core==1.0.dev20261225'")
+    project, known = canonicalize_name(requirement.name), projects_below(store)
+    if project not in known:
+        raise UsageError(f"the index has no project '{project}'{suggestion(project, known)}")
+    files = (f for f in read_intact(store, project).files if not f.unlisted and not f.replaced)
+    found = [
+        f.filename for f in files if requirement.specifier.contains(f.version, prereleases=True)
+    ]
+    if not found:
+        raise UsageError(f"no listed file matches '{text}'")
+    return found
+
+
+def _of_jobs(store: Store, selector: str, run_id: RunId) -> list[str]:
+    night = run_ids.read_night(store, run_id)
+    conditions, found = read_conditions(store, night), []
+    for job_id in select([selector], night.jobs):
+        record = night.record(night.jobs[job_id])
+        condition = conditions[record.id]
+        wheel = record.kept.made.wheel if record.kept else condition.wheel
+        if wheel and (condition.installable or condition.withdrawn == "yanked"):
+            found.append(wheel.filename)
+    if not found:
+        raise UsageError(f"no job that '{selector}' selects has a listed wheel on {run_id}")
+    return found
