@@ -1,13 +1,15 @@
 import io
+import subprocess
 import sys
 import threading
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.system import environment, process
-from tests.support.processes import wait_for_end_of
+from tests.support.processes import has_ended, wait_for_end_of
 
 # A grandchild in a session of its own, as a daemon is.
 DAEMON = """
@@ -37,6 +39,79 @@ def test_no_descendant_outlives_the_call(sleep, ending):
     wait_for_end_of(int(result.tail), timeout=10)
 
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the mark is Linux's")
+with_sh = pytest.mark.skipif(sys.platform == "win32", reason="tests/windows has those for cmd")
+# Its parent is gone, and it has no variable, session or open file of ours.
+BARE_DAEMON = "(env -i setsid sleep 600 >/dev/null 2>&1 & echo $!); sleep 0.2"
+
+
+@on_linux
+@pytest.mark.parametrize("in_shell", [True, False])
+def test_a_daemon_without_variables_ends_too_and_a_strangers_does_not(in_shell):
+    program = python(f"import os; os.system({BARE_DAEMON!r})")
+    strangers = []
+
+    def start_stranger(line):
+        if line:
+            strangers.append(subprocess.Popen(["sleep", "600"], env={}))
+
+    result = process.run(BARE_DAEMON if in_shell else program, timeout=60, output=start_stranger)
+
+    with strangers[0] as stranger:
+        spared = stranger.poll() is None
+        stranger.kill()
+    assert spared
+    wait_for_end_of(int(result.tail), timeout=10)
+
+
+@on_linux
+def test_the_daemon_of_a_killed_owner_is_found_by_the_owners_name(tmp_path):
+    command, owner = f"{BARE_DAEMON}; echo ready; sleep 600", str(tmp_path)
+    code = f"""if True:
+        import os
+        from orchestrator.system import process
+        process.run({command!r}, timeout=600, owner={owner!r}, output=lambda l: os.write(1, l))
+    """
+    with subprocess.Popen(python(code), stdout=subprocess.PIPE) as coordinator:
+        daemon, _ = int(coordinator.stdout.readline()), coordinator.stdout.readline()
+        coordinator.kill()
+
+    assert (process.kill_owned(f"{owner}-other"), has_ended(daemon)) == (0, False)
+    assert process.kill_owned(owner) >= 2
+    wait_for_end_of(daemon, timeout=10)
+
+
+@on_linux
+@pytest.mark.parametrize("words", [["-u", process.MARKER], [f"{process.MARKER}=own"]])
+def test_a_command_that_takes_the_marker_over_keeps_its_daemons(words):
+    daemon = int(process.run(["env", *words, "sh", "-c", BARE_DAEMON], timeout=60).tail)
+
+    assert not has_ended(daemon)
+    psutil.Process(daemon).kill()
+
+
+@with_sh
+@pytest.mark.parametrize(
+    ("lines", "code", "printed"),
+    [
+        (["echo a", "sh -c 'exit 7'", "echo never"], 7, "a"),
+        (["sh -c 'exit 7' && echo never", "echo never"], 7, ""),
+        (["false &&", "  echo never # it's", "echo never"], 1, ""),
+        (["! true", "echo never"], 1, ""),
+        (["for x in a b; do", "echo $x", "false", "done"], 1, "a"),
+        (["false || true", "X=b; cd /", "echo $X $PWD"], 0, "b /"),
+        (["true && cat <<END", "a && b", "END", "echo c"], 0, "a && b\nc"),
+        (["true && echo a \\", "b '", "c'", "echo d"], 0, "a b \nc\nd"),
+        (["if true && false", "then echo never", "else echo a", "fi", "echo b"], 0, "a\nb"),
+        (["false; echo one line is as it was", ""], 0, "one line is as it was"),
+    ],
+)
+def test_a_failing_line_fails_the_command(lines, code, printed):
+    result = process.run("\n".join(lines), timeout=60)
+
+    assert (result.code, result.tail) == (code, printed)
+
+
 def test_a_time_out_ends_the_process():
     result = process.run(python("import time; time.sleep(600)"), timeout=0.1)
 
@@ -45,6 +120,7 @@ def test_a_time_out_ends_the_process():
 
 def test_nothing_waits_for_input():
     assert "EOFError" in process.run(python("input()"), timeout=60).tail
+    assert "EOFError" in process.run(process.display(python("input()")), timeout=60).tail
 
 
 def test_a_missing_program_is_a_result():

@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -104,13 +105,18 @@ def _root(
 def main() -> None:
     """Run the command line, and turn each kind of failure into its exit code."""
     atexit.register(gc.freeze)  # the last collection would free what the system frees anyway
+    # Into a file or a pipe Windows would write its code page, in which JSON and logs lose letters.
+    recoded = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8" if recoded else None, errors="backslashreplace")
     # systemd and hosted CI stop a run with SIGTERM; it must clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform == "win32":
+        # Ctrl-Break is all that Windows can send to one process group.
+        signal.signal(signal.SIGBREAK, signal.default_int_handler)
     # So must a closed terminal, unless `nohup` asked for the run to go on.
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+    elif signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         app(prog_name="nightwheel")

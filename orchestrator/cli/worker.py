@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -19,6 +20,10 @@ from orchestrator.runner.leftovers import sweep
 from orchestrator.text.logs import log
 
 _INTERRUPTED = 130
+if sys.platform == "win32":
+    _LEAVE_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)
+else:
+    _LEAVE_ON = (signal.SIGTERM, signal.SIGINT)
 
 
 def command(
@@ -51,7 +56,7 @@ def command(
     sweep(settings)
     _check_machine(pool, settings)
     fleet.require_staging(context.store)
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in _LEAVE_ON:
         signal.signal(number, lambda *_: member.leave())
     if not member.serve():
         raise typer.Exit(_INTERRUPTED)

@@ -85,7 +85,8 @@ def _meant(key: str) -> str | None:
 def _quoted(value: str, before: str, shell: Shell) -> str:
     """People often put quotes around a placeholder themselves, so its place decides."""
     if shell == "cmd":
-        plain = before.count('"') % 2 or re.fullmatch(r"[\w.+:\\/-]+", value)
+        # To cmd, a quote that is left open ends with its line.
+        plain = before.rpartition("\n")[2].count('"') % 2 or re.fullmatch(r"[\w.+:\\/-]+", value)
         return value if plain else f'"{value}"'
     match _open_quote(before):
         case "'":

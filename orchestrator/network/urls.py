@@ -5,6 +5,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.errors import UsageError
+from orchestrator.system import paths
 
 # Wider than a URL's user part, to cover a password with a slash that nobody escaped.
 _SECRET = re.compile(r"(?<=://)(?!git@)(?:[^/\s]*:(?!\d+/)\S*|[^/\s]*)@")
@@ -34,6 +35,8 @@ def as_url(location: str, base: Path = Path()) -> str:
     if parts.scheme not in ("http", "https", "file"):
         hint = "; give a bucket as --store" if parts.scheme == "s3" else ""
         raise UsageError(f"'{masked(location)}' is not an http, https or file URL{hint}")
+    if parts.scheme == "file":
+        paths.require_reachable(location)
     return location
 
 
@@ -49,10 +52,4 @@ def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
 
 def local_path(url: str) -> Path | None:
     """The path that a `file:` URL names; None for any other URL."""
-    if not url.startswith("file:"):
-        return None
-    from urllib.request import url2pathname
-
-    parts = urlsplit(url)
-    share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
-    return Path(url2pathname(share + parts.path))
+    return paths.path_of_url(url) if url.startswith("file:") else None

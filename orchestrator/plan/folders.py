@@ -10,6 +10,7 @@ from pathlib import Path
 
 from orchestrator.config.site import DEFAULT_STORE
 from orchestrator.plan.git import Repository
+from orchestrator.system.paths import long_path, short_path
 
 _NEVER = {".git", "__pycache__", DEFAULT_STORE}
 # What earlier builds leave where no .gitignore says so; a stale module would get into the wheel.
@@ -23,6 +24,7 @@ _LEFTOVERS = (
 def copy_folder(folder: Path, to: Path, without: Collection[Path]) -> str:
     """Copy the source files and return a hash of them. Of `without`, only what git tracks stays."""
     digest = hashlib.sha256()
+    folder, to, without = long_path(folder), long_path(to), [*map(long_path, without)]
     to.mkdir(parents=True)
     for file in sorted(_files(folder, without)):
         name = file.relative_to(folder)
@@ -45,7 +47,7 @@ def _known_to_git(root: Path, without: Collection[Path]) -> set[Path]:
     """What git tracks, and what it does not ignore."""
 
     def listed(*which: str) -> list[Path]:
-        names = (Repository(root).ask("ls-files", "-z", *which) or "").split("\0")
+        names = (Repository(short_path(root)).ask("ls-files", "-z", *which) or "").split("\0")
         return [root / name for name in names if name]
 
     @cache

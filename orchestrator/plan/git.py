@@ -23,12 +23,15 @@ _NO_ANSWER = "no answer"
 _NO_SUCH_REF = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
 )
+_FORBIDDEN_NAME = re.compile(r"^error: invalid path ('.*')", re.MULTILINE)
 # A hook or a CI step may point these at another repository.
 _INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 _SETTINGS = {
     "http.lowSpeedLimit": "1",
     "http.lowSpeedTime": "120",
     "core.autocrlf": "false",
+    "core.eol": "lf",
+    "core.longpaths": "true",
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
@@ -103,6 +106,12 @@ class Repository:
         pairs = (line.partition(" ") for line in (lines or "").split("\n") if line)
         return tuple(Commit(sha=sha, subject=subject[:200]) for sha, _, subject in pairs)
 
+    def modes(self) -> dict[str, int]:
+        """The mode that git has for each file that it tracks below `folder`, and in submodules."""
+        listed = self.ask("ls-files", "-z", "--stage", "--recurse-submodules") or ""
+        entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
+        return {name: int(facts.split()[0], 8) for facts, _, name in entries}
+
     def ask(self, *arguments: str) -> str | None:
         """Run git, and return its answer, or None if it has none."""
         result = self._git(arguments)
@@ -116,6 +125,11 @@ class Repository:
                 " ".join(result.tail.split("\n")[-6:]) if result.ending == "exited" else _NO_ANSWER
             )
             where = public_url(self.url) or self.folder
+            if name := _FORBIDDEN_NAME.search(result.tail):
+                raise UsageError(
+                    f"{where} has the file {name[1]}, whose name this system does not allow; "
+                    "rename it, or plan the night on another system"
+                )
             raise UnreachableError(
                 f"git {arguments[0]} failed for {where}: {' '.join(said.split())}"
             )

@@ -1,13 +1,18 @@
 """Git, path and sdist sources, each brought into a folder, pinned, and stored as one archive."""
 
 import hashlib
+import os
+import posixpath
+import re
 import shutil
+import stat
+import sys
 import tarfile
 import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -23,18 +28,25 @@ from orchestrator.plan.folders import copy_folder
 from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.store import layout
 from orchestrator.store.base import Store
-from orchestrator.system.files import sha256_of, unpack_tar
+from orchestrator.system.files import ForbiddenNameError, sha256_of, unpack_tar
+from orchestrator.system.paths import long_path
 
 ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+#: On Windows a file has no executable bit, and git writes a link as a file that holds its target.
+_FILES_LACK_MODES = sys.platform == "win32"
 
 
 @dataclass(frozen=True)
 class Checkout:
-    """A source in a folder of our own. `repository` is set when it has a history."""
+    """A source in a folder of our own. `repository` is set when it has a history.
+
+    `modes` tells the files' modes by their names, as git or the sdist has them.
+    """
 
     source: Source
     root: Path
     repository: Repository | None = None
+    modes: Callable[[], Mapping[str, int]] = dict
 
     @property
     def package(self) -> Path:
@@ -109,21 +121,23 @@ def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Che
     origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
     # A new tag on the same commit changes the version that the project gives.
     source = _source("git", origin or "", table, commit, repository.describe())
-    return Checkout(source.replace(ref=ref, commit=commit), repository.folder, repository)
+    source = source.replace(ref=ref, commit=commit)
+    return Checkout(source, repository.folder, repository, repository.modes)
 
 
 def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection[Path]) -> Checkout:
     content = copy_folder(folder, into, [path for path in without if path != folder])
+    modes = Repository(folder).modes
     if not (folder / ".git").exists() or not Repository(folder).ask(
         "rev-parse", "--verify", "HEAD"
     ):
-        return Checkout(_source("path", table.path or "", table, content), into)
+        return Checkout(_source("path", table.path or "", table, content), into, modes=modes)
     # The history is fetched, not copied: the user's own .git may hold credentials.
     repository = Repository(into, str(folder))
     commit = repository.fetch("HEAD")
     repository.run("reset", "--quiet", commit)
     source = _source("path", table.path or "", table, content, repository.describe())
-    return Checkout(source.replace(commit=commit), into, repository)
+    return Checkout(source.replace(commit=commit), into, repository, modes)
 
 
 def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
@@ -137,19 +151,30 @@ def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
         remote = lookup.newest_sdist(Requirement(table.sdist))
         archive = into / Path(remote.filename).name
         lookup.download(remote, archive)
-    content = sha256_of(archive)
-    return Checkout(
-        _source("sdist", archive.name, table, content), _unpack(archive, into / "files")
-    )
+    source = _source("sdist", archive.name, table, sha256_of(archive))
+    root = _unpack(archive, into / "files")
+    top = root.relative_to(into / "files").as_posix()
+    return Checkout(source, root, modes=lambda: _archived_modes(archive, top))
+
+
+def _archived_modes(archive: Path, top: str) -> dict[str, int]:
+    if zipfile.is_zipfile(archive):
+        return {}
+    with tarfile.open(archive) as tar:
+        return {
+            posixpath.relpath(member.name, top): member.mode for member in tar if member.isreg()
+        }
 
 
 def _unpack(archive: Path, into: Path) -> Path:
     """Returns the sdist's one top folder."""
     try:
         if zipfile.is_zipfile(archive):
-            shutil.unpack_archive(archive, into, "zip")
+            shutil.unpack_archive(archive, long_path(into), "zip")
         else:
             unpack_tar(archive, into)
+    except ForbiddenNameError as error:
+        raise UsageError(f"in {archive.name}, {error}; plan the night on another system") from None
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UsageError(
             f"{archive.name} is not a sound sdist: {str(error).splitlines()[0]}"
@@ -178,9 +203,27 @@ _PRIVATE_GIT_PARTS = {"FETCH_HEAD", "logs", "hooks"}
 
 def pack(checkout: Checkout, archive: Path) -> None:
     """Write a checkout's files to a compressed tar archive."""
+    root, modes = long_path(checkout.root), checkout.modes() if _FILES_LACK_MODES else None
+
+    def prepared(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if modes is not None and member.isreg():
+            _restore_mode(member, root / member.name, modes.get(member.name))
+        return _public(member)
+
     with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
-        for path in sorted(checkout.root.iterdir()):
-            tar.add(path, path.name, filter=_public)
+        for path in sorted(root.iterdir()):
+            tar.add(path, path.name, filter=prepared)
+
+
+def _restore_mode(member: tarfile.TarInfo, file: Path, mode: int | None) -> None:
+    """Where no mode is known, a script counts as executable."""
+    with file.open("rb") as stream:
+        start = stream.read(1024)
+    is_executable = start.startswith(b"#!") if mode is None else mode & stat.S_IXUSR
+    member.mode = 0o755 if is_executable else 0o644
+    # A link that left a folder source was replaced by its file, which is no path of one line.
+    if mode and stat.S_ISLNK(mode) and re.fullmatch(rb"[^\0\n]{1,1023}", start):
+        member.type, member.linkname, member.size = tarfile.SYMTYPE, os.fsdecode(start), 0
 
 
 def upload(store: Store, checkout: Checkout, scratch: Path) -> None:

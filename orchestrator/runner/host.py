@@ -5,6 +5,7 @@ from pathlib import Path
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 
+from orchestrator.model.families import MACOS
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
@@ -52,6 +53,8 @@ class HostBuilder(Builder):
 
         The pool's and the recipe's variables win over `defaults`.
         """
+        if (platform := Platform.host()).row is MACOS:
+            defaults = variables.macos_variables(platform, place.environment()) | dict(defaults)
         return BuildVenv(place, "build-env", self.inputs, defaults)
 
     def repair(self, wheel: Path, out: Path, venv: BuildVenv) -> Path:

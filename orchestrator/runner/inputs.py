@@ -13,7 +13,7 @@ from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
-from orchestrator.system.files import unpack_tar
+from orchestrator.system.files import ForbiddenNameError, unpack_tar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,9 @@ def fetch_source(store: Store, bench: Workbench) -> None:
         unpack_tar(archive, bench.workspace.source, bench.check)
     except MissingKeyError:
         raise StopError(f"the store no longer has {source.snapshot}", "unknown") from None
+    except ForbiddenNameError as error:
+        advice = "rename the file, or leave this platform out of the matrix"
+        raise StopError(f"the source's file {error}; {advice}", "unknown") from None
     except (tarfile.TarError, EOFError) as error:
         raise StopError(f"the source's snapshot is damaged: {error}", "unknown") from None
     archive.unlink()

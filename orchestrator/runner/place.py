@@ -14,7 +14,7 @@ from orchestrator.model.attempt import Tested
 from orchestrator.network import installers
 from orchestrator.runner import variables
 from orchestrator.runner.workbench import Workbench
-from orchestrator.system import process
+from orchestrator.system import process, shell
 
 UV_VENV = ("venv", "--quiet", "--no-project", "--python")
 
@@ -62,7 +62,13 @@ class Place(ABC):
     def command(self, template: str, **more: str | PurePath) -> str:
         """A recipe's command, with its placeholders filled in and quoted for the shell here."""
         values = self.values() | {name: str(value) for name, value in more.items()}
-        return placeholders.expand(template, values, "cmd" if self.windows else "sh")
+        if self.windows:
+            return placeholders.expand(template, values, "cmd")
+        return process.sh_script(placeholders.expand(template, values, "sh"))
+
+    def handed_on(self, command: str) -> str:
+        """A command as another program must give it to the shell here, for all its lines to run."""
+        return shell.for_cmd(command, Path(self.scratch)) if self.windows else command
 
     def url_of(self, file: Path) -> str:
         """Bring a file, and give its URL here. A container's paths are POSIX on any machine."""
@@ -145,12 +151,20 @@ class ThisMachine(Place):
 
 def machine_environment(bench: Workbench) -> dict[str, str]:
     """A command's first variables: the allow-list, with temporary files in the attempt's folder."""
-    temporary = ("TMP", "TEMP") if ThisMachine.windows else ("TMPDIR",)
+    temporary = str(bench.workspace.temporary_folder())
+    of_windows = {
+        "TMP": temporary,
+        "TEMP": temporary,
+        # Builds would share MSVC's servers, which end with the build that started them.
+        "_MSPDBSRV_ENDPOINT_": bench.workspace.owner,
+        "MSBUILDDISABLENODEREUSE": "1",
+        "GIT_CONFIG_PARAMETERS": "'core.longpaths=true'",
+    }
     return {
         "PATH": os.defpath,
         **installers.user_variables(),
         **variables.defaults(bench.cores),
-        **dict.fromkeys(temporary, str(bench.workspace.folder("tmp"))),
+        **(of_windows if ThisMachine.windows else {"TMPDIR": temporary}),
         # A source without git data must not take the version of a repository around work-dir.
         "GIT_CEILING_DIRECTORIES": str(bench.workspace.root),
     }

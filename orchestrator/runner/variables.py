@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 
 from packaging.version import Version
@@ -11,10 +12,12 @@ from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.attempt import Assignment
 from orchestrator.model.settings import BuildSettings
 from orchestrator.model.site import PoolSettings
+from orchestrator.model.target import Platform
 from orchestrator.runner.workbench import Workbench
 from orchestrator.system import environment
 
 _CORE_COUNTS = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
+_IGNORES_CASE = sys.platform == "win32"
 _ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS")
 
 
@@ -75,6 +78,19 @@ def arch_variables(archs: tuple[GpuArch, ...]) -> dict[str, str]:
     return {"TORCH_CUDA_ARCH_LIST": listed, "CUDAARCHS": for_cmake}
 
 
+def macos_variables(platform: Platform, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that make a universal2 Python build and tag for one processor."""
+    oldest = (11, 0) if platform.arch == "arm64" else (10, 9)
+    asked = re.match(r"(\d+)(?:\.(\d+))?", env.get("MACOSX_DEPLOYMENT_TARGET", ""))
+    major, minor = max(oldest, (int(asked[1]), int(asked[2] or 0))) if asked else oldest
+    # From macOS 11 on, installers accept only tags that end in _0.
+    release = f"{major}.{minor if major < 11 else 0}"
+    return {
+        "ARCHFLAGS": f"-arch {platform.arch}",
+        "_PYTHON_HOST_PLATFORM": f"macosx-{release}-{platform.arch}",
+    }
+
+
 def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, str]:
     """The variables that the pool and the recipe ask for."""
     build, job = bench.settings.build, bench.job
@@ -96,21 +112,22 @@ def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, st
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
     """Merge layers of variables.
 
-    A later value replaces an earlier one, or extends it if it refers to its own variable.
+    A later value replaces an earlier one, or extends it if it refers to its own variable. On
+    Windows `Path` is `PATH`, and the first spelling stays.
     """
     variables: dict[str, str] = {}
-    for layer in layers:
-        variables |= {
-            name: variables[name].join(around_itself(name, value)) if name in variables else value
-            for name, value in layer.items()
-        }
+    spellings: dict[str, str] = {}
+    for written, value in (item for layer in layers for item in layer.items()):
+        name = spellings.setdefault(written.upper(), written) if _IGNORES_CASE else written
+        extends = name in variables
+        variables[name] = variables[name].join(around_itself(name, value)) if extends else value
     return variables
 
 
 def around_itself(name: str, value: str) -> list[str]:
     """`value`, split where it refers to the variable's earlier value, as in `/opt/bin:$PATH`."""
     own = re.escape(name)
-    return re.split(rf"\${own}\b|\$\{{{own}\}}|%{own}%", value)
+    return re.split(rf"\${own}\b|\$\{{{own}\}}|%{own}%", value, flags=re.IGNORECASE * _IGNORES_CASE)
 
 
 def resolved(variables: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -14,8 +15,11 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from orchestrator.model.site import PoolSettings
+from orchestrator.system.paths import long_path
 
 PREFIX = "nightwheel-job-"
+#: A socket's path has at most 104 bytes on macOS and 108 on Linux, and multiprocessing adds 32.
+_LONGEST_TMPDIR = 64
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,21 @@ class Workspace:
         path.mkdir(exist_ok=True)
         return path
 
+    def temporary_folder(self) -> Path:
+        """The folder for temporary files, by a path that leaves room for a socket's name."""
+        folder, link = self.folder("tmp"), self._short_link
+        if sys.platform != "win32" and len(os.fsencode(folder)) > _LONGEST_TMPDIR:
+            with suppress(OSError):
+                link.symlink_to(folder)
+            with suppress(OSError):
+                if link.lstat().st_uid == os.geteuid() and link.readlink() == folder:
+                    return link
+        return folder
+
+    @property
+    def _short_link(self) -> Path:
+        return Path("/tmp", f"{self.owner}.tmp")
+
     @contextmanager
     def held(self) -> Iterator[None]:
         """Hold the workspace's lock.
@@ -53,6 +72,8 @@ class Workspace:
             try:
                 yield
             finally:
+                with suppress(OSError):
+                    self._short_link.unlink()
                 remove_tree(self.root)
         with suppress(OSError):
             lock.unlink()
@@ -90,6 +111,7 @@ def link_or_copy(file: Path, to: Path) -> Path:
 
 def remove_tree(root: Path) -> None:
     """Remove a folder as far as possible, with what git, Go and Bazel make read-only."""
+    root = long_path(root)
     shutil.rmtree(root, ignore_errors=True)
     for folder, folders, files in os.walk(root):
         for path in (Path(folder, name) for name in (*folders, *files)):

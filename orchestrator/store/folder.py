@@ -1,6 +1,7 @@
 """A store in a folder: every write is a temporary file, renamed under a lock."""
 
 import hashlib
+import io
 import os
 import shutil
 import stat
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
@@ -27,6 +28,7 @@ from orchestrator.store.base import (
     Unfinished,
     is_key,
 )
+from orchestrator.system.paths import long_path
 
 _WORK = f"{layout.STATE}.work/"
 _LOCKS = 64
@@ -36,6 +38,8 @@ _PIECE = 1 << 20
 _IDLE = timedelta(hours=1)
 # Windows refuses to open or replace a file for as long as another process has it open.
 _BUSY = (PermissionError,) if sys.platform == "win32" else ()
+#: How much a reader takes at once there, before it closes the file again.
+_READ_AHEAD = 32 << 20
 
 
 def _again_on(*errors: type[OSError]) -> Retrying:
@@ -51,14 +55,16 @@ class FolderStore(Store):
     """A store in a folder, which uses file locks for conditional writes."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root.resolve()
-        self.location = str(self._root)
+        self.location = str(root.resolve())
+        self._root = long_path(Path(self.location))
 
     def get(self, key: str) -> Blob | None:
-        with self._trying("read", key), suppress(MissingKeyError), self._open(key) as file:
-            data = file.read()
-            return Blob(data, _etag(data))
-        return None
+        with self._trying("read", key):
+            if not (file := _open_file(self._path(key))):
+                return None
+            with file:
+                data = file.read()
+        return Blob(data, _etag(data))
 
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
         self._write(key, lambda file: file.write(data), expect)
@@ -113,9 +119,15 @@ class FolderStore(Store):
         return self._root / key
 
     def _open(self, key: str) -> BinaryIO:
-        if file := _open_file(self._path(key)):
+        """Open a file for a reader that may take its time."""
+        path, missing = self._path(key), f"{key} is not in the store {self.location}"
+        if not (file := _open_file(path)):
+            raise MissingKeyError(missing)
+        if not _BUSY:
             return file
-        raise MissingKeyError(f"{key} is not in the store {self.location}")
+        with file:
+            version = os.fstat(file.fileno())
+        return io.BufferedReader(_BrieflyOpenFile(path, version, missing), _READ_AHEAD)
 
     def _walk(self, prefix: str) -> Iterator[Entry]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -175,8 +187,42 @@ class FolderStore(Store):
             ) from error
 
 
+class _BrieflyOpenFile(io.RawIOBase):
+    """A file that is open only during each read, so that a slow reader holds up no writer.
+
+    It never mixes two versions: if the file was replaced, the next read fails.
+    """
+
+    def __init__(self, path: Path, version: os.stat_result, missing: str) -> None:
+        self._path, self._version, self._missing = path, version, missing
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._version.st_size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._version.st_size:
+            return 0
+        if not (file := _open_file(self._path)):
+            raise MissingKeyError(self._missing)
+        with file:
+            if _stamp(os.fstat(file.fileno())) != _stamp(self._version):
+                raise OSError("it was replaced while it was being read")
+            file.seek(self._position)
+            count = file.readinto(buffer)
+        self._position += count
+        return count
+
+
 @_again_on(*_BUSY).wraps
-def _open_file(path: Path) -> BinaryIO | None:
+def _open_file(path: Path) -> io.BufferedReader | None:
     with suppress(FileNotFoundError, NotADirectoryError):
         return None if path.is_dir() else path.open("rb")
     return None
@@ -203,5 +249,9 @@ def _entry(key: str, found: os.stat_result) -> Entry:
         key=key,
         size=found.st_size,
         modified=datetime.fromtimestamp(found.st_mtime, UTC),
-        stamp=f"{found.st_mtime_ns}-{found.st_ino}-{found.st_size}",
+        stamp=_stamp(found),
     )
+
+
+def _stamp(found: os.stat_result) -> str:
+    return f"{found.st_mtime_ns}-{found.st_ino}-{found.st_size}"

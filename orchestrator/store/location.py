@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from orchestrator.errors import UsageError
 from orchestrator.store.base import Store, is_key
 from orchestrator.store.folder import FolderStore
+from orchestrator.system import paths
 from orchestrator.system.environment import without_credentials
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+):/", re.IGNORECASE)
@@ -23,9 +23,8 @@ def open_store(location: str) -> Store:
     if location and not scheme:
         return _folder(Path(location).expanduser())
     if scheme == "file":
-        from urllib.request import url2pathname
-
-        return _folder(Path(url2pathname(urlsplit(location).path)))
+        paths.require_reachable(location)
+        return _folder(paths.path_of_url(location))
     if (match := _BUCKET.fullmatch(location)) and (not match[2] or is_key(match[2])):
         from orchestrator.store.s3 import S3Store
 

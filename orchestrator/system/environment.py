@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 import socket
+import sys
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
@@ -18,6 +19,15 @@ _WINDOWS = (
     *("USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA", "PROGRAMFILES*"),
     *("COMMONPROGRAMFILES*", "PROGRAMW6432", "NUMBER_OF_PROCESSORS", "PROCESSOR_ARCHITECTURE"),
 )
+#: What a developer's command prompt sets, without which the `cl.exe` on PATH finds nothing.
+_MSVC = (
+    *("INCLUDE", "EXTERNAL_INCLUDE", "LIB", "LIBPATH", "DISTUTILS_USE_SDK", "MSSDK", "PLATFORM"),
+    *("VSCMD_*", "VSINSTALLDIR", "VS???COMNTOOLS", "VISUALSTUDIOVERSION", "DEVENVDIR"),
+    *("VCINSTALLDIR", "VCIDEINSTALLDIR", "VCTOOLS*", "WINDOWSSDK*", "WINDOWSLIBPATH"),
+    *("UCRTVERSION", "UNIVERSALCRTSDKDIR", "NETFXSDKDIR", "EXTENSIONSDKDIR"),
+)
+#: On another system these would mislead a compiler, or a cross build.
+_ONLY_ON = {"win32": _MSVC, "darwin": ("MACOSX_DEPLOYMENT_TARGET",)}
 PROXY = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
@@ -56,7 +66,7 @@ def allowed(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables that every build gets: locale, proxy, certificate and package-index settings,
     and what a system needs to run.
     """
-    return matching(_ALLOWED, environ)
+    return matching((*_ALLOWED, *_ONLY_ON.get(sys.platform, ())), environ)
 
 
 def passed(patterns: tuple[str, ...]) -> dict[str, str]:

@@ -2,12 +2,19 @@
 
 import codecs
 import hashlib
+import posixpath
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from orchestrator.system.paths import long_path, name_mistake
+
 #: Zip, and so a wheel, has no date before 1980.
 _EARLIEST = 315_619_200
+
+
+class ForbiddenNameError(tarfile.TarError):
+    """A sound archive holds a file whose name this system does not allow."""
 
 
 def unpack_tar(archive: Path, root: Path, check: Callable[[], None] = lambda: None) -> None:
@@ -15,6 +22,7 @@ def unpack_tar(archive: Path, root: Path, check: Callable[[], None] = lambda: No
 
     `check` is called between members, and may raise to stop. Raises TarError and EOFError.
     """
+    root = long_path(root)
     root.mkdir()
     with tarfile.open(archive) as tar:
         # `_inside` is the filter: tarfile's own came only with Python 3.11.4.
@@ -28,6 +36,10 @@ def _inside(
     owner = root.stat()
     for member in tar:
         check()
+        if mistake := name_mistake(member.name):
+            raise ForbiddenNameError(f"{member.name!r} cannot be unpacked here: {mistake}")
+        # Windows takes a long path as it stands, so there `./` would be a folder.
+        member.name = posixpath.normpath(member.name)
         names = (member.name, member.linkname) if member.islnk() else (member.name,)
         if member.isdev() or not all((root / n).resolve().is_relative_to(root) for n in names):
             raise tarfile.TarError(f"{member.name} lies outside the source")

@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from platform import machine
 
 from orchestrator.model.target import Python
 from orchestrator.system import process
@@ -170,5 +171,5 @@ def _probe(program: Path) -> _Interpreter | None:
 
 def _is_native(platform: str) -> bool:
     """A 32-bit or emulated Python would build wheels for another platform."""
-    architectures = {name.rpartition("-")[2] for name in (platform, sysconfig.get_platform())}
-    return len(architectures) == 1 or "universal2" in architectures
+    its, own = (name.rpartition("-")[2] for name in (platform, sysconfig.get_platform()))
+    return its in ("universal2", machine() if own == "universal2" else own)

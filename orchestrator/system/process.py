@@ -1,28 +1,38 @@
 """The only place that starts a process: time-out, cancellation, tree kill, log and masking."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
 import psutil
 
-#: Every descendant inherits this variable, so even one that became a daemon can be found.
-MARKER = "NIGHTWHEEL_PROCESS"
+from orchestrator.system import descendants, shell
+from orchestrator.system.descendants import Descendants
+
+#: Every descendant inherits this variable. A command whose daemons must live on, as those of a
+#: container engine must, begins with `env` and unsets or replaces it.
+MARKER = descendants.MARKER
 
 _MASK = b"***"
 _TAIL_LINES = 200
 _LONGEST_LINE = 1 << 16
+#: Programs for Windows write in either of its two code pages, and PowerShell may write UTF-16.
+_ENCODINGS = ("utf-8", "mbcs", "oem", "utf-16-le") if sys.platform == "win32" else ("utf-8",)
+_SH = "/bin/sh"
+_WAIT_FOR_RELEASE = "read -r _; exec </dev/null; "
+_CREATE_SUSPENDED = 4
 
 Command = Sequence[str | Path] | str
 ProcessEnd = Literal["exited", "timeout", "cancelled"]
@@ -48,7 +58,8 @@ class Masker:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         parts = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._parts = sorted((os.fsencode(part) for part in parts if part), key=len, reverse=True)
+        forms = {part.encode(encoding, "replace") for part in parts for encoding in _ENCODINGS}
+        self._parts = sorted({*forms, *map(os.fsencode, parts)} - {b""}, key=len, reverse=True)
 
     def mask(self, data: bytes) -> bytes:
         """The bytes with every secret hidden."""
@@ -75,7 +86,8 @@ class Masker:
 def quote(argument: str | Path) -> str:
     """`argument` as one word of this system's shell."""
     if sys.platform == "win32":
-        return subprocess.list2cmdline([str(argument)])
+        word = subprocess.list2cmdline([str(argument)])
+        return f'"{word}"' if re.search(r"[&|<>^()]", word) and '"' not in word else word
     return shlex.quote(str(argument))
 
 
@@ -98,12 +110,13 @@ def run(
 ) -> Result:
     """Run `command` (a string goes to the shell) and leave none of its descendants behind.
 
+    A string of several lines fails with the first line that fails.
+
     Masked output goes to `output`. With `capture`, standard output is returned unmasked instead.
     `env` replaces this process's environment. `owner` lets `kill_owned` find the descendants
     after this process has died. A program that cannot be started gives code 127, as in a shell.
     """
-    marker = f"{owner}/{uuid.uuid4().hex}"
-    masker = Masker(secrets)
+    family, masker = Descendants(owner), Masker(secrets)
     tail: deque[bytes] = deque(maxlen=_TAIL_LINES)
     stdout: list[bytes] = []
 
@@ -115,22 +128,21 @@ def run(
     def result(code: int, ending: ProcessEnd) -> Result:
         return Result(code=code, ending=ending, tail=_text(tail).strip(), stdout=_text(stdout))
 
-    older = set(psutil.pids())
-    try:
-        child = _start(
-            command, cwd, {**(os.environ if env is None else env), MARKER: marker}, capture
-        )
-    except OSError as error:
-        emit(masker.mask(f"{error.filename}: command not found: {error.strerror}\n".encode()))
-        return result(127, "exited")
-    assert child.stdout
-    readers = [_PipeReader(child.stderr or child.stdout, masker.lines, emit)]
-    if capture:
-        readers.append(_PipeReader(child.stdout, iter, stdout.append))
-    try:
-        ending = _wait(child, time.monotonic() + timeout, cancel)
-    finally:
-        _kill_tree(child, marker, older)
+    with _for_shell(command) as prepared:
+        try:
+            child = _start(prepared, cwd, os.environ if env is None else env, capture, family)
+        except OSError as error:
+            emit(masker.mask_text(_not_started(command, cwd, error)).encode())
+            return result(127, "exited")
+        try:
+            _release(child, family, command)
+            assert child.stdout
+            readers = [_PipeReader(child.stderr or child.stdout, masker.lines, emit)]
+            if capture:
+                readers.append(_PipeReader(child.stdout, iter, stdout.append))
+            ending = _wait(child, time.monotonic() + timeout, cancel)
+        finally:
+            _kill_tree(child, family)
     for reader in readers:
         reader.finish()
     return result(child.returncode, ending)
@@ -138,27 +150,77 @@ def run(
 
 def kill_owned(owner: str) -> int:
     """End whatever still runs from calls to `run` with this `owner`. Returns how many."""
-    return _kill_marked(f"{owner}/", set())
+    return descendants.kill_owned(owner)
+
+
+def sh_script(command: str) -> str:
+    """A command for `sh`, here or in a container, that fails with its first failing line."""
+    return shell.for_sh(command, lambda text: run([_SH, "-n", "-c", text], timeout=30).ok)
 
 
 def _text(lines: Iterable[bytes]) -> str:
     return b"".join(lines).decode(errors="replace")
 
 
+def _not_started(command: Command, cwd: Path | None, error: OSError) -> str:
+    """Windows does not say which file an error is about."""
+    if cwd and not os.path.isdir(cwd):  # noqa: PTH112 - Path.is_dir may raise
+        return f"{cwd}: there is no such folder to run a command in\n"
+    program = error.filename or (command if isinstance(command, str) else command[0])
+    return f"{program}: command not found: {error.strerror}\n"
+
+
+@contextmanager
+def _for_shell(command: Command) -> Iterator[list[str] | str]:
+    if not isinstance(command, str):
+        yield [str(word) for word in command]
+    elif sys.platform != "win32":
+        yield _WAIT_FOR_RELEASE + sh_script(command)
+    else:
+        with tempfile.TemporaryDirectory(prefix="nightwheel-", ignore_cleanup_errors=True) as name:
+            yield shell.for_cmd(command, Path(name))
+
+
 def _start(
-    command: Command, cwd: Path | None, env: Mapping[str, str], capture: bool
+    command: list[str] | str,
+    cwd: Path | None,
+    env: Mapping[str, str],
+    capture: bool,
+    family: Descendants,
 ) -> subprocess.Popen[bytes]:
+    flags, waits = 0, isinstance(command, str)
+    if sys.platform == "win32":
+        # With a hidden console of its own, it gets neither Ctrl-C nor Ctrl-Break from ours.
+        flags, waits = subprocess.CREATE_NO_WINDOW | _CREATE_SUSPENDED, False
+        # Into a pipe Python writes the system's code page, and fails at what that lacks.
+        env = {"PYTHONIOENCODING": "utf-8"} | {name.upper(): value for name, value in env.items()}
     return subprocess.Popen(
-        command if isinstance(command, str) else [str(word) for word in command],
+        command,
         shell=isinstance(command, str),
         cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
+        env={**env, MARKER: family.marker},
+        stdin=subprocess.PIPE if waits else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE if capture else subprocess.STDOUT,
         # Without a terminal nothing can stop to ask for a password.
         start_new_session=True,
+        creationflags=flags,
     )
+
+
+def _release(child: subprocess.Popen[bytes], family: Descendants, command: Command) -> None:
+    """Mark a new process, and let it go on. `sh` waits for that, as all do on Windows."""
+    if isinstance(command, str) or not _sets_marker(command):
+        family.adopt(child.pid)
+    if sys.platform == "win32":
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(child.pid).resume()
+    elif child.stdin:
+        child.stdin.close()
+
+
+def _sets_marker(words: Sequence[str | Path]) -> bool:
+    return words[0] == "env" and any(str(word).partition("=")[0] == MARKER for word in words[1:3])
 
 
 class _PipeReader(threading.Thread):
@@ -204,37 +266,13 @@ def _wait(
     return "exited"
 
 
-def _kill_tree(child: subprocess.Popen[bytes], marker: str, older: set[int]) -> None:
+def _kill_tree(child: subprocess.Popen[bytes], family: Descendants) -> None:
     if child.returncode is None:
         with suppress(psutil.Error):
             root = psutil.Process(child.pid)
-            _kill([root, *root.children(recursive=True)])
+            descendants.kill([root, *root.children(recursive=True)])
     if sys.platform != "win32":
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
-    _kill_marked(marker, older)
+    family.end()
     child.wait()
-
-
-def _kill_marked(prefix: str, spared: set[int]) -> int:
-    """`spared` are known not to be ours; on a busy machine, reading every process is slow."""
-    killed: set[int] = set()
-    # One may fork while the others are being killed, so look again until none is new.
-    while found := list(_marked(prefix, set(psutil.pids()) - spared - killed)):
-        _kill(found)
-        killed.update(process.pid for process in found)
-    return len(killed)
-
-
-def _marked(prefix: str, pids: Iterable[int]) -> Iterator[psutil.Process]:
-    for pid in pids:
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.environ().get(MARKER, "").startswith(prefix):
-                yield process
-
-
-def _kill(processes: Iterable[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()

@@ -33,6 +33,7 @@ def test_a_value_stays_one_word_wherever_it_stands(value, written):
 
 def test_values_are_quoted_for_cmd():
     assert expand('x {out} "{out}" {version}', VALUES, "cmd") == 'x "C:\\a b" "C:\\a b" 1+cpu'
+    assert expand('rem 5" disk\nx {out}', VALUES, "cmd") == 'rem 5" disk\nx "C:\\a b"'
 
 
 @pytest.mark.parametrize(

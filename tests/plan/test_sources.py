@@ -15,7 +15,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.config.load import load_config
+from orchestrator.config.recipe import SourceTable
+from orchestrator.errors import UsageError
 from orchestrator.model.run_id import RunId
+from orchestrator.plan import sources
 from orchestrator.plan.git import Repository
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
@@ -268,3 +271,42 @@ def test_old_file_contents_stay_behind_however_many_refs_the_server_has(tmp_path
     Repository(tmp_path / "copy", origin.as_uri()).fetch(None)
 
     assert "blob:none" in (tmp_path / "copy/.git/config").read_text()
+
+
+@posix_only
+@pytest.mark.parametrize("kind", ["git", "path"])
+def test_modes_come_from_git_where_files_have_none(tmp_path, monkeypatch, kind):
+    """The working tree is left as git for Windows leaves it."""
+    inner = write_files(tmp_path / "inner", {"configure": "no first line"})
+    source = write_files(tmp_path / "source", {"tool": "", "sourced.sh": "#!/bin/sh\n"})
+    for file in (inner / "configure", source / "tool"):
+        file.chmod(0o755)
+    (source / "link").symlink_to("tool")
+    commit(inner)
+    commit(source)
+    git(source, "submodule", "add", inner, "inner")
+    commit(source)
+    checkout = sources.fetch(SourceTable(**{kind: "source"}), tmp_path / "x.toml", tmp_path / "own")
+    (checkout.root / "link").unlink()
+    (checkout.root / "link").write_text("tool")
+    for name in ("tool", "inner/configure", "sourced.sh"):
+        (checkout.root / name).chmod(0o666)
+    monkeypatch.setattr(sources, "_FILES_LACK_MODES", True)
+
+    sources.pack(checkout, tmp_path / "snapshot.tar.gz")
+
+    with tarfile.open(tmp_path / "snapshot.tar.gz") as tar:
+        modes = [tar.getmember(name).mode for name in ("tool", "inner/configure", "sourced.sh")]
+        assert (modes, tar.getmember("link").linkname) == ([0o755, 0o755, 0o644], "tool")
+
+
+@posix_only
+def test_a_name_that_git_refuses_here_is_a_mistake_and_no_outage(tmp_path):
+    """`git~1` is the one such name that git refuses on every system."""
+    source = write_files(tmp_path / "source", {"git~1/file": ""})
+    git(source, "init", "--quiet")
+    git(source, "config", "core.protectNTFS", "false")
+    commit(source)
+
+    with pytest.raises(UsageError, match="has the file 'git~1/file', whose name"):
+        sources.fetch(SourceTable(git="source"), tmp_path / "x.toml", tmp_path / "own")

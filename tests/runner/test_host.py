@@ -157,6 +157,14 @@ def test_the_tests_meet_the_wheel_and_not_the_source_beside_them(runner, source,
     assert "1 passed" in ran.log
 
 
+def test_a_failing_line_of_a_test_publishes_nothing(runner, source):
+    settings = "[test]\ncommand = '''\npython -c 'exit(5)' && echo passed\necho done\n'''"
+
+    ran = runner.run(quick_project(source, native=False), PURE + settings)
+
+    assert (ran.outcome.state, ran.outcome.reason) == ("failed", "test failed: exit code 5")
+
+
 def test_importing_nothing_counts_as_inspected(runner, source):
     quick_project(source, native=False, files={"demo/__init__.py": "raise ImportError"})
 

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from orchestrator.errors import UsageError
+from orchestrator.network.urls import as_url
 from orchestrator.store.location import open_store
 from tests.support.index import add, candidate
 from tests.support.servers import s3_client
@@ -46,6 +47,14 @@ def test_anything_else_is_a_usage_error(location):
     with pytest.raises(UsageError, match="give a folder or s3://bucket/prefix") as error:
         open_store(location)
     assert "pw" not in str(error.value)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there it is a share")
+@pytest.mark.parametrize("read", [open_store, as_url])
+def test_a_file_url_of_another_machine_is_no_folder_of_this_one(read, tmp_path):
+    with pytest.raises(UsageError, match="names the machine 'server'"):
+        read(f"file://server{tmp_path}")
+    assert read(f"file://localhost{tmp_path}")
 
 
 def test_s3_objects_carry_their_type_and_cache_header(minio, s3_location, tmp_path):

@@ -20,6 +20,7 @@ from orchestrator.runner.container import Container
 from orchestrator.runner.container_engine import ContainerEngine
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.workbench import StopError
+from orchestrator.system import process
 from orchestrator.system.interpreters import find_interpreters
 
 #: As `build`, uv and scripts/hook.py list what they installed.
@@ -89,7 +90,10 @@ class CibuildwheelBuilder(Builder):
         return Invocation(self, self._place)
 
     def _call(self, out: Path, env: dict[str, str]) -> None:
-        bench, program = self.bench, [sys.executable, "-I", "-u", "-m", "cibuildwheel"]
+        bench, program = self.bench, [sys.executable, "-I", "-u", "-Xutf8", "-m", "cibuildwheel"]
+        if isinstance(self._place, Container) and sys.platform == "linux":
+            # The container and its engine's helpers outlast this command, for the tests.
+            program[:0] = ["env", f"{process.MARKER}={bench.workspace.owner}/cibuildwheel"]
         arguments = ["--only", bench.job.target.identifier, f"--output-dir={out}", bench.package]
         result = bench.run(
             [*program, *map(str, arguments)], cwd=bench.workspace.source, env=env, check=False

@@ -21,7 +21,8 @@ def command(
     `own_build` stands in for cibuildwheel's build.
     """
     bench = place.bench
-    commands: list[str | list[str]] = [*map(place.command, bench.settings.build.before)]
+    before = map(place.command, bench.settings.build.before)
+    commands: list[str | list[str]] = [*map(place.handed_on, before)]
     commands += [["python", *script] for script in compilers.preparation(place, cache)]
     plan = {
         "package": str(place.package),
@@ -45,7 +46,7 @@ def after(place: Place, first: str, then: str) -> str:
     """
     if not first:
         return then
-    return f"{first} && {then}" if place.windows else f"(\n{first}\n) && {then}"
+    return f"{place.handed_on(first)} && {then}" if place.windows else f"(\n{first}\n) && {then}"
 
 
 def python_file(place: Place) -> PurePath:

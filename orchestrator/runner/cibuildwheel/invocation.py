@@ -44,13 +44,23 @@ class Invocation:
             )
             # The wheel is stamped outside, and then tested in this container.
             given |= place.container_engine.environment() | {"CIBW_DEBUG_KEEP_CONTAINER": "1"}
+        else:
+            given = self._for_itself() | given
         appended = {"environment": assignments, "config-settings": shlex.join(self._config())}
         return given | options.as_variables(self._system, replaced=replaced, appended=appended)
+
+    def _for_itself(self) -> dict[str, str]:
+        """What cibuildwheel's own process gets too: without `CI` it installs no Python on macOS."""
+        passed = environment.passed((*self._bench.pool.pass_env, *self._settings.pass_env))
+        return passed | environment.matching(("CI",), self._place.variables())
 
     def _build_environment(self, cache: Cache) -> tuple[str, dict[str, str]]:
         bench, place = self._bench, self._place
         installers = installer_variables(place, self._builder.inputs)
         given = variables.layered(cache.variables, place.variables(), installers, cache.path)
+        if place.windows:
+            # cibuildwheel would add `Path` beside the `PATH` that it has.
+            given = {name.upper(): value for name, value in given.items()}
         passed = environment.passed((*bench.pool.pass_env, *self._settings.pass_env))
         secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
         return options.environment_option(given, private=passed.keys() | secret)
@@ -93,7 +103,7 @@ class Invocation:
     def _own_build(self) -> str | list[str] | None:
         settings = self._settings
         if settings.command:
-            return self._place.command(settings.command)
+            return self._place.handed_on(self._place.command(settings.command))
         if settings.kind != "pure":
             return None
         flags = [*(f"-C{word}" for word in self._config()), *_UNISOLATED * (not settings.isolation)]
@@ -117,7 +127,8 @@ class Invocation:
 
     def _repair_command(self) -> str:
         if (named := self._settings.repair) is not None:
-            return self._place.command(named.strip(), wheel="{wheel}", out="{dest_dir}")
+            command = self._place.command(named.strip(), wheel="{wheel}", out="{dest_dir}")
+            return self._place.handed_on(command)
         if self._settings.kind == "pure":
             return ""
         return repair.leaving_out(self.own.repair, self._builder.unrepaired_libraries())

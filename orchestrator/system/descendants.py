@@ -1,0 +1,96 @@
+"""Mark all that a command starts, so that even a daemon can be found and ended.
+
+The mark is a variable. A daemon may empty its environment, so Linux and Windows add one that it
+cannot drop by accident: a resource limit, and a job object.
+"""
+
+import secrets
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import psutil
+
+if sys.platform == "win32":
+    from orchestrator.system.job_object import JobObject
+
+MARKER = "NIGHTWHEEL_PROCESS"
+
+_SERIAL_BITS = 30
+
+
+class Descendants:
+    """The processes of one command. `marker` is the value of `MARKER` that it must start with."""
+
+    def __init__(self, owner: str) -> None:
+        self._limit = _owners_number(owner) << _SERIAL_BITS | secrets.randbits(_SERIAL_BITS)
+        self.marker = f"{owner}/{secrets.token_hex(16)}"
+        # These are not ours, and on a busy machine reading every process is slow.
+        self._older = set(psutil.pids())
+        self._end_job: Callable[[], None] = lambda: None
+
+    def adopt(self, pid: int) -> None:
+        """Put the system's own mark on the command's first process, before that starts another."""
+        with suppress(psutil.Error, OSError, ValueError):
+            if sys.platform == "win32":
+                self._end_job = JobObject(pid).end
+            elif sys.platform == "linux":
+                # Linux has not enforced the limit on file locks since 2.4, but hands it down.
+                first = psutil.Process(pid)
+                _, hard = first.rlimit(psutil.RLIMIT_LOCKS)
+                first.rlimit(psutil.RLIMIT_LOCKS, (self._limit, hard))
+
+    def end(self) -> None:
+        """Kill every process that has one of the marks."""
+        self._end_job()
+        _kill_all(
+            lambda process: _limit(process) == self._limit or _marker(process) == self.marker,
+            self._older,
+        )
+
+
+def kill_owned(owner: str) -> int:
+    """End whatever still runs from the commands of this `owner`. Returns how many."""
+    number, prefix = _owners_number(owner), f"{owner}/"
+    return _kill_all(
+        lambda one: _limit(one) >> _SERIAL_BITS == number or _marker(one).startswith(prefix), set()
+    )
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    """Kill those of the processes that still run."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _owners_number(owner: str) -> int:
+    """With its top bit set, it is far above any limit that a person would choose."""
+    return 1 << 32 | zlib.crc32(owner.encode())
+
+
+def _limit(process: psutil.Process) -> int:
+    if sys.platform == "linux":
+        with suppress(psutil.Error, OSError, ValueError):
+            return process.rlimit(psutil.RLIMIT_LOCKS)[0]
+    return 0
+
+
+def _marker(process: psutil.Process) -> str:
+    return process.environ().get(MARKER, "")
+
+
+def _kill_all(is_marked: Callable[[psutil.Process], bool], spared: set[int]) -> int:
+    def marked(pids: Iterable[int]) -> Iterator[psutil.Process]:
+        for pid in pids:
+            with suppress(psutil.Error, OSError):
+                if is_marked(process := psutil.Process(pid)):
+                    yield process
+
+    killed: set[int] = set()
+    # One may fork while the others are being killed, so look again until none is new.
+    while found := list(marked(set(psutil.pids()) - spared - killed)):
+        kill(found)
+        killed.update(process.pid for process in found)
+    return len(killed)
