@@ -110,7 +110,7 @@ def test_a_night_of_a_c_project_with_a_need_and_the_commands_after_it(wine, site
 
 def test_each_failure_costs_one_attempt_and_publishes_nothing(wine, site):
     add(site, "tested", "test.command = '''\necho first\npython -c \"exit(5)\"\necho last\n'''")
-    add(site, "slow", 'build.timeout = "10s"', script=WAITING)
+    add(site, "slow", 'build.timeout = "20s"', script=WAITING)
 
     jobs = wine.jobs("run", cwd=site, code=1)
 
