@@ -92,7 +92,7 @@ def test_a_night_of_a_c_project_with_a_need_and_the_commands_after_it(wine, site
 
     index = "file:///" + windows_path(site / ".nightwheel/whl/nightly/cpu").replace("\\", "/")
     pip = next(PYTHON.parents[1].glob("wheels/pip-*.whl")) / "pip"
-    install = ["install", "--pre", "--no-compile", "--target=installed", "--index-url", index]
+    install = ["install", "-q", "--pre", "--no-compile", "--target=installed", "--index-url", index]
     wine.python(pip, *install, "app", cwd=site, env={"PIP_NO_INDEX": "0"})
     assert wine.script("import app, core; print(app.answer())", cwd=site / "installed") == "42\n"
 
