@@ -30,6 +30,7 @@ COMMANDS = {
     "verify": "Judge any wheels.",
     "publish": "Verify and list wheels that were built elsewhere.",
     "yank": "Yank a file, or undo that.",
+    "discard": "Take a run out of the index and the history.",
     "hold": "Keep versions from being pruned.",
     "prune": "Remove what retention no longer keeps.",
     "fsck": "Compare catalog, files and pages.",

@@ -15,6 +15,7 @@ from orchestrator.model.attempt import Outcome
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
+from orchestrator.model.record import JobRecord
 from orchestrator.model.site import PoolSettings
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
@@ -22,7 +23,6 @@ from orchestrator.night.scheduling.outage import Outage
 from orchestrator.plan.past import Past
 from orchestrator.report.reporter import Reporter
 from orchestrator.store.base import Store, StoreError
-from orchestrator.model.record import JobRecord
 
 #: Is given a way to look at the night, and shows it until its context ends.
 Progress = Callable[[Callable[[], Night]], AbstractContextManager[object]]

@@ -90,6 +90,12 @@ class Repository:
         if (self.folder / ".gitmodules").exists():
             self._patiently("submodule", "update", "--init", "--recursive", "--force")
 
+    def tips(self, ref: str | None) -> set[str]:
+        """What `ref` names on the server now, without fetching; nothing if it does not say."""
+        names = (ref or "HEAD", f"{ref or 'HEAD'}^{{}}")
+        result = self._git(("ls-remote", "--", public_url(self.url), *names), FIRST_ANSWER)
+        return {line.split()[0] for line in result.stdout.splitlines()} if result.ok else set()
+
     def top(self) -> Path | None:
         """The top folder of the repository that `folder` lies in, if any."""
         found = self.ask("rev-parse", "--show-toplevel")

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
-from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.errors import UsageError
 from orchestrator.store import layout
 from orchestrator.store.base import (
     ABSENT,
@@ -25,6 +25,7 @@ from orchestrator.store.base import (
     Entry,
     MissingKeyError,
     Store,
+    StoreError,
     Unfinished,
     is_key,
 )
@@ -182,7 +183,7 @@ class FolderStore(Store):
         try:
             yield
         except OSError as error:
-            raise UnreachableError(
+            raise StoreError(
                 f"cannot {verb} {key} in the store {self.location}: {error.strerror or error}"
             ) from error
 

@@ -16,7 +16,6 @@ from tests.support.index import (
     version_of,
 )
 from tests.support.installers import INSTALLERS, install
-from tests.support.index import version_of
 
 
 def test_complete_waits_for_required_targets_and_for_what_is_pinned(store, tmp_path):
@@ -53,7 +52,9 @@ def test_a_project_without_a_wheel_is_not_in_the_constraints(folder_store, tmp_p
 
 def test_a_reused_version_serves_the_later_night(folder_store, tmp_path):
     names = run_night(folder_store, tmp_path, 1, {"core": ["cp311"]})
-    assert nightly.keep(folder_store, "core", [*names, "gone.whl"], day(3), [version_of(1)]).keys() == set(names)
+    assert nightly.keep(
+        folder_store, "core", [*names, "gone.whl"], day(3), [version_of(1)]
+    ).keys() == set(names)
     nightly.settle(folder_store, night_of(3, {"core": ["cp311"]}, built=1))
     assert pinned(folder_store, 3) == [f"core=={version_of(1)}"]
     [file] = read_catalog(folder_store, "core").files

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -29,8 +30,6 @@ from tests.support.index import (
     version_of,
 )
 from tests.support.servers import s3_client
-import os
-from pathlib import Path
 
 
 def pruned(store, today, dry_run=False, **settings):

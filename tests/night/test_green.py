@@ -5,12 +5,11 @@ import re
 
 import pytest
 
-from orchestrator.model.target import Platform
+from orchestrator.model.target import Platform, Python
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.nights import COMPILE_ERROR, HERE, PYTHON, commit, git, job, labelled_variants
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import missing
-from orchestrator.model.target import Python
 
 pytestmark = labelled_variants
 
@@ -30,7 +29,9 @@ def offered(project, recipe="core", page="index.html"):
 
 
 def installable(project, *command, **options):
-    return {name for name, entry in project.jobs(*command, **options).items() if entry["installable"]}
+    return {
+        name for name, entry in project.jobs(*command, **options).items() if entry["installable"]
+    }
 
 
 XPU = {job("core", "xpu"), job("app", "xpu")}
@@ -66,7 +67,9 @@ def test_a_yank_is_red_everywhere_until_a_rebuild_brings_back_what_fell_with_it(
     assert pair.install("app", installer="pip").versions()["app"] == "1.0.1.dev20260302+cpu"
 
 
-@pytest.mark.parametrize("site", ["", "reuse.max-age = 0\nretention = { max-nights = 1, grace = 0 }"])
+@pytest.mark.parametrize(
+    "site", ["", "reuse.max-age = 0\nretention = { max-nights = 1, grace = 0 }"]
+)
 def test_a_yanked_wheel_stays_withdrawn_until_its_source_changes(pair, site):
     pair.site(site)
     pair.call("yank", pair.jobs("run", *night(1))[job("core")]["wheel"], "--reason", "crashes")
@@ -152,7 +155,11 @@ def test_a_pure_wheel_is_blocked_where_its_need_failed(project, pythons):
 
     jobs = project.jobs("run", code=1)
     assert (jobs[first]["state"], jobs[first]["installable"]) == ("published", True)
-    assert [jobs[second][key] for key in ("state", "installable", "tested")] == ["blocked", False, None]
+    assert [jobs[second][key] for key in ("state", "installable", "tested")] == [
+        "blocked",
+        False,
+        None,
+    ]
     assert not project.install("app", channel="complete", ok=False).ok
 
     recipe(project, "core", pythons, "native", spare)
@@ -164,9 +171,13 @@ def test_a_pure_wheel_is_blocked_where_its_need_failed(project, pythons):
 @pytest.mark.parametrize("required", [True, False])
 def test_a_shared_wheel_is_imported_on_each_python_that_is_here(project, pythons, required):
     old, new = pythons
-    files = {"core/__init__.py": f"import sys\nif sys.version_info[1] == {new.minor}: import removed"}
+    files = {
+        "core/__init__.py": f"import sys\nif sys.version_info[1] == {new.minor}: import removed"
+    }
     more = f'matrix.experimental = "{new.tag}-*"' * (not required)
-    first, second, absent = recipe(project, "core", [*pythons, Python(30)], "pure", more, files=files)
+    first, second, absent = recipe(
+        project, "core", [*pythons, Python(30)], "pure", more, files=files
+    )
 
     jobs = project.jobs("run", code=int(required))
 
@@ -187,7 +198,9 @@ def test_two_recipes_of_one_project_share_a_version(project):
     jobs = project.jobs("run", *night(2))
 
     assert {entry["version"].partition("+")[0] for entry in jobs.values()} == {"1.0.1.dev20260302"}
-    assert project.install("core", variant="xpu", channel="complete").versions() == {"core": "1.0.1.dev20260302+xpu"}
+    assert project.install("core", variant="xpu", channel="complete").versions() == {
+        "core": "1.0.1.dev20260302+xpu"
+    }
     assert b"core==1.0.1.dev20260302" in project.store.get("constraints/latest/xpu.txt").data
 
     write_files(project.recipes, {"third.toml": other.replace("xpu", "npu")})
@@ -195,7 +208,9 @@ def test_two_recipes_of_one_project_share_a_version(project):
     (project.recipes / "third.toml").rename(project.folder / "third.toml")
     project.call("run", *night(3))
     write_files(project.recipes, {"fourth.toml": other.replace("xpu", "tpu")})
-    assert project.jobs("run", *night(3))[job("fourth", "tpu")]["version"] == "1.0.1.dev20260302+tpu"
+    assert (
+        project.jobs("run", *night(3))[job("fourth", "tpu")]["version"] == "1.0.1.dev20260302+tpu"
+    )
 
 
 def test_a_respin_that_mends_the_night_leaves_its_trace(project):
@@ -203,9 +218,13 @@ def test_a_respin_that_mends_the_night_leaves_its_trace(project):
     commit(source, {"broken": COMPILE_ERROR})
     project.call("run", *night(1), code=1)
     commit(source, {"broken": None})
-    assert "`nightwheel rebuild core --fresh-source`" in project.call("run", *night(1), code=1).stderr
+    assert (
+        "`nightwheel rebuild core --fresh-source`" in project.call("run", *night(1), code=1).stderr
+    )
 
-    assert json.loads(project.call("rebuild", "core", "--fresh-source", "--json").stdout)["fixed"] == [job("core")]
+    assert json.loads(project.call("rebuild", "core", "--fresh-source", "--json").stdout)[
+        "fixed"
+    ] == [job("core")]
     assert "has moved" not in project.call("run", *night(1)).stderr
     project.call("run", *night(2))
     assert "2026-03-01: complete, 1 mended" in public(project, "index.html")
@@ -253,6 +272,9 @@ def test_a_recipes_name_is_a_selector_and_the_default_store_ignores_itself(proje
     (project.recipes / "nightwheel.toml").unlink()
     git(project.folder, "init", "--quiet")
 
-    assert project.states("run", "--only", "core") == {job("core"): "published", job("other"): "pending"}
+    assert project.states("run", "--only", "core") == {
+        job("core"): "published",
+        job("other"): "pending",
+    }
     assert f"core/{HERE}" in project.call("logs", "core").stdout
     assert ".nightwheel" not in git(project.folder, "status", "--porcelain")

@@ -1,5 +1,4 @@
 import hashlib
-import json
 
 from orchestrator.store import layout
 from tests.support.installers import INSTALLERS
@@ -85,8 +84,6 @@ def test_a_failed_rebuild_leaves_the_old_wheel_alone(project):
     assert (entry["state"], entry["wheel"]) == ("published", wheel)
     assert COMPILE_ERROR in entry["reason"]
     assert project.install("core").versions()
-
-
 
 
 def test_a_rebuild_works_while_the_night_is_still_running(pair):

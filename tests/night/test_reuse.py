@@ -61,8 +61,6 @@ def test_only_missing_and_new_targets_are_built_under_the_kept_version(project):
     assert project.install("core", variant="xpu", channel="complete").versions()
 
 
-
-
 def test_two_nights_that_build_one_file_name_both_end_well(project):
     project.add("core", variants=["cpu", "xpu"])
     project.call(*night(1), "--only", "*-cpu")

@@ -1,10 +1,12 @@
 """The pages, in headless Chromium."""
 
+from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
+from orchestrator.model.plan import Skipped
 from orchestrator.model.site import DashboardSettings
 from orchestrator.report.analysis.grid import SYMBOLS
 from orchestrator.report.history.storage import HistoryStore
@@ -13,6 +15,8 @@ from tests.report.nights import (
     CORE,
     HOSTILE,
     LINUX,
+    OLD_LINUX,
+    OLD_WINDOWS,
     WINDOWS,
     days_ago,
     failed,
@@ -22,12 +26,10 @@ from tests.report.nights import (
     night,
     pytorch_targets,
     running,
+    unbuilt,
 )
 from tests.support.cli import wait_until
 from tests.support.processes import served
-from pathlib import Path
-from orchestrator.model.plan import Skipped
-from tests.report.nights import OLD_LINUX, OLD_WINDOWS, unbuilt
 
 CUDA = "core/cp313-manylinux_x86_64-cu130"
 
@@ -106,11 +108,17 @@ def test_the_picker_gives_the_last_good_wheel_of_a_target(browser, folder_store)
         f"core==1.0.dev{days_ago(0).day:%Y%m%d}+cu130",
         "",
     )
-    assert pick(browser, platform="win_amd64") == ("", "This combination is not built: it is not in the recipe's matrix. Details")
+    assert pick(browser, platform="win_amd64") == (
+        "",
+        "This combination is not built: it is not in the recipe's matrix. Details",
+    )
     command, note = pick(browser, accelerator="cpu", installer="uv")
     assert command.endswith(f"--index {index}/cpu/ core==1.0.dev{days_ago(1).day:%Y%m%d}+cpu")
     assert f"last good wheel, of {days_ago(1)}" in note
-    assert "no wheel: this night's job is failed (compile: error" in pick(browser, platform="manylinux_x86_64")[1]
+    assert (
+        "no wheel: this night's job is failed (compile: error"
+        in pick(browser, platform="manylinux_x86_64")[1]
+    )
 
 
 def test_under_serve_the_links_and_the_picker_use_the_servers_address(browser, folder_store):
@@ -193,7 +201,10 @@ def test_the_pickers_choices_outlast_back_and_a_reload(browser, folder_store):
     for step in (browser.back, browser.refresh):
         step()
         assert pick(browser) == chosen
-        assert [menu.get_attribute("value") for menu in every(browser, "select")][3:] == ["cu130", "uv"]
+        assert [menu.get_attribute("value") for menu in every(browser, "select")][3:] == [
+            "cu130",
+            "uv",
+        ]
 
 
 def test_a_missing_wheel_has_a_reason_and_a_link(browser, folder_store):
@@ -201,7 +212,10 @@ def test_a_missing_wheel_has_a_reason_and_a_link(browser, folder_store):
     fates = {LINUX: failed(), app: unbuilt("blocked", f"it needs {LINUX}, which is failed")}
     skipped = [Skipped(id=OLD_WINDOWS, reason="excluded by 'cp312-win*'")]
     ids = (OLD_LINUX, LINUX, WINDOWS, app)
-    finish(folder_store, night(days_ago(0), fates, ids=ids, jobs={app: {"needs": [LINUX]}}, skipped=skipped))
+    finish(
+        folder_store,
+        night(days_ago(0), fates, ids=ids, jobs={app: {"needs": [LINUX]}}, skipped=skipped),
+    )
     show(browser, front(folder_store))
     assert "excluded by" in pick(browser, python="3.12", platform="win_amd64")[1]
     assert f"it needs {LINUX}" in pick(browser, package="app")[1]
@@ -216,7 +230,9 @@ def test_the_headline_counts_what_is_unfinished_and_long_lists_open(browser, fol
     fates = dict.fromkeys(ids[:24], failed()) | {ids[24]: running(60), ids[25]: None}
     finish(folder_store, night(days_ago(0), fates, ids=ids))
     show(browser, front(folder_store))
-    assert "24 of 30 required targets broken, 1 cause; 1 running, 1 waiting" in one(browser, "h1").text
+    assert (
+        "24 of 30 required targets broken, 1 cause; 1 running, 1 waiting" in one(browser, "h1").text
+    )
     one(browser, ".more summary").click()
     assert sum(link.is_displayed() for link in every(browser, ".group .jobs a")) == 24
 
@@ -235,7 +251,11 @@ def test_past_nights_link_only_to_pages_and_say_that_they_are_past(browser, fold
         assert len(links) > 3
         assert all(Path(url2pathname(urlsplit(link).path)).is_file() for link in links)
 
-    show(browser, f"{folder_store.url}status/nights/{days_ago(0)}/recipes/core.html#{LINUX[5:]}", width=380)
+    show(
+        browser,
+        f"{folder_store.url}status/nights/{days_ago(0)}/recipes/core.html#{LINUX[5:]}",
+        width=380,
+    )
     assert not every(browser, "#newer")
     assert f"Broken since\n{days_ago(32)}" in one(browser, "details[open]").text
     label = "return getComputedStyle(document.querySelector('.figure'), '::before').content"

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.model.base import now
 from orchestrator.model.site import AlertSettings
-from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.digest import Digest, read_digest
 from orchestrator.report.analysis.staleness import staleness
 from tests.report.nights import (
     CORE,
@@ -25,7 +25,6 @@ from tests.report.nights import (
     running,
 )
 from tests.support.cli import nightwheel, nightwheel_json
-from orchestrator.report.analysis.digest import read_digest
 
 
 @pytest.fixture

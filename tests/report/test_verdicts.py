@@ -11,8 +11,9 @@ from orchestrator.model.record import Rebuild
 from orchestrator.model.selector import select
 from orchestrator.model.settings import BuildSettings, Settings
 from orchestrator.report.analysis.commands import quoted
+from orchestrator.report.analysis.digest import read_digest
 from orchestrator.report.history.storage import HistoryStore
-from orchestrator.report.summary import night_json
+from orchestrator.report.summary import digest_json, night_json
 from tests.report.nights import (
     CORE,
     LINUX,
@@ -27,8 +28,6 @@ from tests.report.nights import (
     rejected,
     unbuilt,
 )
-from orchestrator.report.analysis.digest import read_digest
-from orchestrator.report.summary import digest_json
 
 PLUGIN = "plugin/cp313-manylinux_x86_64-cpu"
 APP = "app/cp313-manylinux_x86_64-cpu"

@@ -1,6 +1,7 @@
 """A seeded walk of a site on MinIO. After each step, a reader tries all that the pages offer."""
 
 import json
+import os
 import random
 import re
 import shlex
@@ -18,7 +19,6 @@ from orchestrator.model.target import Platform
 from orchestrator.store.location import open_store
 from orchestrator.system.interpreters import find_interpreters
 from tests.report.browser import pick, show
-import os
 from tests.support.nights import COMPILE_ERROR, PYTHON, Project, commit
 from tests.support.projects import abi3_project, write_files
 from tests.support.tools import missing
@@ -43,7 +43,12 @@ class Site(Project):
             recipe.write_text('matrix.experimental = "*-xpu"\n' + recipe.read_text())
         abi3_project(self.folder / "stable", "stable")
         pythons = json.dumps([other_python, PYTHON])
-        write_files(self.recipes, {"stable.toml": f'source.path = "../stable"\nmatrix.python = {pythons}\nbuild.kind = "abi3"'})
+        write_files(
+            self.recipes,
+            {
+                "stable.toml": f'source.path = "../stable"\nmatrix.python = {pythons}\nbuild.kind = "abi3"'
+            },
+        )
         theirs = make_wheel(self.folder / "theirs/their-base", "their_base", "2.0.dev1")
         write_files(theirs.parent, {"index.html": f'<a href="{theirs.name}">{theirs.name}</a>'})
         index = json.dumps((self.folder / "theirs").as_uri())
@@ -62,7 +67,11 @@ class Site(Project):
         self.good_night()
 
     def yank(self):
-        good = [entry["wheel"] for entry in self.jobs("status", code=None).values() if entry["installable"]]
+        good = [
+            entry["wheel"]
+            for entry in self.jobs("status", code=None).values()
+            if entry["installable"]
+        ]
         self.yanked.append(self.chance.choice(good))
         self.call("yank", self.yanked[-1], "--reason", "wrong results")
 
@@ -71,7 +80,11 @@ class Site(Project):
             self.call("yank", "--undo", wheel, code=None)
 
     def rebuild(self):
-        red = [name for name, entry in self.jobs("status", code=None).items() if not entry["installable"]]
+        red = [
+            name
+            for name, entry in self.jobs("status", code=None).items()
+            if not entry["installable"]
+        ]
         self.call("rebuild", self.chance.choice(red or ["core"]), code=None)
 
     def prune(self):
@@ -95,8 +108,12 @@ class Reader:
         waiting, pages = [f"{self.site.store.url}status/index.html"], {}
         while waiting:
             if (url := waiting.pop()) not in pages:
-                pages[url] = self.get(url).text if not url.endswith(".whl") else self.get(url) and ""
-                links = re.findall(r'<a [^>]*?href="([^"]*)"', pages[url] if url.endswith(".html") else "")
+                pages[url] = (
+                    self.get(url).text if not url.endswith(".whl") else self.get(url) and ""
+                )
+                links = re.findall(
+                    r'<a [^>]*?href="([^"]*)"', pages[url] if url.endswith(".html") else ""
+                )
                 waiting += (urldefrag(urljoin(url, link)).url for link in links)
         self.counts["links"] += len(pages)
         return [url for url, text in pages.items() if 'id="picker"' in text]
@@ -108,7 +125,13 @@ class Reader:
             tag, _, variant = target.split("-")
             python = f"3.{tag[3:]}"
             installer = self.site.chance.choice(["uv", "uv", "pip"])
-            command, note = pick(self.browser, package=recipe, python=python, accelerator=variant, installer=installer)
+            command, note = pick(
+                self.browser,
+                package=recipe,
+                python=python,
+                accelerator=variant,
+                installer=installer,
+            )
             assert bool(note) != entry["installable"]
             assert command or not entry["installable"]
             if command:
@@ -117,7 +140,11 @@ class Reader:
     def _install(self, command, python, recipe, variant, entry):
         version = command.rpartition("==")[2]
         files = self.get(f"{self.site.store.url}json/nightly/{variant}/{recipe}/").json()["files"]
-        live = {f["filename"] for f in files if not f["yanked"] and f["filename"].split("-")[1] == version}
+        live = {
+            f["filename"]
+            for f in files
+            if not f["yanked"] and f["filename"].split("-")[1] == version
+        }
         assert live, f"{command} offers what is yanked or gone"
         assert entry["wheel"] in live or not entry["installable"]
         if (python, variant, *live) not in self._tried:
@@ -131,13 +158,23 @@ def _run(command, python, home):
     interpreter = next(path for each, path in find_interpreters().items() if str(each) == python)
     subprocess.run([find_uv_bin(), "venv", "--quiet", "--python", interpreter, home], check=True)
     installer, *words = shlex.split(command)
-    start = [find_uv_bin(), "--verbose", "--no-cache"] if installer == "uv" else [sys.executable, "-m", "pip", "--python", home]
+    start = (
+        [find_uv_bin(), "--verbose", "--no-cache"]
+        if installer == "uv"
+        else [sys.executable, "-m", "pip", "--python", home]
+    )
     # An empty index stands in for the public one.
     (home / "empty").mkdir()
     empty = dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), (home / "empty").as_uri())
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "UV_"))} | {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "NO_PROXY": "127.0.0.1"}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PIP_", "UV_"))} | {
+        "PIP_CONFIG_FILE": os.devnull,
+        "UV_NO_CONFIG": "1",
+        "NO_PROXY": "127.0.0.1",
+    }
     environment |= empty | {"VIRTUAL_ENV": str(home)}
-    done = subprocess.run([*start, *words], env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*start, *words], env=environment, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout + done.stderr
 
@@ -146,7 +183,12 @@ def _run(command, python, home):
 def test_what_is_green_installs_that_very_file(tmp_path, s3_location, browser):
     older = [str(python) for python in find_interpreters() if python.minor < sys.version_info.minor]
     chance = random.Random(SEED)
-    site = Site(tmp_path, open_store(s3_location), older[-1] if older else missing("no older Python"), chance)
+    site = Site(
+        tmp_path,
+        open_store(s3_location),
+        older[-1] if older else missing("no older Python"),
+        chance,
+    )
     with requests.Session() as session:
         session.trust_env = False
         reader = Reader(site, browser, session)

@@ -5,11 +5,13 @@ Catalogs, the registry and the nights' versions have checks of their own.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 
 from orchestrator.index.catalog.commit import RENDERED, Rendered, commit
+from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.catalog.lookup import REMOVED, Removed
 from orchestrator.index.catalog.registry import despite_damage
 from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
@@ -17,8 +19,6 @@ from orchestrator.index.pages import third_party
 from orchestrator.model.base import Document
 from orchestrator.store import documents
 from orchestrator.store.base import Store, in_parallel
-from contextlib import suppress
-from orchestrator.index.catalog.document import read_catalog
 
 
 def drop(store: Store, key: str) -> None:
