@@ -31,6 +31,10 @@ class Pool(ABC):
     def __init__(self, name: str, settings: PoolSettings, slots: int) -> None:
         self.name, self.settings, self.slots = name, settings, slots
 
+    def room(self) -> int:
+        """How many attempts it should have under way now. Never more than `slots`."""
+        return self.slots
+
     def refusal(self, job: Job) -> str | None:
         """Why this pool cannot build the job, if that is known without trying."""
         return None

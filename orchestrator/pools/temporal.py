@@ -22,7 +22,8 @@ from orchestrator.text.logs import log
 
 T = TypeVar("T")
 
-_DEFAULT_SLOTS = 64
+#: The most that a pool's `slots` may be.
+_DEFAULT_SLOTS = 1000
 
 
 class _StoppedError(Exception):
@@ -38,6 +39,10 @@ class TemporalPool(Pool):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+
+    def room(self) -> int:
+        """What the workers have been seen to take at once, and a little more."""
+        return min(self.slots, self._dispatcher.uptake.room)
 
     def refusal(self, job: Job) -> str | None:
         """Never a refusal, since only a worker knows.
@@ -57,20 +62,11 @@ class TemporalPool(Pool):
             self._call(self._dispatcher.start(workflow_id(self._store, staging), order), stop)
         except _StoppedError:
             return self._stopped(staging, stop, started)
-        outcome = self.attach(staging, stop)
+        outcome = self._follow(staging, stop, inherited=False)
         return outcome or _lost(Ending("runner", "Temporal has lost its workflow"), started)
 
     def attach(self, staging: str, stop: Stop) -> Outcome | None:
-        started = now()
-        try:
-            ending = self._call(self._dispatcher.follow(workflow_id(self._store, staging)), stop)
-        except _StoppedError:
-            return self._stopped(staging, stop, started)
-        except UnreachableError:
-            if outcome := self._finished(staging):
-                return outcome
-            raise
-        return self._outcome(staging, ending, started)
+        return self._follow(staging, stop, inherited=True)
 
     def abandon(self, staging: str) -> None:
         self._call(self._dispatcher.end(workflow_id(self._store, staging), "cancelled"), Stop())
@@ -81,6 +77,18 @@ class TemporalPool(Pool):
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
+
+    def _follow(self, staging: str, stop: Stop, *, inherited: bool) -> Outcome | None:
+        started, workflow = now(), workflow_id(self._store, staging)
+        try:
+            ending = self._call(self._dispatcher.follow(workflow, inherited=inherited), stop)
+        except _StoppedError:
+            return self._stopped(staging, stop, started)
+        except UnreachableError:
+            if outcome := self._finished(staging):
+                return outcome
+            raise
+        return self._outcome(staging, ending, started)
 
     def _call(self, request: Coroutine[Any, Any, T], stop: Stop) -> T:
         future = asyncio.run_coroutine_threadsafe(request, self._loop)

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import textwrap
 import time
 import uuid
-from contextlib import contextmanager
+from collections import Counter
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 from orchestrator.store import layout, nights
@@ -30,11 +33,13 @@ class Temporal:
         self._folder, self._port, self._process = Path(folder), free_port(), None
         self.address = f"127.0.0.1:{self._port}"
         self.environment = temporal_environment(self.address)
+        self._metrics_port = free_port()
 
     def start(self):
         self._folder.mkdir(parents=True, exist_ok=True)
         command = [need("temporal"), "server", "start-dev", "--headless", "--log-level", "never"]
         command += ["--ip", "127.0.0.1", "--port", str(self._port)]
+        command += ["--metrics-port", str(self._metrics_port)]
         command += ["--db-filename", self._folder / "temporal.db"]
         command += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"]
         command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
@@ -51,6 +56,16 @@ class Temporal:
         done = self._call(*arguments, "--output", "json")
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout or "null")
+
+    def actions(self):
+        """By operation, the server's own count of what Temporal Cloud would bill."""
+        with closing(HTTPConnection("127.0.0.1", self._metrics_port, timeout=30)) as connection:
+            connection.request("GET", "/metrics")
+            metrics = connection.getresponse().read().decode()
+        counts = Counter()
+        for kind, count in re.findall(r'(?m)^action\{.*action_type="(\w+)".* (\d+)$', metrics):
+            counts[kind] += int(count)
+        return counts
 
     def _is_ready(self):
         assert self._process.poll() is None, "Temporal did not start"

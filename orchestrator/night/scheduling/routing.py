@@ -12,6 +12,33 @@ from orchestrator.pools.external import ExternalPool
 from orchestrator.pools.local import LocalPool
 from orchestrator.store.base import Store
 
+#: Seconds. Nobody is woken when a pool's room grows.
+_LOOK_AGAIN = 0.25
+
+
+class Permits:
+    """A semaphore with as many permits as a pool has room, which may change at any time."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._held = pool, 0
+        self._released = threading.Condition()
+
+    def acquire(self, *, blocking: bool = True, timeout: float = _LOOK_AGAIN) -> bool:
+        """Take a permit, if there is one within `timeout` seconds."""
+        with self._released:
+            free = self._released.wait_for(self._is_free, timeout if blocking else 0)
+            self._held += free
+            return free
+
+    def release(self) -> None:
+        """Give a permit back."""
+        with self._released:
+            self._held -= 1
+            self._released.notify()
+
+    def _is_free(self) -> bool:
+        return self._held < self._pool.room()
+
 
 class Router:
     """The pools of one run, and their free slots.
@@ -27,7 +54,7 @@ class Router:
         self._expected = Counter(filter(None, (pool_name(pools, job_id) for job_id in expected)))
         self.down: dict[str, UnreachableError] = {}
         self._open: dict[str, Pool] = {}
-        self._slots: dict[str, threading.Semaphore] = {}
+        self._slots: dict[str, Permits] = {}
         self._lock = threading.Lock()
 
     def settings(self, name: str) -> PoolSettings:
@@ -49,10 +76,10 @@ class Router:
             self.down[name] = error
             return str(error)
 
-    def slots(self, pool: Pool) -> threading.Semaphore:
+    def slots(self, pool: Pool) -> Permits:
         """One permit for each job that the pool may be given at once."""
         with self._lock:
-            return self._slots.setdefault(pool.name, threading.Semaphore(pool.slots))
+            return self._slots.setdefault(pool.name, Permits(pool))
 
     def close(self) -> None:
         """Close the pools that were opened."""

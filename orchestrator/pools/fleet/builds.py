@@ -1,12 +1,14 @@
 """The worker's activity: carry out one order, for as long as Temporal still wants it."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from orchestrator import __version__
@@ -15,6 +17,8 @@ from orchestrator.model.attempt import Assignment
 from orchestrator.model.base import format_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import order as orders
+from orchestrator.pools.fleet import server
+from orchestrator.pools.fleet.ending import wait_for_ending
 from orchestrator.pools.fleet.order import Order, Payload
 from orchestrator.pools.fleet.slots import Slots
 from orchestrator.runner.attempt import run_assignment
@@ -22,8 +26,9 @@ from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
-#: Seconds. The answer to a heartbeat is how a worker hears that its job was cancelled.
-_LONGEST_SILENCE = 3
+#: Heartbeats within the time that a worker may be silent. Temporal Cloud bills each one.
+_BEATS = 4
+#: Seconds.
 _TIME_TO_STOP = 60
 #: The SDK logs any other failure of an activity with a traceback.
 _QUIET = ApplicationErrorCategory.BENIGN
@@ -35,7 +40,10 @@ class Builds:
     `running` holds an event for each build, which ends it.
     """
 
-    def __init__(self, store: Store, pool: PoolSettings, slots: Slots, cores: int) -> None:
+    def __init__(
+        self, client: Client, store: Store, pool: PoolSettings, slots: Slots, cores: int
+    ) -> None:
+        self._client = client
         self._store, self._pool, self._slots, self._cores = store, pool, slots, cores
         self.running: set[threading.Event] = set()
 
@@ -51,7 +59,7 @@ class Builds:
         self.running.add(cancel)
         try:
             work = _in_thread(lambda: self._carry_out(order, cancel))
-            await _beat_until_done(work, order, cancel)
+            await _beat_until_done(self._client, work, order, cancel)
         except (NightwheelError, OSError) as error:
             raise _failure(str(error), type(error).__name__) from None
         finally:
@@ -84,20 +92,37 @@ class Builds:
 
 
 async def _beat_until_done(
-    work: asyncio.Future[None], order: Order, cancel: threading.Event
+    client: Client, work: asyncio.Future[None], order: Order, cancel: threading.Event
 ) -> None:
-    try:
-        while not work.done():
+    unwanted = asyncio.create_task(_until_unwanted(client))
+    # The SDK cancels the activity when a heartbeat is refused, or none gets through.
+    with suppress(asyncio.CancelledError):
+        while not work.done() and not unwanted.done():
             activity.heartbeat()
-            await asyncio.wait([work], timeout=min(_LONGEST_SILENCE, order.heartbeat / 4))
-    except asyncio.CancelledError:
-        log.warning("stopping a build that was cancelled or given up", attempt=order.staging)
-        cancel.set()
-        # A thread that hangs must not keep the slot for ever.
-        with suppress(Exception):
-            await asyncio.wait_for(work, _TIME_TO_STOP)
-        raise ApplicationError("its build was stopped", category=_QUIET) from None
-    work.result()
+            await asyncio.wait(
+                [work, unwanted], timeout=order.heartbeat / _BEATS, return_when="FIRST_COMPLETED"
+            )
+    unwanted.cancel()
+    if work.done():
+        return work.result()
+    log.warning("stopping a build that was cancelled or given up", attempt=order.staging)
+    cancel.set()
+    # A thread that hangs must not keep the slot for ever.
+    with suppress(Exception):
+        await asyncio.wait_for(work, _TIME_TO_STOP)
+    raise ApplicationError("its build was stopped", category=_QUIET)
+
+
+async def _until_unwanted(client: Client) -> None:
+    """The history tells at once, and unbilled, what the next heartbeat would."""
+    info = activity.info()
+    try:
+        await server.retrying(math.inf)(
+            wait_for_ending, client, info.workflow_id, info.workflow_run_id
+        )
+    except server.FAULTS as fault:
+        log.warning("a cancelled build will go on until its next heartbeat", why=str(fault))
+        await asyncio.Future()
 
 
 def _in_thread(work: Callable[[], None]) -> asyncio.Future[None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
@@ -18,6 +19,7 @@ from orchestrator.pools.fleet import server
 from orchestrator.pools.fleet.ending import GONE, Ending, wait_for_ending
 from orchestrator.pools.fleet.order import WORKFLOW, Order, task_queue
 from orchestrator.pools.fleet.roll_call import RollCall
+from orchestrator.pools.fleet.uptake import Uptake
 from orchestrator.text.logs import log
 
 T = TypeVar("T")
@@ -25,6 +27,8 @@ T = TypeVar("T")
 #: Seconds. A server that never answered is more likely misnamed than restarting.
 _BRIEFLY = 5
 _FIRST_CALL = 2
+#: The shortest and the longest pause between two looks at a waiting attempt. Looks are not billed.
+_FIRST_LOOK, _LATER_LOOKS = 0.05, 1
 #: An attempt that everybody has forgotten is not built by a worker that joins a week later.
 _LONGEST_QUEUE = timedelta(days=2)
 #: What a frozen worker delays the others by, with each workflow task that it swallows.
@@ -40,6 +44,7 @@ class Dispatcher:
     def __init__(self, pool: str, settings: PoolSettings) -> None:
         self._error: UnreachableError | None = None
         self.roll_call = RollCall(pool, settings.wait)
+        self.uptake = Uptake()
         self._pool, self._queue = pool, task_queue(pool, settings)
         self._patience = max(settings.wait, settings.heartbeat)
         self._server = server.Server()
@@ -74,8 +79,33 @@ class Dispatcher:
         )
         await self._patiently(start)
 
-    async def follow(self, workflow_id: str) -> Ending:
-        """Wait until the attempt ends, or until no worker can be hoped for."""
+    async def follow(self, workflow_id: str, *, inherited: bool) -> Ending:
+        """Wait until the attempt ends, or until no worker can be hoped for.
+
+        An `inherited` attempt was started by another coordinator.
+        """
+        with self.uptake.following(workflow_id, inherited=inherited):
+            ending = await self._ending(workflow_id)
+            if ending.kind == "done":
+                self.uptake.note_taken(workflow_id)
+                self.roll_call.reset()
+        if ending.kind == "unroutable" and not ending.worker:
+            await self.end(workflow_id, ending.reason)
+        return ending
+
+    async def end(self, workflow_id: str, why: str) -> None:
+        """Terminate the attempt's workflow.
+
+        Unlike cancelling, this needs no worker. One that builds sees it in the history.
+        """
+        handle = (await self.connected()).get_workflow_handle(workflow_id)
+        try:
+            await handle.terminate(reason=why, rpc_timeout=server.ONE_REQUEST)
+        except RPCError as error:
+            if not server.is_gone(error):
+                raise self._server.error(error) from None
+
+    async def _ending(self, workflow_id: str) -> Ending:
         client = await self.connected()
         # The watch for workers is the one that notices when the server stays away.
         history: Awaitable[Ending] = server.retrying(math.inf)(wait_for_ending, client, workflow_id)
@@ -89,40 +119,33 @@ class Dispatcher:
             for watch in watches:
                 watch.cancel()
             await asyncio.gather(*watches, return_exceptions=True)
-        if ending.kind == "unroutable" and not ending.worker:
-            await self.end(workflow_id, ending.reason)
-        elif ending.kind == "done":
-            self.roll_call.reset()
         return ending
 
-    async def end(self, workflow_id: str, why: str) -> None:
-        """Terminate the attempt's workflow.
-
-        Unlike cancelling, this needs no worker. One that builds hears of it at its heartbeat.
-        """
-        handle = (await self.connected()).get_workflow_handle(workflow_id)
-        try:
-            await handle.terminate(reason=why, rpc_timeout=server.ONE_REQUEST)
-        except RPCError as error:
-            if not server.is_gone(error):
-                raise self._server.error(error) from None
-
     async def _until_deserted(self, workflow_id: str) -> Ending:
-        pause = min(_FIRST_CALL, self.roll_call.every)
+        client, every = await self.connected(), self.roll_call.every
+        overdue = time.monotonic() + min(_FIRST_CALL, every)
+        pause, answered = _FIRST_LOOK, True
         while True:
             await asyncio.sleep(pause)
-            pause = self.roll_call.every
-            client = await self.connected()
-            if await self.roll_call.is_answered(client, workflow_id):
-                continue
             description = await self._patiently(partial(server.describe, client, workflow_id))
             if description is None:
                 return GONE
-            # A draining worker answers no call, but finishes what it has.
-            if server.worker_of(description) is None:
+            if server.worker_of(description):
+                self.uptake.note_taken(workflow_id)
+                self.roll_call.reset()
+                pause = every
+                continue
+            if not answered and not self.uptake.is_building:
                 self.roll_call.note_waiting()
                 if verdict := self.roll_call.verdict():
                     return Ending("unroutable", verdict)
+            pause = min(pause * 1.5, _LATER_LOOKS, every)
+            if time.monotonic() >= overdue:
+                self.uptake.note_full()
+                # A call is billed, and a worker that builds has shown that it is there.
+                answered = self.uptake.is_building or await self.roll_call.is_answered(
+                    client, workflow_id
+                )
 
     async def _patiently(self, request: Callable[[], Awaitable[T]]) -> T:
         async def ask() -> T:

@@ -28,11 +28,11 @@ class Ending:
 GONE = Ending("gone", "Temporal no longer knows the attempt")
 
 
-async def wait_for_ending(client: Client, workflow_id: str) -> Ending:
+async def wait_for_ending(client: Client, workflow_id: str, run_id: str | None = None) -> Ending:
     """The activity's end counts: the workflow's needs a worker, and the last one may be gone."""
     worker = ""
     try:
-        handle = client.get_workflow_handle(workflow_id)
+        handle = client.get_workflow_handle(workflow_id, run_id=run_id)
         async for event in handle.fetch_history_events(wait_new_event=True):
             worker = event.activity_task_started_event_attributes.identity or worker
             if ending := _ending(event, worker):

@@ -17,6 +17,8 @@ _TIME_TO_ANSWER = 5
 _FEWEST_MISSES = 2
 #: A job that comes this long after the last waiting one gets the whole wait again.
 _MEMORY = 60
+#: Workers that answered are busy with another coordinator's jobs, and each call is billed.
+_LONGEST_TRUST = 120
 
 
 class RollCall:
@@ -30,6 +32,7 @@ class RollCall:
     def __init__(self, pool: str, wait: float) -> None:
         self._pool, self._wait = pool, wait
         self.every = min(10, max(0.5, wait / 4))
+        self._trust = min(_LONGEST_TRUST, max(self.every, wait / 4))
         self._asking = asyncio.Lock()
         self._asked = self._wanted = -math.inf
         self._absence, self._misses = "", 0
@@ -38,7 +41,7 @@ class RollCall:
     async def is_answered(self, client: Client, workflow_id: str) -> bool:
         """Whether a worker that takes jobs answered the latest call."""
         async with self._asking:
-            if time.monotonic() - self._asked >= self.every:
+            if time.monotonic() - self._asked >= (self.every if self._absence else self._trust):
                 self._absence = await _call(client, workflow_id)
                 self._asked = time.monotonic()
                 self._misses += 1

@@ -53,7 +53,8 @@ class PoolWorker:
     async def _serve(self) -> bool:
         client = await self._server.connect(patience=_PATIENCE)
         slots = Slots(self._count, self._settings)
-        builds = Builds(self._store, self._settings, slots, max(1, usable_cores() // self._count))
+        cores = max(1, usable_cores() // self._count)
+        builds = Builds(client, self._store, self._settings, slots, cores)
         AttemptWorkflow.hindrance = lambda: self._hindrance(slots, builds)
         worker = self._worker(client, slots, builds)
         polling = asyncio.create_task(worker.run())

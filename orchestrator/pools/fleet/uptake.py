@@ -1,0 +1,55 @@
+"""How many jobs a pool's workers take at once, learnt from watching them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+#: For each so many builds one more job may wait, so that a large fleet fills up in few rounds.
+_BUILDS_PER_SPARE = 8
+
+
+class Uptake:
+    """The number of attempts to give a pool so that its workers are busy and hardly any job waits.
+
+    Temporal's queue keeps no order, and its priorities hold only within one of its partitions. So
+    jobs wait with the coordinator, which knows the most urgent. The one that waits in Temporal is
+    how a further worker is noticed; Temporal's list of pollers would miss some and keep dead ones.
+    """
+
+    def __init__(self) -> None:
+        self._capacity = 0
+        self._taken: set[str] = set()
+        self._inherited: set[str] = set()
+
+    @property
+    def room(self) -> int:
+        """How many attempts may be under way now."""
+        return self._capacity + 1 + self._capacity // _BUILDS_PER_SPARE + len(self._inherited)
+
+    @property
+    def is_building(self) -> bool:
+        """Whether a worker has any of the attempts."""
+        return bool(self._taken)
+
+    @contextmanager
+    def following(self, workflow_id: str, *, inherited: bool) -> Iterator[None]:
+        """Count an attempt while it lasts.
+
+        One that is `inherited` from another coordinator brings its own room: if it waits, it must
+        not keep the others from being taken over.
+        """
+        if inherited:
+            self._inherited.add(workflow_id)
+        try:
+            yield
+        finally:
+            self._taken.discard(workflow_id)
+            self._inherited.discard(workflow_id)
+
+    def note_taken(self, workflow_id: str) -> None:
+        """A worker has the attempt."""
+        self._taken.add(workflow_id)
+        self._capacity = max(self._capacity, len(self._taken - self._inherited))
+
+    def note_full(self) -> None:
+        """An attempt has waited for longer than a free worker takes to come."""
+        self._capacity = len(self._taken - self._inherited)

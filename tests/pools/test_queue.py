@@ -1,0 +1,78 @@
+"""What a Temporal pool hands to its queue, in which order, and what that would be billed."""
+
+import time
+
+from orchestrator.pools.fleet.uptake import Uptake
+from tests.support.cli import wait_until
+from tests.support.nights import job, labelled_variants, posix_only
+
+pytestmark = [posix_only, labelled_variants]
+
+
+def test_the_longest_chain_goes_first_although_nobody_counted_the_slots(fleet):
+    fleet.add("alone", variants=["cpu", "xpu", "npu", "tpu"])
+    fleet.add("base")
+    fleet.add("middle", needs=["base"])
+    fleet.add("top", needs=["middle"])
+    fleet.hold("base-cpu")
+    run = fleet.start("run")
+    fleet.worker()
+    fleet.pid_of("base-cpu")
+    wait_until(lambda: run.log.count("building job=") == 2, "one job to queue")
+    fleet.release("base-cpu")
+    run.finish()
+
+    order = fleet.builds()
+    assert order[0] == "base-cpu"
+    # Only what was handed out before its need was staged can come between.
+    assert order.index("middle-cpu") <= 3
+    assert len(order) == 7
+
+
+def test_every_slot_is_used_also_of_a_worker_that_comes_later(fleet):
+    variants = ["cpu", "xpu", "npu", "tpu", "vpu"]
+    fleet.add("core", variants=variants)
+    for variant in variants:
+        fleet.hold(f"core-{variant}")
+    fleet.worker()
+    run = fleet.start("run")
+    wait_until(lambda: run.log.count("building job=") == 2, "one job to queue")
+
+    fleet.worker(slots=2)
+    wait_until(lambda: len(fleet.builds()) == 3, "three builds at once")
+    wait_until(lambda: run.log.count("building job=") == 4, "one job to queue again")
+    assert job("core", "vpu") not in run.log
+
+    for variant in variants:
+        fleet.release(f"core-{variant}")
+    run.finish()
+
+
+def test_room_follows_a_fleet_that_grows_and_shrinks():
+    uptake = Uptake()
+    with uptake.following("waits", inherited=True):
+        assert uptake.room == 2
+    with uptake.following("lasts", inherited=False):
+        uptake.note_taken("lasts")
+        with uptake.following("ends", inherited=False):
+            uptake.note_taken("ends")
+        assert uptake.room == 3
+        uptake.note_full()
+        assert uptake.room == 2
+
+
+def test_a_build_and_a_waiting_job_are_billed_nothing_between_heartbeats(fleet_with_own_server):
+    fleet = fleet_with_own_server
+    fleet.add("core", variants=["cpu", "xpu"])
+    fleet.hold("core-cpu"), fleet.hold("core-xpu")
+    fleet.worker()
+    began, run = time.monotonic(), fleet.start("run")
+    fleet.pid_of("core-cpu")
+    run.wait_for(f"building job={job('core', 'xpu')}")
+    before = fleet.server.actions()
+    time.sleep(7)
+    billed = fleet.server.actions()
+    seconds = time.monotonic() - began
+
+    assert 1 <= billed["grpc_RecordActivityTaskHeartbeat"] <= 1 + seconds * 150 / 3600
+    assert billed["grpc_QueryWorkflow"] == before["grpc_QueryWorkflow"]
