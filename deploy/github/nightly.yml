@@ -25,7 +25,10 @@ permissions:
   id-token: write
 
 # The last job reports whatever is unbuilt as missing, so two runs must not overlap.
-concurrency: nightly
+# Without `queue`, a run that comes would cancel the one that is waiting.
+concurrency:
+  group: nightly
+  queue: max
 
 defaults:
   run:
@@ -58,6 +61,8 @@ jobs:
           DATE: ${{ inputs.date }}
           REASON: ${{ inputs.reason }}
           STAGES: "4"
+          # A job's outputs hold 1 MB, counted as UTF-16.
+          MOST_CHARACTERS: "500000"
         run: |
           words=(--plan-only --json)
           if [ -n "$DATE" ]; then words+=("--date=$DATE"); fi
@@ -74,6 +79,8 @@ jobs:
             .stages
             | if length > (env.STAGES | tonumber)
               then error("the needs are \(length) deep; add stages to nightly.yml")
+              elif (tojson | length) > (env.MOST_CHARACTERS | tonumber)
+              then error("\([.[][].include[]] | length) builds are more than the outputs of a job hold; give some to a Temporal pool")
               else to_entries[] | "stage-\(.key + 1)=\(.value | tojson)" end
           ' >> "$GITHUB_OUTPUT"
 
@@ -148,3 +155,17 @@ jobs:
         env:
           NIGHT: ${{ needs.plan.outputs.night }}
         run: nightwheel run --date "$NIGHT" --no-build
+
+  # In a public repository GitHub disables a schedule after 60 days without activity.
+  stay-enabled:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions:
+      actions: write
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          file=${GITHUB_WORKFLOW_REF%%@*}
+          gh api --method PUT "repos/$GITHUB_REPOSITORY/actions/workflows/${file##*/}/enable"

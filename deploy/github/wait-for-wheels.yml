@@ -51,3 +51,17 @@ jobs:
           else
             gh api --silent "$issues/$PULL_REQUEST/comments" -F "body=@$RUNNER_TEMP/comment.md"
           fi
+
+  # In a public repository GitHub disables a schedule after 60 days without activity.
+  stay-enabled:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    permissions:
+      actions: write
+    steps:
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          file=${GITHUB_WORKFLOW_REF%%@*}
+          gh api --method PUT "repos/$GITHUB_REPOSITORY/actions/workflows/${file##*/}/enable"

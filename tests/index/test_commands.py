@@ -6,7 +6,6 @@ import sys
 import tomllib
 
 import pytest
-import yaml
 from uv import find_uv_bin
 
 from orchestrator.config.site import Site
@@ -21,6 +20,7 @@ from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.faults import Watched
 from tests.support.index import add, candidate, day, listed
 from tests.support.projects import write_files
+from tests.support.roles import TEMPLATE, template
 from tests.support.tools import ROOT
 from tests.support.wheels import make_wheel
 
@@ -148,11 +148,12 @@ def test_a_publish_makes_as_many_requests_in_a_fuller_store(folder_store, tmp_pa
 
 
 def test_the_template_lints_and_opens_only_the_public_part():
-    template = ROOT / "deploy" / "bucket.yaml"
-    command = [find_uv_bin(), "tool", "run", "cfn-lint@1.64.0", template]
+    command = [find_uv_bin(), "tool", "run", "cfn-lint@1.64.0", TEMPLATE]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    resources = yaml.load(template.read_text(), yaml.BaseLoader)["Resources"]
-    statements = resources["BucketPolicy"]["Properties"]["PolicyDocument"]["Statement"]
-    [public] = (statement for statement in statements if statement["Effect"] == "Allow")
-    assert public["Resource"] == [f"${{Bucket.Arn}}/{part}*" for part in layout.PUBLIC]
+    for prefix in ("", "/nightlies"):
+        policy = template(BucketName="wheels", Prefix=prefix)["Resources"]["BucketPolicy"]
+        statements = policy["Properties"]["PolicyDocument"]["Statement"]
+        [public] = (statement for statement in statements if statement["Effect"] == "Allow")
+        root = f"arn:aws:s3:::wheels{prefix}"
+        assert public["Resource"] == [f"{root}/{part}*" for part in layout.PUBLIC]

@@ -99,6 +99,7 @@ class Actions:
         (output := self.project.folder / "github-output").write_text("")
         done = self._step("nightly", "plan", GITHUB_OUTPUT=str(output), **inputs)
         assert done.returncode == code, done.stderr
+        self.said = done.stderr
         return dict(line.split("=", 1) for line in output.read_text().splitlines())
 
     def build(self, night, name):
@@ -168,6 +169,16 @@ def test_a_runner_leaves_a_recipe_that_could_not_be_planned_to_the_coordinator(p
 def test_the_workflow_says_when_it_has_too_few_stages(project):
     project.add("core")
     assert list(Actions(project).plan(code=5, STAGES="0")) == ["night"]
+
+
+@posix_only
+def test_the_workflow_says_when_its_outputs_would_not_hold_the_builds(project):
+    project.add("core")
+    project.add("top", needs=["core"])
+    actions = Actions(project)
+
+    assert list(actions.plan(code=5, MOST_CHARACTERS="300")) == ["night"]
+    assert "2 builds are more than the outputs of a job hold" in actions.said
 
 
 @labelled_variants

@@ -18,6 +18,7 @@ from orchestrator.errors import UnreachableError
 from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
 from orchestrator.index.catalog.lookup import root_url
 from orchestrator.index.fsck.problem import Problem
+from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.index.pages.views import page_of
 from orchestrator.index.pages.writing import content
 from orchestrator.model.finding import Severity
@@ -25,6 +26,8 @@ from orchestrator.store import layout
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.store.location import open_store
 from orchestrator.system.environment import without_credentials
+
+_NO_SUCH_PROJECT = f"{layout.HTML}{NIGHTLY}/cpu/nightwheel-has-no-such-project/"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
         if projects and reader.exposes(catalog_key(projects[0])):
             message = "anyone can read state/, with its sources and logs; close it"
             problems.append(Problem("public", root + layout.STATE, message))
+        # Where nothing can be read, a refusal says no more.
+        if projects and not any(problem.severity == "error" for problem in problems):
+            problems += reader.check_absence()
     return problems
 
 
@@ -66,6 +72,14 @@ class _PublicReader:
             yield from found
         for found in in_parallel(self._file, listed):
             yield from found
+
+    def check_absence(self) -> Iterator[Problem]:
+        if (status := self._read("GET", _NO_SUCH_PROJECT).status) != 404:
+            fault = (
+                f"answers {status} for a project that the index lacks, so uv will not ask its next "
+                "index; put a CDN in front that answers 404"
+            )
+            yield Problem("public", self._root + _NO_SUCH_PROJECT, fault, "warning")
 
     def exposes(self, key: str) -> bool:
         return not self._folder and b'"revision"' in self._read("GET", key).body
