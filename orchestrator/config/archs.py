@@ -21,6 +21,7 @@ _CUDA = (
     ((12, 9), _NEVER, "10.0f 10.3 10.3a 10.3f 12.0f 12.1 12.1a 12.1f"),
     ((12, 9), (13, 0), "10.1f"),
     ((13, 0), _NEVER, "8.8 11.0 11.0a 11.0f"),
+    ((13, 4), _NEVER, "10.7 10.7a 10.7f"),
 )
 #: The same for ROCm's compiler, which builds for more GPUs than AMD supports.
 _ROCM = (

@@ -1,8 +1,12 @@
 import os
+import subprocess
 import sys
 
 import pytest
 
+from orchestrator.config.archs import arch_mistake
+from orchestrator.model.accelerator import GpuArch, Variant
+from orchestrator.runner.workbench import SCRIPTS
 from tests.support.attempts import target
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import need
@@ -61,6 +65,39 @@ def test_the_right_toolkit_lets_the_job_build(runner, source, toolkits, name):
 
     assert "verify" in ran.outcome.steps, ran.log
     assert ("V12.6.85" in ran.log) == (name == "cu126")
+
+
+def header(name, *version):
+    parts = zip(("MAJOR", "MINOR", "PATCH"), version, strict=True)
+    return "".join(f"#define {name}_VERSION_{part}   {number}\n" for part, number in parts)
+
+
+@pytest.mark.parametrize(
+    ("rocm", "hip", "wanted", "said"),
+    [
+        ((10, 1, 0), (7, 16, 26332), "10.1", "ROCm 10.1.0 at"),
+        ((10, 1, 0), (7, 16, 26332), "7.16", "is ROCm 10.1.0"),
+        (None, (7, 16, 26332), "7.16", "HIP 7.16, which does not tell its ROCm version"),
+        (None, (7, 16, 26332), "10.1", "HIP 7.16, which does not tell its ROCm version"),
+        (None, (6, 4, 43484), "6.4.2", "ROCm 6.4 at"),
+    ],
+)
+def test_hips_version_stands_for_rocms_only_while_they_were_one(tmp_path, rocm, hip, wanted, said):
+    write_files(tmp_path, {"include/hip/hip_version.h": header("HIP", *hip)})
+    if rocm:
+        write_files(tmp_path, {"include/rocm-core/rocm_version.h": header("ROCM", *rocm)})
+    command = [sys.executable, SCRIPTS / "toolkit.py", "rocm", wanted]
+
+    done = subprocess.run(command, env={"HIP_PATH": str(tmp_path)}, capture_output=True, text=True)
+
+    assert said in done.stdout + done.stderr
+    assert (done.returncode == 0) == said.endswith(" at")
+
+
+@pytest.mark.parametrize("arch", ["10.7", "10.7a", "10.7f"])
+def test_cuda_builds_for_10_7_from_13_4_on(arch):
+    mistakes = [arch_mistake(Variant(f"cu13{n}"), GpuArch.parse(arch), set()) for n in (3, 4, 5)]
+    assert mistakes == [f"CUDA 13.3 cannot build '{arch}': it needs 13.4", None, None]
 
 
 def test_the_compiler_cache_serves_a_later_attempt(runner, source):

@@ -12,6 +12,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+#: Up to here HIP's version is ROCm's. Then they part: ROCm 10.1 has HIP 7.16.
+LAST_SHARED_VERSION = (7, 14)
+
 
 def cuda() -> tuple[str, str] | None:
     """The version and path of the nvcc that a build would find."""
@@ -32,11 +35,24 @@ def rocm() -> tuple[str, str] | None:
     for root in named or [*on_path, "/opt/rocm", "/usr"]:
         if release := re.match(r"\d+(\.\d+)+", read(Path(root, ".info", "version"))):
             return release[0], root
-        # Distributions ship no version file. HIP's first two numbers are ROCm's.
-        header = read(Path(root, "include", "hip", "hip_version.h"))
-        if numbers := re.findall(r"define HIP_VERSION_M(?:AJ|IN)OR (\d+)", header):
-            return ".".join(numbers), root
+        if own := defined(Path(root, "include", "rocm-core", "rocm_version.h"), "ROCM"):
+            return ".".join(map(str, own)), root
+        # Distributions and the HIP SDK for Windows ship neither, and HIP's third number is a build.
+        if hip := defined(Path(root, "include", "hip", "hip_version.h"), "HIP")[:2]:
+            version = ".".join(map(str, hip))
+            if hip > LAST_SHARED_VERSION:
+                sys.exit(
+                    f"nightwheel (toolchain): {root} has HIP {version}, which does not tell its "
+                    "ROCm version; install rocm-core there, or set build.check-toolkit = false"
+                )
+            return version, root
     return None
+
+
+def defined(header: Path, name: str) -> tuple[int, ...]:
+    """The major, minor and patch version that a header defines, as far as it does."""
+    numbers = dict(re.findall(rf"define\s+{name}_VERSION_(\w+)\s+(\d+)", read(header)))
+    return tuple(int(numbers[part]) for part in ("MAJOR", "MINOR", "PATCH") if part in numbers)
 
 
 def read(file: Path) -> str:
