@@ -1,4 +1,4 @@
-# Tests that need MinIO, Temporal, podman or a GPU toolkit are skipped here; .ci/run has them all.
+# Tests that need MinIO, Temporal, a container engine or a GPU toolkit are skipped here; .ci/run has them all.
 name: Test
 
 on:

@@ -17,6 +17,11 @@ from orchestrator.system import environment, process
 #: In the source, so that cibuildwheel copies it in. A mount would not reach a remote daemon.
 _CARRIED = ".nightwheel"
 _IN_FOLDER = 'mkdir -p "$0" && cd "$0" && exec "$@"'
+#: By 32-bit processor, what `uname -m` says of it. A 64-bit kernel says so only under `linux32`.
+_32_BIT = {"i686": ("i686",), "armv7l": ("armv7l", "armv8l")}
+_PRINT_VARIABLES = "import json, os; print(); print(json.dumps(dict(os.environ)))"
+#: A shell sets these for itself, and Python the last.
+_OF_ONE_PROCESS = ("_", "PWD", "OLDPWD", "SHLVL", "LC_CTYPE")
 
 
 class Container(Place):
@@ -36,6 +41,8 @@ class Container(Place):
         self._id = ""
         self._names: dict[Path, str] = {}
         self._image_variables: dict[str, str] = {}
+        self._entrypoint_variables: dict[str, str] = {}
+        self._personality: list[str] = []
         self._id_file = bench.workspace.root / "container-id"
         self._carried = bench.workspace.source / _CARRIED
         shutil.rmtree(self._carried, ignore_errors=True)
@@ -56,19 +63,25 @@ class Container(Place):
         self._ask("cp", f"{self.bench.workspace.source}/.", f"{container}:{self.source}")
 
     def resume(self, image: str) -> None:
-        """Start the stopped container, and note its image and variables."""
+        """Start the stopped container, and note its image and what its build saw of it."""
         self._id = self._id_file.read_text().strip()
         self._ask("start", self._id)
         found = json.loads(self._ask("inspect", self._id))[0]
         self._image_variables = dict(line.partition("=")[::2] for line in found["Config"]["Env"])
         self.bench.notes.image = f"{image} (sha256:{found['Image'].removeprefix('sha256:')})"
+        if found["Config"].get("Entrypoint"):
+            whole = [found["Path"], *found["Args"]]
+            self._entrypoint_variables = self._set_by(whole[: -len(found["Config"]["Cmd"])])
+        names = _32_BIT.get(self.bench.job.target.platform.arch)
+        if names and self._ask("exec", self._id, "uname", "-m").strip() not in names:
+            self._personality = ["linux32"]
 
     def remove(self) -> None:
         """Remove the container, if one was made."""
         self.container_engine.remove(self.bench.workspace.owner, known=self._id)
 
     def base(self) -> dict[str, str]:
-        return self._image_variables
+        return self._image_variables | self._entrypoint_variables
 
     def variables(self) -> dict[str, str]:
         user = installers.user_variables()
@@ -114,16 +127,24 @@ class Container(Place):
         secret = {name: v for name, v in changed.items() if self.bench.journal.mask(v) != v}
         options = [f"--env={n}" if n in secret else f"--env={n}={v}" for n, v in changed.items()]
         words = ["sh", "-c", command] if isinstance(command, str) else command
+        in_folder = [*self._personality, "sh", "-c", _IN_FOLDER, str(cwd)]
         return self.bench.run(
-            self.container_engine.command(
-                "exec", *options, self._id, "sh", "-c", _IN_FOLDER, str(cwd), *words
-            ),
+            self.container_engine.command("exec", *options, self._id, *in_folder, *words),
             cwd=self.bench.workspace.root,
             env=self.container_engine.environment() | secret,
             capture=capture,
             check=check,
             shown=command,
         )
+
+    def _set_by(self, entrypoint: Sequence[str]) -> dict[str, str]:
+        """The variables as the image's entrypoint leaves them, which `exec` skips.
+
+        Commands do not go through it: it may print a banner, or put its own Python first on PATH.
+        """
+        printed = self._ask("exec", self._id, *entrypoint, str(self.python), "-c", _PRINT_VARIABLES)
+        found = json.loads(next(n for n in reversed(printed.splitlines()) if n.startswith('{"')))
+        return {name: value for name, value in found.items() if name not in _OF_ONE_PROCESS}
 
     def _free_name(self, file: Path) -> str:
         """A wheel must keep its name, and two certificate bundles may share one."""

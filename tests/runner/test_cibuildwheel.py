@@ -1,6 +1,8 @@
-"""Real cibuildwheel, under real podman."""
+"""Real cibuildwheel, and what it may expect of either container engine."""
 
 import json
+import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,10 +11,12 @@ from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Target
 from orchestrator.runner.capability import refusal
 from orchestrator.runner.cibuildwheel.options import read
-from tests.support.attempts import VERSION, Runner, target
+from orchestrator.runner.container_engine import ContainerEngine
+from tests.support.attempts import PYTHON, VERSION, Runner, target
 from tests.support.cli import wait_until
-from tests.support.containers import IMAGE, containers
-from tests.support.projects import quick_project
+from tests.support.containers import IMAGE, containers, docker_containers
+from tests.support.dockerd import with_client
+from tests.support.projects import quick_project, write_files
 
 BUILD = f'[build]\nbuilder = "cibuildwheel"\nimage = "{IMAGE}"\n'
 DUMP = """
@@ -22,11 +26,26 @@ DUMP = """
 USES_NEED = "import iniconfig; assert iniconfig.answer() == 42"
 
 
+@pytest.fixture(scope="session")
+def docker():
+    with docker_containers() as made:
+        yield made
+
+
+@pytest.fixture(params=["podman", "docker"])
+def engine(request, monkeypatch):
+    if request.param == "podman":
+        return containers()
+    made = request.getfixturevalue("docker")
+    monkeypatch.setenv("PATH", with_client(os.environ["PATH"]))
+    return made
+
+
 @pytest.fixture
-def runner(tmp_path):
-    runner = Runner(tmp_path, **containers().pool)
+def runner(tmp_path, engine):
+    runner = Runner(tmp_path, **engine.pool)
     yield runner
-    assert containers().made_from(runner.work) == []
+    assert engine.made_from(runner.work) == []
 
 
 def test_the_projects_settings_are_kept_and_the_recipes_added(runner, source, monkeypatch):
@@ -59,7 +78,7 @@ def test_the_projects_settings_are_kept_and_the_recipes_added(runner, source, mo
     assert (
         seen["env"].items() >= (expected | {"LICENCE": secret, "ODD": odd, "MAX_JOBS": "2"}).items()
     )
-    assert not {"AWS_SECRET_ACCESS_KEY", "CONTAINERS_CONF"} & seen["env"].keys()
+    assert not {"AWS_SECRET_ACCESS_KEY", *runner.pool["env"]} & seen["env"].keys()
     assert seen["settings"] == {"own": "project", "added": f"{VERSION} /project"}
     assert not seen["host"]
     assert "secret" not in ran.log
@@ -139,7 +158,47 @@ def test_device_tests_get_a_container_of_their_own(runner, source):
     assert (built.outcome.device_tests, tested.staged.device_tests) == ("not run", "passed")
 
 
-def test_cancelling_leaves_no_container(runner, source):
+def test_tests_get_the_variables_that_the_images_entrypoint_gave_the_build(
+    runner, engine, source, tmp_path
+):
+    script = '#!/bin/sh\necho "A banner"\nexport STAGE="$1" PATH="/usr/bin:$PATH"\nshift\nexec "$@"'
+    (write_files(tmp_path, {"enter": script}) / "enter").chmod(0o755)
+    runner.pool["container-args"] = [*runner.pool["container-args"], f"-v={tmp_path}/enter:/enter"]
+    engine.import_image(image := f"{IMAGE}-entered", 'ENTRYPOINT ["/enter", "two words"]')
+    settings = """repair = ""
+        before = 'echo "before: $STAGE"'
+        [test]
+        command = 'python -c "import demo" && echo "test: $STAGE"'
+    """
+
+    try:
+        ran = runner.run(quick_project(source), BUILD.replace(IMAGE, image) + settings)
+    finally:
+        engine.call("rmi", image)
+
+    assert ran.staged.tested == "run"
+    assert all(f"\n{step}: two words\n" in ran.log for step in ("before", "test"))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="i686 needs an x86 kernel")
+def test_the_tests_of_a_32_bit_target_see_a_32_bit_machine(runner, source):
+    settings = """kind = "pure"
+        [test]
+        device-pool = "others"
+        device-check = "true"
+        device-command = 'echo "machine: $(uname -m)"'
+    """
+    quick_project(source, native=False)
+    built = runner.run(source, f"[build]\n{settings}").staged
+    job = {"target": Target.parse(f"{PYTHON.tag}-manylinux_i686")}
+
+    tested = runner.run(source, BUILD + settings, job=job, device_test=built.wheel)
+
+    assert tested.staged.device_tests == "passed"
+    assert "\nmachine: i686\n" in tested.log
+
+
+def test_cancelling_leaves_no_container(runner, engine, source):
     assignment = runner.assign(
         quick_project(source), BUILD + 'before = "echo $((6 * 7))!; sleep 600"'
     )
@@ -151,14 +210,24 @@ def test_cancelling_leaves_no_container(runner, source):
         running = threads.submit(runner.carry_out, assignment)
         try:
             wait_until(is_building, "the build")
-            assert len(containers().made_from(runner.work)) == 1
+            assert len(engine.made_from(runner.work)) == 1
         finally:
             runner.cancel.set()
 
     assert running.result().outcome.state == "cancelled"
 
 
-def test_other_systems_are_refused(runner, source):
+def test_a_container_is_found_by_its_owner_and_removed(runner, engine):
+    found = ContainerEngine.find(runner.settings)
+    engine.call("create", *engine.pool["container-args"], *found.labels("dead"), IMAGE, "true")
+
+    assert found.owners() == {"dead"}
+    found.remove("dead")
+    assert found.owners() == set()
+
+
+def test_other_systems_are_refused(tmp_path, source):
+    runner = Runner(tmp_path)
     job = {"target": Target.parse("cp313-win_amd64")}
     assignment = runner.assign(quick_project(source), BUILD, job=job)
 

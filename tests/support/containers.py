@@ -1,4 +1,4 @@
-"""Real cibuildwheel under real podman, without an image registry.
+"""Real cibuildwheel under real podman and docker, without an image registry.
 
 The image is an empty shell into which this machine's /usr and Pythons are mounted. It has this
 machine's glibc, so it serves tests and benchmarks, and is no manylinux image.
@@ -8,10 +8,12 @@ import io
 import json
 import os
 import platform
+import socket
 import subprocess
 import sys
 import sysconfig
 import tarfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,6 +23,7 @@ from uv import find_uv_bin
 
 from orchestrator.model.target import Python
 from orchestrator.system.interpreters import find_interpreters
+from tests.support.dockerd import running_dockerd, with_client
 from tests.support.tools import TOOLS, missing, need
 
 _FOLDER = TOOLS / "containers"
@@ -51,58 +54,92 @@ class Containers:
 
     @property
     def env(self):
-        """What podman needs, to call it or cibuildwheel directly."""
+        """What the engine's client needs, to call it or cibuildwheel directly."""
         return self.pool["env"]
 
     def site_file(self, name="local"):
         """The text of a site file whose pool builds in the image."""
         return (
-            f'[pools.{name}]\ncontainer-engine = "podman"\n'
+            f'[pools.{name}]\ncontainer-engine = "{self.pool["container-engine"]}"\n'
             f"container-args = {json.dumps(self.pool['container-args'])}\n"
-            f"env.CONTAINERS_CONF = {json.dumps(self.env['CONTAINERS_CONF'])}\n"
-        )
+        ) + "".join(f"env.{key} = {json.dumps(value)}\n" for key, value in self.env.items())
+
+    def call(self, *arguments, data=None):
+        """What the engine's client prints."""
+        return _call(self.pool["container-engine"], self.env, *arguments, data=data)
+
+    def import_image(self, name, *changes):
+        """A further image like `image`. `changes` are instructions of a Dockerfile."""
+        pythons = self.pythons if self.pool["container-engine"] == "docker" else ()
+        # As in a manylinux image.
+        policy = f"manylinux_{platform.libc_ver()[1].replace('.', '_')}_{platform.machine()}"
+        changes = (f"ENV PATH={_PATH}", f"ENV AUDITWHEEL_PLAT={policy}", *changes)
+        self.call("import", *(f"--change={c}" for c in changes), "-", name, data=_shell(pythons))
 
     def made_from(self, work_dir):
         """The containers, running or not, of attempts whose pool has this `work-dir`."""
-        listed = json.loads(_podman("ps", "--all", "--format=json"))
-        places = {found["Id"]: (found["Labels"] or {}).get("nightwheel.place") for found in listed}
-        return [name for name, place in places.items() if str(place).endswith(f":{work_dir}")]
+        place = f"nightwheel.place={socket.gethostname()}:{work_dir}"
+        return self.call("ps", "--all", "--quiet", f"--filter=label={place}").split()
 
 
 @cache
 def containers():
-    """Made once, and kept in .tools and podman's storage. Skips or fails without the tools."""
+    """With podman. Made once, and kept in .tools and its storage. Skips or fails without tools."""
     need("podman"), need("runc")
+    pythons, arguments = _from_this_machine()
+    arguments = [*arguments, f"--volume={_FOLDER / 'python'}:/opt/python:O"]
+    settings = {"CONTAINERS_CONF": str(_FOLDER / "containers.conf")}
+    pool = {"container-engine": "podman", "container-args": arguments, "env": settings}
+    made = Containers(IMAGE, pool, pythons)
+    with FileLock(_FOLDER / "lock"):
+        _write_once(_FOLDER / "containers.conf", _CONFIGURATION)
+        if not made.call("images", "--quiet", f"--filter=reference={IMAGE}").strip():
+            made.import_image(IMAGE)
+    return made
+
+
+@contextmanager
+def docker_containers():
+    """With a dockerd that lasts as long as this does.
+
+    docker cannot mount a folder copy-on-write, so its image holds the Pythons' environments.
+    """
+    with running_dockerd() as settings:
+        pythons, arguments = _from_this_machine()
+        pool = {"container-engine": "docker", "container-args": list(arguments), "env": settings}
+        made = Containers(IMAGE, pool, pythons)
+        made.import_image(IMAGE)
+        yield made
+
+
+@cache
+def _from_this_machine():
+    """The Pythons that a container has, and the arguments that mount what it needs."""
     pythons = find_interpreters()
     if Python(9) not in pythons:
         missing("cibuildwheel needs a Python 3.9 in every image, and none is installed")
     _FOLDER.mkdir(parents=True, exist_ok=True)
     with FileLock(_FOLDER / "lock"):
-        _write_once(_FOLDER / "containers.conf", _CONFIGURATION)
-        _import_image()
         _link_tools()
-        prefixes = {_seed(python, program) for python, program in pythons.items()}
+        prefixes = {seed(_environment(python), program) for python, program in pythons.items()}
     shared = {"/usr", "/etc/ssl", sys.prefix, sys.base_prefix, *prefixes}
-    arguments = [
+    return tuple(pythons), (
         *("--pull=never", "--network=host"),
         *(f"--volume={folder}:{folder}:ro" for folder in sorted(shared)),
         f"--volume={_FOLDER / 'tools'}:/opt/tools:ro",
-        f"--volume={_FOLDER / 'python'}:/opt/python:O",
-    ]
-    pool = {"container-engine": "podman", "container-args": arguments, "env": _settings()}
-    return Containers(IMAGE, pool, tuple(pythons))
-
-
-def _settings():
-    return {"CONTAINERS_CONF": str(_FOLDER / "containers.conf")}
-
-
-def _podman(*arguments, data=None):
-    done = subprocess.run(
-        ["podman", *arguments], input=data, env=os.environ | _settings(), capture_output=True
     )
-    if done.returncode:
-        missing(f"podman {arguments[0]} does not work here: {done.stderr.decode()}")
+
+
+def _environment(python):
+    return _FOLDER / "python" / f"{python.interpreter}-{python.tag}"
+
+
+def _call(engine, settings, *arguments, data=None):
+    variables = os.environ | settings | {"PATH": with_client(os.environ["PATH"])}
+    done = subprocess.run([engine, *arguments], input=data, env=variables, capture_output=True)
+    if done.returncode and arguments[0] in ("images", "import"):
+        missing(f"{engine} {arguments[0]} does not work here: {done.stderr.decode()}")
+    assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode()
 
 
@@ -111,9 +148,8 @@ def _write_once(file, text):
         file.write_text(text)
 
 
-def _import_image():
-    if _podman("images", "--quiet", f"--filter=reference={IMAGE}").strip():
-        return
+def _shell(pythons):
+    """The files of the image, as a tar archive."""
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w") as tar:
         for name in ("usr", "etc", "opt", "root", "tmp"):
@@ -123,10 +159,9 @@ def _import_image():
         for name in _FROM_HOST:
             if os.path.lexists(f"/{name}"):
                 tar.add(f"/{name}", name)
-    # As in a manylinux image.
-    policy = f"manylinux_{platform.libc_ver()[1].replace('.', '_')}_{platform.machine()}"
-    variables = [f"--change=ENV=PATH={_PATH}", f"--change=ENV=AUDITWHEEL_PLAT={policy}"]
-    _podman("import", *variables, "-", IMAGE, data=content.getvalue())
+        for folder in map(_environment, pythons):
+            tar.add(folder, f"opt/python/{folder.name}")
+    return content.getvalue()
 
 
 def _link_tools():
@@ -139,9 +174,8 @@ def _link_tools():
             link.symlink_to(scripts / name)
 
 
-def _seed(python, program):
+def seed(folder, program):
     """An environment with pip and build, as in a manylinux image. Returns its Python's prefix."""
-    folder = _FOLDER / "python" / f"{python.interpreter}-{python.tag}"
     if not (folder / "ready").exists() or not (folder / "bin" / "python").exists():
         uv = [find_uv_bin(), "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--relocatable", "-p", program, folder], check=True)
