@@ -2,6 +2,7 @@
 
 import time
 
+from orchestrator.pools.fleet.order import ROLL_CALL
 from orchestrator.pools.fleet.uptake import Uptake
 from tests.support.cli import wait_until
 from tests.support.nights import job, labelled_variants, posix_only
@@ -61,6 +62,16 @@ def test_room_follows_a_fleet_that_grows_and_shrinks():
         assert uptake.room == 2
 
 
+def test_brief_jobs_are_handed_out_ahead_until_one_has_to_wait():
+    uptake = Uptake()
+    for name in map(str, range(100)):
+        with uptake.following(name, inherited=False):
+            uptake.note_taken(name)
+    assert uptake.room == 1 + 1 + 16
+    uptake.note_full()
+    assert uptake.room == 1
+
+
 def test_a_build_and_a_waiting_job_are_billed_nothing_between_heartbeats(fleet_with_own_server):
     fleet = fleet_with_own_server
     fleet.add("core", variants=["cpu", "xpu"])
@@ -69,10 +80,15 @@ def test_a_build_and_a_waiting_job_are_billed_nothing_between_heartbeats(fleet_w
     began, run = time.monotonic(), fleet.start("run")
     fleet.pid_of("core-cpu")
     run.wait_for(f"building job={job('core', 'xpu')}")
-    before = fleet.server.actions()
+    # A query of our own shows that queries are counted.
+    [workflow, *_] = wait_until(lambda: fleet.server.ask("workflow", "list"), "the list")
+    fleet.server.ask(
+        "workflow", "query", "-w", workflow["execution"]["workflowId"], "--name", ROLL_CALL
+    )
+    asked = wait_until(lambda: fleet.server.actions()["grpc_QueryWorkflow"], "the count")
     time.sleep(7)
     billed = fleet.server.actions()
     seconds = time.monotonic() - began
 
     assert 1 <= billed["grpc_RecordActivityTaskHeartbeat"] <= 1 + seconds * 150 / 3600
-    assert billed["grpc_QueryWorkflow"] == before["grpc_QueryWorkflow"]
+    assert billed["grpc_QueryWorkflow"] == asked

@@ -1,10 +1,15 @@
 """How many jobs a pool's workers take at once, learnt from watching them."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 #: For each so many builds one more job may wait, so that a large fleet fills up in few rounds.
 _BUILDS_PER_SPARE = 8
+#: Seconds. Handing out a job this brief takes longer than building it, and its order hardly
+#: matters. So every second one lets one more wait, up to a limit, until a job has to wait for long.
+_BRIEF = 2
+_MOST_AFTER_BRIEF = 16
 
 
 class Uptake:
@@ -16,14 +21,15 @@ class Uptake:
     """
 
     def __init__(self) -> None:
-        self._capacity = 0
+        self._capacity = self._brief = 0
         self._taken: set[str] = set()
         self._inherited: set[str] = set()
 
     @property
     def room(self) -> int:
         """How many attempts may be under way now."""
-        return self._capacity + 1 + self._capacity // _BUILDS_PER_SPARE + len(self._inherited)
+        spare = 1 + self._capacity // _BUILDS_PER_SPARE + min(self._brief // 2, _MOST_AFTER_BRIEF)
+        return self._capacity + spare + len(self._inherited)
 
     @property
     def is_building(self) -> bool:
@@ -37,11 +43,14 @@ class Uptake:
         One that is `inherited` from another coordinator brings its own room: if it waits, it must
         not keep the others from being taken over.
         """
+        began = time.monotonic()
         if inherited:
             self._inherited.add(workflow_id)
         try:
             yield
         finally:
+            if workflow_id in self._taken - self._inherited and time.monotonic() - began < _BRIEF:
+                self._brief += 1
             self._taken.discard(workflow_id)
             self._inherited.discard(workflow_id)
 
@@ -52,4 +61,4 @@ class Uptake:
 
     def note_full(self) -> None:
         """An attempt has waited for longer than a free worker takes to come."""
-        self._capacity = len(self._taken - self._inherited)
+        self._capacity, self._brief = len(self._taken - self._inherited), 0
