@@ -1,6 +1,7 @@
 """What a Temporal pool hands to its queue, in which order, and what that would be billed."""
 
 import time
+from types import SimpleNamespace
 
 from orchestrator.pools.fleet.order import ROLL_CALL
 from orchestrator.pools.fleet.uptake import Uptake
@@ -11,23 +12,29 @@ pytestmark = [posix_only, labelled_variants]
 
 
 def test_the_longest_chain_goes_first_although_nobody_counted_the_slots(fleet):
-    fleet.add("alone", variants=["cpu", "xpu", "npu", "tpu"])
+    variants = ["cpu", "xpu", "npu", "tpu"]
+    fleet.add("alone", variants=variants)
     fleet.add("base")
     fleet.add("middle", needs=["base"])
     fleet.add("top", needs=["middle"])
-    fleet.hold("base-cpu")
+    for build in ("base-cpu", *(f"alone-{variant}" for variant in variants)):
+        fleet.hold(build)
     run = fleet.start("run")
     fleet.worker()
     fleet.pid_of("base-cpu")
-    wait_until(lambda: run.log.count("building job=") == 2, "one job to queue")
-    fleet.release("base-cpu")
-    run.finish()
+    run.wait_for(f"building job={job('alone')}")
+    assert (fleet.builds(), run.log.count("building job=")) == (["base-cpu"], 2)
 
-    order = fleet.builds()
-    assert order[0] == "base-cpu"
-    # Only what was handed out before its need was staged can come between.
-    assert order.index("middle-cpu") <= 3
-    assert len(order) == 7
+    fleet.release("base-cpu")
+    run.wait_for(f"staged job={job('base')}")
+    fleet.release("alone-cpu")
+    run.wait_for(f"building job={job('middle')}")
+
+    # On a busy machine another may have been handed out before `base` was staged.
+    assert job("alone", "tpu") not in run.log.partition(f"building job={job('middle')}")[0]
+    for variant in variants[1:]:
+        fleet.release(f"alone-{variant}")
+    run.finish()
 
 
 def test_every_slot_is_used_also_of_a_worker_that_comes_later(fleet):
@@ -60,6 +67,18 @@ def test_room_follows_a_fleet_that_grows_and_shrinks():
         assert uptake.room == 3
         uptake.note_full()
         assert uptake.room == 2
+
+
+def test_a_long_build_keeps_its_room_until_its_dependents_are_ready(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: moment)
+    monkeypatch.setattr("orchestrator.pools.fleet.uptake.time", clock)
+    uptake, moment = Uptake(), 0
+    with uptake.following("long", inherited=False):
+        uptake.note_taken("long")
+        moment = 600
+    assert uptake.room == 1
+    moment = 601
+    assert uptake.room == 2
 
 
 def test_brief_jobs_are_handed_out_ahead_until_one_has_to_wait():

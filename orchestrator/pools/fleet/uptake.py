@@ -10,6 +10,9 @@ _BUILDS_PER_SPARE = 8
 #: matters. So every second one lets one more wait, up to a limit, until a job has to wait for long.
 _BRIEF = 2
 _MOST_AFTER_BRIEF = 16
+#: Seconds for which a longer build keeps its room. The waiting job feeds its worker, and by then
+#: the jobs that need its wheel are ready, which may be more urgent than any other.
+_SETTLING = 1
 
 
 class Uptake:
@@ -22,6 +25,7 @@ class Uptake:
 
     def __init__(self) -> None:
         self._capacity = self._brief = 0
+        self._settled: list[float] = []
         self._taken: set[str] = set()
         self._inherited: set[str] = set()
 
@@ -29,7 +33,8 @@ class Uptake:
     def room(self) -> int:
         """How many attempts may be under way now."""
         spare = 1 + self._capacity // _BUILDS_PER_SPARE + min(self._brief // 2, _MOST_AFTER_BRIEF)
-        return self._capacity + spare + len(self._inherited)
+        settling = sum(time.monotonic() < moment for moment in self._settled)
+        return self._capacity + spare + len(self._inherited) - settling
 
     @property
     def is_building(self) -> bool:
@@ -49,8 +54,8 @@ class Uptake:
         try:
             yield
         finally:
-            if workflow_id in self._taken - self._inherited and time.monotonic() - began < _BRIEF:
-                self._brief += 1
+            if workflow_id in self._taken - self._inherited:
+                self._note_end(began)
             self._taken.discard(workflow_id)
             self._inherited.discard(workflow_id)
 
@@ -62,3 +67,10 @@ class Uptake:
     def note_full(self) -> None:
         """An attempt has waited for longer than a free worker takes to come."""
         self._capacity, self._brief = len(self._taken - self._inherited), 0
+
+    def _note_end(self, began: float) -> None:
+        now = time.monotonic()
+        if now - began < _BRIEF:
+            self._brief += 1
+        else:
+            self._settled = [*(moment for moment in self._settled if moment > now), now + _SETTLING]
