@@ -210,7 +210,7 @@ WINDOWS: Family = Family(
     runs_tests=True,
     hosted_runners={"amd64": "windows-2025", "x86": "windows-2025", "arm64": "windows-11-arm"},
     has_variant_label=True,
-    toolkits={"cuda": ("amd64",)},
+    toolkits={"cuda": ("amd64",), "rocm": ("amd64",)},
     first_python={"arm64": 11},
 )
 

@@ -48,7 +48,7 @@ class PoolSettings(Table):
     select: Many[Selector] = (Selector("*"),)
     """The jobs that it takes. A job goes to the first pool that matches."""
     slots: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """Jobs at once. Default: for `local`, one per core up to 4; for `temporal`, 64."""
+    """The most jobs at once. Default: one per core up to 4; for `temporal`, all workers' slots."""
     wait: Duration = 30 * 60
     """How long jobs wait for a worker, or for hosted CI, before they end as `unroutable`."""
     heartbeat: Annotated[Duration, Field(ge=1)] = 120

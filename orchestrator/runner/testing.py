@@ -17,6 +17,7 @@ _PROBES = {
     "rocm": (["rocminfo"], r"Name:\s+gfx"),
     "xpu": (["xpu-smi", "discovery"], r"Device Name"),
 }
+_WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
 
 IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
@@ -155,7 +156,7 @@ def _has_device(place: Place) -> bool:
     if own := job.settings.test.device_check:
         return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
     variant = job.target.variant
-    for name, (command, sign) in _PROBES.items():
+    for name, (command, sign) in (_WINDOWS_PROBES if place.windows else _PROBES).items():
         if not job.accelerated or name == (variant.toolkit or variant.name):
             answer = place.run(command, cwd=place.scratch, env=env, capture=True, check=False)
             if answer.ok and re.search(sign, answer.stdout, re.MULTILINE):

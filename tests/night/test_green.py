@@ -147,7 +147,7 @@ def recipe(project, name, pythons, kind, more="", **source):
 
 
 def test_a_pure_wheel_is_blocked_where_its_need_failed(project, pythons):
-    old, new = pythons
+    _, new = pythons
     breaks = f'if sys.version_info[1] == {new.minor}: sys.exit("{COMPILE_ERROR}")'
     spare = f'matrix.experimental = "{new.tag}-*"'
     recipe(project, "core", pythons, "native", spare, script=breaks)

@@ -40,6 +40,17 @@ def test_each_combination_is_a_job_or_has_a_reason(tmp_path):
         assert reason in skipped[f"app/{target}"]
 
 
+def test_rocm_is_built_for_windows_on_amd64(tmp_path):
+    recipe = (
+        'matrix = {python = "3.13", platform = "win_amd64, win_arm64", accelerator = "rocm7.14"}'
+    )
+
+    jobs, skipped = matrix(tmp_path, app=recipe)
+
+    assert list(jobs) == ["app/cp313-win_amd64-rocm7.14"]
+    assert skipped == {"app/cp313-win_arm64-rocm7.14": "ROCm does not exist on win_arm64"}
+
+
 def test_a_need_without_variants_serves_each_variant_of_its_target(tmp_path):
     axes = 'matrix.platform = "win_amd64"\nmatrix.python = '
     app = f'needs = "core"\nmatrix.accelerator = "cpu, cu130"\n{axes}"3.12, 3.13"'

@@ -42,12 +42,10 @@ class Site(Project):
             recipe = self.recipes / f"{name}.toml"
             recipe.write_text('matrix.experimental = "*-xpu"\n' + recipe.read_text())
         abi3_project(self.folder / "stable", "stable")
-        pythons = json.dumps([other_python, PYTHON])
+        kind = f'matrix.python = {json.dumps([other_python, PYTHON])}\nbuild.kind = "abi3"'
         write_files(
             self.recipes,
-            {
-                "stable.toml": f'source.path = "../stable"\nmatrix.python = {pythons}\nbuild.kind = "abi3"'
-            },
+            {"stable.toml": f'source.path = "../stable"\n{kind}'},
         )
         theirs = make_wheel(self.folder / "theirs/their-base", "their_base", "2.0.dev1")
         write_files(theirs.parent, {"index.html": f'<a href="{theirs.name}">{theirs.name}</a>'})
