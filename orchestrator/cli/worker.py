@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -15,11 +16,14 @@ from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.base import parse_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.night.scheduling import fleet
+from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.pools.local import default_slots
+from orchestrator.runner.delivery import deliver_left
 from orchestrator.runner.leftovers import sweep
 from orchestrator.text.logs import log
 
 _INTERRUPTED = 130
+_DELIVER_EVERY = 10
 if sys.platform == "win32":
     _LEAVE_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGBREAK)
 else:
@@ -58,8 +62,11 @@ def command(
     fleet.require_staging(context.store)
     for number in _LEAVE_ON:
         signal.signal(number, lambda *_: member.leave())
-    if not member.serve():
-        raise typer.Exit(_INTERRUPTED)
+    deliver = partial(deliver_left, context.store, settings)
+    deliver()
+    with Periodic("deliver earlier attempts", deliver, _DELIVER_EVERY):
+        if not member.serve():
+            raise typer.Exit(_INTERRUPTED)
 
 
 def _check_machine(pool: str, settings: PoolSettings) -> None:

@@ -1,6 +1,7 @@
 """The store goes away in the middle of a night."""
 
 import signal
+import threading
 from contextlib import ExitStack
 from datetime import date
 
@@ -14,6 +15,7 @@ from orchestrator.night.records.ledger import Ledger
 from orchestrator.store.location import open_store
 from tests.support.cli import wait_until
 from tests.support.faults import Watched, faulty_proxy
+from tests.support.fleet import Fleet, running_temporal
 from tests.support.nights import Project, job, labelled_variants, posix_only
 
 pytestmark = [labelled_variants, posix_only]
@@ -168,3 +170,28 @@ def test_a_renewal_is_one_request_and_is_not_read_back(s3_location):
     Ledger(store, ledger.night).change(job("core"), lambda r: transitions.interrupt(r, "theirs"))
     renewed = ledger.change(job("core"), lambda r: transitions.renew(r, None), blindly=True)
     assert renewed.last_outcome.reason == "theirs"
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_worker_keeps_its_wheel_and_so_does_the_next_one(tmp_path, minio, s3_location, restarted):
+    away = threading.Event()
+    with ExitStack() as stack:
+        relay = stack.enter_context(
+            faulty_proxy(minio, lambda *_: "expired" * away.is_set() or None)
+        )
+        temporal = stack.enter_context(running_temporal(tmp_path / "temporal"))
+        fleet = Fleet(tmp_path / "site", open_store(s3_location), temporal.environment, stack)
+        fleet.add("core")
+        fleet.hold("core-cpu")
+        behind = {"env": {"AWS_ENDPOINT_URL": relay}}
+        worker, run = fleet.worker(**behind), fleet.start("run")
+        fleet.pid_of("core-cpu")
+        away.set()
+        fleet.release("core-cpu")
+        worker.wait_for("a finished attempt waits for the store")
+        if restarted:
+            worker.kill()
+            fleet.worker()
+        away.clear()
+        run.finish()
+    assert fleet.builds() == ["core-cpu"]
