@@ -27,10 +27,20 @@ _WRAPPING = re.compile(
         \s+
       | [\u00d7\u2502] | [\u251c\u2570]\u2500[\u25b6>]   # the frames that pip and uv draw
       | \#\#\[error\](?!Process\ completed|Bash\ exited|Cmd\.exe|PowerShell) | ::error::
+      | [|`]->\  | x\ (?=Failed\ to|No\ solution)         # the same where uv keeps to ASCII
+      | (?:!|::)(?:\ |$)                                 # wrappers that mark standard error
       | DEBUG\ (?!\ )                                    # uv --verbose
       | \d+>                                             # MSBuild
       | cargo:warning= | warning:\ [\w-]+@[\w.+-]+:\     # a build script's compiler
     )*""",
+    re.VERBOSE,
+)
+# Python's last line is plain enough to be known behind a prefix that is not.
+_BEFORE_EXCEPTION = re.compile(
+    r"""(?! (?:E|>)\ {3} | \d+\ +\| | [#'"] | // | FAILED | \S*(?:Error|Exception):
+          | .{0,40}?\b(?i:warn|warning|note|hint|ignor\w+|retry\w*)\b )
+    (?:(?: \[[^\]]{1,40}\]:? | \([^)]{1,40}\):? | [A-Z]{1,8} | \S{0,24}[^\sA-Za-z,.] )\ +){1,3}
+    (?= (?:\w+\.)*[A-Z]\w*(?:Error|Exception):\  )""",
     re.VERBOSE,
 )
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
@@ -38,7 +48,8 @@ _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 def message(line: str) -> str:
     """A line as the tool itself printed it, without what others put before it."""
-    return _after(_WRAPPING, _after(_CI_PREFIX, line)).rstrip()
+    text = _after(_WRAPPING, _after(_CI_PREFIX, line)).rstrip()
+    return _after(_BEFORE_EXCEPTION, text) if "Error: " in text or "Exception: " in text else text
 
 
 def with_plain_quotes(text: str) -> str:

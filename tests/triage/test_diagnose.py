@@ -104,3 +104,13 @@ def test_a_known_failure_shows_the_end_of_the_log(tmp_path):
 def test_a_known_failure_needs_no_log(tmp_path):
     diagnosis = known("runner", "the worker was lost", tmp_path / "absent")
     assert (diagnosis.transient, diagnosis.excerpt) == (True, "the worker was lost")
+
+
+def test_a_time_out_from_dot_net_is_worth_a_retry():
+    assert diagnosed("The operation has timed out.\nmake: *** [nuget] Error 1\n").transient
+
+
+def test_a_crash_in_the_tests_is_not_the_toolchains():
+    assert diagnosed("Segmentation fault (core dumped)\n", step="test").kind == "test"
+    crash = "make: *** [Makefile:4: all] Segmentation fault\n"
+    assert (diagnosed(crash).kind, diagnosed(crash, step="test").kind) == ("toolchain", "test")
