@@ -3,6 +3,8 @@
 import compileall
 import hashlib
 import random
+import resource
+import statistics
 import struct
 import sys
 import tempfile
@@ -72,18 +74,31 @@ def large_wheel(folder: Path) -> Path:
     return wheel
 
 
+def wall_and_cpu(*command: object, repeat: int) -> list[float]:
+    """A command's median wall time, and its median CPU time with all threads together."""
+
+    def spent() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    runs = []
+    for _ in range(repeat):
+        before = spent()
+        runs.append((seconds(lambda: call(*command)), spent() - before))
+    return [statistics.median(times) for times in zip(*runs, strict=True)]
+
+
 def speed(wheel: Path) -> None:
     # An installed package has its bytecode, as the peer does; a checkout may not.
     compileall.compile_dir(Path(orchestrator.__file__).parent, quiet=1)
-    ours = seconds(lambda: call(*NIGHTWHEEL, "verify", wheel), repeat=5)
-    peer = seconds(lambda: call(sys.executable, "-m", "auditwheel", "show", wheel), repeat=3)
-    detail = f"{ours:.2f} s and {peer:.1f} s"
-    figure(
-        "verify scipy, whole process: times faster than auditwheel show",
-        peer / ours,
-        at_least=25,
-        detail=detail,
-    )
+    own = wall_and_cpu(*NIGHTWHEEL, "verify", wheel, repeat=5)
+    peers = wall_and_cpu(sys.executable, "-m", "auditwheel", "show", wheel, repeat=3)
+    for clock, ours, peer in zip(("wall", "CPU"), own, peers, strict=True):
+        figure(
+            f"verify scipy, {clock} time: times faster than auditwheel show",
+            peer / ours,
+            at_least=25,
+            detail=f"{ours:.2f} s and {peer:.1f} s",
+        )
     ours = seconds(lambda: verify_wheel(wheel), repeat=5)
     floor = seconds(lambda: inflate_and_hash(wheel), repeat=5)
     detail = f"{ours:.2f} s and {floor:.2f} s"

@@ -9,6 +9,7 @@ import typer
 from packaging.utils import canonicalize_name
 
 from orchestrator.cli.context import Context
+from orchestrator.cli.finding_lines import finding_lines
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption, parsed
 from orchestrator.cli.output import print_json
 from orchestrator.cli.wheel_paths import wheels_at
@@ -22,8 +23,6 @@ from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.settings import VerifySettings
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report
-
-_MOST_FINDINGS = 10
 
 
 def command(
@@ -100,10 +99,6 @@ def _json(report: Report, listing: Listing) -> dict[str, object]:
 
 def _lines(report: Report, listing: Listing) -> Iterator[str]:
     yield ": ".join(filter(None, [report.file, _state(listing), listing.refusal]))
-    findings = sorted(listing.findings, key=lambda finding: finding.severity)
-    for finding in findings[:_MOST_FINDINGS]:
-        yield f"  {finding.severity} [{finding.rule}] {finding.message}"
-    if len(findings) > _MOST_FINDINGS:
-        yield f"  and {len(findings) - _MOST_FINDINGS} more, which --json lists"
+    yield from finding_lines(listing.findings)
     if listing.refusal and listing.refusal.startswith("it pins"):
         yield "  If that nightly comes from another index, name its project with --external."

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from packaging.utils import parse_wheel_filename
 
+from orchestrator.cli.finding_lines import finding_lines
 from orchestrator.cli.options import JsonOption, parsed
 from orchestrator.cli.output import print_json
 from orchestrator.cli.wheel_paths import wheels_at
@@ -27,9 +28,6 @@ from orchestrator.verify.wheel import Report, verify_wheel
 
 if TYPE_CHECKING:
     from orchestrator.model.settings import VerifySettings
-
-#: Per wheel and rule, without --json.
-_MOST_SHOWN = 10
 
 
 def _option(flag: str, metavar: str, text: str) -> Any:
@@ -54,7 +52,11 @@ def command(
     ] = None,
     provided_by: Annotated[
         list[Path] | None,
-        _option("--provided-by", "WHEEL", "A dependency whose libraries may be used. Repeats."),
+        _option(
+            "--provided-by",
+            "WHEEL",
+            "A dependency whose libraries and symbols may be used. Repeats.",
+        ),
     ] = None,
     glibc: Annotated[
         str | None, _option("--glibc", "X.Y", "The newest glibc they may need.")
@@ -75,11 +77,12 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge any wheels, for any platform, without installing them. Exits 1 if one is rejected."""
-    paths = wheels_at(wheels)
+    paths, providers = wheels_at(wheels), wheels_at(provided_by or [])
     expected = Expectations(
         target=parsed("--target", Target.parse, target) if target is not None else None,
         archs=_archs(archs or []),
-        provided_libraries=_provided(provided_by or []),
+        provided_libraries=_provided(providers),
+        providers=providers,
         settings=_settings(
             allow_libraries=allow_library,
             glibc=glibc and parsed("--glibc", _os_version, glibc),
@@ -109,7 +112,7 @@ def _archs(texts: list[str]) -> tuple[GpuArch, ...]:
 
 def _provided(wheels: list[Path]) -> frozenset[str]:
     try:
-        return frozenset().union(*map(libraries_in, wheels_at(wheels)))
+        return frozenset().union(*map(libraries_in, wheels))
     except RefusedError as problem:
         raise UsageError(f"--provided-by: {problem}") from None
 
@@ -175,10 +178,4 @@ def _lines(report: Report) -> Iterator[str]:
     yield f"{report.file}: {'ok' if report.ok else 'rejected'}"
     if report.gpu_archs:
         yield f"  device code: {', '.join(report.gpu_archs)}"
-    groups = defaultdict(list)
-    for finding in report.findings:
-        groups[f"  {finding.severity} [{finding.rule}]"].append(finding.message)
-    for label, messages in groups.items():
-        yield from (f"{label} {message}" for message in messages[:_MOST_SHOWN])
-        if len(messages) > _MOST_SHOWN:
-            yield f"{label} and {len(messages) - _MOST_SHOWN} more, which --json lists"
+    yield from finding_lines(report.findings)

@@ -6,13 +6,17 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from orchestrator.errors import RefusedError
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Cause, causes
 from orchestrator.model.settings import VerifySettings
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.stamp import stamp
 from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.text.words import counted
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
+
+#: What an outcome keeps of a reason.
+_LONGEST_REASON = 400
 
 
 def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
@@ -33,7 +37,9 @@ def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
     return result.path
 
 
-def verified(bench: Workbench, wheel: Path, provided_libraries: Collection[str]) -> Report:
+def verified(
+    bench: Workbench, wheel: Path, provided_libraries: Collection[str], inputs: Sequence[Input] = ()
+) -> Report:
     """The report on a wheel that passes as the job's. Raises StopError for one that does not."""
     job = bench.job
     expectations = Expectations(
@@ -45,22 +51,27 @@ def verified(bench: Workbench, wheel: Path, provided_libraries: Collection[str])
         archs=job.settings.archs,
         settings=_with_floors(bench),
         provided_libraries=provided_libraries,
+        providers=[item.file for item in inputs],
         last_size=bench.assignment.last_size,
     )
     report = verify_wheel(wheel, expectations)
     bench.notes.findings = tuple(report.findings)
     bench.notes.gpu_archs = tuple(map(str, report.gpu_archs))
-    for finding in report.findings:
-        bench.journal.say(f"{finding.severity}: {_described(finding)}")
-    if errors := [finding for finding in report.findings if finding.severity == "error"]:
-        more = f" (and {len(errors) - 1} more)" if errors[1:] else ""
-        raise StopError(_described(errors[0]) + more, "unknown", "rejected")
+    found = causes(report.findings)
+    for cause in found:
+        bench.journal.say(f"{cause.example.severity}: {cause.line}")
+    if errors := [cause for cause in found if cause.example.severity == "error"]:
+        raise StopError(_reason(errors), "unknown", "rejected")
     return report
 
 
-def _described(finding: Finding) -> str:
-    named = not finding.path or finding.path in finding.message
-    return f"[{finding.rule}] {'' if named else f'{finding.path}: '}{finding.message}"
+def _reason(errors: Sequence[Cause]) -> str:
+    """The first cause. A long message is cut in its middle, so that the answer stays."""
+    more = f" (and {counted(len(errors) - 1, 'more cause')})" if errors[1:] else ""
+    message, setting, answer = errors[0].line.partition(" Setting: ")
+    end = setting + answer + more
+    room = _LONGEST_REASON - len(end)
+    return (message if len(message) <= room else f"{message[: room - 3]}...") + end
 
 
 def _with_floors(bench: Workbench) -> VerifySettings:

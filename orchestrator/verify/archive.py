@@ -18,13 +18,17 @@ class Archive:
     Raises ZipError if the directory is damaged or past a limit.
 
     `damaged` holds the members whose own headers are wrong; they cannot be read.
+    With `only`, an entry of its directory, that member alone is opened.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, *, only: ZipEntry | None = None) -> None:
         self._file = file
         self._lock = threading.Lock()
         self._starts: dict[int, int] = {}
         self.damaged: dict[ZipEntry, ZipError] = {}
+        if only:
+            self.entries, self._starts[only.offset] = [only], zipformat.locate(file, only)[0]
+            return
         self.entries, directory = zipformat.read_directory(file)
         inflated = sum(entry.size for entry in self.entries)
         if inflated > limits.INFLATED_BYTES:

@@ -8,6 +8,9 @@ _LIBRARY = re.compile(
     r"(?:^python|(?:^|/)libpython)(\d)\.?(\d*)(t?)[dmu]*(?:_d)?\.(?:dll|so|dylib)", re.IGNORECASE
 )
 _FRAMEWORK = re.compile(r"Python3?(T?)\.framework/Versions/(\d)\.(\d+)")
+#: Other implementations keep their interpreter in a library, which is loaded before any module.
+_INTERPRETER = re.compile(r"(libpypy[\d.]*-c|(lib)?python-native)\.(dll|so|dylib)", re.IGNORECASE)
+_DEBUG_DLL = re.compile(r"python\d+t?_d\.dll", re.IGNORECASE)
 #: Families of names, like PyCode in PyCode_New, that have no member in the stable ABI.
 _UNSTABLE = re.compile(
     "Py(AST|Arena|AsyncGen|BytesWriter|Cell|ClassMethod|Code|Compile|Config|Context(Token|Var)?"
@@ -27,6 +30,16 @@ def python_of(library: str) -> str | None:
         return f"{match[2]}{match[3]}{match[1].lower()}"
     match = _LIBRARY.search(library)
     return "".join(match.groups()).lower() if match else None
+
+
+def is_interpreter(library: str) -> bool:
+    """Whether a library's file name is that of PyPy's or GraalPy's own."""
+    return bool(_INTERPRETER.fullmatch(library))
+
+
+def is_debug_dll(library: str) -> bool:
+    """Whether a DLL is that of a debug build of CPython."""
+    return bool(_DEBUG_DLL.fullmatch(library))
 
 
 @cache

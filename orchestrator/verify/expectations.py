@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.model.accelerator import GpuArch
@@ -21,7 +22,8 @@ class Expectations:
     Whatever is left out is not checked.
 
     `covers` are further targets that the wheel must install on. `provided_libraries` are the names
-    of libraries that needs and upstreams hold. `last_size` is that of the last good wheel.
+    of libraries that needs and upstreams hold. `providers` are their wheels, which also show
+    the symbols that they define. `last_size` is that of the last good wheel.
     """
 
     target: Target | None = None
@@ -33,6 +35,7 @@ class Expectations:
     settings: VerifySettings | None = None
     provided_libraries: Collection[str] = ()
     last_size: int | None = None
+    providers: Sequence[Path] = ()
 
     @property
     def targets(self) -> tuple[Target, ...]:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.model.finding import RULES, Finding, Rule, Severity
+from orchestrator.model.finding import RULES, UNLISTED, Finding, Rule, Severity
 from orchestrator.text.terminal import spelt_out
 from orchestrator.text.words import some
 from orchestrator.verify import limits
@@ -70,7 +70,7 @@ def _unlisted(severity: Severity, rule: Rule, count: int) -> Finding:
         severity,
         rule,
         "",
-        "has more findings of this rule than are listed",
+        UNLISTED,
         found=str(count),
         expected="none",
         fix="Mend those above and verify again.",

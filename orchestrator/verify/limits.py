@@ -12,3 +12,5 @@ TAGS = 1000
 FINDINGS = 200
 #: For one list of a binary, such as its needed libraries or its load commands.
 LIST_ENTRIES = 20_000
+#: Of one binary.
+UNDEFINED_SYMBOLS = 100_000

@@ -41,6 +41,9 @@ class Member:
     binaries: tuple[Binary, ...] = ()
     unreadable: ZipError | None = None
     damage: str = ""
+    is_webassembly: bool = False
+    #: Whether it begins with `#!`.
+    is_script: bool = False
 
     @property
     def name(self) -> str:
@@ -79,6 +82,11 @@ def scan(
     return [members[entry] for entry in archive.entries]
 
 
+def read_one(archive: Archive, entry: ZipEntry) -> Member:
+    """Read one member of a wheel."""
+    return _member(entry, archive.chunks(entry), "sha256", _IN_MEMORY)
+
+
 def _member(entry: ZipEntry, chunks: Iterator[bytes], algorithm: str, in_memory: int) -> Member:
     digest = hashlib.new(algorithm)
     binaries: list[Binary] = []
@@ -101,7 +109,14 @@ def _member(entry: ZipEntry, chunks: Iterator[bytes], algorithm: str, in_memory:
         return Member(entry, unreadable=problem)
     except DamagedError as problem:
         damage = str(problem)
-    return Member(entry, format_hash(algorithm, digest.digest()), tuple(binaries), damage=damage)
+    return Member(
+        entry,
+        format_hash(algorithm, digest.digest()),
+        tuple(binaries),
+        damage=damage,
+        is_webassembly=head.startswith(b"\0asm"),
+        is_script=head.startswith(b"#!"),
+    )
 
 
 def _spool(size: int, in_memory: int) -> IO[bytes]:

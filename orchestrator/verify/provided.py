@@ -70,7 +70,12 @@ def libraries_in(wheel: Path) -> frozenset[str]:
             names = [posixpath.basename(entry.name) for entry in read_directory(file)[0]]
     except ZipError as problem:
         raise RefusedError(f"{wheel.name} {problem}") from None
-    return frozenset(filter(_LIBRARY.fullmatch, names))
+    return frozenset(filter(is_library, names))
+
+
+def is_library(name: str) -> bool:
+    """Whether a file's name is that of a shared library."""
+    return bool(_LIBRARY.fullmatch(name))
 
 
 def toolkit_libraries(variant: Variant) -> tuple[str, ...]:
@@ -100,6 +105,11 @@ def known_to_bring(project: str, library: str) -> bool | None:
     if globs is not None:
         return matches(library, globs)
     return True if from_nvidia and named_after(project, library) else None
+
+
+def shares_symbols(project: str) -> bool:
+    """Whether importing a project is known to load libraries for all later ones to use."""
+    return project.startswith(("torch", "tensorflow", "tf-nightly", "scipy-openblas", "mpi4py"))
 
 
 def named_after(project: str, library: str) -> bool:

@@ -22,6 +22,8 @@ class LibrarySource(Enum):
     CERTAIN = auto()
     #: In the wheel, but not where the loader looks.
     OFF_THE_PATH = auto()
+    #: The same, and loading it beforehand cannot help: the loader knows it only by a SONAME.
+    UNREACHABLE = auto()
     #: A declared dependency has a name like the library's.
     NAMESAKE = auto()
 
@@ -39,8 +41,15 @@ class LibrarySources:
         self._searched = {
             folder for name, binary, _ in wheel.loaded() for folder in _search_path(name, binary)
         } & self._folders
-        self._dependencies = set(_dependencies(wheel))
+        self._of_programs = {
+            member
+            for name, binary, _ in wheel.loaded()
+            if binary.role == "program"
+            for member in wheel.linkage.loaded_with(name, binary, providers=False).own
+        }
+        self._dependencies = set(dependencies(wheel))
         self._provided = {name.lower() for name in wheel.expected.provided_libraries}
+        self._provided |= {name.lower() for name in wheel.linkage.provided_libraries}
         self._for_target = wheel.expected.target is not None
         self._allowed = [
             *(wheel.expected.settings.allow_libraries if wheel.expected.settings else ()),
@@ -60,7 +69,9 @@ class LibrarySources:
         if bundled is LibrarySource.CERTAIN:
             return bundled
         declared = self._declared(library, member, binary)
-        return declared if declared is LibrarySource.CERTAIN else bundled or declared
+        if declared is LibrarySource.CERTAIN or bundled is LibrarySource.UNREACHABLE:
+            return declared or bundled
+        return bundled or declared
 
     def _bundled(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
         held = posixpath.basename(library).lower() in self._names
@@ -74,7 +85,12 @@ class LibrarySources:
             places = {posixpath.normpath(f"{folder}/{tail}") for folder in self._searched}
         if not places.isdisjoint(self._paths):
             return LibrarySource.CERTAIN
-        return LibrarySource.OFF_THE_PATH if held or library in self._own_names else None
+        if library in self._own_names:
+            return LibrarySource.OFF_THE_PATH
+        # Whatever starts a program can set LD_LIBRARY_PATH for it, and so for its libraries.
+        if held and binary.format == "ELF" and member not in self._of_programs:
+            return LibrarySource.UNREACHABLE
+        return LibrarySource.OFF_THE_PATH if held else None
 
     def _declared(self, library: str, member: str, binary: Binary) -> LibrarySource | None:
         name = posixpath.basename(library)
@@ -115,8 +131,8 @@ def _search_path(member: str, binary: Binary) -> Iterator[str]:
     return filter(None, (_resolved(path, member) for path in binary.rpaths))
 
 
-def _dependencies(wheel: Subject) -> Iterator[str]:
-    """Those of a plain install. Any marker but `extra` is taken to hold."""
+def dependencies(wheel: Subject) -> Iterator[str]:
+    """The projects that a plain install brings. Any marker but `extra` is taken to hold."""
     for requirement in readable_requirements(wheel.parsed_metadata[0].get("requires_dist", ())):
         if not re.search(r"\bextra ==|== extra\b", str(requirement.marker)):
             yield canonicalize_name(requirement.name)

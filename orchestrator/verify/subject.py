@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from email.message import Message
 from email.parser import HeaderParser
 from functools import cached_property
+from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
 from packaging.tags import Tag
 from packaging.version import Version
 
 from orchestrator.model.accelerator import Variant
+from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.linkage import Linkage
 from orchestrator.verify.members import Member
 from orchestrator.verify.platforms import Promise, promises
+from orchestrator.verify.zipformat import ZipError
 
 #: In WHEEL: the profile that a trial build was made with.
 PROFILE_HEADER = "Nightwheel-Profile"
@@ -38,9 +42,10 @@ def install_path(member: str) -> str:
 class Subject:
     """A wheel that has been read, with what was expected of it.
 
-    `info` is the .dist-info folder, or empty. `documents` are its METADATA, WHEEL and RECORD.
+    `info` is the .dist-info folder, or empty. `documents` are the files in it that rules read.
     """
 
+    path: Path
     project: str
     version: Version
     build: str
@@ -77,6 +82,21 @@ class Subject:
         return any(tag.platform == "any" for tag in self.tags)
 
     @cached_property
+    def pythons(self) -> set[str]:
+        """Like `312` and `314t` for a tag that names one CPython; else like `cp39-abi3`."""
+        pythons = set()
+        for tag in self.tags:
+            own = tag.interpreter if tag.abi == "none" else tag.abi
+            match = re.fullmatch(r"(?:cp|py)(\d\d+t?)[dmu]*", own)
+            pythons.add(match[1] if match else f"{tag.interpreter}-{tag.abi}")
+        return pythons
+
+    @property
+    def is_for_webassembly(self) -> bool:
+        """Whether its compiled code is WebAssembly. Under other tags such a file is data."""
+        return any("wasm" in tag.platform for tag in self.tags)
+
+    @cached_property
     def promises(self) -> list[Promise]:
         """What its platform tags promise.
 
@@ -99,11 +119,36 @@ class Subject:
         """Members with code for a CPU."""
         return [m for m in self.files if any(binary.format != "GPU" for binary in m.binaries)]
 
+    @cached_property
+    def linkage(self) -> Linkage:
+        """How the binaries that would be loaded hang together, and with the providers."""
+        binaries = {id(binary): (name, binary) for name, binary, _ in self.loaded()}
+        return Linkage(binaries.values(), self.expected.providers)
+
+    @cached_property
+    def sets_loader_flags(self) -> bool:
+        """Whether its Python code may load a library lazily, or for all later ones to use.
+
+        Few wheels raise the question, so the sources are inflated again for it.
+        """
+        with suppress(ZipError), self.path.open("rb") as file:
+            archive = Archive(file)
+            sources = (entry for entry in archive.entries if entry.name.endswith(".py"))
+            chunks = (chunk for entry in sources for chunk in archive.chunks(entry))
+            return any(b"RTLD_GLOBAL" in each or b"setdlopenflags" in each for each in chunks)
+        return False
+
     def loaded(self) -> Iterator[tuple[str, Binary, Promise]]:
         """Each library and program that a promised platform would load, with its member's name."""
-        for member in self.native:
-            for binary in member.binaries:
-                for promise in self.promises:
-                    fits = (binary.format, binary.arch) == (promise.format, promise.arch)
-                    if fits and binary.role != "object" and not binary.system:
-                        yield member.name, binary, promise
+        return iter(self._loaded)
+
+    @cached_property
+    def _loaded(self) -> list[tuple[str, Binary, Promise]]:
+        return [
+            (member.name, binary, promise)
+            for member in self.native
+            for binary in member.binaries
+            if binary.role != "object" and not binary.system
+            for promise in self.promises
+            if (binary.format, binary.arch) == (promise.format, promise.arch)
+        ]

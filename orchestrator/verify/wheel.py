@@ -19,18 +19,23 @@ from orchestrator.verify.rules import (
     abi,
     archive,
     gpu,
+    installed,
     libc,
     libraries,
+    loading,
     metadata,
     native,
+    numpy_abi,
     recipe,
     record,
+    symbols,
     tags,
     target,
 )
 from orchestrator.verify.subject import PROFILE_HEADER, Subject
 from orchestrator.verify.zipformat import ZipEntry, ZipError
 
+_DOCUMENTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _CHECKS = (
     archive.check,
     record.check,
@@ -38,10 +43,14 @@ _CHECKS = (
     tags.check,
     target.check,
     native.check,
+    loading.check,
     libc.check,
     abi.check,
     libraries.check,
+    symbols.check,
+    numpy_abi.check,
     gpu.check,
+    installed.check,
     recipe.check,
 )
 
@@ -96,7 +105,7 @@ def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None
 def _read(path: Path, size: int, expected: Expectations) -> Subject | Finding:
     try:
         with path.open("rb") as file:
-            return _subject(path.name, size, Archive(file), expected)
+            return _subject(path, size, Archive(file), expected)
     except ZipError as problem:
         return archive.unreadable("", problem)
     except InvalidWheelFilename as problem:
@@ -110,14 +119,15 @@ def _read(path: Path, size: int, expected: Expectations) -> Subject | Finding:
         )
 
 
-def _subject(filename: str, size: int, opened: Archive, expected: Expectations) -> Subject:
-    project, version, build, wheel_tags = parse_wheel_filename(filename)
+def _subject(path: Path, size: int, opened: Archive, expected: Expectations) -> Subject:
+    project, version, build, wheel_tags = parse_wheel_filename(path.name)
     if len(wheel_tags) > limits.TAGS:
         raise InvalidWheelFilename(f"more than {limits.TAGS} tags")
     info = metadata.info_folder(project, (entry.name for entry in opened.entries))
-    known = _documents(opened, (f"{info}/{name}" for name in ("METADATA", "WHEEL", "RECORD")))
+    known = _documents(opened, (f"{info}/{name}" for name in _DOCUMENTS))
     documents = {entry.name.rpartition("/")[2]: content for entry, content in known.items()}
     return Subject(
+        path=path,
         project=project,
         version=version,
         build="".join(map(str, build)),

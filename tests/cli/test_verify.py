@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.binaries import elf, fatbin
+from tests.support.binaries import elf, fatbin, macho
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.wheels import make_wheel
 
@@ -90,4 +90,14 @@ def test_it_imports_nothing_dear(tmp_path):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "zlib_ng" in imported
-    assert not imported & {"boto3", "structlog", "auditwheel", "abi3info", "zstandard"}
+    assert not imported & {"boto3", "structlog", "auditwheel", "abi3info", "backports.zstd"}
+
+
+def test_one_cause_is_one_line_with_its_count_and_its_setting(tmp_path):
+    files = {f"demo/{n}.so": macho(minimum=(12, 1 + n % 3), rpaths=[f"/{n}"]) for n in range(12)}
+    wheel = make_wheel(tmp_path, tag="cp312-cp312-macosx_12_0_arm64", files=files)
+    _, error, warning = nightwheel("verify", wheel, code=1).stdout.splitlines()
+    assert error.startswith("  error [macos-version] 12 times: demo/2.so needs a newer macOS")
+    assert error.endswith('Setting: verify.macos = "12.3" (--macos 12.3)')
+    assert warning.startswith("  warning [rpath] 12 times: ")
+    assert len(nightwheel_json("verify", wheel, "--macos", "12.3")["wheels"][0]["findings"]) == 24

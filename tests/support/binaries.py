@@ -1,9 +1,14 @@
 """The smallest ELF, Mach-O and PE files, and GPU containers, that say what a test wants said."""
 
+import hashlib
 import struct
+import sys
 import zlib
 
-import zstandard
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 ELF_MACHINES = {  # machine, 64 bits, byte order
     "x86_64": (62, True, "<"),
@@ -39,8 +44,14 @@ def elf(
     stack="rw",
     interpreter=None,
     sections=None,
+    calls=(),
+    page=1 << 16,
 ):
-    """A shared object, or with `interpreter` a program. `versions` maps a library to versions."""
+    """A shared object, or with `interpreter` a program. `versions` maps a library to versions.
+
+    `calls` are imports that a relocation uses. `page` is the alignment that it declares.
+    """
+    imports = (*calls, *imports)
     machine, wide, order = ELF_MACHINES[arch]
     word = "Q" if wide else "I"
     body = bytearray(512)
@@ -68,6 +79,8 @@ def elf(
     dynstr, dynsym = place(strings.data), place(symbols)
     hashes = place(pack("II", 0, 1 + len(imports) + len(exports)))
     dynamic += [(5, dynstr[0]), (10, dynstr[1]), (6, dynsym[0]), (4, hashes[0])]
+    relocations = (pack("WW", 0, n << (32 if wide else 8)) for n in range(1, len(calls) + 1))
+    dynamic += zip((17, 18), place(b"".join(relocations)), strict=True)
     if needs:
         dynamic += [(0x6FFFFFFE, place(needs)[0]), (0x6FFFFFFF, len(versions))]
     segments = [(2, 6, *place(b"".join(pack("WW", *entry) for entry in [*dynamic, (0, 0)])))]
@@ -93,15 +106,29 @@ def elf(
     for kind, flags, at, size in segments:
         extent = pack("5W", at, at, at, size, size)
         head += pack("I", kind) + (pack("I", flags) + extent if wide else extent + pack("I", flags))
-        head += pack("W", 8)
+        head += pack("W", page if kind == 1 else 8)
     return head + bytes(body[len(head) :])
 
 
 MACHO_CPUS = {"x86_64": 0x01000007, "arm64": 0x0100000C}
 
 
-def macho(arch="arm64", *, minimum=None, platform=1, needed=(), weak=(), rpaths=(), imports=()):
-    """A bundle. `minimum` is like (11, 0); `platform` 1 is macOS and 2 is iOS."""
+def macho(
+    arch="arm64",
+    *,
+    minimum=None,
+    platform=1,
+    needed=(),
+    weak=(),
+    rpaths=(),
+    imports=(),
+    exports=(),
+    signed=True,
+):
+    """A bundle. `minimum` is like (11, 0); `platform` 1 is macOS and 2 is iOS.
+
+    `imports` are left to dynamic lookup.
+    """
 
     def named(command, fields, name):
         text = name.encode() + bytes(8 - (12 + len(fields) + len(name.encode())) % 8)
@@ -114,12 +141,23 @@ def macho(arch="arm64", *, minimum=None, platform=1, needed=(), weak=(), rpaths=
     commands += [named(0x80000018, bytes(12), name) for name in weak]
     commands += [named(0x8000001C, b"", path) for path in rpaths]
     strings = _Strings()
-    symbols = b"".join(struct.pack("<IBBHQ", strings.add(f"_{n}"), 1, 0, 0, 0) for n in imports)
-    size = sum(map(len, commands)) + 24
-    table = (32 + size, len(imports), 32 + size + len(symbols), len(strings.data))
+    rows = [(name, 1, 0, 0xFE00) for name in imports] + [(name, 0xF, 1, 0) for name in exports]
+    symbols = b"".join(struct.pack("<IBBHQ", strings.add(f"_{n}"), *rest, 0) for n, *rest in rows)
+    size = sum(map(len, commands)) + 24 + 16 * signed
+    table = (32 + size, len(rows), 32 + size + len(symbols), len(strings.data))
     commands.append(struct.pack("<6I", 2, 24, *table))
-    head = struct.pack("<8I", 0xFEEDFACF, MACHO_CPUS[arch], 0, 8, len(commands), size, 0, 0)
-    return head + b"".join(commands) + symbols + strings.data
+    end = table[2] + table[3]
+    commands += [struct.pack("<4I", 0x1D, 16, end, len(_signature(bytes(end))))] * signed
+    head = struct.pack("<8I", 0xFEEDFACF, MACHO_CPUS[arch], 0, 8, len(commands), size, 0x80, 0)
+    image = head + b"".join(commands) + symbols + strings.data
+    return image + _signature(image) * signed
+
+
+def _signature(image):
+    pages = [hashlib.sha256(image[at : at + 4096]).digest() for at in range(0, len(image), 4096)]
+    about = (44 + 32 * len(pages), 0x20001, 2, 44, 0, 0, len(pages), len(image), 32, 2, 0, 12)
+    directory = struct.pack(">9I4B4x", 0xFADE0C02, *about) + b"".join(pages)
+    return struct.pack(">5I", 0xFADE0CC0, 20 + len(directory), 1, 0, 20) + directory
 
 
 def fat(*slices):
@@ -178,6 +216,17 @@ def fatbin(*codes):
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entries)) + entries
 
 
+def concatenated(*codes):
+    """The same as `nvcc --concat` writes it: one entry, whose header lists the others."""
+    rows = b""
+    for index, code in enumerate(codes):
+        header = fatbin(code)[16:80]
+        rows += header[:4] + struct.pack("<I", 8 * index) + header[8:] + b"name.cu\0" * index
+    table = struct.pack("<II", len(codes), 8 + len(rows)) + rows
+    entry = struct.pack("<HHIQ4xI40x", 0x100, 0x101, 64 + len(table), 8, 64) + table + bytes(8)
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry
+
+
 def bundle(*targets):
     """Clang's offload bundle. Targets are like `gfx90a:xnack-`."""
     ids = [b"host-x86_64-unknown-linux"]
@@ -191,7 +240,7 @@ def bundle(*targets):
 
 def compressed(plain, version=3, method="zstd"):
     """A bundle as `--offload-compress` writes it."""
-    data = zstandard.compress(plain) if method == "zstd" else zlib.compress(plain)
+    data = zstd.compress(plain) if method == "zstd" else zlib.compress(plain)
     sizes = {
         1: struct.pack("<I", len(plain)),
         2: struct.pack("<II", 24 + len(data), len(plain)),

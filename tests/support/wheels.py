@@ -29,13 +29,14 @@ def make_wheel(
     wheel=None,
     record=None,
     unrecorded=(),
+    executable=(),
 ):
     """Write a wheel and return its path. The same arguments give the same bytes.
 
     `files` maps members to text or bytes. By default it is a package with `__version__`, and
     under a platform tag a library for that platform. `metadata`, `wheel` and `record` each edit
     that file's text, or leave it out by returning None. `unrecorded` are (member, content) pairs
-    that are added behind RECORD's back.
+    that are added behind RECORD's back. `executable` members get their run bits.
     """
     package = re.sub(r"[-_.]+", "_", name).lower()
     info = f"{package}-{version}.dist-info"
@@ -56,16 +57,16 @@ def make_wheel(
     ]
     members += _edited(f"{info}/RECORD", _record(members, f"{info}/RECORD"), record)
     stem = "-".join(str(part) for part in (package, version, build, tag) if part)
-    return write_zip(Path(folder) / f"{stem}.whl", [*members, *unrecorded])
+    return write_zip(Path(folder) / f"{stem}.whl", [*members, *unrecorded], executable)
 
 
-def write_zip(path, members):
+def write_zip(path, members, executable=()):
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Duplicate name")
         for member, content in members:
             entry = zipfile.ZipInfo(member, (2020, 1, 1, 0, 0, 0))
-            entry.external_attr = 0o100644 << 16
+            entry.external_attr = (0o100755 if member in executable else 0o100644) << 16
             archive.writestr(entry, _bytes(content), zipfile.ZIP_DEFLATED)
     return path
 

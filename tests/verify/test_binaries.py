@@ -59,7 +59,7 @@ def test_a_binary_that_cannot_run_there_is_found_without_a_suffix(judge, tag, co
     }
 )
 def test_what_only_looks_wrong_is_accepted(judge, tag, content):
-    assert judge(tag, {"demo/data": content}).clean
+    assert judge(tag, {"demo/data": content}, executable=["demo/data"]).clean
 
 
 def test_a_large_binary_is_read_from_a_temporary_file(judge, monkeypatch):
@@ -100,7 +100,8 @@ def test_symbol_versions_must_be_within_the_lowest_tags_policy(judge, library, a
     tag = f"{LINUX}.manylinux_2_36_x86_64"
     assert judge(tag, {"a.so": elf(versions={library: [allowed]})}).clean
     program = elf(versions={library: [allowed, beyond]}, interpreter="/lib64/ld-linux-x86-64.so.2")
-    (finding,) = judge(tag, {"demo-1.0.data/scripts/a": program}).report.findings
+    files = {"demo-1.0.data/scripts/a": program}
+    (finding,) = judge(tag, files, executable=files).report.findings
     assert (finding.rule, finding.severity, finding.found) == ("libc", "error", beyond)
 
 
@@ -218,3 +219,93 @@ def test_abi3_allows_only_stable_symbols_of_its_version(judge, platform, module)
 def test_a_symbol_that_the_wheel_defines_itself_is_not_pythons(judge):
     files = {"a.so": elf(imports=["PyList_Mine"]), "b.so": elf(exports=["PyList_Mine"])}
     assert judge("cp39-abi3-manylinux2014_x86_64", files).clean
+
+
+def test_32_bit_helpers_beside_code_that_fits_are_a_warning(judge):
+    fitting = {"demo/attach/64.dll": pe()}
+    for name, content in (("attach/32.dll", pe("x86")), ("inject.exe", pe("x86", dll=False))):
+        verdict = judge(WINDOWS, fitting | {f"demo/{name}": content})
+        assert (verdict.errors, verdict.warnings) == (set(), {"arch"})
+    assert judge(LINUX, {"d/64.so": elf(), "d/32.so": elf("i686")}).report.ok
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"d/a.dll": pe(), "d/b.pyd": pe("x86")},
+        {"d/a.dll": pe(imports={"B.dll": []}), "d/b.dll": pe("x86")},
+        {"d/a.pyd": pe(), "d/b.dll": pe("x86")},
+        {"d/a.dll": pe(), "d/b.dll": pe("arm64")},
+    ],
+    ids=["module", "needed", "no twin", "other processor"],
+)
+def test_other_code_that_does_not_fit_is_no_helper(judge, files):
+    assert judge(WINDOWS, files).errors == {"arch"}
+
+
+def test_webassembly_is_compiled_code_only_under_its_own_tag(judge):
+    files = {"demo/a.abi3.so": b"\0asm\1\0\0\0"}
+    assert judge("cp313-abi3-pyodide_2025_0_wasm32", files, {"kind": "abi3"}).clean
+    assert judge(LINUX, files).warnings == {"arch"}
+    assert judge(files={"demo/a.wasm": b"\0asm\1\0\0\0"}).clean
+
+
+def test_an_arm64_slice_for_macos_must_be_signed_as_it_is(judge):
+    patched = macho(rpaths=["@loader_path/a"]).replace(b"path/a", b"path/b")
+    for content, found in (
+        (macho(signed=False), "no code signature"),
+        (fat(macho("x86_64"), patched), "does not match the bytes from offset 0"),
+        (macho()[:-40], "cannot be read"),
+    ):
+        verdict = judge(MAC, {"a.so": content})
+        assert (verdict.errors, found in verdict.text) == ({"signature"}, True)
+    assert judge(UNIVERSAL, {"a.so": fat(macho("x86_64", signed=False), macho())}).clean
+    spare = fat(macho("x86_64"), macho(signed=False))
+    assert judge("cp312-cp312-macosx_11_0_x86_64", {"a.so": spare}).clean
+    ios = macho(platform=2, signed=False)
+    assert judge("cp313-cp313-ios_13_0_arm64_iphoneos", {"a.so": ios}).clean
+
+
+@pytest.mark.parametrize(
+    ("platform", "errors"),
+    [
+        ("manylinux_2_28_aarch64", {"alignment"}),
+        ("manylinux_2_28_ppc64le", {"alignment"}),
+        ("manylinux_2_35_aarch64", set()),
+        ("musllinux_1_2_aarch64", set()),
+        ("manylinux_2_28_s390x", set()),
+    ],
+)
+def test_older_glibc_refuses_a_library_that_declares_small_pages(judge, platform, errors):
+    files = {"a.so": elf(platform.rpartition("_")[2], page=4096)}
+    assert judge(f"py3-none-{platform}", files).errors == errors
+
+
+def test_a_module_may_not_link_to_python_even_if_it_is_bundled(judge):
+    module = {"exports": ["PyInit_a"]}
+    python = {"exports": ["Py_Initialize"]}
+    linux = {
+        "a.so": elf(**module, needed=["libb.so"], runpath="$ORIGIN"),
+        "libb.so": elf(needed=["libpython3-1a2b3c4d.12.so.1.0"]),
+        "libpython3-1a2b3c4d.12.so.1.0": elf(**python),
+    }
+    mac = {"a.so": macho(**module, needed=["@loader_path/Python"]), "Python": macho(**python)}
+    system = "/System/Library/Frameworks/Python.framework/Versions/3.12/Python"
+    for tag, files in (
+        (LINUX, linux),
+        (MAC, mac),
+        (MAC, {"a.so": macho(**module, needed=[system])}),
+    ):
+        verdict = judge(tag, files)
+        assert (verdict.errors, verdict.paths) == ({"abi"}, ["a.so"])
+    carried = {f"demo/python3.12/lib-dynload/{name}": data for name, data in linux.items()}
+    assert judge(LINUX, carried).clean
+
+
+def test_a_debug_module_needs_a_debug_tag_or_its_plain_twin(judge):
+    linux = {"a.cpython-312d-x86_64-linux-gnu.so": elf()}
+    windows = {"a_d.cp312-win_amd64.pyd": pe(imports={"python312_d.dll": []})}
+    assert judge(LINUX, linux).errors == judge(WINDOWS, windows).errors == {"abi"}
+    assert judge("cp312-cp312d-manylinux_2_17_x86_64", linux).clean
+    assert judge(LINUX, linux | {"a.cpython-312-x86_64-linux-gnu.so": elf()}).report.ok
+    assert judge(WINDOWS, windows | {"a.cp312-win_amd64.pyd": pe()}).report.ok

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.binaries import bundle, compressed, elf, fatbin, pe
+from tests.support.binaries import bundle, compressed, concatenated, elf, fatbin, pe
 
 LINUX = "cp312-cp312-manylinux_2_28_x86_64"
 CUDA = "cp312-manylinux_x86_64-cu130"
@@ -114,3 +114,9 @@ def test_the_runtime_must_be_of_the_variants_cuda(judge):
             judge(LINUX, {"a.so": cuda("sm_80", needed=[runtime])}, {"target": CUDA}).errors
             == errors
         )
+
+
+def test_concatenated_entries_are_read(judge):
+    code = concatenated("sm_80", "sm_90a", "sm_100f") + concatenated("compute_80", "compute_90")
+    verdict = judge(files={"demo/a.fatbin": code})
+    assert verdict.report.gpu_archs == ("8.0+PTX", "9.0a", "10.0f", "PTX 9.0")

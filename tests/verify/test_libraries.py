@@ -82,12 +82,25 @@ def test_bundled_libraries_are_found_as_each_repair_tool_leaves_them(judge):
 
 @pytest.mark.parametrize(
     "files",
-    [{"other/libb.so.1": elf()}, {"demo/libb.so": elf(soname="libb.so.1")}],
+    [{"other/libb.so.1": elf(soname="libb.so.1")}, {"demo/libb.so": elf(soname="libb.so.1")}],
     ids=["folder", "name"],
 )
 def test_a_bundled_library_that_the_loader_will_not_find_is_a_warning(judge, files):
     verdict = judge(LINUX, needing(LINUX, "libb.so.1") | files)
     assert (verdict.errors, verdict.warnings) == (set(), {"libraries"})
+
+
+def test_without_a_soname_loading_it_first_cannot_help(judge):
+    verdict = judge(LINUX, needing(LINUX, "libb.so.1") | {"other/libb.so.1": elf()})
+    assert (verdict.errors, "SONAME" in verdict.text) == ({"libraries"}, True)
+    program = {"demo/run": elf(needed=["libb.so.1"], interpreter="/lib64/ld-linux-x86-64.so.2")}
+    assert judge(LINUX, program | {"other/libb.so.1": elf()}).report.ok
+
+
+def test_pypys_own_dll_comes_with_pypy_alone(judge):
+    files = needing(WINDOWS, "libpypy3.11-c.dll")
+    assert judge("pp311-pypy311_pp73-win_amd64", files).clean
+    assert judge(WINDOWS, files).errors == {"libraries"}
 
 
 def test_a_link_that_became_a_text_file_is_no_library(judge):

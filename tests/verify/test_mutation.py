@@ -17,7 +17,7 @@ from tests.support.wheels import make_wheel
 
 FATBIN = binaries.fatbin("sm_80", "compute_90")
 BUNDLE = binaries.bundle("gfx90a:xnack-", "gfx11-generic")
-ELF = {"versions": {"libc.so.6": ["GLIBC_2.17"]}, "runpath": "$ORIGIN", "imports": ["PyList_New"]}
+ELF = {"versions": {"libc.so.6": ["GLIBC_2.17"]}, "runpath": "$ORIGIN", "calls": ["PyList_New"]}
 MACHO = binaries.macho(needed=["@rpath/a.dylib"], rpaths=["@loader_path"], imports=["PyList_New"])
 SAMPLES = {
     "elf64": (elf, binaries.elf(**ELF, sections={".nv_fatbin": FATBIN}), "manylinux2014_x86_64"),
@@ -26,6 +26,7 @@ SAMPLES = {
     "fat": (macho, binaries.fat(MACHO, binaries.macho("x86_64")), "macosx_10_9_universal2"),
     "pe": (pe, binaries.pe(imports={"python3.dll": ["PyList_New"]}, managed=True), "win_amd64"),
     "fatbin": (device, FATBIN * 2, "any"),
+    "concatenated": (device, binaries.concatenated("sm_80", "sm_90a", "sm_120"), "any"),
     "bundle": (device, BUNDLE * 2, "any"),
     "zlib": (device, binaries.compressed(BUNDLE, 1, "zlib"), "any"),
     "zstd": (device, binaries.compressed(BUNDLE, 3, "zstd"), "any"),

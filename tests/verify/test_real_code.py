@@ -165,3 +165,57 @@ def test_offload_bundles_agree_with_clang(run, tmp_path, judge):
         f"--unbundle --type=bc --targets={target} --input=b.bundle --output=b.co",
     )
     assert judge(files={"b.co": (tmp_path / "b.co").read_bytes()}).report.gpu_archs == ("gfx1030",)
+
+
+@pytest.mark.parametrize(
+    ("source", "libraries", "found"),
+    [
+        ("int helper(void); int f(void) { return helper(); }", "", "helper"),
+        ("int helper(void) __attribute__((weak)); int f(void) { return helper(); }", "", None),
+        ("double cbrt(double); double f(double x) { return cbrt(x); }", "", None),
+        ("void *_Znwm(long); void *f(void) { return _Znwm(1); }", "", "_Znwm"),
+        ("void *_Znwm(long); void *f(void) { return _Znwm(1); }", "-lstdc++", None),
+        ("int __exp_finite(void); int f(void) { return __exp_finite(); }", "", "__exp_finite"),
+        ('__asm__(".globl never_used");', "", None),
+    ],
+)
+def test_symbols_are_judged_as_the_loader_does(run, tmp_path, judge, source, libraries, found):
+    (tmp_path / "b.c").write_text(source)
+    run("gcc", f"-shared -fPIC -fno-builtin a.c b.c {libraries} -o a.so")
+    load = [sys.executable, "-I", "-c", "import ctypes; ctypes.CDLL('./a.so')"]
+    loaded = subprocess.run(load, cwd=tmp_path, capture_output=True, text=True, check=False)
+    findings = judge(LINUX, {"a.so": (tmp_path / "a.so").read_bytes()}).report.findings
+    expected = [("symbols", "error", found)] if found else []
+    assert [(each.rule, each.severity, each.found) for each in findings] == expected
+    assert (f"undefined symbol: {found}" in loaded.stderr) if found else not loaded.returncode
+
+
+def test_a_linkers_signature_and_dynamic_lookups_are_read(run, tmp_path, judge):
+    (tmp_path / "a.c").write_text(MODULE + "int helper(void); int f(void) { return helper(); }")
+    run("clang-15", "-target arm64-apple-macos11 -c a.c -o a.o")
+    link = "-arch arm64 -platform_version macos 11 13 -undefined dynamic_lookup a.o -bundle"
+    run("ld64.lld-15", f"{link} -o a.so")
+    run("ld64.lld-15", f"{link} -no_adhoc_codesign -o unsigned.so")
+    signed, unsigned = ((tmp_path / name).read_bytes() for name in ("a.so", "unsigned.so"))
+    tag = "cp312-cp312-macosx_11_0_arm64"
+    (finding,) = judge(tag, {"a.so": signed}).report.findings
+    assert (finding.rule, finding.severity, finding.found) == ("symbols", "error", "helper")
+    for content in (unsigned, signed.replace(b"helper", b"strlen")):
+        assert "signature" in judge(tag, {"a.so": content}).errors
+
+
+@pytest.mark.parametrize(("page", "errors"), [(4096, {"alignment"}), (65536, set())])
+def test_segments_must_fit_large_pages(run, tmp_path, judge, page, errors):
+    run("clang-15", "-target aarch64-linux-gnu -fPIC -c a.c -o a.o")
+    run("ld.lld-15", f"-shared a.o -z max-page-size={page} -o a.so")
+    files = {"a.so": (tmp_path / "a.so").read_bytes()}
+    assert judge("py3-none-musllinux_1_2_aarch64", files).errors == errors
+
+
+@pytest.mark.parametrize("linker", ["ld", "ld.lld-15"])
+def test_the_fast_math_constructor_is_found_in_a_stripped_library(run, tmp_path, judge, linker):
+    run("gcc", "-fPIC -O2 -ffast-math -c a.c")
+    constructor = run("gcc", "-print-file-name=crtfastmath.o").strip()
+    for objects, warnings in (("a.o", set()), (f"a.o {constructor}", {"fast-math"})):
+        run(linker, f"-shared -s {objects} -o a.so")
+        assert judge(LINUX, {"a.so": (tmp_path / "a.so").read_bytes()}).warnings == warnings

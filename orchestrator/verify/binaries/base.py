@@ -1,9 +1,10 @@
 """What the rules know of a binary, and the bounded view through which it is read."""
 
 import struct
-from collections.abc import Iterator, Mapping
+import sys
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import IO, Any, Literal
 
 from orchestrator.model.accelerator import Toolkit
@@ -13,10 +14,6 @@ Format = Literal["ELF", "Mach-O", "PE", "GPU"]
 Role = Literal["library", "program", "object"]
 
 _LONGEST_NAME = 1 << 16
-#: Python's symbols are shorter than this.
-_SYMBOL = 100
-#: A string table up to this size is read at once.
-_SMALL_TABLE = 16 << 20
 
 
 class DamagedError(Exception):
@@ -41,8 +38,8 @@ class Binary:
     """One image; a fat Mach-O file has several. `arch` is spelt as in Linux tags.
 
     `optional` libraries are weak or loaded on first use. `versions` are the symbol versions needed
-    of each library. Of symbols, only those that begin like Python's are kept. `exec_stack` is None
-    where an ELF file does not say.
+    of each library. `imports` and `exports` are only the symbols that begin like Python's.
+    `exec_stack` is None where an ELF file does not say.
     """
 
     format: Format
@@ -60,9 +57,28 @@ class Binary:
     imports: frozenset[str] = frozenset()
     exports: frozenset[str] = frozenset()
     device_code: frozenset[DeviceCode] = frozenset()
+    #: Strong undefined symbols that name no library or version, so that anything may define them.
+    unbound: frozenset[str] = frozenset()
+    #: The digests of all symbols that it defines.
+    defined: Sequence[int] = ()
+    #: Whether its search path is ELF's older RPATH, which also serves the libraries that it loads.
+    passes_rpaths_on: bool = False
+    #: The largest page at which its ELF segments can be mapped, and the least that one declares.
+    largest_page: int = 0
+    declared_page: int = 0
+    #: What is wrong with the code signature of a Mach-O image for arm64.
+    signature_fault: str = ""
+    for_numpy_1: bool = False
+    flushes_to_zero: bool = False
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it is an ELF or Mach-O extension module, going by its entry point."""
+        entries = ("PyInit_", "PyInitU_", "PyModExport_", "PyModExportU_")
+        return self.role == "library" and any(name.startswith(entries) for name in self.exports)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class View:
     """A range of a file. Reading outside it raises DamagedError."""
 
@@ -109,6 +125,24 @@ class View:
             rows = min(4096, count - first)
             yield from struct.iter_unpack(layout, self.read(offset + first * size, rows * size))
 
+    def column(self, kind: str, offset: int, count: int, width: int, at: int) -> "array[int]":
+        """Of `count` rows of `width` bytes, the number at byte `at` of each; `kind` is like `<I`.
+
+        For tables of many thousand rows, which `table` would take apart one by one.
+        """
+        self._require(offset, width * count)
+        if width * count > limits.TABLE_BYTES:
+            raise DamagedError(f"a table of {count} entries, past the limit")
+        found = array(kind[1])
+        for first in range(0, count, 1 << 16):
+            rows = array(
+                kind[1], self.read(offset + first * width, min(1 << 16, count - first) * width)
+            )
+            found += rows[at // rows.itemsize :: width // rows.itemsize]
+        if (kind[0] == "<") != (sys.byteorder == "little"):
+            found.byteswap()
+        return found
+
     def text(self, offset: int) -> str:
         """The string at an offset, up to its NUL."""
         for most in (128, _LONGEST_NAME):
@@ -123,17 +157,3 @@ def bounded(count: int, what: str) -> int:
     if count > limits.LIST_ENTRIES:
         raise DamagedError(f"{count} {what}, past the limit of {limits.LIST_ENTRIES}")
     return count
-
-
-def python_names(strings: View, offsets: Iterator[int], prefix: bytes = b"") -> frozenset[str]:
-    """The names at these offsets of a string table that begin like Python's, without `prefix`."""
-    starts = (prefix + b"Py", prefix + b"_Py")
-    if strings.size > _SMALL_TABLE:
-        heads = (strings.peek(at, _SYMBOL) for at in offsets)
-        wanted = (head for head in heads if head.startswith(starts))
-    else:
-        table = strings.read(0, strings.size)
-        wanted = (table[at : at + _SYMBOL] for at in offsets if table.startswith(starts, at))
-    names = [head.partition(b"\0")[0] for head in islice(wanted, limits.LIST_ENTRIES + 1)]
-    bounded(len(names), "Python symbols")
-    return frozenset(name[len(prefix) :].decode("latin-1") for name in names)

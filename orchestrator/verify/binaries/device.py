@@ -2,6 +2,7 @@
 
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from zlib_ng import zlib_ng
@@ -15,7 +16,8 @@ MAGICS = (_FATBIN, _BUNDLE, *(_COMPRESSED + bytes([version, 0]) for version in (
 
 #: PE cuts a section's name to eight characters.
 _SECTIONS = (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
-_PTX, _CUBIN = 1, 2
+_PTX, _CUBIN, _CONCATENATED = 1, 2, 0x100
+_ENTRY_SIZE = 64
 _SPECIFIC, _FAMILY = 1 << 20, 1 << 21
 _SPECIFIC_ATTRIBUTE = b"\x02\x09\x01\x00"
 #: By version: the layout after magic, version and method, and the size of the whole header.
@@ -89,14 +91,33 @@ def _fatbin(view: View, found: set[DeviceCode]) -> int:
     header_size, size = view.unpack("<6xHQ", 0)
     entries, at = view.part(header_size, size), 0
     while at < size:
-        kind, entry_size, payload, number, flags = entries.unpack("<H2xIQ12xI8xQ", at)
+        kind, entry_size, payload = entries.unpack("<H2xIQ", at)
         if entry_size < 48:
             raise DamagedError(f"a fatbin entry with a header of {entry_size} bytes")
-        if kind in (_PTX, _CUBIN):
-            suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
-            found.add(_cuda(number, suffix, ptx=kind == _PTX))
+        header = entries.part(at, entry_size)
+        for each in _concatenated(header) if kind == _CONCATENATED else [header]:
+            kind, number, flags = each.unpack("<H26xI8xQ", 0)
+            if kind in (_PTX, _CUBIN):
+                suffix = "a" if flags & _SPECIFIC else "f" if flags & _FAMILY else ""
+                found.add(_cuda(number, suffix, ptx=kind == _PTX))
         at += entries.part(at, entry_size + payload).size
     return max(16, int(header_size + size))
+
+
+def _concatenated(header: View) -> Iterator[View]:
+    """The headers of the entries that `nvcc --concat` compressed as one.
+
+    They vary in length and do not say it. In its place each has the offset of its code, which
+    follows the code of the one before, and by that the next header is known.
+    """
+    (table,) = header.unpack("<20xI", 0)
+    (count,), at = header.unpack("<I", table), table + 8
+    for left in reversed(range(bounded(count, "fatbin entries"))):
+        yield header.rest(at)
+        version, offset, size = header.unpack("<2xHIQ", at)
+        at += _ENTRY_SIZE
+        while left and header.unpack("<2xHI", at) != (version, offset + size):
+            at += 8
 
 
 def _bundle(view: View, found: set[DeviceCode]) -> int:
@@ -144,15 +165,17 @@ def _unzlib(data: bytes) -> bytes:
 
 
 def _unzstd(data: bytes) -> bytes:
-    import zstandard
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
 
+    # Clang gives a large bundle a window beyond the default limit.
+    window = zstd.DecompressionParameter.window_log_max
     try:
-        return (
-            zstandard.ZstdDecompressor(max_window_size=1 << 31)
-            .stream_reader(data)
-            .read(_BUNDLE_HEAD)
-        )
-    except zstandard.ZstdError as problem:
+        inflater = zstd.ZstdDecompressor(options={window: window.bounds()[1]})
+        return inflater.decompress(data, _BUNDLE_HEAD)
+    except zstd.ZstdError as problem:
         raise DamagedError(f"an offload bundle that cannot be inflated ({problem})") from None
 
 

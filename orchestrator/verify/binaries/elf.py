@@ -1,18 +1,15 @@
 """ELF. What the loader uses comes from the segments, since sections may be stripped."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, compress, islice
+from operator import not_
 from typing import NamedTuple
 
-from orchestrator.verify.binaries import device
-from orchestrator.verify.binaries.base import (
-    Binary,
-    DamagedError,
-    Role,
-    View,
-    bounded,
-    python_names,
-)
+from orchestrator.verify import limits
+from orchestrator.verify.binaries import device, traces
+from orchestrator.verify.binaries.base import Binary, DamagedError, Role, View, bounded
+from orchestrator.verify.binaries.symbols import SymbolNames, Symbols
 
 MAGIC = b"\x7fELF"
 
@@ -35,6 +32,9 @@ _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
 _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 14, 15, 29
 _DT_GNU_HASH, _DT_FLAGS_1, _DT_VERNEED = 0x6FFFFEF5, 0x6FFFFFFB, 0x6FFFFFFE
+_DT_VERSYM, _DT_INIT_ARRAY, _DT_INIT_ARRAYSZ = 0x6FFFFFF0, 25, 27
+_DT_RELA, _DT_RELASZ, _DT_REL, _DT_RELSZ, _DT_JMPREL, _DT_PLTRELSZ = 7, 8, 17, 18, 23, 2
+_DT_PLTREL, _DT_RELACOUNT, _DT_RELCOUNT = 20, 0x6FFFFFF9, 0x6FFFFFFA
 _SHT_NOBITS, _SHT_DYNSYM = 8, 11
 _PF_X, _DF_1_PIE, _VER_FLG_WEAK, _STB_GLOBAL = 1, 0x8000000, 2, 1
 _OS_ABIS = {2: "NetBSD", 6: "Solaris", 9: "FreeBSD", 12: "OpenBSD"}
@@ -46,6 +46,7 @@ class _Segment(NamedTuple):
     offset: int
     address: int
     size: int
+    alignment: int
 
 
 def read(view: View) -> list[Binary]:
@@ -85,7 +86,9 @@ class _Elf:
         self.strings = self._pointed_at(_DT_STRTAB)
         if size := self.dynamic[_DT_STRSZ]:
             self.strings = self.strings.part(0, min(size[0], self.strings.size))
-        symbols = self._symbol_count(sections)
+        symbols = self._symbols(self._symbol_count(sections))
+        loads = [segment for segment in self.segments if segment.kind == _PT_LOAD]
+        shifts = [segment.address ^ segment.offset | 1 << 32 for segment in loads]
         interpreter = "".join(part.text(0) for part in self._contents(_PT_INTERP))
         rpaths = self._names(_DT_RUNPATH) or self._names(_DT_RPATH)
         return Binary(
@@ -99,8 +102,17 @@ class _Elf:
             interpreter=interpreter,
             exec_stack=self._exec_stack(),
             system=_OS_ABIS.get(self.os_abi, ""),
-            imports=python_names(self.strings, self._symbols(symbols, defined=False)),
-            exports=python_names(self.strings, self._symbols(symbols, defined=True)),
+            imports=symbols.imports,
+            exports=symbols.exports,
+            unbound=symbols.unbound,
+            defined=symbols.defined,
+            passes_rpaths_on=not self.dynamic[_DT_RUNPATH],
+            largest_page=min((shift & -shift for shift in shifts), default=0),
+            declared_page=min((segment.alignment for segment in loads), default=0),
+            for_numpy_1=traces.is_for_numpy_1(
+                symbols.imports, (part for name, _, part in sections if name == ".rodata")
+            ),
+            flushes_to_zero=traces.flushes_to_zero(arch, self._constructors()),
             device_code=device.in_sections((name, part) for name, _, part in sections),
         )
 
@@ -114,9 +126,9 @@ class _Elf:
         return Binary(format="GPU", arch="", device_code=frozenset(code))
 
     def _segments(self) -> Iterator[_Segment]:
-        layout = self.layout("IIWW8xW16x" if self.wide else "IWW4xW4xI4x")
+        layout = self.layout("IIWW8xW8xW" if self.wide else "IWW4xW4xIW")
         for kind, *rest in self.view.table(layout, self.segments_at, self.segment_count):
-            segment = _Segment(kind, *rest) if self.wide else _Segment(kind, rest[3], *rest[:3])
+            segment = _Segment(kind, *(rest if self.wide else (rest[3], *rest[:3], rest[4])))
             if kind == _PT_LOAD and segment.size:
                 self.view.part(segment.offset, segment.size)
             yield segment
@@ -132,15 +144,12 @@ class _Elf:
         rows = list(
             self.view.table(self.layout("IIWWWWIIWW"), self.sections_at, self.section_count)
         )
-        names = self.view.part(*rows[self.names_index][4:6])
+        names = self.view.read(*rows[self.names_index][4:6])
         for name, kind, _, _, offset, size, *_ in rows:
-            if size and name < names.size:
+            if size and name < len(names):
                 extent = (0, 0) if kind == _SHT_NOBITS else (offset, size)
-                yield (
-                    names.peek(name, 32).partition(b"\0")[0].decode("latin-1"),
-                    kind,
-                    self.view.part(*extent),
-                )
+                text = names[name : name + 32].partition(b"\0")[0].decode("latin-1")
+                yield text, kind, self.view.part(*extent)
 
     def _dynamic(self) -> defaultdict[int, list[int]]:
         values: defaultdict[int, list[int]] = defaultdict(list)
@@ -156,11 +165,18 @@ class _Elf:
         """From a dynamic entry's address to the end of the file; empty without the entry."""
         if not self.dynamic[tag]:
             return self.view.part(0, 0)
-        address = self.dynamic[tag][0]
-        for segment in self.segments:
+        if (view := self._at(address := self.dynamic[tag][0])) is None:
+            raise DamagedError(f"a table at address {address:#x}, which no segment holds")
+        return view
+
+    def _at(self, address: int) -> View | None:
+        for segment in self.segments[:100]:
             if segment.kind == _PT_LOAD and 0 <= address - segment.address < segment.size:
                 return self.view.rest(segment.offset + address - segment.address)
-        raise DamagedError(f"a table at address {address:#x}, which no segment holds")
+        return None
+
+    def _number(self, tag: int) -> int:
+        return next(iter(self.dynamic[tag]), 0)
 
     def _names(self, tag: int) -> tuple[str, ...]:
         return tuple(self.strings.text(at)[:4096] for at in self.dynamic[tag])
@@ -199,12 +215,53 @@ class _Elf:
         table = self._pointed_at(_DT_HASH if self.dynamic[_DT_HASH] else _DT_GNU_HASH)
         return int(table.unpack(self.layout("4xI"), 0)[0]) if table.size else 0
 
-    def _symbols(self, count: int, *, defined: bool) -> Iterator[int]:
-        """Offsets of names. Weak imports are left out: the code does without them."""
+    def _symbols(self, count: int) -> Symbols:
+        """Weak imports are left out: the code does without them."""
         table = self._pointed_at(_DT_SYMTAB)
-        rows = table.table(
-            self.layout("IBxH16x" if self.wide else "I8xBxH"), 0, count if table.size else 0
+        rows = (0, count if table.size else 0, 24 if self.wide else 16)
+        offsets = table.column(self.order + "I", *rows, 0)
+        infos = table.column(self.order + "B", *rows, 4 if self.wide else 12)
+        sections = table.column(self.order + "H", *rows, 6 if self.wide else 14)
+        undefined = compress(range(count), map(not_, sections))
+        strong = (index for index in undefined if infos[index] >> 4 == _STB_GLOBAL)
+        used = {index: offsets[index] for index in islice(strong, limits.UNDEFINED_SYMBOLS + 1)}
+        return SymbolNames(self.strings).read(
+            used, self._unbound(used), compress(offsets, sections)
         )
-        if defined:
-            return (name for name, _, section in rows if section)
-        return (name for name, info, section in rows if not section and info >> 4 == _STB_GLOBAL)
+
+    def _unbound(self, undefined: Collection[int]) -> set[int]:
+        """Those without a version that a relocation uses. The loader looks for no others."""
+        if undefined and (table := self._pointed_at(_DT_VERSYM)).size:
+            versions = table.column(self.order + "H", 0, max(undefined) + 1, 2, 0)
+            undefined = [index for index in undefined if versions[index] & 0x7FFF <= 1]
+        return set(undefined).intersection(chain(*self._relocated())) if undefined else set()
+
+    def _relocated(self) -> Iterator[Iterable[int]]:
+        """The indexes of the symbols that relocations name. The relative ones come first."""
+        for tag, size, relative in (
+            (_DT_RELA, _DT_RELASZ, self._number(_DT_RELACOUNT)),
+            (_DT_REL, _DT_RELSZ, self._number(_DT_RELCOUNT)),
+            (_DT_JMPREL, _DT_PLTRELSZ, 0),
+        ):
+            form = self._number(_DT_PLTREL) if tag == _DT_JMPREL else tag
+            width = (3 if form == _DT_RELA else 2) * (8 if self.wide else 4)
+            if self.dynamic[tag] and (count := self._number(size) // width - relative) > 0:
+                at = 4 if not self.wide else 12 if self.order == "<" else 8
+                table = self._pointed_at(tag)
+                found = table.column(self.order + "I", relative * width, count, width, at)
+                yield found if self.wide else (info >> 8 for info in found)
+
+    def _constructors(self) -> Iterator[bytes]:
+        """The first bytes of each function that runs when the library is loaded."""
+        first, count = self._number(_DT_INIT_ARRAY), self._number(_DT_INIT_ARRAYSZ) // 8
+        if not self.wide or not first or not 0 < count <= limits.LIST_ENTRIES:
+            return
+        rows = self._pointed_at(_DT_INIT_ARRAY).table(self.layout("W"), 0, count)
+        addresses = [address for (address,) in rows]
+        if not all(addresses):
+            # Some linkers leave the addresses to the relocations.
+            relative = min(self._number(_DT_RELACOUNT), limits.TABLE_BYTES // 24)
+            rows = self._pointed_at(_DT_RELA).table(self.layout("WWW"), 0, relative)
+            addresses += islice((to for at, _, to in rows if 0 <= at - first < 8 * count), count)
+        for code in filter(None, map(self._at, filter(None, addresses))):
+            yield code.peek(0, traces.CONSTRUCTOR_BYTES)

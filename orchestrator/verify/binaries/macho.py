@@ -2,15 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import compress, islice
 
-from orchestrator.verify.binaries.base import (
-    Binary,
-    DamagedError,
-    Role,
-    View,
-    bounded,
-    python_names,
-)
+from orchestrator.verify import limits
+from orchestrator.verify.binaries import signature, traces
+from orchestrator.verify.binaries.base import Binary, DamagedError, Role, View, bounded
+from orchestrator.verify.binaries.symbols import SymbolNames, Symbols
 
 _THIN = {  # byte order, 64 bits
     b"\xce\xfa\xed\xfe": ("<", False),
@@ -33,13 +30,16 @@ _CPUS = {
 }
 _ROLES: dict[int, Role] = {2: "program", 6: "library", 8: "library"}
 _SEGMENT, _SYMTAB, _ID_DYLIB, _SEGMENT_64, _BUILD_VERSION = 0x1, 0x2, 0xD, 0x19, 0x32
-_RPATH = 0x8000001C
+_RPATH, _CODE_SIGNATURE = 0x8000001C, 0x1D
 _NEEDS = (0xC, 0x8000001F, 0x80000023)  # load, re-export, upward
 _WANTS = (0x80000018, 0x20)  # weak, lazy
 _VERSION_MIN = {0x24: 1, 0x25: 2, 0x2F: 3, 0x30: 4}
 _MACOS = 1
 _SYSTEMS = {2: "iOS", 3: "tvOS", 4: "watchOS", 6: "Mac Catalyst", 7: "the iOS simulator"}
-_N_EXT, _N_SECT_EXT, _N_WEAK_REF = 0x1, 0xF, 0x40
+_N_EXT, _N_WEAK_REF = 0x1, 0x40
+#: External symbols that are absolute, passed on from another library, or in a section.
+_DEFINED = (0x3, 0xB, 0xF)
+_TWO_LEVEL, _DYNAMIC_LOOKUP = 0x80, 0xFE
 
 
 def read(view: View) -> list[Binary]:
@@ -67,7 +67,7 @@ def _arch(cpu: int) -> str:
 
 def _thin(view: View) -> Binary:
     order, wide = _THIN[view.read(0, 4)]
-    cpu, kind, count, size = view.unpack(order + "4xI4xIII", 0)
+    cpu, kind, count, size, flags = view.unpack(order + "4xI4xIIII", 0)
     commands = _commands(view.part(32 if wide else 28, size), order, count)
 
     def names(*kinds: int) -> tuple[str, ...]:
@@ -80,7 +80,8 @@ def _thin(view: View) -> Binary:
     for segment in commands[_SEGMENT_64 if wide else _SEGMENT]:
         view.part(*segment.unpack(order + ("40xQQ" if wide else "32xII"), 0))
     system, minimum = min(_minimums(commands, order), default=(_MACOS, None))
-    imports, exports = _symbols(view, commands[_SYMTAB], order, wide)
+    symbols = _symbols(view, commands[_SYMTAB], order, wide, flat=not flags & _TWO_LEVEL)
+    must_be_signed = (_arch(cpu), system) == ("aarch64", _MACOS)
     return Binary(
         format="Mach-O",
         arch=_arch(cpu),
@@ -91,8 +92,14 @@ def _thin(view: View) -> Binary:
         rpaths=names(_RPATH),
         system="" if system == _MACOS else _SYSTEMS.get(system, f"Apple platform {system}"),
         minimum_os=minimum,
-        imports=imports,
-        exports=exports,
+        imports=symbols.imports,
+        exports=symbols.exports,
+        unbound=symbols.unbound,
+        defined=symbols.defined,
+        signature_fault=signature.fault(view, commands[_CODE_SIGNATURE]) if must_be_signed else "",
+        for_numpy_1=traces.is_for_numpy_1(
+            symbols.imports, _texts(view, commands[_SEGMENT_64], order)
+        ),
     )
 
 
@@ -115,14 +122,31 @@ def _minimums(commands: dict[int, list[View]], order: str) -> Iterator[tuple[int
     return ((system, (version >> 16, version >> 8 & 0xFF)) for system, version in found)
 
 
-def _symbols(
-    view: View, tables: list[View], order: str, wide: bool
-) -> tuple[frozenset[str], frozenset[str]]:
-    if not tables:
-        return frozenset(), frozenset()
-    at, count, strings_at, strings_size = tables[0].unpack(order + "8x4I", 0)
-    strings, layout = view.part(strings_at, strings_size), order + "IBxH" + ("8x" if wide else "4x")
-    rows = view.table(layout, at, count)
-    imports = (name for name, kind, about in rows if kind == _N_EXT and not about & _N_WEAK_REF)
-    exports = (name for name, kind, _ in view.table(layout, at, count) if kind == _N_SECT_EXT)
-    return python_names(strings, imports, b"_"), python_names(strings, exports, b"_")
+def _texts(view: View, segments: list[View], order: str) -> Iterator[View]:
+    """The sections that hold C strings."""
+    for segment in segments[:100]:
+        (count,) = segment.unpack(order + "64xI", 0)
+        for name, size, at in segment.table(order + "16s24xQI28x", 72, min(count, 255)):
+            if name.rstrip(b"\0") == b"__cstring":
+                yield view.part(at, size)
+                return
+
+
+def _symbols(view: View, tables: list[View], order: str, wide: bool, *, flat: bool) -> Symbols:
+    """Weak imports are left out: the code does without them."""
+    at, count, *strings = tables[0].unpack(order + "8x4I", 0) if tables else (0, 0, 0, 0)
+    rows = (at, count, 16 if wide else 12)
+    offsets, kinds = view.column(order + "I", *rows, 0), view.column(order + "B", *rows, 4)
+    details = view.column(order + "H", *rows, 6)
+    undefined = compress(range(count), map(_N_EXT.__eq__, kinds))
+    strong = (index for index in undefined if not details[index] & _N_WEAK_REF)
+    used = {index: offsets[index] for index in islice(strong, limits.UNDEFINED_SYMBOLS + 1)}
+    # The linker found these in no library, and left them to `-undefined dynamic_lookup`.
+    looked_up = [index for index in used if flat or details[index] >> 8 == _DYNAMIC_LOOKUP]
+    defined = compress(offsets, map(_DEFINED.__contains__, kinds))
+    symbols = SymbolNames(view.part(*strings), b"_").read(used, looked_up, defined)
+    if not flat:
+        return symbols
+    # No symbol names its library here, so a project's C names cannot be told from libSystem's.
+    cxx = {name for name in symbols.unbound if name.startswith("_Z")}
+    return symbols._replace(unbound=symbols.imports | cxx)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.verify.binaries import device
+from orchestrator.verify.binaries import device, traces
 from orchestrator.verify.binaries.base import Binary, DamagedError, View, bounded
 
 MAGIC = b"MZ"
@@ -16,7 +16,7 @@ _DLL, _EXECUTE = 0x2000, 0x20000000
 _IL_ONLY, _NEEDS_32_BITS, _PREFERS_32_BITS = 0x1, 0x2, 0x20000
 #: ARM64EC code runs only on ARM, although its header says x86_64.
 _ARM64EC_SECTIONS = {".a64xrm", ".hexpthk"}
-_PYTHON_DLL = re.compile(r"python\d+t?(_d)?\.dll", re.IGNORECASE)
+_PYTHON_DLL = re.compile(r"(python\d+t?(_d)?|libpypy[\d.]*-c)\.dll", re.IGNORECASE)
 
 
 class _Section(NamedTuple):
@@ -75,13 +75,16 @@ class _Image:
         # Without the first flag the addresses are absolute, as Visual C++ 6 wrote them.
         optional = {self._name(name): names for flags, name, names in delayed if flags & 1}
         tables = [at for name, at in (imports | optional).items() if _PYTHON_DLL.fullmatch(name)]
+        taken = frozenset(name for table in tables[:8] for name in self._functions(table))
+        constants = (each.content for each in self.sections[:100] if each.name == ".rdata")
         return Binary(
             format="PE",
             arch=arch,
             role="library" if self.flags & _DLL else "program",
             needed=tuple(imports),
             optional=tuple(optional),
-            imports=frozenset(name for table in tables[:8] for name in self._functions(table)),
+            imports=taken,
+            for_numpy_1=traces.is_for_numpy_1(taken, constants),
             device_code=device.in_sections((each.name, each.content) for each in self.sections),
         )
 

@@ -4,11 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from orchestrator.model.finding import Finding
-from orchestrator.verify import cpython
-from orchestrator.verify.findings import error, listed, warning
+from orchestrator.model.finding import Finding, Severity
+from orchestrator.verify import cpython, provided
+from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify.findings import error, finding, listed, warning
 from orchestrator.verify.platforms import Promise
 from orchestrator.verify.subject import Subject
+from orchestrator.verify.system_libraries import is_system
 
 _SUFFIX = re.compile(
     r"\.(?:cpython-(?P<unix>\d+[a-z]*)(?:-(?P<triplet>[\w-]+))?\.so"
@@ -16,6 +18,7 @@ _SUFFIX = re.compile(
     r"|(?P<other>pypy|graalpy)[\w-]+\.(?:so|pyd))$"
 )
 _TRIPLET_ARCHS = {"i686": "i386", "armv7l": "arm", "ppc64le": "powerpc64le", "ppc64": "powerpc64"}
+_CARRIED = re.compile(r"/(lib-dynload|python3\.\d+t?)/")
 _CLEAN = "Build in a clean folder, with the interpreter and headers of the target."
 
 
@@ -23,27 +26,19 @@ def check(wheel: Subject) -> Iterator[Finding]:
     """Find modules that are named or linked for another Python, or leave the stable ABI."""
     if wheel.is_pure:
         return
-    pythons = _pythons(wheel)
+    pythons = wheel.pythons
     for member in wheel.files:
         yield from _suffix(wheel, member.name, pythons)
     bundled = {posixpath.basename(member.name).lower() for member in wheel.native}
     defined = {name for _, binary, _ in wheel.loaded() for name in binary.exports}
     for name, binary, _ in wheel.loaded():
+        yield from _second_interpreter(wheel, name, binary)
         libraries = [*binary.needed, *binary.optional]
         embedded = [each for each in libraries if posixpath.basename(each).lower() in bundled]
         if not any(map(cpython.python_of, embedded)):
             yield from _python_libraries(name, libraries, pythons)
-            yield from _stable_abi(wheel, name, sorted(binary.imports - defined))
-
-
-def _pythons(wheel: Subject) -> set[str]:
-    """Like `312` and `314t` for a tag that names one CPython; else the tag, like `cp39-abi3`."""
-    pythons = set()
-    for tag in wheel.tags:
-        own = tag.interpreter if tag.abi == "none" else tag.abi
-        match = re.fullmatch(r"(?:cp|py)(\d\d+t?)[dmu]*", own)
-        pythons.add(match[1] if match else f"{tag.interpreter}-{tag.abi}")
-    return pythons
+            yield from _debug_library(wheel, name, libraries)
+            yield from _stable_abi(wheel, name, binary, binary.imports - defined)
 
 
 def _shown(pythons: set[str]) -> str:
@@ -67,6 +62,9 @@ def _suffix(wheel: Subject, name: str, pythons: set[str]) -> Iterator[Finding]:
         yield error(
             "abi", name, problem, found=match[0], expected=f"one for {_shown(pythons)}", fix=_CLEAN
         )
+    elif "d" in (match["unix"] or "") and not _is_for_debugging(wheel):
+        plain = name[: match.start("unix")] + match["unix"].replace("d", "")
+        yield _for_debugging(wheel, name, match[0], plain + name[match.end("unix") :])
     elif not match["other"] and wheel.promises:
         platform = match["triplet"] or match["platform"]
         expected = [each for promise in wheel.promises for each in _platforms(promise, python)]
@@ -74,6 +72,51 @@ def _suffix(wheel: Subject, name: str, pythons: set[str]) -> Iterator[Finding]:
             problem = "has the suffix of another platform, so Python will not find it"
             fix = "In a cross build, set SETUPTOOLS_EXT_SUFFIX or the backend's equivalent."
             yield error("abi", name, problem, found=match[0], expected=listed(expected), fix=fix)
+
+
+def _is_for_debugging(wheel: Subject) -> bool:
+    return all(re.fullmatch(r"cp\d+t?d\w*", tag.abi) for tag in wheel.tags)
+
+
+def _debug_library(wheel: Subject, name: str, libraries: list[str]) -> Iterator[Finding]:
+    if not _is_for_debugging(wheel):
+        for library in filter(cpython.is_debug_dll, libraries):
+            plain = re.sub(r"_d(?=\.[^/]*$)", "", name, count=1)
+            yield _for_debugging(wheel, name, library, plain if plain != name else "")
+
+
+def _for_debugging(wheel: Subject, name: str, found: str, plain: str) -> Finding:
+    """Beside the `plain` build of the same module it is only ballast."""
+    return finding(
+        "warning" if plain in wheel.names else "error",
+        "abi",
+        name,
+        "is for a debug build of Python, and the tag is not",
+        found=found,
+        expected=f"one for {_shown(wheel.pythons)}",
+        fix=_CLEAN,
+    )
+
+
+def _second_interpreter(wheel: Subject, name: str, binary: Binary) -> Iterator[Finding]:
+    """Where Python is one program, a module that loads its library calls a copy that never started.
+
+    The modules of an interpreter that the wheel carries whole are not for the user's Python.
+    """
+    if not binary.is_module or _CARRIED.search(name):
+        return
+    loaded = wheel.linkage.loaded_with(name, binary, providers=False)
+    found = [member for member, each in loaded.own.items() if "Py_Initialize" in each.exports]
+    found += filter(cpython.python_of, sorted(loaded.outside.intersection(binary.needed)))
+    if found := [each for each in found if each != name]:
+        yield error(
+            "abi",
+            name,
+            "links to Python's own library, which many Pythons lack and the rest crash beside",
+            found=listed(found),
+            expected="Python's symbols left to the interpreter",
+            fix="Link without it: CMake's Python::Module, or -undefined dynamic_lookup on macOS.",
+        )
 
 
 def _platforms(promise: Promise, python: str) -> list[str]:
@@ -105,20 +148,37 @@ def _python_libraries(name: str, libraries: list[str], pythons: set[str]) -> Ite
             )
 
 
-def _stable_abi(wheel: Subject, name: str, symbols: list[str]) -> Iterator[Finding]:
+def _stable_abi(
+    wheel: Subject, name: str, binary: Binary, symbols: frozenset[str]
+) -> Iterator[Finding]:
     tags = (tag.interpreter for tag in wheel.tags if tag.abi.startswith("abi3"))
     minors = [int(match[1]) for tag in tags if (match := re.fullmatch(r"cp3(\d+)", tag))]
     if not minors or not symbols:
         return
     minor, joined = min(minors), cpython.stable_abi()
     fix = f"Define Py_LIMITED_API=0x03{minor:02X}0000 for every file, or change the tag."
-    if outside := [each for each in symbols if each not in joined and cpython.owns(each)]:
-        problem = "uses symbols outside the stable ABI"
-        yield error(
-            "abi", name, problem, found=listed(outside), expected="none under abi3", fix=fix
+    suspects = {each for each in symbols if joined.get(each, 99) > minor and cpython.owns(each)}
+    severity: Severity = "error"
+    if suspects and binary.format != "PE":
+        suspects = wheel.linkage.not_provided(suspects, binary.arch, binary.needed)
+        if suspects and (unread := _may_stand_in(wheel, name, binary)):
+            severity, fix = "warning", f"They may be in {listed(unread, 3)}, which is not at hand."
+    if outside := sorted(suspects - joined.keys()):
+        problem, found = "uses symbols outside the stable ABI", listed(outside)
+        yield finding(
+            severity, "abi", name, problem, found=found, expected="none under abi3", fix=fix
         )
-    if newer := [f"{each} (3.{joined[each]})" for each in symbols if joined.get(each, 0) > minor]:
+    if newer := [f"{each} (3.{joined[each]})" for each in sorted(suspects & joined.keys())]:
         problem = "uses symbols that joined the stable ABI later than the tag says"
-        yield error(
-            "abi", name, problem, found=listed(newer), expected=f"those of 3.{minor}", fix=fix
+        expected = f"those of 3.{minor}"
+        yield finding(
+            severity, "abi", name, problem, found=listed(newer), expected=expected, fix=fix
         )
+
+
+def _may_stand_in(wheel: Subject, name: str, binary: Binary) -> list[str]:
+    """Libraries not at hand that may define what the stable ABI lacks, as PySide's does."""
+    outside = wheel.linkage.loaded_with(name, binary).outside
+    foreign = (each for each in outside if not any(is_system(each, p) for p in wheel.promises))
+    files = map(posixpath.basename, foreign)
+    return sorted(file for file in files if not provided.known_to_bring("torch", file))

@@ -5,7 +5,7 @@ import stat
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from itertools import accumulate
 
 from orchestrator.model.families import WINDOWS
 from orchestrator.model.finding import Finding
@@ -102,10 +102,8 @@ def _collisions(wheel: Subject) -> Iterator[Finding]:
         elif other != name and (ignores_case or wheel.is_pure):
             yield _collision(name, other, " where case is ignored", certain=ignores_case)
     for folder, name in {path.rpartition("/")[0]: name for path, name in exact.items()}.items():
-        parents = (
-            PurePosixPath(folder, "_").parents if folder.count("/") < limits.FOLDER_DEPTH else ()
-        )
-        for parent in exact.keys() & map(str, parents):
+        parts = folder.split("/") if folder.count("/") < limits.FOLDER_DEPTH else []
+        for parent in exact.keys() & {".", *accumulate(parts, "{}/{}".format)}:
             yield _collision(exact[parent], f"a folder of {name}", "")
 
 

@@ -1,44 +1,17 @@
 """The `libraries` and `rpath` rules: whatever a binary needs will be there on a user's machine."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 
 from orchestrator.model.finding import Finding
 from orchestrator.verify.binaries.base import Binary
-from orchestrator.verify.cpython import python_of
+from orchestrator.verify.cpython import is_interpreter, python_of
 from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.platforms import Promise
-from orchestrator.verify.policy import is_glibc, is_musl, policy
 from orchestrator.verify.sources import RELATIVE, LibrarySource, LibrarySources
 from orchestrator.verify.subject import Subject
+from orchestrator.verify.system_libraries import is_redistributable, is_system
 
-#: The DLLs that Windows has.
-_WINDOWS_NAMES = """
-aclui activeds advapi32 advpack amsi apphelp authz avicap32 avifil32 avrt bcrypt bcryptprimitives
-bluetoothapis bthprops cabinet cfgmgr32 cldapi clusapi combase comctl32 comdlg32 coremessaging
-credui crypt32 cryptbase cryptdlg cryptnet cryptsp cryptui d2d1 d3d10 d3d10_1 d3d11 d3d12 d3d8 d3d9
-d3dcompiler_47 dbgcore dbgeng dbghelp dcomp ddraw devobj dhcpcsvc dhcpcsvc6 dinput dinput8 directml
-dnsapi dsound dsrole dwmapi dwrite dxcore dxgi dxva2 esent evr faultrep fltlib fontsub fwpuclnt
-gdi32 gdiplus glu32 hid httpapi icu icuin icuuc imagehlp imm32 iphlpapi kernel32 kernelbase ksuser
-ktmw32 loadperf logoncli lz32 magnification mapi32 mf mfcore mfplat mfplay mfreadwrite mfsensorgroup
-mmdevapi mpr mprapi msacm32 mscms mscoree msctf msdmo msi msimg32 msvcp_win msvcrt msvfw32 mswsock
-ncrypt netapi32 netutils newdev normaliz ntdll ntdsapi odbc32 odbccp32 ole32 oleacc oleaut32 oledlg
-opengl32 pdh powrprof profapi propsys psapi query qwave rasapi32 rasdlg rpcrt4 rstrtmgr rtworkq
-samcli schannel sechost secur32 sensapi setupapi sfc shcore shell32 shfolder shlwapi snmpapi srvcli
-sspicli sti synchronization tapi32 tbs tdh traffic ucrtbase uiautomationcore urlmon user32 userenv
-usp10 uxtheme version virtdisk vssapi webauthn websocket wer wevtapi wimgapi winbio windowscodecs
-winhttp wininet winmm winscard winspool winsqlite3 winsta wintrust winusb wkscli wlanapi wldap32 wmi
-ws2_32 wsnmp32 wsock32 wtsapi32 xaudio2_9 xinput1_4 xinput9_1_0 xmllite
-"""
-_WINDOWS_SYSTEM = frozenset(_WINDOWS_NAMES.split())
-#: API sets, and the part of the C runtime that comes with Python.
-_ALWAYS = re.compile(r"(api|ext)-ms-[\w-]+|vcruntime140(_1)?")
-_REDISTRIBUTABLE = re.compile(
-    r"(msvc[pr]|vcomp|vcamp|vccorlib|concrt|mfcm?|vcruntime)\d+u?(_\w+)?(?<!_1d)"
-)
-
-_MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
 _DOUBTS = {
     LibrarySource.OFF_THE_PATH: (
         "needs a bundled library that the loader will not find unless the package loads it first",
@@ -58,25 +31,33 @@ def check(wheel: Subject) -> Iterator[Finding]:
     sources = LibrarySources(wheel)
     for name, binary, promise in wheel.loaded():
         for library in binary.needed:
-            if _is_system(library, promise):
+            if is_system(library, promise) or _is_own_interpreter(wheel, library):
                 continue
             source = sources.of(library, name, binary)
             if source is None:
                 yield _missing(name, promise, library)
+            elif source is LibrarySource.UNREACHABLE:
+                yield _unreachable(name, library)
             elif source in _DOUBTS:
                 problem, expected, fix = _DOUBTS[source]
                 yield warning("libraries", name, problem, found=library, expected=expected, fix=fix)
         yield from _rpaths(name, binary)
 
 
-def _is_system(library: str, promise: Promise) -> bool:
-    """A wrong C library or Python DLL is for `libc` and `abi` to report."""
-    if promise.format == "PE":
-        return _comes_with_windows(library) or bool(python_of(library))
-    if promise.format == "Mach-O":
-        in_os = posixpath.normpath(library).startswith(_MACOS_SYSTEM)
-        return in_os or library.startswith("@rpath/libswift")
-    return library in policy(promise).libraries or is_glibc(library) or is_musl(library)
+def _is_own_interpreter(wheel: Subject, library: str) -> bool:
+    others = any(tag.interpreter.startswith(("pp", "graalpy")) for tag in wheel.tags)
+    return others and is_interpreter(posixpath.basename(library))
+
+
+def _unreachable(name: str, library: str) -> Finding:
+    return error(
+        "libraries",
+        name,
+        "needs a bundled library that no search path reaches and that has no such SONAME",
+        found=library,
+        expected="a file of that name on a search path",
+        fix="Add an rpath below $ORIGIN. Loading it first does not help without a SONAME.",
+    )
 
 
 def _missing(name: str, promise: Promise, library: str) -> Finding:
@@ -85,7 +66,7 @@ def _missing(name: str, promise: Promise, library: str) -> Finding:
         f"Bundle it with {promise.row.repair_tool}, depend on a project that holds it, "
         "or allow it (verify.allow-libraries, --allow-library)."
     )
-    if promise.format == "PE" and _is_redistributable(library):
+    if promise.format == "PE" and is_redistributable(library):
         problem = "needs the Visual C++ redistributable, which a fresh Windows lacks"
         return warning("libraries", name, problem, found=library, expected=expected, fix=fix)
     if python_of(library):
@@ -117,16 +98,3 @@ def _rpaths(name: str, binary: Binary) -> Iterator[Finding]:
             expected="paths below " + ("$ORIGIN" if binary.format == "ELF" else "@loader_path"),
             fix="Remove them with patchelf or install_name_tool, or set CMAKE_INSTALL_RPATH.",
         )
-
-
-def _stem(dll: str) -> str:
-    return re.sub(r"\.(dll|drv|cpl)$", "", dll.lower())
-
-
-def _comes_with_windows(dll: str) -> bool:
-    return _stem(dll) in _WINDOWS_SYSTEM or bool(_ALWAYS.fullmatch(_stem(dll)))
-
-
-def _is_redistributable(dll: str) -> bool:
-    """Part of Visual C++'s runtime, which most machines have and a fresh one lacks."""
-    return bool(_REDISTRIBUTABLE.fullmatch(_stem(dll)))

@@ -1,4 +1,4 @@
-"""The rules that a binary's header decides: `arch`, `purity`, `macos-version` and `exec-stack`."""
+"""The `arch` and `purity` rules: each binary is for the machines that the tag names."""
 
 import posixpath
 import re
@@ -6,28 +6,24 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from orchestrator.model.finding import Finding, Severity
-from orchestrator.text.words import dotted
-from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, finding, listed, warning
 from orchestrator.verify.members import Member
-from orchestrator.verify.platforms import Promise, spelt
+from orchestrator.verify.platforms import spelt
 from orchestrator.verify.subject import Subject
 
 _MODULE = re.compile(r"\.(cpython-[\w-]+\.so|abi3t?\.so|pyd)$")
+_NARROWER = {"x86_64": "i686", "aarch64": "armv7l"}
 _REBUILD = "Build it for this platform in a clean folder, or leave it out."
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
-    """Find binaries that are damaged, for another machine, or that a loader would refuse."""
+    """Find binaries that are damaged or for another machine."""
     launchers = _launchers(wheel)
     for member in wheel.files:
         yield from _readable(wheel, member)
     for member in wheel.native:
         severity: Severity = "warning" if member.name in launchers else "error"
         yield from _purity(member, severity) if wheel.is_pure else _arch(wheel, member, severity)
-    for name, binary, promise in wheel.loaded():
-        yield from _macos_version(wheel, name, binary, promise)
-        yield from _exec_stack(name, binary, promise)
 
 
 def _launchers(wheel: Subject) -> set[str]:
@@ -57,6 +53,8 @@ def _readable(wheel: Subject, member: Member) -> Iterator[Finding]:
             expected="one that a loader can read",
             fix=fix,
         )
+    elif member.is_webassembly and wheel.is_for_webassembly:
+        return
     elif not member.binaries and not member.unreadable and _MODULE.search(member.name):
         problem = "is named like an extension module"
         yield warning(
@@ -91,6 +89,8 @@ def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Findin
     if {promise.arch for promise in unkept} <= {each.arch for each in member.binaries}:
         problem = "is for another operating system"
         severity = "warning" if _is_cargo(wheel, member) else severity
+    elif _is_32_bit_helper(wheel, member):
+        severity = "warning"
     expected = listed(f"{p.format} for {spelt(p.format, p.arch)} ({p.tag})" for p in unkept)
     yield finding(
         severity,
@@ -109,36 +109,15 @@ def _is_cargo(wheel: Subject, member: Member) -> bool:
     return not _MODULE.search(member.name) and not any(exports) and any(wheel.loaded())
 
 
-def _macos_version(
-    wheel: Subject, name: str, binary: Binary, promise: Promise
-) -> Iterator[Finding]:
-    if not binary.minimum_os or binary.minimum_os <= promise.floor:
-        return
-    # From macOS 11 on a tag cannot say 13.3. A recipe that asks for 13.3 has accepted that.
-    same_major = binary.minimum_os[0] == promise.floor[0] >= 11
-    asked = same_major and binary.minimum_os <= (wheel.expected.floor(promise.family) or (0, 0))
-    yield finding(
-        "warning" if asked else "error",
-        "macos-version",
-        name,
-        "needs a newer macOS than the tag says",
-        found=f"{dotted(binary.minimum_os)} for {spelt(binary.format, binary.arch)}",
-        expected=f"at most {dotted(promise.floor)} ({promise.tag})",
-        fix="Set MACOSX_DEPLOYMENT_TARGET for the build and for every library that it bundles.",
-    )
-
-
-def _exec_stack(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
-    # Where a library does not say, glibc on x86 takes it to need one.
-    by_default = promise.row.libc != "musl" and binary.arch in ("x86_64", "i686")
-    if binary.role == "library" and (
-        binary.exec_stack or (binary.exec_stack is None and by_default)
-    ):
-        yield error(
-            "exec-stack",
-            name,
-            "asks for an executable stack, which glibc 2.41 and SELinux refuse",
-            found="GNU_STACK with RWE" if binary.exec_stack else "no GNU_STACK header",
-            expected="GNU_STACK with RW",
-            fix="Link with -Wl,-z,noexecstack.",
-        )
+def _is_32_bit_helper(wheel: Subject, member: Member) -> bool:
+    """A program, or a library beside one that fits, for attaching to 32-bit processes."""
+    narrow = {_NARROWER.get(promise.arch) for promise in wheel.promises}
+    if any(each.arch not in narrow for each in member.binaries) or not _is_cargo(wheel, member):
+        return False
+    folder, _, file = member.name.rpartition("/")
+    fitting = [name.rpartition("/") for name, _, _ in wheel.loaded()]
+    if any(other == file for _, _, other in fitting):
+        return True
+    needed = {posixpath.basename(n).lower() for _, b, _ in wheel.loaded() for n in b.needed}
+    beside = any(where == folder and not _MODULE.search(other) for where, _, other in fitting)
+    return file.lower() not in needed and (beside or member.binaries[0].role == "program")

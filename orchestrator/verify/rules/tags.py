@@ -12,6 +12,7 @@ from orchestrator.verify.platforms import promises
 from orchestrator.verify.subject import Subject
 
 _RETAG = "Set tags with `wheel tags`, which changes WHEEL and the file name together."
+_FOLDED = re.compile(rb"^Tag:.*\n[ \t].*", re.MULTILINE | re.IGNORECASE)
 _LINUX = "(x86_64|i686|aarch64|armv7l|ppc64|ppc64le|s390x|riscv64|loongarch64)"
 _INTEL_MAC = "(x86_64|intel|fat64|fat3|universal|universal2)"
 #: What `packaging.tags` generates on some machine, less the bare tags that indexes refuse.
@@ -57,6 +58,15 @@ def _repeated(wheel: Subject, path: str) -> Iterator[Finding]:
                 expected="python-abi-platform",
                 fix=_RETAG,
             )
+    if folded := _FOLDED.search(re.split(rb"\n\r?\n", wheel.documents["WHEEL"], maxsplit=1)[0]):
+        yield error(
+            "tags",
+            path,
+            "has a Tag that is folded over two lines, on which `pip check` crashes",
+            found=repr(folded[0][:200].decode(errors="replace")),
+            expected="each tag on a line of its own",
+            fix=_RETAG,
+        )
     if "Tag" not in headers:
         hidden = b"\nTag:" in wheel.documents["WHEEL"]
         where = "only Tag lines below a blank line, which ends the headers" if hidden else "none"

@@ -72,7 +72,10 @@ def _kind(wheel: Subject) -> Iterator[Finding]:
 def _kinds(wheel: Subject) -> list[str]:
     if wheel.is_pure:
         return ["pure"]
-    if not wheel.native and not any(member.damage or member.unreadable for member in wheel.files):
+    compiled = wheel.native or (
+        wheel.is_for_webassembly and any(m.is_webassembly for m in wheel.files)
+    )
+    if not compiled and not any(member.damage or member.unreadable for member in wheel.files):
         return []
     if any(tag.abi.startswith("abi3") for tag in wheel.tags):
         return ["abi3"]
