@@ -7,21 +7,32 @@ import shlex
 import shutil
 import sys
 import sysconfig
+import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 from orchestrator.model.target import Platform
 from orchestrator.runner.builder import only_wheel
 from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.runner.zipwriter import ZipWriter
+from orchestrator.system.files import sha256_of
+from orchestrator.system.interpreters import find_interpreters
+from orchestrator.verify.archive import Archive
+from orchestrator.verify.binaries import elf
+from orchestrator.verify.binaries.base import Binary, DamagedError, View
+from orchestrator.verify.policy import is_glibc, is_musl, newest_tag
+from orchestrator.verify.recordfile import RecordRow, format_hash, format_record, parse_record
 
 _MODULES = {
     "auditwheel repair": ("auditwheel", "repair"),
     "delocate-wheel": ("delocate.cmd.delocate_wheel",),
     "delvewheel repair": ("delvewheel", "repair"),
 }
-_POLICIES = (17, 28, 31, 34, 36, 39)
 _TOOL = re.compile("|".join(_MODULES))
+_NAMES_ITS_LIBC = re.compile(r"-linux-(gnu|musl)\w*\.so$")
 
 
 def repair_here(
@@ -30,19 +41,20 @@ def repair_here(
     """Repair a wheel into `out` with this machine's tool, bundling none of `leave_out`."""
     tool = Platform.host().row.repair_tool
     program = next(program for program in _MODULES if program.startswith(tool))
-    # auditwheel refuses such a wheel; verification decides whether it is acceptable.
-    if tool == "auditwheel" and not _has_elf(wheel):
-        bench.journal.say("nothing to repair: the wheel holds no ELF file")
-        return wheel
     command = [sys.executable, "-I", "-m", *_MODULES[program], *_exclusions(program, leave_out)]
     command += ["-w", str(out), str(wheel)]
-    result = bench.run(command, cwd=out, env=with_tools(bench, env), check=False)
-    if not result.ok and "InvalidLibcError" in result.tail:
-        # An abi3 module that calls nothing in libc does not show which one it is for.
-        bench.run([*command, f"--plat={_own_policy()}"], cwd=out, env=with_tools(bench, env))
-    elif not result.ok:
-        raise bench.failure(result)
-    return only_wheel(out, program)
+    env = with_tools(bench, env)
+    if tool != "auditwheel":
+        bench.run(command, cwd=out, env=env)
+        return only_wheel(out, program)
+    if not (binaries := _elf_files(wheel)):
+        # auditwheel refuses such a wheel; verification decides whether it is acceptable.
+        bench.journal.say("nothing to repair: the wheel holds no ELF file")
+        return wheel
+    bench.run([*command, *_policy_option(bench, binaries)], cwd=out, env=env)
+    repaired = only_wheel(out, program)
+    _remove_interpreters_folder(bench, repaired, binaries, env)
+    return repaired
 
 
 def leaving_out(command: str, libraries: Sequence[str]) -> str:
@@ -67,29 +79,107 @@ def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join((str(links), env["PATH"], installed))}
 
 
-def _own_policy() -> str:
-    """auditwheel adds the tags of any older policy that the wheel also meets."""
-    host = Platform.host()
-    if host.row.libc == "musl":
-        return f"musllinux_1_2_{host.arch}"
-    glibc = int(platform.libc_ver()[1].split(".")[1])
-    return f"manylinux_2_{max(n for n in _POLICIES if n <= glibc)}_{host.arch}"
+def _policy_option(bench: Workbench, binaries: Mapping[str, Binary | None]) -> list[str]:
+    """auditwheel crashes on a module that does not show its C library, as an abi3 one may not.
+
+    Given a policy, it adds the tags of any older one that the wheel also meets.
+    """
+    if not any(
+        binary.is_module and not any(is_glibc(each) or is_musl(each) for each in binary.needed)
+        for name, binary in binaries.items()
+        if binary and not _NAMES_ITS_LIBC.search(name)
+    ):
+        return []
+    wanted = bench.job.target.platform
+    if wanted.row.libc == "musl":
+        return [f"--plat=musllinux_1_2_{wanted.arch}"]
+    glibc = tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
+    return [f"--plat={newest_tag(glibc, wanted.arch)}"]
+
+
+def _remove_interpreters_folder(
+    bench: Workbench, wheel: Path, before: Mapping[str, Binary | None], env: Mapping[str, str]
+) -> None:
+    """Pythons from pyenv and conda have every module linked with a search path to their `lib`.
+
+    auditwheel needs that path to find libraries, and drops it only where it bundles one.
+    """
+    python = find_interpreters(bench.pool.interpreters)[bench.job.target.python]
+    own = {python.resolve().parent.parent / name for name in ("lib", "lib64")}
+
+    def is_own(path: str) -> bool:
+        return path.startswith("/") and Path(os.path.realpath(path)) in own
+
+    if not any(is_own(path) for binary in before.values() if binary for path in binary.rpaths):
+        return
+    folder = bench.workspace.folder("patched")
+    patched: dict[str, Path] = {}
+    for name, binary in _elf_files(wheel).items():
+        if binary and any(map(is_own, binary.rpaths)):
+            patched[name] = file = folder / f"{len(patched)}-{PurePosixPath(name).name}"
+            with zipfile.ZipFile(wheel) as old, old.open(name) as member, file.open("wb") as copy:
+                shutil.copyfileobj(member, copy)
+            kept = ":".join(path for path in binary.rpaths if not is_own(path))
+            # Setting a path overwrites the old one's bytes, which removing it would leave.
+            steps = [[*["--force-rpath"] * binary.passes_rpaths_on, "--set-rpath", kept]]
+            for options in steps if kept else [*steps, ["--remove-rpath"]]:
+                bench.run(["patchelf", *options, str(file)], cwd=folder, env=env, capture=True)
+            bench.journal.say(f"removed the interpreter's folder from the search path of {name}")
+    if patched:
+        _replace_members(wheel, patched)
+
+
+def _replace_members(wheel: Path, files: Mapping[str, Path]) -> None:
+    """Give members the content of files, and their lines in RECORD the new hashes."""
+
+    def row(old: RecordRow) -> RecordRow:
+        if not (file := files.get(old.member)):
+            return old
+        digest = format_hash("sha256", bytes.fromhex(sha256_of(file)))
+        return RecordRow(old.path, digest, str(file.stat().st_size))
+
+    partial = wheel.with_suffix(".partial")
+    with wheel.open("rb") as source, partial.open("wb") as sink:
+        archive, writer = Archive(source), ZipWriter(sink)
+        for entry in archive.entries:
+            if entry.name in files:
+                writer.write(entry, files[entry.name].read_bytes())
+            elif re.fullmatch(r"[^/]+\.dist-info/RECORD", entry.name):
+                writer.write(entry, format_record(map(row, parse_record(archive.read(entry)))))
+            else:
+                writer.copy(entry, archive.raw(entry))
+        writer.finish()
+    partial.replace(wheel)
 
 
 def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:
-    if tool == "delocate-wheel":
-        # It matches by substring, and knows no globs.
-        libraries = [max(re.split(r"[*?]|\[.*?\]", name), key=len) for name in libraries]
-    return [f"--exclude={library}" for library in libraries if library]
+    if tool != "delocate-wheel":
+        return [f"--exclude={library}" for library in libraries if library]
+    # It matches by substring, and knows no globs.
+    parts = [max(re.split(r"[*?]|\[.*?\]", name), key=len) for name in libraries]
+    options = [f"--exclude={part}" for part in parts if part]
+    # It fails on a library that it cannot find before it looks at these. The `libraries` rule
+    # rejects the wheel if one is really missing.
+    return [*options, "--ignore-missing-dependencies"] if options else []
 
 
-def _has_elf(wheel: Path) -> bool:
+def _elf_files(wheel: Path) -> dict[str, Binary | None]:
+    """By member; None for one that is damaged."""
+    found: dict[str, Binary | None] = {}
     try:
         with zipfile.ZipFile(wheel) as archive:
             for member in archive.infolist():
                 with archive.open(member) as stream:
-                    if stream.read(4) == b"\x7fELF":
-                        return True
+                    if stream.read(4) == elf.MAGIC:
+                        found[member.filename] = _read_elf(stream, member.file_size, wheel.parent)
     except zipfile.BadZipFile as error:
         raise StopError(f"{wheel.name} is not a wheel: {error}", "unknown", "rejected") from None
-    return False
+    return found
+
+
+def _read_elf(rest: IO[bytes], size: int, scratch: Path) -> Binary | None:
+    with tempfile.TemporaryFile(dir=scratch) as file, suppress(DamagedError):
+        file.write(elf.MAGIC)
+        shutil.copyfileobj(rest, file)
+        return elf.read(View(file, 0, size))[0]
+    return None

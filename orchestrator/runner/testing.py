@@ -20,6 +20,14 @@ _PROBES = {
 _WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
 
 IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
+#: A package may silence Python's own warning, which names the extension module.
+_IMPORT_WITHOUT_GIL = (
+    "import sys; off = lambda: not sys._is_gil_enabled(); "
+    "states = [(name, off(), print(__import__(name)), off()) for name in sys.argv[1:]]; "
+    "[print('The GIL is on since the import of', s[0]) for s in states if s[1] and not s[3]]"
+)
+_GIL_IS_ON = re.compile(r"^The GIL is on since the import of (\S+)", re.MULTILINE)
+_GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
 
 
@@ -105,11 +113,22 @@ class _TestEnvironment:
         self._bench.notes.tested = self._place.tested if modules or command else "inspected"
         if modules:
             with self._bench.step("import"):
-                python = [str(self._venv.python), "-I", "-X", "faulthandler"]
-                self._venv.run([*python, "-c", IMPORT, *modules], self._folder)
+                self._import(modules)
         if command:
             with self._bench.step("test"):
                 self._run(command)
+
+    def _import(self, modules: Sequence[str]) -> None:
+        python = [str(self._venv.python), "-I", "-X", "faulthandler"]
+        script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else IMPORT
+        output = self._venv.run([*python, "-c", script, *modules], self._folder).tail
+        if imported := _GIL_IS_ON.search(output):
+            module = _GIL_WARNING.search(output)
+            self._bench.warn(
+                f"importing {imported[1]} turns the GIL back on: "
+                f"{module[1] if module else 'an extension module that it loads'} does not declare "
+                "that it runs without it (Py_mod_gil)"
+            )
 
     def run_device_tests(self) -> None:
         assert self._test.device_command
