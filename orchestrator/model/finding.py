@@ -106,8 +106,8 @@ def causes(findings: Iterable[Finding]) -> list[Cause]:
 def _sameness(finding: Finding) -> tuple[str, ...]:
     """What is wrong, without the member. Each missing library has an answer of its own."""
     problem = finding.message.removeprefix(finding.path or "the wheel").partition(": found ")[0]
-    own_answer = finding.rule == "libraries" and finding.severity == "error"
-    apart = finding.found if own_answer or not finding.path else ""
+    missing = "verify.allow-libraries" in finding.fix and finding.severity == "error"
+    apart = finding.found if missing or not finding.path else ""
     fix = finding.fix if finding.rule == "macos-version" else ""
     return problem.strip(), apart, fix, finding.waived or ""
 
@@ -126,7 +126,7 @@ def _answer(finding: Finding) -> str:
         return f'verify.macos = "{version}" (--macos {version})'
     if "not at hand" in finding.fix:
         return "needs or upstream (--provided-by)"
-    if rule == "libraries":
+    if "verify.allow-libraries" in finding.fix:
         return "verify.allow-libraries (--allow-library)"
     named = re.search(r"verify\.(glibc|macos|contents|max-size)", finding.message)
     if is_error and named:

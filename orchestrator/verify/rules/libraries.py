@@ -64,7 +64,7 @@ def _missing(name: str, promise: Promise, library: str) -> Finding:
     expected = "a library that is bundled, the system's, provided by a dependency or allowed"
     fix = (
         f"Bundle it with {promise.row.repair_tool}, depend on a project that holds it, "
-        "or allow it (verify.allow-libraries, --allow-library)."
+        "or allow it with verify.allow-libraries."
     )
     if promise.format == "PE" and is_redistributable(library):
         problem = "needs the Visual C++ redistributable, which a fresh Windows lacks"
