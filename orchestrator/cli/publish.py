@@ -68,6 +68,10 @@ def command(
     else:
         lines = [line for result in results for line in _lines(*result)]
         typer.echo("\n".join([*lines, *(f"Index: {url}" for url in urls)]))
+    if new := [report.file for report, listing in results if listing.new]:
+        from orchestrator.night.coordinator import Coordinator
+
+        Coordinator(store=context.store, site=context.site).reporter.refresh_for(new)
     if after_publish := context.site.after_publish:
         from orchestrator.night.publishing.after_publish import hand_over
 

@@ -87,7 +87,7 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         with bench.step("stamp"):
             wheel = gate.stamped(bench, built, inputs)
         with bench.step("verify"):
-            report = gate.verified(bench, wheel, builder.provided_libraries)
+            report = gate.verified(bench, wheel, builder.provided_libraries, inputs)
         builder.test(wheel)
     if job.settings.build.builder == "host" and job.target.platform != Platform.host():
         bench.notes.tested = "inspected"  # a pure wheel, which ran here and not on its target

@@ -41,7 +41,13 @@ def repair_here(
     """Repair a wheel into `out` with this machine's tool, bundling none of `leave_out`."""
     tool = Platform.host().row.repair_tool
     program = next(program for program in _MODULES if program.startswith(tool))
-    command = [sys.executable, "-I", "-m", *_MODULES[program], *_exclusions(program, leave_out)]
+    command = [
+        sys.executable,
+        "-IXutf8",
+        "-m",
+        *_MODULES[program],
+        *_exclusions(program, leave_out),
+    ]
     command += ["-w", str(out), str(wheel)]
     env = with_tools(bench, env)
     if tool != "auditwheel":

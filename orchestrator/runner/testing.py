@@ -19,11 +19,11 @@ _PROBES = {
 }
 _WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
 
-IMPORT = "import sys; [print(__import__(name)) for name in sys.argv[1:]]"
+IMPORT = "import sys; [print(ascii(__import__(name))) for name in sys.argv[1:]]"
 #: A package may silence Python's own warning, which names the extension module.
 _IMPORT_WITHOUT_GIL = (
     "import sys; off = lambda: not sys._is_gil_enabled(); "
-    "states = [(name, off(), print(__import__(name)), off()) for name in sys.argv[1:]]; "
+    "states = [(name, off(), print(ascii(__import__(name))), off()) for name in sys.argv[1:]]; "
     "[print('The GIL is on since the import of', s[0]) for s in states if s[1] and not s[3]]"
 )
 _GIL_IS_ON = re.compile(r"^The GIL is on since the import of (\S+)", re.MULTILINE)

@@ -84,7 +84,7 @@ def lived_in(store, tmp_path):
     prune(store, RetentionSettings(), today=day(100).day)
     again = partial(candidate, tmp_path, night=90, variant="cu130", build=1)
     add(store, again(python="cp311"), again(python="cp312", tag="cp312-cp312-manylinux1_x86_64"))
-    yank(store, *add(store, candidate(tmp_path, "pure", 91)), "broken")
+    yank(store, add(store, candidate(tmp_path, "pure", 91)), "broken")
     hold(store, "pure<2", "for a paper")
     return store
 

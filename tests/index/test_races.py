@@ -79,5 +79,5 @@ def test_a_prune_sees_a_pin_a_hold_and_a_reuse_that_come_after_its_reading(folde
 def test_a_yank_also_takes_a_dependent_that_was_published_beside_it(folder_store, tmp_path):
     [core] = add(folder_store, candidate(tmp_path))
     app = candidate(tmp_path, "app", pins=["core"])
-    yank(interrupted(folder_store, catalog_key("core"), lambda: add(folder_store, app)), core)
+    yank(interrupted(folder_store, catalog_key("core"), lambda: add(folder_store, app)), [core])
     assert listed(folder_store, "app")[app.filename] == f"needs {core}, which is yanked"

@@ -94,7 +94,7 @@ def test_a_yank_takes_its_night_out_of_complete_and_the_undo_puts_it_back(folder
 
 
 def test_a_wheel_that_pins_a_yanked_one_is_refused(folder_store, tmp_path):
-    yank(folder_store, *add(folder_store, candidate(tmp_path)))
+    yank(folder_store, add(folder_store, candidate(tmp_path)))
     app = candidate(tmp_path, "app", pins=["core"])
     assert "which is not listed" in publish(folder_store, [app])[app.filename].refusal
 

@@ -153,7 +153,7 @@ def test_a_target_shows_its_history_trends_and_wheel(browser, folder_store):
         "11.0 MB to 40.0 MB",
     ]
     commit = tonight.plan.recipes["core"].source.commit
-    for part in (commit, "8.0, 9.0", "never run; GPU tests not run", "an odd RPATH"):
+    for part in (commit, "8.0, 9.0", "never run on this target; GPU tests not run", "an odd RPATH"):
         assert part in one(browser, "details[open]").text
     wheel = tonight.records[CUDA].wheel
     link = url2pathname(urlsplit(one(browser, "details[open] dd a").get_attribute("href")).path)
@@ -217,7 +217,7 @@ def test_a_missing_wheel_has_a_reason_and_a_link(browser, folder_store):
         night(days_ago(0), fates, ids=ids, jobs={app: {"needs": [LINUX]}}, skipped=skipped),
     )
     show(browser, front(folder_store))
-    assert "excluded by" in pick(browser, python="3.12", platform="win_amd64")[1]
+    assert "excluded by" in pick(browser, package="core", python="3.12", platform="win_amd64")[1]
     assert f"it needs {LINUX}" in pick(browser, package="app")[1]
     one(browser, "#picker [role=status] a").click()
     details = one(browser, "details[open]").text

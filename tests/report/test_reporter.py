@@ -206,7 +206,7 @@ def test_a_damaged_night_is_left_out_of_the_history(folder_store, capsys):
     folder_store.put("state/history/2024-03-01.json", b"{")
     finish(folder_store, night(day(2)))
     assert front(folder_store)["complete"]
-    assert "2024-03-01.json is damaged" in capsys.readouterr().err
+    assert "2024-03-01.json, which is damaged" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("key", ["state/history/2024-03-01.json", "status/projects/core.json"])

@@ -108,10 +108,14 @@ def test_a_module_that_does_not_load_fails_under_emulation(tmp_path, source, mon
     with (source / "native.c").open("a") as file:
         file.write("extern int nowhere; int *somewhere = &nowhere;\n")
 
-    emulated = cross_build(tmp_path, ARM, source, QUICK)
+    waived = f'{QUICK}\n[[verify.waive]]\nrule = "symbols"\nreason = "Left to the loader"\n'
+    emulated = cross_build(tmp_path, ARM, source, waived)
     monkeypatch.setenv("QEMU_LD_PREFIX", str(tmp_path))
-    inspected = cross_build(tmp_path, ARM, source, QUICK)
+    inspected = cross_build(tmp_path, ARM, source, waived)
 
+    assert [(each.rule, each.found) for each in emulated.outcome.findings] == [
+        ("symbols", "nowhere")
+    ]
     assert emulated.outcome.state == "failed"
     assert "undefined symbol: nowhere" in emulated.outcome.reason
     assert inspected.staged.tested == "inspected"

@@ -34,7 +34,10 @@ def test_the_default_imports_are_the_outermost_packages(tmp_path, members, modul
             "auditwheel repair --strip {wheel}",
             "auditwheel repair '--exclude=libc10.*' --strip {wheel}",
         ),
-        ("A=1 delocate-wheel {wheel}", "A=1 delocate-wheel --exclude=libc10. {wheel}"),
+        (
+            "A=1 delocate-wheel {wheel}",
+            "A=1 delocate-wheel --exclude=libc10. --ignore-missing-dependencies {wheel}",
+        ),
         ("delvewheel repair {wheel}", 'delvewheel repair "--exclude=libc10.*" {wheel}'),
         ("./repair.sh {wheel}", "./repair.sh {wheel}"),
     ],

@@ -35,7 +35,7 @@ def stored(wheel, member):
 
 def test_version_pins_and_build_number_reach_every_place(tmp_path):
     files = {"demo/__init__.py": "", "demo-1.0.data/scripts/tool": "#!python\n"}
-    wheel = make_wheel(tmp_path, files=files, requires=["core>=1", "six"])
+    wheel = make_wheel(tmp_path, files=files, requires=["core>=1", "six"], executable=files)
     path = stamped(wheel, pins={"core": "2.0.dev1+cu130", "extra": "3"}, build_number=2).path
     assert path.name == f"demo-{VERSION}-2-py3-none-any.whl"
     assert verify_wheel(path).findings == ()

@@ -16,5 +16,5 @@ def wine(tmp_path_factory):
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "Zoë's café").mkdir()
-    return tmp_path / "Zoë's café"
+    (tmp_path / "Zoë's café 轮").mkdir()
+    return tmp_path / "Zoë's café 轮"

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import get_args
 
 from orchestrator.model.diagnosis import Diagnosis
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Cause, causes
 from orchestrator.model.plan import NEEDS_A_NEW_NIGHT
 from orchestrator.report.analysis.rows import Row
 from orchestrator.report.analysis.traits import Traits
@@ -53,10 +53,10 @@ class Group:
         return self.example.outcome.diagnosis if self.example.outcome else None
 
     @cached_property
-    def errors(self) -> list[Finding]:
-        """The findings for which the example's wheel was rejected."""
+    def errors(self) -> list[Cause]:
+        """The causes for which the example's wheel was rejected."""
         findings = self.example.outcome.findings if self.example.outcome else ()
-        return [finding for finding in findings if finding.severity == "error"]
+        return causes(finding for finding in findings if finding.severity == "error")
 
     @property
     def kind(self) -> str:
@@ -68,14 +68,14 @@ class Group:
     def cause(self) -> str:
         """What went wrong, in one line."""
         if self.errors:
-            return self.errors[0].message
+            return self.errors[0].line
         return (self.diagnosis and self.diagnosis.cause.strip()) or self.example.reason
 
     @property
     def excerpt(self) -> str:
-        """The further findings, or the lines of the log around the cause."""
+        """The further causes, or the lines of the log around the cause."""
         if self.errors:
-            return "\n".join(f"{error.rule}: {error.message}" for error in self.errors[1:10])
+            return "\n".join(error.line for error in self.errors[1:10])
         return self.diagnosis.excerpt if self.diagnosis else ""
 
     @property
@@ -87,7 +87,9 @@ class Group:
     @property
     def hint(self) -> str:
         """What to try; empty if nothing is known."""
-        return self.errors[0].fix if self.errors else self.diagnosis.hint if self.diagnosis else ""
+        if self.errors:
+            return self.errors[0].example.fix
+        return self.diagnosis.hint if self.diagnosis else ""
 
     @property
     def headline(self) -> str:

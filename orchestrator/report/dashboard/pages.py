@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, Stric
 from markupsafe import Markup
 
 from orchestrator.model.base import format_duration
+from orchestrator.model.finding import causes
 from orchestrator.model.record import BROKEN, BUILT
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.commands import Suggestion, commands_for
@@ -157,6 +158,7 @@ def _environment() -> Environment:
         "symbols": SYMBOLS,
         "grids_of": grids_of,
         "commands_for": commands_for,
+        "causes": causes,
         "past": _past,
         "fixes": _fixes,
         "file_key": layout.file,
