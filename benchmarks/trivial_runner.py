@@ -43,6 +43,10 @@ def run_assignment(store, assignment, pool, *, cores, cancel):
     return outcome
 
 
-if __name__ == "__main__":
+def nightwheel() -> None:
     attempt.run_assignment, capability.refusal = run_assignment, lambda job, pool: None
     main()
+
+
+if __name__ == "__main__":
+    nightwheel()
