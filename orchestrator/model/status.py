@@ -6,11 +6,12 @@ over the keys and the targets that they do not know.
 
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import ValidationError, field_validator
 
 from orchestrator.model.base import Document, Value
+from orchestrator.model.formats import Since
 from orchestrator.model.target import Target
 
 
@@ -21,6 +22,7 @@ class TargetStatus(Value):
     `since` is the first night of the present run of failures, or when it left the matrix.
     `last_good_night` is the last night on which it was published or reused. `blocked_by` are
     job ids. A `running` target whose `alive_until` is long past has lost its coordinator.
+    `installable` is False if tonight's wheel was built but is yanked, pruned or held back.
     """
 
     target: Target
@@ -32,12 +34,14 @@ class TargetStatus(Value):
     last_good_version: str | None = None
     last_good_night: date | None = None
     alive_until: datetime | None = None
+    installable: Annotated[bool | None, Since(2)] = None
 
 
 class ProjectStatus(Document):
     """A project's targets as of its latest night.
 
     Without an accelerator axis (`accelerated`), the `cpu` targets stand for every variant.
+    `kept_days` is the site's retention `max-age`; None if it never prunes by age.
     """
 
     project: str
@@ -46,6 +50,7 @@ class ProjectStatus(Document):
     version: str
     accelerated: bool = False
     targets: tuple[TargetStatus, ...] = ()
+    kept_days: Annotated[int | None, Since(2)] = None
 
     @field_validator("targets", mode="before")
     @classmethod
