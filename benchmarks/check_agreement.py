@@ -4,20 +4,24 @@ Each disagreement is put to a test that would confirm its explanation. Names of 
 arguments replace the list.
 """
 
+import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from itertools import product
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from uv import find_uv_bin
 
-from benchmarks.check import CELLS, ask_nightwheel, environment, uv_command
-from benchmarks.measure import figure
+from benchmarks.measure import NIGHTWHEEL, call, figure
 from orchestrator.availability.lookup import list_files
+from orchestrator.network.index_settings import default_index
 
 PACKAGES = (
     *("numpy", "scipy", "pandas", "matplotlib", "scikit-learn", "pillow", "torch", "torchvision"),
@@ -26,9 +30,51 @@ PACKAGES = (
     *("orjson", "uvloop", "tokenizers", "requests", "boto3", "sqlalchemy", "fastapi"),
 )
 
+PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
+#: Nightwheel's name for each platform, with the system version that uv's name stands for.
+PLATFORMS = {
+    "manylinux_2_28_x86_64": "x86_64-manylinux_2_28",
+    "manylinux_2_28_aarch64": "aarch64-manylinux_2_28",
+    "musllinux_1_2_x86_64": "x86_64-unknown-linux-musl",
+    "macosx_14_0_arm64": "aarch64-apple-darwin",
+    "win_amd64": "x86_64-pc-windows-msvc",
+}
+CELLS = list(product(PYTHONS, PLATFORMS))
+
 Pins = dict[str, Version]
 #: Asks uv about the same cell, with other requirements or flags.
 AskUv = Callable[..., Pins | None]
+
+
+def environment(cache: str) -> dict[str, str]:
+    """Both tools get one index, and each a cache below `cache`. Python keeps its bytecode."""
+    return os.environ | {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": f"{cache}/bytecode",
+        "UV_DEFAULT_INDEX": default_index(),
+        "UV_NO_CONFIG": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_CACHE_DIR": f"{cache}/uv",
+        "NIGHTWHEEL_CACHE_DIR": f"{cache}/nightwheel",
+        "MACOSX_DEPLOYMENT_TARGET": "14.0",
+    }
+
+
+def ask_nightwheel(package: str, env: dict[str, str]) -> dict[tuple[str, str], dict]:
+    """uv takes `3.9` for 3.9.0, so both are asked about the same late patch release."""
+    axes = ["--python", ",".join(f"{python}.99" for python in PYTHONS)]
+    axes += ["--platform", ",".join(PLATFORMS)]
+    command = [*NIGHTWHEEL, "check", package, *axes, "--index", "default", "--json"]
+    answer = json.loads(call(*command, codes=(0, 1, 3), env=env))
+    return dict(zip(CELLS, answer["targets"], strict=True))
+
+
+def uv_command(python: str, platform: str) -> list[str]:
+    return [
+        *(find_uv_bin(), "pip", "compile", "-", "--only-binary", ":all:", "--no-header"),
+        *("--no-annotate", "--python", NIGHTWHEEL[0], "--python-version", f"{python}.99"),
+        *("--python-platform", PLATFORMS[platform]),
+    ]
 
 
 def uv_for(cell: tuple[str, str], env: dict[str, str]) -> AskUv:

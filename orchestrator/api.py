@@ -1,6 +1,13 @@
 """The names that programs may rely on. Everything else in the package is free to change."""
 
-from orchestrator.availability.api import Answer, PackageAnswer, Question, TargetAnswer, check
+from orchestrator.availability.api import (
+    Answer,
+    PackageAnswer,
+    Question,
+    RaisedPin,
+    TargetAnswer,
+    check,
+)
 from orchestrator.errors import NightwheelError, UnreachableError, UsageError
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.diagnosis import Diagnosis
@@ -20,6 +27,7 @@ __all__ = [
     "NightwheelError",
     "PackageAnswer",
     "Question",
+    "RaisedPin",
     "Report",
     "Target",
     "TargetAnswer",

@@ -10,7 +10,24 @@ from orchestrator.availability.files import RemoteFile
 from orchestrator.model.target import Target
 
 #: `older` and `sdist` install; `inherited` does not, but neither does it on the baseline.
-PackageState = Literal["ok", "older", "sdist", "blocked", "inherited"]
+#: `undecided` may block: a search reached its limits before that was proved or refuted.
+PackageState = Literal["ok", "older", "sdist", "blocked", "inherited", "undecided"]
+#: What would clear a blocker.
+Action = Literal["raise-pin", "wait", "allow-sdist", "conflict"]
+
+
+def project_of(link: str) -> str:
+    """The project of one link of a chain, such as `core[gpu] 1.0`."""
+    return link.partition(" ")[0].partition("[")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaisedPin:
+    """One of the user's bounds that must go, and the version that installs with the others."""
+
+    name: str
+    bound: str
+    version: Version
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +51,14 @@ class PackageAnswer:
     #: On a Nightwheel index: the target's state tonight, and its last good version.
     nightly_state: str | None = None
     last_good: str | None = None
+    #: That index says that it builds no wheel for the target, so waiting is of no use.
+    not_built: bool = False
+    #: Only a blocker has one.
+    action: Action | None = None
+    #: The main clause of a blocker's `reason`.
+    cause: str = ""
+    #: The part of `reason` that asks for attention although the package installs.
+    warning: str = ""
 
     def to_json(self) -> dict[str, Any]:
         """The package as `check --json` prints it."""
@@ -42,6 +67,8 @@ class PackageAnswer:
             "version": str(self.version) if self.version else None,
             "reason": self.reason,
             "state": self.state,
+            "action": self.action,
+            "warning": self.warning or None,
             "newest": str(self.newest) if self.newest else None,
             "chain": list(self.chain),
             "file": self.file.filename if self.file else None,
@@ -66,6 +93,9 @@ class TargetAnswer:
     install: str | None = None
     undecided: str | None = None
     notes: tuple[str, ...] = ()
+    #: The pins to raise, which were resolved together, and what blocks only once they are raised.
+    pins: tuple[RaisedPin, ...] = ()
+    blockers_after_pins: tuple[str, ...] = ()
 
     @property
     def blockers(self) -> list[str]:
@@ -75,7 +105,9 @@ class TargetAnswer:
     @property
     def available(self) -> bool | None:
         """Whether everything installs there; None if that could not be decided."""
-        return None if self.undecided else not self.blockers
+        if self.undecided:
+            return None
+        return not any(package.state in ("blocked", "undecided") for package in self.packages)
 
     def to_json(self) -> dict[str, Any]:
         """The target as `check --json` prints it."""
@@ -90,6 +122,8 @@ class TargetAnswer:
             "undecided": self.undecided,
             "notes": list(self.notes),
             "install": self.install,
+            "pins": [vars(pin) | {"version": str(pin.version)} for pin in self.pins],
+            "blockers_after_pins": list(self.blockers_after_pins),
             "packages": [package.to_json() for package in self.packages],
         }
 
@@ -102,6 +136,8 @@ class Answer:
     indexes: tuple[str, ...]
     as_of: datetime | None = None
     baseline: str | None = None
+    #: The project's file, if it was found and not named.
+    found: tuple[str, ...] = ()
 
     @property
     def available(self) -> bool | None:
@@ -117,6 +153,12 @@ class Answer:
         """The names of the packages that block any target that was decided."""
         decided = (target for target in self.targets if not target.undecided)
         return list(dict.fromkeys(name for target in decided for name in target.blockers))
+
+    @property
+    def not_built(self) -> list[str]:
+        """The blockers whose Nightwheel index says that it does not build a target at all."""
+        packages = (package for target in self.targets for package in target.packages)
+        return list(dict.fromkeys(p.name for p in packages if p.state == "blocked" and p.not_built))
 
     def to_json(self) -> dict[str, Any]:
         """The answer as `check --json` prints it."""

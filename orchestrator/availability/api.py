@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from functools import cache, partial
 
 import tenacity
 
-from orchestrator.availability.answer import Answer, PackageAnswer, TargetAnswer
+from orchestrator.availability.answer import Answer, PackageAnswer, RaisedPin, TargetAnswer
 from orchestrator.availability.demands import Demands
 from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.install import install_command
 from orchestrator.availability.machine import Machine
+from orchestrator.availability.pins import PinAdvice, advise_pins
 from orchestrator.availability.question import Question
 from orchestrator.availability.reasons import Reasons
 from orchestrator.availability.repository import Projects
@@ -18,13 +20,15 @@ from orchestrator.availability.requirement_files import read_demands
 from orchestrator.availability.resolve import resolve
 from orchestrator.availability.sources import choose_sources
 from orchestrator.availability.workers import Workers
+from orchestrator.availability.wrong_urls import require_index
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.network.fetch import DeniedError, Fetcher
 from orchestrator.network.index_settings import load_settings
 from orchestrator.network.sessions import CONNECTIONS
+from orchestrator.network.urls import local_path
 from orchestrator.text.logs import log
 
-__all__ = ["Answer", "PackageAnswer", "Question", "TargetAnswer", "check"]
+__all__ = ["Answer", "PackageAnswer", "Question", "RaisedPin", "TargetAnswer", "check"]
 
 _FIRST_PAUSE = 2
 _LONGEST_PAUSE = timedelta(minutes=10)
@@ -35,16 +39,19 @@ def check(
 ) -> Answer:
     """Say whether requirements install from wheels, and what blocks them.
 
-    With `wait`, it asks again until the answer is yes or that time is up.
+    With `wait`, it asks again until the answer is yes or that time is up, unless a
+    Nightwheel index says that it does not build a target.
 
     Raises UsageError for a wrong question, and UnreachableError when an index cannot be read.
     """
-    demands = read_demands(question)
     if not wait:
-        return _ask(question, demands)
+        return _ask(question, read_demands(question))
     if question.as_of:
         raise UsageError("--wait and --as-of do not go together: the past will not change")
-    return _patience(wait, interval)(_ask, question, demands)
+    # A file at a URL may change, or appear, while we wait; standard input comes only once.
+    is_piped = "-" in map(str, (*question.files, *question.constraints))
+    read = cache(partial(read_demands, question)) if is_piped else partial(read_demands, question)
+    return _patience(wait, interval)(lambda: _ask(question, read()))
 
 
 def _ask(question: Question, demands: Demands) -> Answer:
@@ -56,6 +63,10 @@ def _ask(question: Question, demands: Demands) -> Answer:
         Workers(CONNECTIONS) as resolvers,
     ):
         sources = choose_sources(question, demands, settings, fetcher)
+        for index in sources.typed:
+            # A folder that is not there ends the question, so it is looked at first.
+            if (folder := local_path(index.anchor)) and not folder.is_dir():
+                require_index(index, (), fetcher, alone=False)
         repository = Projects(sources, demands, question.cutoff, fetcher, readers)
         machines = question.machines(sources.variant)
         baselines = {machine: question.baseline_of(machine) for machine in machines}
@@ -63,13 +74,16 @@ def _ask(question: Question, demands: Demands) -> Answer:
         found = resolvers.map(
             lambda m: _answer(PackageFinder(question, demands, repository, m)), asked
         )
+        repository.require_indexes({v.target.variant for v in asked})
     answers = dict(zip(asked, found, strict=True))
+    own = sorted(repository.opened, key=lambda index: index.url)
     return Answer(
         targets=tuple(
             _with_notes(_against(answers[new], answers[old] if old else None), new, demands)
             for new, old in baselines.items()
         ),
-        indexes=tuple(index.url for index in (*sources.indexes, *sources.flat)),
+        indexes=tuple(dict.fromkeys(i.url for i in (*sources.indexes, *sources.flat, *own))),
+        found=tuple(demands.found),
         as_of=question.cutoff,
         baseline=question.baseline,
     )
@@ -87,9 +101,19 @@ def _answer(finder: PackageFinder) -> TargetAnswer:
     if outcome.gave_up:
         why = f"gave up after {outcome.gave_up}; narrow the versions, or use --latest"
         return replace(answer, undecided=why)
-    if answer.blockers or not picks:
+    if not answer.available:
+        return _with_pins(answer, advise_pins(outcome, finder))
+    if not picks:
         return answer
     return replace(answer, install=install_command(list(picks.values()), finder))
+
+
+def _with_pins(answer: TargetAnswer, advice: PinAdvice) -> TargetAnswer:
+    packages = tuple(
+        replace(package, action="raise-pin") if package.name in advice.cleared else package
+        for package in answer.packages
+    )
+    return replace(answer, packages=packages, pins=advice.pins, blockers_after_pins=advice.brought)
 
 
 def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswer:
@@ -100,7 +124,7 @@ def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswe
     known = {package.name for package in answer.packages if package.exists or package.chain}
     inherited = known.intersection(answer.blockers, baseline.blockers)
     packages = tuple(
-        replace(package, state="inherited") if package.name in inherited else package
+        replace(package, state="inherited", action=None) if package.name in inherited else package
         for package in answer.packages
     )
     answer = replace(answer, packages=packages)
@@ -112,6 +136,11 @@ def _with_notes(answer: TargetAnswer, machine: Machine, demands: Demands) -> Tar
         f"{name} itself requires Python {python}"
         for name, python in demands.requires_python.items()
         if not machine.runs(python)
+    ]
+    notes += [
+        f"{name} itself leaves this environment out"
+        for name, markers in demands.environments.items()
+        if not any(marker.evaluate(machine.environment) for marker in markers)
     ]
     notes += [] if answer.packages or answer.undecided else ["no requirement applies"]
     return replace(answer, notes=tuple(notes))
@@ -125,7 +154,7 @@ def _patience(wait: timedelta, interval: timedelta | None) -> tenacity.Retrying:
     if interval is not None:
         pause = tenacity.wait_fixed(interval)
     return tenacity.Retrying(
-        retry=tenacity.retry_if_result(lambda answer: not answer.available)
+        retry=tenacity.retry_if_result(lambda answer: not (answer.available or answer.not_built))
         | tenacity.retry_if_exception(_may_pass),
         wait=lambda state: min(max(pause(state), 1), limit - (state.seconds_since_start or 0)),
         stop=tenacity.stop_after_delay(limit),

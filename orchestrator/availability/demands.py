@@ -1,20 +1,28 @@
 """What the user's arguments and files ask for, and reading such a file however it was saved."""
 
+import re
 import sys
 import tomllib
 from collections import defaultdict
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from orchestrator.errors import UsageError
+from orchestrator.network.index_settings import IndexEntry, UvIndexes
 from orchestrator.network.urls import masked
 from orchestrator.system.files import encoding_of
 
 _LARGEST = 64 << 20
+
+TomlTable = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,17 @@ class Demand:
     requirement: Requirement
     condition: Marker | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
+    #: The index that alone serves its project wherever it applies.
+    index: IndexEntry | None = None
+    #: Markers under which it does not apply, because another source does.
+    unless: tuple[Marker, ...] = ()
 
     def applies(self, environment: dict[str, str]) -> bool:
         """Whether its markers hold in an environment. Raises UsageError if they cannot be told."""
         markers = filter(None, (self.requirement.marker, self.condition))
         try:
+            if any(marker.evaluate(environment) for marker in self.unless):
+                return False
             return all(marker.evaluate(environment | self.chosen) for marker in markers)
         except (ValueError, KeyError) as error:
             name = self.requirement.name
@@ -53,6 +67,20 @@ class Demands:
     trusted_hosts: list[str] = field(default_factory=list)
     no_index: bool = False
     pre: bool = False
+    #: The indexes that a project declares for uv, Poetry or PDM.
+    declared: list[UvIndexes] = field(default_factory=list)
+    #: Requirements that take the place of all others on their project. None at all drops it.
+    overrides: dict[str, list[Demand]] = field(default_factory=dict)
+    #: The user's own projects. No index stands in for one.
+    local: set[str] = field(default_factory=set)
+    #: Dependencies that a lock or a table states, by project and version (None: any).
+    stated: dict[tuple[str, Version | None], list[str]] = field(default_factory=dict)
+    #: No file counts that was uploaded later, by project; the empty name is for all others.
+    cutoffs: dict[str, datetime | None] = field(default_factory=dict)
+    #: The environments that a project or lock is meant for, by file name.
+    environments: dict[str, list[Marker]] = field(default_factory=dict)
+    #: The files that were found in this folder, because none was named.
+    found: list[str] = field(default_factory=list)
     #: The files that a lock lists for each project, as entries of a PEP 691 page.
     locked: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
     #: Each project's and lock's own requires-python, by file name.
@@ -60,6 +88,45 @@ class Demands:
     #: The extras and groups that some file defines.
     extras: set[str] = field(default_factory=set)
     groups: set[str] = field(default_factory=set)
+    #: The files whose extras only running their code would tell.
+    unknown_extras: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The extras and groups that are asked for. A file takes those of them that it defines."""
+
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    all_extras: bool = False
+
+    def extras_of(self, defined: Iterable[str], into: Demands) -> list[str]:
+        """The chosen ones among a file's extras, which are noted as defined."""
+        names = list(map(canonicalize_name, defined))
+        into.extras.update(names)
+        return [name for name in names if self.all_extras or name in self.extras]
+
+    def groups_of(self, defined: Iterable[str], into: Demands) -> list[str]:
+        """The chosen ones among a file's groups, which are noted as defined."""
+        names = list(map(canonicalize_name, defined))
+        into.groups.update(names)
+        return [name for name in names if name in self.groups]
+
+
+def all_of(*markers: Marker | str | None) -> Marker | None:
+    """The marker that holds where all the given ones do."""
+    given = [f"({marker})" for marker in markers if marker]
+    return Marker(" and ".join(given)) if given else None
+
+
+def with_extras(marker: str, extras: Container[str]) -> str:
+    """A lock's marker with each test of `extra` decided: there `extra` stands for a set."""
+
+    def decided(test: re.Match[str]) -> str:
+        holds = (canonicalize_name(test[2]) in extras) == (test[1] == "==")
+        return f"python_version {'>=' if holds else '<'} '3'"
+
+    return re.sub(r"""\bextra\s*([=!]=)\s*['"]([^'"]*)['"]""", decided, marker)
 
 
 def parse_requirement(text: object, where: str) -> Requirement:
@@ -85,6 +152,11 @@ def read_text(path: Path) -> str:
             data = file.read(_LARGEST + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    return as_text(data, str(path))
+
+
+def as_text(data: bytes, path: str) -> str:
+    """The bytes of a user's file as text, with any line ending as a newline."""
     if len(data) > _LARGEST:
         raise UsageError(f"{path} is larger than {_LARGEST >> 20} MiB")
     text = data.decode(encoding_of(data), errors="replace")
@@ -93,7 +165,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> TomlTable:
     """The tables of a user's TOML file. Raises UsageError."""
     try:
         return tomllib.loads(read_text(path))

@@ -60,27 +60,32 @@ class RemoteFile:
 
 def version_in(filename: str, project: str) -> Version | None:
     """The version of a wheel or sdist of `project` (normalised); None for any other file."""
+    return as_version(version_text_in(filename, project))
+
+
+def version_text_in(filename: str, project: str) -> str:
+    """The part of a file's name that stands for its version; empty if it is not `project`'s."""
     if "/" in filename or "\\" in filename:
-        return None
+        return ""
     if filename.endswith(".whl"):
         parts = filename.split("-")
-        valid = len(parts) in (5, 6) and _name(parts[0]) == project
-        return _version(parts[1]) if valid else None
+        return parts[1] if len(parts) in (5, 6) and _name(parts[0]) == project else ""
     ending = next(filter(filename.endswith, _SDIST_ENDINGS), None)
     parts = filename.removesuffix(ending).split("-") if ending else []
     # Old sdists have hyphens in both the name and the version.
     for cut in range(1, len(parts)):
         if _name("-".join(parts[:cut])) == project:
-            return _version("-".join(parts[cut:]))
-    return None
+            return "-".join(parts[cut:])
+    return ""
 
 
 # A page repeats the same few names, versions and tags thousands of times.
 _name = lru_cache(maxsize=1024)(canonicalize_name)
 
 
-@lru_cache(maxsize=8192)
-def _version(text: str) -> Version | None:
+@lru_cache(maxsize=65536)
+def as_version(text: str) -> Version | None:
+    """The version that a part of a file's name spells; None if it is none."""
     try:
         return Version(text.replace("_", "-"))
     except ValueError:

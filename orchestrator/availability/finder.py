@@ -1,94 +1,151 @@
 """What one machine could install of each project, and what each file would bring with it."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 
-from packaging.requirements import Requirement
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from orchestrator.availability.demands import Demand, Demands
 from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.indexes import Index
 from orchestrator.availability.machine import Machine
-from orchestrator.availability.metadata import Metadata
+from orchestrator.availability.metadata import Metadata, requirement_in
 from orchestrator.availability.misses import on_newest_system
 from orchestrator.availability.needs import Dependency, Pick, needs_of
-from orchestrator.availability.question import Question, split_commas
+from orchestrator.availability.question import Question
 from orchestrator.availability.releases import Release
 from orchestrator.availability.repository import Projects, Releases
 from orchestrator.network.fetch import BadFileError
 from orchestrator.network.urls import masked
 
-_requirement = lru_cache(maxsize=16384)(Requirement)
+_OF_EXTRA = re.compile(r"""\bextra == ['"]([\w.-]+)['"]$""")
 
 
 class PackageFinder:
-    """Finds the releases and files that one machine could install, and what they need."""
+    """Finds the releases and files that one machine could install, and what they need.
+
+    The user's upper bounds on the projects in `raised` do not count.
+    """
 
     def __init__(
-        self, question: Question, demands: Demands, repository: Projects, machine: Machine
+        self,
+        question: Question,
+        demands: Demands,
+        repository: Projects,
+        machine: Machine,
+        raised: Collection[str] = (),
     ) -> None:
         self.question, self.repository, self.machine = question, repository, machine
-        self._pre = demands.pre
-        self._sdists = set(map(canonicalize_name, split_commas(question.allow_sdist)))
+        self.demands, self._raised = demands, raised
+        self._allows_sdist = cache(question.allows_sdist)
         self._dependencies: dict[Pick, list[Dependency]] = {}
         self._files: dict[tuple[Release, bool], RemoteFile | None] = {}
         self._flaws: dict[str, str | None] = {}
-        self.wanted = self._applying(demands.wanted)
-        self.constraints = [need for need in self._applying(demands.constraints) if not need.extra]
+        self._listings: dict[str, Releases] = {}
+        self._prepared: set[str] = set()
+        #: The indexes that alone serve a project, where a lock or a table says so.
+        self.own_indexes: dict[str, dict[Index, None]] = defaultdict(dict)
+        self._overrides = {name: self._applying(d) for name, d in demands.overrides.items()}
+        self.wanted = self._overridden(self._applying(demands.wanted))
+        self._own: dict[str, list[Dependency]] = defaultdict(list)
+        for need in (*self.wanted, *self._applying(demands.constraints)):
+            self._own[need.project] += [] if need.extra else [need]
+
+    def raising(self, projects: Collection[str]) -> "PackageFinder":
+        """The same finder without the user's upper bounds on some projects.
+
+        A lock states dependencies without their bounds, so the files' own metadata counts again.
+        """
+        demands = replace(self.demands, stated={}) if self.demands.locked else self.demands
+        return PackageFinder(self.question, demands, self.repository, self.machine, projects)
 
     def roots(self) -> list[Dependency]:
         """The user's needs, and with --latest one more for each that pins its newest version."""
         self.prepare(self.wanted)
-        named = dict.fromkeys(need.project for need in self.wanted if self.question.latest)
-        newest = ((project, self.matching(self.own_needs(project))) for project in named)
+        latest = self.question.latest or self.question.all_latest
+        named = dict.fromkeys(need.project for need in self.wanted if latest)
+        newest = ((project, self.newest(self.own_needs(project))) for project in named)
         return self.wanted + [
-            Dependency(name, latest=found[0].public) for name, found in newest if found
+            Dependency(name, latest=found.public) for name, found in newest if found
         ]
 
     def own_needs(self, project: str) -> list[Dependency]:
         """The user's own requirements and constraints on a project."""
-        return [need for need in (*self.wanted, *self.constraints) if need.key == (project, "")]
+        return self._own.get(project, [])
 
     def listing(self, needs: Sequence[Dependency]) -> Releases:
         """All releases of the project that the needs are on, or the file that one names by URL."""
         project = needs[0].project
-        if url := next((n.url for n in (*self.own_needs(project), *needs) if n.url), None):
-            return self.repository.direct(project, url)
-        return self.repository.listing(project, self.machine.target.variant)
+        for need in (*self.own_needs(project), *needs):
+            if need.url:
+                return self.repository.direct(project, need.url)
+        if project not in self._listings:
+            own, variant = tuple(self.own_indexes.get(project, ())), self.machine.target.variant
+            self._listings[project] = self.repository.listing(project, variant, own)
+        return self._listings[project]
 
-    def matching(self, needs: Sequence[Dependency]) -> list[Release]:
+    def matching(self, needs: Sequence[Dependency]) -> Iterator[Release]:
         """The releases that all the needs allow.
 
         Newest first, with a wheel or not. Pre-releases and yanked ones go by pip's rules.
         """
-        found = self.listing(needs).releases
+        found: Iterable[Release] = self.listing(needs).releases
         for need in needs:
-            found = list(filter(need.allows, found))
+            found = filter(need.allows, found)
         if not any(need.is_pin for need in needs):
-            found = [release for release in found if not release.is_yanked] or found
-        if self._pre or any(need.specifier.prereleases for need in needs):
-            return found
-        return [r for r in found if r.is_nightly or not r.version.is_prerelease] or found
+            found = _preferring(lambda release: not release.is_yanked, found)
+        if self.demands.pre or any(need.names_pre_release for need in needs):
+            return iter(found)
+        return _preferring(lambda r: r.is_nightly or not r.version.is_prerelease, found)
+
+    def newest(self, needs: Sequence[Dependency]) -> Release | None:
+        """The first of the matching releases."""
+        return next(self.matching(needs), None)
+
+    def newest_supported(self, needs: Sequence[Dependency]) -> Release | None:
+        """The newest matching release that has not left the machine's Python behind."""
+        for release in self.matching(needs):
+            file = self.file_of(release)
+            if release.supports(self.machine) and not (file and self.flaw(file)):
+                return release
+        return None
 
     def fitting(self, needs: Sequence[Dependency]) -> Iterator[tuple[Release, RemoteFile]]:
         """The matching releases with a file for the machine, going by the index's page alone."""
-        pinned = any(need.is_pin for need in needs)
-        label_given = any(n.url or n.release or "+" in str(n.specifier) for n in needs if n.is_pin)
+        pins = [need for need in needs if need.is_pin]
+        label_given = any(n.url or n.release or "+" in str(n.specifier) for n in pins)
         for release in self.matching(needs):
             serves = label_given or release.serves(self.machine.target.variant)
-            if serves and (file := self.file_of(release, yanked=pinned)):
+            if serves and (file := self.file_of(release, yanked=bool(pins))):
                 yield release, file
 
     def file_of(self, release: Release, *, yanked: bool = False) -> RemoteFile | None:
         """The file of a release that the machine would install: a wheel, or an allowed sdist."""
         if (release, yanked) not in self._files:
             file = release.wheel_for(self.machine, yanked=yanked)
-            if not file and release.files[0].project in self._sdists:
-                sdist = release.sdist(yanked=yanked)
-                file = sdist if sdist and self.machine.runs(sdist.requires_python) else None
+            if not file and self._allows_sdist(release.files[0].project):
+                file = self.sdist_of(release, yanked=yanked)
+            if file and self.is_gone(file):
+                rest = Release(release.version, [f for f in release.files if f is not file])
+                file = self.file_of(rest, yanked=yanked) if rest.files else None
             self._files[release, yanked] = file
         return self._files[release, yanked]
+
+    def sdist_of(self, release: Release, *, yanked: bool = False) -> RemoteFile | None:
+        """A release's sdist, unless its Requires-Python rules the machine out."""
+        sdist = release.sdist(yanked=yanked)
+        return sdist if sdist and self.machine.runs(sdist.requires_python) else None
+
+    def is_gone(self, file: RemoteFile) -> bool:
+        """Whether a lock names a file that no index lists, and that is no longer there."""
+        listing = self._listings.get(file.project)
+        return bool(listing and file.url in listing.unlisted and not self.repository.is_there(file))
 
     def flaw(self, file: RemoteFile) -> str | None:
         """What the file's own metadata holds against it, as the end of a sentence."""
@@ -108,11 +165,13 @@ class PackageFinder:
 
         A blocker's, or an sdist's, comes from the nearest wheel if there is one.
         """
+        if pick.release and (stated := self._stated(pick.release.files[0])):
+            return stated
         if pick.file and pick.file.is_wheel:
             return self.repository.metadata(pick.file)
         nearest = max(pick.release.files, key=self._nearness) if pick.release else None
         with suppress(BadFileError):
-            if nearest and nearest.filename:
+            if nearest and nearest.filename and not self.is_gone(nearest):
                 metadata = self.repository.metadata(nearest)
                 return metadata if metadata.name else None
         return None
@@ -126,26 +185,49 @@ class PackageFinder:
                 self.flaw(first[1])
 
         for need in needs:
-            if not need.extra and not need.release:
+            if not need.release and need.project not in self._prepared:
+                self._prepared.add(need.project)
                 self.repository.workers.soon(partial(likely, need))
 
     def _applying(self, demands: list[Demand]) -> list[Dependency]:
-        applying = (d.requirement for d in demands if d.applies(self.machine.environment))
-        return [need for requirement in applying for need in needs_of(requirement)]
+        needs: list[Dependency] = []
+        for demand in demands:
+            if demand.applies(self.machine.environment):
+                needs += needs_of(demand.requirement)
+                if demand.index:
+                    self.own_indexes[needs[-1].project][self.repository.open(demand.index)] = None
+        return [_uncapped(need) if need.project in self._raised else need for need in needs]
+
+    def _overridden(self, needs: Iterable[Dependency]) -> list[Dependency]:
+        """An override takes the place of a requirement, with its extras."""
+        found = []
+        for need in needs:
+            if need.project in self._overrides:
+                found += [] if need.extra else self._overrides[need.project]
+            elif need.project not in self.demands.local:
+                found.append(need)
+        return found
+
+    def _stated(self, file: RemoteFile) -> Metadata | None:
+        stated = self.demands.stated
+        if not stated:
+            return None
+        lines = stated.get((file.project, file.version), stated.get((file.project, None)))
+        if lines is None:
+            return None
+        extras = [extra for line in lines if (extra := _only_for(line))]
+        return Metadata(name=file.project, requires=lines, requires_python=None, extras=extras)
 
     def _find_flaw(self, file: RemoteFile) -> str | None:
-        if not file.is_wheel:
+        if not file.is_wheel or self._stated(file):
             return None
         if not self.question.deps:
             built_for_it = any(tag.abi == self.machine.target.python.tag for tag in file.tags)
             with suppress(BadFileError):
                 return None if built_for_it or file.requires_python else self._python_flaw(file)
             return None
-        for line in self.repository.metadata(file).requires:
-            try:
-                _requirement(line)
-            except ValueError:
-                return f"has an invalid dependency, '{masked(line)}', so pip passes over it"
+        if line := self.repository.metadata(file).invalid:
+            return f"has an invalid dependency, '{masked(line)}', so pip passes over it"
         return self._python_flaw(file)
 
     def _python_flaw(self, file: RemoteFile) -> str | None:
@@ -153,20 +235,22 @@ class PackageFinder:
         return None if self.machine.runs(python) else f"needs Python {python}"
 
     def _find_dependencies(self, pick: Pick) -> Iterator[Dependency]:
+        by = str(pick)
         if pick.extra and pick.release:
             url = pick.release.files[0].url if pick.release.is_direct else None
-            yield Dependency(pick.project, url=url, by=str(pick), release=pick.release)
+            yield Dependency(pick.project, url=url, by=by, release=pick.release)
         metadata = self.metadata_of(pick) if self.question.deps else None
         for line in metadata.requires if metadata else ():
+            if _only_for(line) not in (None, pick.extra):
+                continue
             # A blocker's metadata has not been through `flaw`.
             with suppress(ValueError, KeyError):
-                requirement = _requirement(line)
-                without = self._holds(requirement, "")
-                if self._holds(requirement, pick.extra) and not without if pick.extra else without:
-                    yield from needs_of(requirement, str(pick))
+                marker, needs = _needs_in(line, by)
+                without = self._holds(marker, "")
+                if self._holds(marker, pick.extra) and not without if pick.extra else without:
+                    yield from self._overridden(needs)
 
-    def _holds(self, requirement: Requirement, extra: str) -> bool:
-        marker = requirement.marker
+    def _holds(self, marker: Marker | None, extra: str) -> bool:
         return not marker or marker.evaluate(self.machine.environment | {"extra": extra})
 
     def _nearness(self, file: RemoteFile) -> tuple[bool, bool, bool, tuple[int, str]]:
@@ -181,3 +265,39 @@ class PackageFinder:
             any(tag.interpreter.startswith("cp") for tag in file.tags),
             newest,
         )
+
+
+def _preferring(test: Callable[[Release], bool], releases: Iterable[Release]) -> Iterator[Release]:
+    """Those that pass the test, or all if none does."""
+    failed, passed = [], False
+    for release in releases:
+        if test(release):
+            passed = True
+            yield release
+        else:
+            failed.append(release)
+    yield from () if passed else failed
+
+
+@lru_cache(maxsize=16384)
+def _only_for(line: str) -> str | None:
+    """The extra to which a line plainly belongs. Most do, and need not be parsed."""
+    found = None if " or " in line else _OF_EXTRA.search(line)
+    return canonicalize_name(found[1]) if found else None
+
+
+def _needs_in(line: str, by: str) -> tuple[Marker | None, list[Dependency]]:
+    requirement = requirement_in(line)
+    return (requirement.marker, list(needs_of(requirement, by))) if requirement else (None, [])
+
+
+def _uncapped(need: Dependency) -> Dependency:
+    """A pin becomes a lower bound, and an upper bound goes."""
+    bounds = (
+        f">={bound.version.removesuffix('.*').partition('+')[0]}"
+        if bound.operator in ("==", "~=")
+        else str(bound)
+        for bound in need.specifier
+        if bound.operator not in ("<", "<=", "===")
+    )
+    return replace(need, specifier=SpecifierSet(",".join(bounds)))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from orchestrator.availability import pages
 from orchestrator.availability.files import RemoteFile
+from orchestrator.availability.releases import Release, group
 from orchestrator.errors import FormatError, UnreachableError
 from orchestrator.model.accelerator import Variant
 from orchestrator.network.fetch import DeniedError, Fetcher
@@ -65,11 +66,15 @@ class Index:
 
     def files(self, project: str, fetcher: Fetcher) -> list[RemoteFile]:
         """The files that it lists for a project; none if it lacks the project."""
+        return [file for release in self.releases(project, fetcher) for file in release.files]
+
+    def releases(self, project: str, fetcher: Fetcher) -> list[Release]:
+        """The releases that it lists for a project."""
         url = self.url if self.flat else f"{self.url}{project}/"
-        if page := fetcher.get(url, accept=pages.ACCEPT):
-            return pages.files_on(page, project)
+        if page := fetcher.get(url, accept=pages.ACCEPT, digest=pages.digest_for(project)):
+            return pages.releases_on(page, project, is_nightly=self.is_nightly)
         if (folder := local_path(url)) and self.flat and folder.is_dir():
-            return pages.files_in(folder, project)
+            return group(pages.files_in(folder, project), is_nightly=self.is_nightly)
         if (root := local_path(self.anchor)) and not root.is_dir():
             raise UnreachableError(f"cannot read the index {self.url}: there is no folder {root}")
         return []

@@ -2,10 +2,12 @@
 
 import platform as host
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.model.families import FAMILIES, LEGACY_MANYLINUX, Floor, family_named
@@ -88,10 +90,18 @@ class Machine:
 
     def rank(self, file: RemoteFile) -> int | None:
         """How well a wheel's tags fit, 0 being best; None if they do not."""
+        return self.rank_of(file.tags)
+
+    @cached_property
+    def rank_of(self) -> Callable[[frozenset[Tag]], int | None]:
+        """The same for a set of tags, of which thousands of wheels share a few dozen."""
+        return cache(self._rank)
+
+    def _rank(self, tags: frozenset[Tag]) -> int | None:
         kinds, platforms = self._kinds, self.platforms
         ranks = [
             kinds[kind] * len(platforms) + platforms.get(tag.platform, 0)
-            for tag in file.tags
+            for tag in tags
             if (tag.platform in platforms or tag.platform == "any")
             and (kind := (tag.interpreter, tag.abi, tag.platform == "any")) in kinds
         ]

@@ -5,21 +5,33 @@ import json
 import re
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.errors import UnreachableError
+from orchestrator.model.requirements import as_requirement
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.urls import local_path
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 # The email parser would spend most of a grid's time on the licence texts in these headers.
 _FIELD = re.compile(
     r"\n(name|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)", re.IGNORECASE
 )
+# Most lines have this form, and belong to extras that nobody asks for: they are never parsed.
+_BOUND = r"(?:[<>]=?|[=!]=)\d+(?:\.\d+)*"
+_PLAIN = re.compile(
+    rf"[a-z\d]+(?:[-_.][a-z\d]+)*(?:{_BOUND}(?:,{_BOUND})*)?"
+    r"""(?: ?; extra == (['"])[a-z\d-]+\1)?""",
+    re.ASCII,
+)
+
+#: The requirement that a line of metadata spells, or None. Many files share their lines.
+requirement_in = lru_cache(maxsize=16384)(as_requirement)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +42,8 @@ class Metadata:
     requires: list[str]
     requires_python: str | None
     extras: list[str]
+    #: The first of `requires` that is no valid requirement.
+    invalid: str | None = None
 
 
 def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
@@ -38,12 +52,18 @@ def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
     fields = defaultdict(list)
     for name, value in _FIELD.findall("\n" + head):
         fields[name.lower()].append(" ".join(value.split()))
+    requires = fields["requires-dist"] or _from_requires_txt(requires_txt)
     return Metadata(
         name=canonicalize_name("".join(fields["name"][:1])),
-        requires=fields["requires-dist"] or _from_requires_txt(requires_txt),
+        requires=requires,
+        invalid=next((line for line in requires if not _is_valid(line)), None),
         requires_python="".join(fields["requires-python"][:1]) or None,
         extras=[canonicalize_name(extra) for extra in fields["provides-extra"]],
     )
+
+
+def _is_valid(line: str) -> bool:
+    return bool(_PLAIN.fullmatch(line) or requirement_in(line))
 
 
 def _from_requires_txt(data: bytes) -> list[str]:
@@ -79,7 +99,7 @@ class MetadataReader:
                 return Metadata(**json.loads(kept))
         metadata = self._sidecar(file) or self._from_archive(file)
         if cache:
-            cache.set(key, json.dumps(asdict(metadata)).encode())
+            cache.set(key, json.dumps(vars(metadata)).encode())
         return metadata
 
     def _sidecar(self, file: RemoteFile) -> Metadata | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from packaging.tags import Tag
 
@@ -15,6 +15,9 @@ from orchestrator.model.target import Platform, Python
 from orchestrator.text.words import some
 
 _MOST = 6
+_SAME_PROCESSOR = {
+    arch: names for names in (("x86_64", "amd64"), ("aarch64", "arm64")) for arch in names
+}
 
 
 @cache
@@ -55,8 +58,20 @@ def _tag_miss(wheels: list[RemoteFile], machine: Machine) -> str:
     tags = {tag for file in wheels for tag in file.tags}
     if here := [tag for tag in tags if tag.platform in (*newest.platforms, "any")]:
         return _python_miss(here, python)
-    others = sorted({_platform_name(tag) for tag in tags})
+    others = sorted({_platform_name(tag) for tag in tags}, key=partial(_distance, platform))
     return f"has no wheel for {platform}, only for {some(others, _MOST)}"
+
+
+def _distance(platform: Platform, other: str) -> tuple[bool, bool, bool, str]:
+    """The same system on another processor comes first, then the same kernel, then processor."""
+    is_linux = "linux" in platform.family
+    same_arch = other.endswith(_SAME_PROCESSOR.get(platform.arch, platform.arch))
+    return (
+        not other.startswith(platform.family),
+        is_linux != ("linux" in other),
+        not same_arch,
+        other,
+    )
 
 
 def _python_miss(tags: list[Tag], python: Python) -> str:

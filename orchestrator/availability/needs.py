@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -35,24 +37,37 @@ class Dependency:
     latest: Version | None = None
     #: Ties an extra to the release that it is an extra of.
     release: Release | None = None
+    _allowed: dict[Release, bool] = field(default_factory=dict, init=False, repr=False)
 
-    @property
+    @cached_property
     def key(self) -> Key:
         """The project and extra, under which the resolver knows it."""
         return self.project, self.extra
 
-    @property
+    @cached_property
     def is_pin(self) -> bool:
         """Whether it names one version or file, so that a yanked one will do."""
         return is_exact(self.specifier) or bool(self.url or self.release)
 
     def allows(self, release: Release) -> bool:
         """Whether a release's version meets it."""
-        return (
-            self.release in (None, release)
-            and (self.latest is None or self.latest == release.public)
-            and self.specifier.contains(release.version, prereleases=True)
-        )
+        if release not in self._allowed:
+            self._allowed[release] = (
+                self.release in (None, release)
+                and (self.latest is None or self.latest == release.public)
+                and self.specifier.contains(release.version, prereleases=True)
+            )
+        return self._allowed[release]
+
+    def is_met_by(self, pick: "Pick") -> bool:
+        """Whether a pick meets it. A blocker without a release meets any need."""
+        release = pick.release
+        return not release or (self.allows(release) and (release.is_direct or not self.url))
+
+    @cached_property
+    def names_pre_release(self) -> bool:
+        """Whether a bound is a pre-release, so that others count too."""
+        return bool(self.specifier.prereleases)
 
     def __str__(self) -> str:
         if self.url:
@@ -70,8 +85,7 @@ def needs_of(requirement: Requirement, by: str | None = None) -> Iterator[Depend
         )
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(NamedTuple):
     """The release and file that the resolver took for a project.
 
     Without a `file` it is a blocker, and without a `release` no version meets every need.

@@ -30,11 +30,26 @@ def status_of(status: "ProjectStatus", target: Target) -> "TargetStatus | None":
     return next((entry for entry in status.targets if entry.target == wanted), None)
 
 
+def is_tonights(entry: "TargetStatus") -> bool:
+    """Whether the wheel that installers get for a target is the latest night's."""
+    return entry.state in ("published", "reused") and entry.installable is not False
+
+
+def expiry(file: RemoteFile, status: "ProjectStatus", entry: "TargetStatus | None") -> str:
+    """When retention may take a pinned nightly, in words. Empty if the store does not say."""
+    made = last_confirmed(file, entry)
+    if status.kept_days is None or made is None:
+        return ""
+    day = date.fromordinal(min(made.toordinal() + status.kept_days, date.max.toordinal()))
+    when = f"after {day}" if day >= datetime.now(UTC).date() else "at any time"
+    return f"{file.version} may be pruned {when}, unless the index's keepers hold it"
+
+
 def describe(status: "ProjectStatus", entry: "TargetStatus | None") -> str:
     """What became of a target tonight, in words. Empty when tonight's wheel is there."""
     if entry is None:
         return f"this target is {NOT_IN_MATRIX}"
-    if entry.state in ("published", "reused"):
+    if is_tonights(entry):
         return ""
     words = _WORDS.get(entry.state, entry.state)
     silent = datetime.now(UTC) - (entry.alive_until or datetime.now(UTC))

@@ -1,15 +1,21 @@
 """Read a project's page, as PEP 503 HTML or PEP 691 JSON."""
 
-import json
+import codecs
+import marshal
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 
-from orchestrator.availability.files import RemoteFile, version_in
+from packaging.version import Version
+
+from orchestrator.availability.files import RemoteFile, as_version, version_in, version_text_in
+from orchestrator.availability.releases import Release
 from orchestrator.errors import UnreachableError
-from orchestrator.network.fetch import Body
+from orchestrator.network.fetch import Body, Digest
 from orchestrator.network.urls import split_credentials
 
 ACCEPT = (
@@ -19,18 +25,44 @@ ACCEPT = (
 
 _LOGIN = re.compile(r"""type=["']?password""", re.IGNORECASE)
 _FILE_LINK = re.compile(r"\.(whl|tar\.\w+|zip)\b")
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 #: One file, with the keys of PEP 691.
 PageEntry = Mapping[str, Any]
 
 
-def files_on(page: Body, project: str) -> list[RemoteFile]:
-    """A project's files on an index's page. Raises UnreachableError for any other page."""
-    try:
-        is_json = page.data[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-        return files_of(_from_json(page) if is_json else _from_html(page), project, page.url)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UnreachableError(f"{page.url} is not a page of a package index: {error}") from None
+def digest_for(project: str) -> Digest:
+    """Reduces an index's page to a project's entries by version, each version packed apart.
+
+    Unpacking then costs only for the versions that are looked at. It raises UnreachableError for
+    a page that is not an index's.
+    """
+
+    def reduce(page: Body) -> bytes:
+        try:
+            is_json = page.data[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+            found = _by_version(_from_json(page) if is_json else _from_html(page), project)
+            return marshal.dumps({text: marshal.dumps(same) for text, same in found.items()})
+        except _MALFORMED as error:
+            raise _not_a_page(page.url, error) from None
+
+    return Digest(f"page 2 {marshal.version} {project}", reduce)
+
+
+def releases_on(digested: Body, project: str, *, is_nightly: bool) -> list[Release]:
+    """The releases on a page that `digest_for` has reduced."""
+
+    def files(packs: list[bytes]) -> list[RemoteFile]:
+        try:
+            entries = (entry for pack in packs for entry in marshal.loads(pack))
+            return files_of(entries, project, digested.url)
+        except _MALFORMED as error:
+            raise _not_a_page(digested.url, error) from None
+
+    found = defaultdict(list)
+    for text, pack in marshal.loads(digested.data).items():
+        found[as_version(text)].append(pack)
+    return [Release(v, partial(files, p), is_nightly=is_nightly) for v, p in found.items() if v]
 
 
 def files_in(folder: Path, project: str) -> list[RemoteFile]:
@@ -52,9 +84,30 @@ def entry_for(url: str) -> dict[str, Any]:
     return {"filename": filename, "url": url, "hashes": dict(parse_qsl(parts.fragment))}
 
 
-def _file(entry: PageEntry, project: str, version: Any, base: str) -> RemoteFile:
+def _not_a_page(url: str, error: Exception) -> UnreachableError:
+    return UnreachableError(f"{url} is not a page of a package index: {error}")
+
+
+def _by_version(entries: Iterable[PageEntry], project: str) -> dict[str, list[PageEntry]]:
+    found: dict[str, list[PageEntry]] = defaultdict(list)
+    same: list[PageEntry] = []
+    start = "/"
+    for entry in entries:
+        name = entry["filename"]
+        # The wheels of a version follow each other, and there may be a hundred. Their names are
+        # checked when they are unpacked.
+        if name.startswith(start) and name[-4:] == ".whl":
+            same.append(entry)
+        elif text := version_text_in(name, project):
+            (same := found[text]).append(entry)
+            start = f"{name.partition('-')[0]}-{text}-" if name[-4:] == ".whl" else "/"
+    return found
+
+
+def _file(entry: PageEntry, project: str, version: Version, base: str) -> RemoteFile:
     url = entry["url"].partition("#")[0]
-    url = url if url.startswith(("https://", "http://")) else urljoin(base, url)
+    if not url.startswith(("https://", "http://")):
+        url = urljoin(base, url)
     if url.startswith("file:") and base.startswith("http"):
         raise ValueError("it links to a file on this machine")
     metadata = entry.get("core-metadata", entry.get("dist-info-metadata"))
@@ -75,7 +128,9 @@ def _file(entry: PageEntry, project: str, version: Any, base: str) -> RemoteFile
 
 
 def _from_json(page: Body) -> Iterable[PageEntry]:
-    document = json.loads(page.data)
+    from pydantic_core import from_json  # twice as fast as `json`, on pages of many megabytes
+
+    document = from_json(page.data.removeprefix(codecs.BOM_UTF8), cache_strings="keys")
     version = str(document.get("meta", {}).get("api-version", "1.0"))
     if not version.startswith("1."):
         raise ValueError(f"it has version {version} of the API")

@@ -1,13 +1,13 @@
-"""One run of resolvelib, in which chosen projects may go without a wheel."""
+"""One complete search by resolvelib, in which chosen projects may go without a wheel."""
 
-import time
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import resolvelib
+from packaging.specifiers import SpecifierSet
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.finder import PackageFinder
@@ -18,11 +18,25 @@ _READ_AHEAD = 8
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of one run of the resolver. `files` counts only metadata that is newly read."""
+    """The limits of one search. They count work and not time, so its result is always the same."""
 
     rounds: int
     files: int
-    seconds: float
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """How a search departs from real installing, by project.
+
+    A `held` project has only that pick. An `excused` one has it before its real ones. The
+    `imagined` one has, after them, its newest matching release without a wheel.
+    """
+
+    held: Mapping[str, Pick] = field(default_factory=dict)
+    excused: Mapping[str, Pick] = field(default_factory=dict)
+    imagined: str | None = None
+    #: Whether nothing can meet a need under this leeway, as far as its searches have found out.
+    dead: dict[tuple[Key, SpecifierSet], bool] = field(default_factory=dict)
 
 
 class GaveUpError(Exception):
@@ -30,17 +44,15 @@ class GaveUpError(Exception):
 
 
 class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
-    """What resolvelib asks about one machine's packages.
+    """What resolvelib asks about one machine's packages."""
 
-    A project in `excused` (None: any) is offered as a blocker when nothing of it fits.
-    """
-
-    def __init__(
-        self, finder: PackageFinder, excused: Container[str] | None, budget: Budget, read: set[str]
-    ) -> None:
-        self._finder, self._excused, self._budget, self._read = finder, excused, budget, read
-        self._most_read = len(read) + budget.files
-        self._deadline = time.monotonic() + budget.seconds
+    def __init__(self, finder: PackageFinder, leeway: Leeway, budget: Budget) -> None:
+        self._finder, self._leeway, self._budget = finder, leeway, budget
+        self._read: set[str] = set()
+        self._projects: set[str] = set()
+        self._dead = leeway.dead
+        #: Projects on which some need admits more than the usual releases.
+        self._widened: set[str] = set()
         self._order = {need.project: -place for place, need in enumerate(finder.wanted[::-1], 1)}
 
     def resolve(self, roots: Sequence[Dependency]) -> Mapping[Key, Pick]:
@@ -69,6 +81,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
     ) -> tuple[bool, bool, int, Key]:
         """What to resolve next: pins, then what caused the last conflict, then the user's order."""
         pinned = any(i.requirement.is_pin or i.requirement.latest for i in information[identifier])
+        pinned = pinned or identifier[0] in self._leeway.held
         causes = {part.key for cause in backtrack_causes for part in cause if part}
         return not pinned, identifier not in causes, self._order.get(identifier[0], 0), identifier
 
@@ -79,41 +92,74 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         incompatibilities: Mapping[Key, Iterator[Pick]],
     ) -> Callable[[], Iterator[Pick]]:
         """The picks that meet every need on a project, best first."""
-        if time.monotonic() > self._deadline:
-            raise GaveUpError(f"{self._budget.seconds:g} seconds of resolving")
         project, extra = identifier
         needs = [*requirements[identifier], *self._finder.own_needs(project)]
         if extra and (project, "") in requirements:
             needs += [need for need in requirements[project, ""] if not need.release]
+        own = self._finder.own_needs(project)
+        if any((need.url or need.names_pre_release) and need not in own for need in needs):
+            self._widened.add(project)
         ruled_out = set(incompatibilities[identifier])
         return lambda: (pick for pick in self._picks(identifier, needs) if pick not in ruled_out)
 
     def is_satisfied_by(self, requirement: Dependency, candidate: Pick) -> bool:
-        """Whether a pick meets a need. A blocker without a release meets any."""
-        release = candidate.release
-        return not release or (
-            requirement.allows(release) and (release.is_direct or not requirement.url)
-        )
+        return requirement.is_met_by(candidate)
 
     def get_dependencies(self, candidate: Pick) -> list[Dependency]:
         return self._finder.dependencies(candidate)
 
     def _picks(self, key: Key, needs: list[Dependency]) -> Iterator[Pick]:
-        found = False
+        project, leeway = key[0], self._leeway
+        given = leeway.held.get(project) or leeway.excused.get(project)
+        if given and all(need.is_met_by(given) for need in needs):
+            yield given._replace(extra=key[1])
+        if project in leeway.held:
+            return
         ahead = self._finder.fitting(needs)
         for place, (release, file) in enumerate(self._finder.fitting(needs)):
             # Whoever goes back three versions will probably go back further.
-            if place >= 3 and file.url not in self._read:
+            if place >= 3:
                 for _, later in islice(ahead, 1 if place > 3 else place + _READ_AHEAD):
-                    self._finder.repository.workers.soon(partial(self._finder.flaw, later))
+                    if later.url not in self._read:
+                        self._finder.repository.workers.soon(partial(self._finder.flaw, later))
             self._count(file)
-            if not self._finder.flaw(file):
-                found = True
-                yield Pick(*key, release, file)
-        if not found and (self._excused is None or key[0] in self._excused):
-            yield Pick(*key, next(iter(self._finder.matching(needs)), None), None)
+            pick = Pick(*key, release, file)
+            if not self._finder.flaw(file) and not self._is_doomed(pick):
+                yield pick
+        if project == leeway.imagined and (newest := self._finder.newest(needs)):
+            yield Pick(*key, newest, None)
+
+    def _is_doomed(self, pick: Pick) -> bool:
+        """Whether it needs something of which no version can install, whatever else is chosen.
+
+        resolvelib would find that out anew for each version of everything above it.
+        """
+        needs = self._finder.dependencies(pick)
+        needs = [need for need in needs if not (need.release or self._is_spared(need))]
+        return any(map(self._lacks_files, needs)) or any(map(self._is_dead, needs))
+
+    def _lacks_files(self, need: Dependency) -> bool:
+        """What is known without reading more metadata."""
+        if (known := self._dead.get((need.key, need.specifier))) is not None:
+            return known
+        leeway, project = self._leeway, need.project
+        is_given = project in leeway.held or project in leeway.excused or project == leeway.imagined
+        return not (is_given or any(self._finder.fitting([need, *self._finder.own_needs(project)])))
+
+    def _is_dead(self, need: Dependency) -> bool:
+        key = need.key, need.specifier
+        if key not in self._dead:
+            self._dead[key] = False  # while it is being worked out, for cycles
+            needs = [need, *self._finder.own_needs(need.project)]
+            self._dead[key] = next(self._picks(need.key, needs), None) is None
+        return self._dead[key]
+
+    def _is_spared(self, need: Dependency) -> bool:
+        return bool(need.url) or need.project in self._widened
 
     def _count(self, file: RemoteFile) -> None:
+        """The first file of each project is free, so that a large application is no reason."""
         self._read.add(file.url)
-        if len(self._read) > self._most_read:
+        self._projects.add(file.project)
+        if len(self._read) - len(self._projects) >= self._budget.files:
             raise GaveUpError(f"the metadata of {self._budget.files} files")

@@ -9,6 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.availability.machine import (
     NEWEST_PATCH,
     Machine,
@@ -37,6 +39,7 @@ class Question:
     files: Sequence[Path | str] = ()
     constraints: Sequence[Path | str] = ()
     extras: Sequence[str] = ()
+    all_extras: bool = False
     groups: Sequence[str] = ()
 
     pythons: Sequence[str] = ()
@@ -47,6 +50,8 @@ class Question:
     macos: str | None = None
 
     indexes: Sequence[str] = ()
+    extra_indexes: Sequence[str] = ()
+    find_links: Sequence[str] = ()
     merge_indexes: bool = False
     store: str | None = None
     channel: Channel = "nightly"
@@ -55,10 +60,12 @@ class Question:
     deps: bool = True
     pre: bool = False
     latest: bool = False
+    all_latest: bool = False
     allow_sdist: Sequence[str] = ()
+    only_binary: Sequence[str] = ()
     baseline: str | None = None
     max_age: timedelta | None = None
-    as_of: date | datetime | None = None
+    as_of: date | datetime | str | None = None
 
     def __post_init__(self) -> None:
         for name, field in self.__dataclass_fields__.items():
@@ -72,11 +79,17 @@ class Question:
     @property
     def cutoff(self) -> datetime | None:
         """The moment that `as_of` names. A date stands for its end, in UTC."""
-        if self.as_of is None:
-            return None
-        when = self.as_of
-        when = when if isinstance(when, datetime) else datetime.combine(when, time.max)
-        return when if when.tzinfo else when.replace(tzinfo=UTC)
+        return None if self.as_of is None else _one("--as-of", parse_moment, str(self.as_of))
+
+    def allows_sdist(self, project: str) -> bool:
+        """Whether a project's sdist will do. A name counts for more than `:all:`."""
+        allowed, refused = (
+            set(map(canonicalize_name, split_commas(names)))
+            for names in (self.allow_sdist, self.only_binary)
+        )
+        if project in allowed | refused:
+            return project not in refused
+        return ":all:" in allowed - refused
 
     def machines(self, default: Variant) -> list[Machine]:
         """The machines that are asked about.
@@ -106,6 +119,21 @@ class Question:
         given = {key: _one(f"--{key}", parse_floor, text) for key, text in texts.items() if text}
         versioning = platform.row.versioning
         return (given.get(versioning.setting) if versioning else None) or default_floor(platform)
+
+
+def parse_moment(text: str) -> datetime:
+    """Read a time, or a date that stands for its end. It is UTC unless it says otherwise."""
+    text = text.strip()
+    try:
+        if ":" in text:
+            when = datetime.fromisoformat(text)
+        else:
+            when = datetime.combine(date.fromisoformat(text), time.max)
+    except ValueError:
+        raise ValueError(
+            f"'{text}' is not a date; write it like 2020-12-02 or 2020-12-02T15:00:00Z"
+        ) from None
+    return when if when.tzinfo else when.replace(tzinfo=UTC)
 
 
 def split_commas(values: Sequence[str]) -> list[str]:

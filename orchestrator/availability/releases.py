@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from operator import attrgetter
 
+from packaging.tags import Tag
 from packaging.version import Version
 
 from orchestrator.availability.files import RemoteFile
@@ -15,28 +16,40 @@ from orchestrator.model.accelerator import Variant
 _ACCELERATOR = re.compile(r"(?<![a-z])(?:cpu|xpu|cu(?:da)?\d+(?:\.\d)?|rocm\d+(?:\.\d+)*)")
 
 
-@dataclass(frozen=True, eq=False)
 class Release:
     """The files of one version of a project.
 
-    `is_nightly` tells that it comes from an index on which pre-releases count.
+    `files` may be a function that gives them: of a page's hundreds of releases few are looked at.
+    `is_nightly`: it comes from an index on which pre-releases count. `is_direct`: a requirement
+    names its URL.
     """
 
-    version: Version
-    files: tuple[RemoteFile, ...]
-    is_nightly: bool = False
-    #: A requirement names its URL.
-    is_direct: bool = False
+    def __init__(
+        self,
+        version: Version,
+        files: Iterable[RemoteFile] | Callable[[], Iterable[RemoteFile]],
+        *,
+        is_nightly: bool = False,
+        is_direct: bool = False,
+    ) -> None:
+        self.version, self._files = version, files
+        self.is_nightly, self.is_direct = is_nightly, is_direct
+        #: Its version without the local label.
+        self.public = Version(version.public) if version.local else version
 
     @cached_property
-    def public(self) -> Version:
-        """Its version without the local label."""
-        return Version(self.version.public) if self.version.local else self.version
+    def files(self) -> tuple[RemoteFile, ...]:
+        """Its wheels and sdists."""
+        return tuple(self._files() if callable(self._files) else self._files)
 
     @cached_property
     def wheels(self) -> tuple[RemoteFile, ...]:
         """Those of its files that are wheels."""
         return tuple(file for file in self.files if file.is_wheel)
+
+    @cached_property
+    def _tagged(self) -> list[tuple[frozenset[Tag], RemoteFile]]:
+        return [(file.tags, file) for file in self.wheels]
 
     @cached_property
     def is_yanked(self) -> bool:
@@ -62,12 +75,16 @@ class Release:
         """The wheel that pip would choose. Tags and Requires-Python count; the label does not."""
         fitting = [
             ((file.yanked is None, -rank, file.build), file)
-            for file in self.wheels
-            if (yanked or file.yanked is None)
-            and (rank := machine.rank(file)) is not None
+            for tags, file in self._tagged
+            if (rank := machine.rank_of(tags)) is not None
+            and (yanked or file.yanked is None)
             and machine.runs(file.requires_python)
         ]
         return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
+
+    def supports(self, machine: Machine) -> bool:
+        """Whether its Requires-Python admits the machine, with a wheel for it or not."""
+        return any(machine.runs(file.requires_python) for file in self.files)
 
     def sdist(self, *, yanked: bool = False) -> RemoteFile | None:
         """Its sdist, if it has one; a .tar.gz before any other."""
@@ -75,12 +92,12 @@ class Release:
         return max(found, key=lambda file: file.filename.endswith(".tar.gz"), default=None)
 
 
-def group(files: Iterable[RemoteFile]) -> list[Release]:
+def group(files: Iterable[RemoteFile], *, is_nightly: bool = False) -> list[Release]:
     """Files as releases, one for each version."""
     by_version = defaultdict(list)
     for file in files:
         by_version[file.version].append(file)
-    return [Release(version, tuple(same)) for version, same in by_version.items()]
+    return [Release(v, same, is_nightly=is_nightly) for v, same in by_version.items()]
 
 
 def newest_first(releases: Iterable[Release], variant: Variant) -> list[Release]:
@@ -94,4 +111,7 @@ def newest_first(releases: Iterable[Release], variant: Variant) -> list[Release]
         matches = bool(release.accelerator) and release.serves(variant)
         return release.public, local == variant.name, matches, local is None, release.version
 
-    return sorted(releases, key=order, reverse=True)
+    found = list(releases)
+    if any(release.public is not release.version for release in found):
+        return sorted(found, key=order, reverse=True)
+    return sorted(found, key=attrgetter("version"), reverse=True)

@@ -9,7 +9,7 @@ from orchestrator.availability.question import Question
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.network.fetch import Fetcher
-from orchestrator.network.index_settings import IndexSettings
+from orchestrator.network.index_settings import IndexEntry, IndexSettings, UvIndexes
 from orchestrator.network.urls import local_path
 
 #: As an index: the one that the user's pip or uv uses.
@@ -28,6 +28,8 @@ class Sources:
     merged: bool = False
     #: pip needs no flags to look in the same places.
     known_to_pip: bool = False
+    #: Those that were given as flags, and so may be mistyped.
+    typed: tuple[Index, ...] = ()
 
     def of(self, variant: Variant) -> Self:
         """The same indexes with a variant in place of `{variant}`."""
@@ -50,27 +52,46 @@ def choose_sources(
     named = [settings.main_index if url == DEFAULT else url for url in question.indexes]
     if question.store is not None:
         named.insert(0, _store_index(question.store, question.channel, fetcher))
-    if "" in map(str.strip, named):
-        raise UsageError("--index is empty")
-    urls = named or _usual(demands, settings)
-    links = [*demands.find_links, *(() if named else settings.find_links)]
-    changed = demands.index or demands.extra_indexes or demands.find_links or demands.no_index
+    if "" in map(str.strip, (*named, *question.extra_indexes, *question.find_links)):
+        raise UsageError("--index, --extra-index-url or --find-links is empty")
+    links: list[str]
+    entries, links, merged = [IndexEntry(url) for url in named], [], False
+    declared = UvIndexes.combined(demands.declared)
+    if not named:
+        entries, links, merged = _usual(demands, declared, settings)
+    if question.extra_indexes:
+        entries, merged = [*entries, *map(IndexEntry, question.extra_indexes)], True
+    links = [*question.find_links, *demands.find_links, *links]
+    changed = (
+        *(named, declared, question.extra_indexes, question.find_links, settings.from_uv),
+        *(demands.index, demands.extra_indexes, demands.find_links, demands.no_index),
+    )
+    typed = [url for url in (*question.indexes, *question.extra_indexes) if url != DEFAULT]
     return Sources(
-        indexes=tuple(dict.fromkeys(Index.open(url, fetcher) for url in urls)),
-        flat=tuple(Index.open(url, fetcher, flat=True) for url in links),
-        merged=question.merge_indexes or not (named or settings.from_uv),
-        known_to_pip=not (named or changed or settings.from_uv),
+        indexes=tuple(dict.fromkeys(Index.open(e.url, fetcher, flat=e.flat) for e in entries)),
+        flat=tuple(dict.fromkeys(Index.open(url, fetcher, flat=True) for url in links)),
+        merged=question.merge_indexes or merged,
+        known_to_pip=not any(changed),
+        typed=tuple(Index.open(url, fetcher) for url in typed),
     )
 
 
-def _usual(demands: Demands, settings: IndexSettings) -> list[str]:
-    if demands.no_index or settings.no_index:
-        return []
+def _usual(
+    demands: Demands, declared: UvIndexes, settings: IndexSettings
+) -> tuple[list[IndexEntry], list[str], bool]:
+    """The indexes, the find-links, and whether the indexes are merged."""
+    main = IndexEntry(demands.index or settings.main_index)
+    none = demands.no_index or settings.no_index
+    if declared or settings.from_uv:
+        uv = UvIndexes.combined([declared, settings.uv])
+        main = main if demands.index else uv.default or main
+        entries = [*map(IndexEntry, demands.extra_indexes), *uv.extra, main]
+        entries = [] if none or uv.no_index else [e for e in entries if not e.explicit]
+        return entries, list(uv.find_links), bool(uv.merged)
     # pip passes over a folder in its settings that does not exist, and so must its stand-in.
     kept = [u for u in settings.extra_indexes if not (path := local_path(u)) or path.exists()]
     extra = [*demands.extra_indexes, *(() if demands.index else kept)]
-    main = demands.index or settings.main_index
-    return [*extra, main] if settings.from_uv else [main, *extra]
+    return [] if none else [main, *map(IndexEntry, extra)], list(settings.find_links), True
 
 
 def _store_index(location: str, channel: str, fetcher: Fetcher) -> str:

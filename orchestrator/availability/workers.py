@@ -20,6 +20,7 @@ class Workers:
 
     def __init__(self, count: int) -> None:
         self._results: dict[Hashable, Future[Any]] = {}
+        self._done: dict[Hashable, Any] = {}
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(count)]
         self._stopped = False
@@ -42,11 +43,13 @@ class Workers:
 
         The first caller with a key does the work; all get its result, or its error.
         """
+        if key in self._done:
+            return cast(T, self._done[key])
         mine: Future[T] = Future()
         result = self._results.setdefault(key, mine)
         if result is mine:
             try:
-                mine.set_result(work())
+                mine.set_result(self._done.setdefault(key, work()))
             except BaseException as error:
                 mine.set_exception(error)
         return cast(T, result.result())

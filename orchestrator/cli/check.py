@@ -1,7 +1,8 @@
 """`nightwheel check`: is there a wheel yet, and what blocks it?"""
 
+import gc
 import os
-from datetime import date, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,14 +24,25 @@ def _flag(names: str, metavar: str | None, text: str) -> Any:
 
 def command(
     requirements: Annotated[
-        Words, typer.Argument(metavar="[REQ]...", help="Requirements, as pip takes them.")
+        Words,
+        typer.Argument(
+            metavar="[REQ]...",
+            help="Requirements, as pip takes them. Default: the project in this folder.",
+        ),
     ] = None,
     files: Annotated[
         Words,
-        _flag("-r --requirement", "FILE", "A requirements file, pyproject.toml or pylock.toml."),
+        _flag(
+            "-r --requirement",
+            "FILE",
+            "A requirements file or its URL, a project, a lock or a script.",
+        ),
     ] = None,
-    constraints: Annotated[Words, _flag("-c --constraint", "FILE", "A constraints file.")] = None,
+    constraints: Annotated[
+        Words, _flag("-c --constraint", "FILE", "A constraints file or its URL.")
+    ] = None,
     extras: Annotated[Words, _flag("--extra", "NAME", "An extra of the project or lock.")] = None,
+    all_extras: Annotated[bool, _flag("--all-extras", None, "Every extra of it.")] = False,
     groups: Annotated[Words, _flag("--group", "NAME", "A dependency group.")] = None,
     pythons: Annotated[Words, _flag("--python", "V", "3.9, 3.14t. Default: this one.")] = None,
     platforms: Annotated[
@@ -49,6 +61,12 @@ def command(
             "The first that has a project answers for it. {variant} takes the accelerator.",
         ),
     ] = None,
+    extra_indexes: Annotated[
+        Words, _flag("--extra-index-url", "URL", "A further index, merged with the others.")
+    ] = None,
+    find_links: Annotated[
+        Words, _flag("-f --find-links", "URL", "A folder or a page of files, merged likewise.")
+    ] = None,
     merge_indexes: Annotated[
         bool, _flag("--merge-indexes", None, "Take the best from all indexes, as pip does.")
     ] = False,
@@ -64,7 +82,16 @@ def command(
     latest: Annotated[
         bool, _flag("--latest", None, "Only the newest release of those named will do.")
     ] = False,
-    allow_sdist: Annotated[Words, _flag("--allow-sdist", "NAME", "Accept its sdist.")] = None,
+    all_latest: Annotated[
+        bool,
+        _flag("--all-latest", None, "The same for dependencies, and of a nightly only tonight's."),
+    ] = False,
+    allow_sdist: Annotated[
+        Words, _flag("--allow-sdist", "NAME", "Accept its sdist; :all: accepts any.")
+    ] = None,
+    only_binary: Annotated[
+        Words, _flag("--only-binary", "NAME", "Refuse its sdist even so. The default is :all:.")
+    ] = None,
     baseline: Annotated[
         str | None, _flag("--baseline", "V", "Leave out what blocks this Python too.")
     ] = None,
@@ -79,6 +106,7 @@ def command(
         str | None, _flag("--interval", "5m", "The pause while waiting. Default: it grows.")
     ] = None,
     no_cache: Annotated[bool, _flag("--no-cache", None, "Read and write no cache.")] = False,
+    verbose: Annotated[bool, _flag("-v --verbose", None, "Add every side remark.")] = False,
     markdown: Annotated[bool, _flag("--markdown", None, "Print the result as Markdown.")] = False,
     summary: Annotated[
         Path | None, _flag("--summary", "FILE", "Also write the Markdown to this file.")
@@ -97,6 +125,7 @@ def command(
         files=files or (),
         constraints=constraints or (),
         extras=extras or (),
+        all_extras=all_extras,
         groups=groups or (),
         pythons=pythons or (),
         platforms=platforms or (),
@@ -105,6 +134,8 @@ def command(
         musl=musl,
         macos=macos,
         indexes=indexes or (),
+        extra_indexes=extra_indexes or (),
+        find_links=find_links or (),
         merge_indexes=merge_indexes,
         store=_store(store, recipes, bool(indexes)),
         channel=channel,
@@ -112,20 +143,24 @@ def command(
         deps=not no_deps,
         pre=pre,
         latest=latest,
+        all_latest=all_latest,
         allow_sdist=allow_sdist or (),
+        only_binary=only_binary or (),
         baseline=baseline,
         max_age=_duration("--max-age", max_age),
-        as_of=None if as_of is None else parsed("--as-of", _moment, as_of),
+        as_of=as_of,
     )
+    # Pages are millions of small objects without cycles, which each collection would visit.
+    gc.set_threshold(200_000)
     answer = check(
         question, wait=_duration("--wait", wait), interval=_duration("--interval", interval)
     )
     if summary:
-        summary.write_text(check_view.as_markdown(answer) + "\n", encoding="utf-8")
+        summary.write_text(check_view.as_markdown(answer, verbose) + "\n", encoding="utf-8")
     if as_json:
         print_json(answer.to_json())
     else:
-        typer.echo(check_view.as_markdown(answer) if markdown else check_view.as_text(answer))
+        typer.echo((check_view.as_markdown if markdown else check_view.as_text)(answer, verbose))
     raise typer.Exit({True: 0, False: 1, None: NightwheelError.exit_code}[answer.available])
 
 
@@ -146,13 +181,3 @@ def _duration(flag: str, text: str | None) -> timedelta | None:
     from orchestrator.model.base import parse_duration
 
     return timedelta(seconds=min(parsed(flag, parse_duration, text), 1e10))
-
-
-def _moment(text: str) -> date | datetime:
-    text = text.strip()
-    try:
-        return datetime.fromisoformat(text) if ":" in text else date.fromisoformat(text)
-    except ValueError:
-        raise ValueError(
-            f"'{text}' is not a date; write it like 2020-12-02 or 2020-12-02T15:00:00Z"
-        ) from None

@@ -3,28 +3,36 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import typer
 
+from orchestrator.availability.answer import project_of
 from orchestrator.availability.api import Answer, PackageAnswer, TargetAnswer
 from orchestrator.text.terminal import blanked
+from orchestrator.text.words import some
 
+#: In the order of the page. The first four are the plan, one for each action.
 _SECTIONS = {
-    "blocked": "Blockers",
-    "suspect": "Possible blockers",
+    "raise-pin": "Raise these pins",
+    "wait": "Wait for these projects",
+    "allow-sdist": "Allow these sdists",
+    "conflict": "Settle these conflicts",
+    "undecided": "Undecided, and may block",
     "inherited": "Blocked on the baseline too",
     "note": "Notes",
 }
 _COLOURS = {"yes": "green", "no": "red", "unknown": "yellow"}
 _MOST_COMMANDS = 4
+_WAY_OUT = re.compile(r"only the older \S+ fits$|has a wheel")
 
 
-def as_text(answer: Answer) -> str:
-    """The answer for a terminal: a grid of targets, the findings and the verdict."""
+def as_text(answer: Answer, verbose: bool = False) -> str:
+    """The answer for a terminal: a grid of targets, what to do next and the verdict."""
     grid = _grid(answer)
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = ["  ".join(map(_cell, row, widths)).rstrip() for row in grid]
-    for title, entries in _findings(answer).items():
+    for title, entries in _findings(answer, verbose).items():
         lines += ["", f"{title}:"]
         for first, *rest in entries:
             lines += [f"  {blanked(first)}", *(f"    {blanked(line)}" for line in rest)]
@@ -36,12 +44,12 @@ def as_text(answer: Answer) -> str:
     return "\n".join([*lines, "", *map(blanked, _assumptions(answer)), _verdict(answer)])
 
 
-def as_markdown(answer: Answer) -> str:
+def as_markdown(answer: Answer, verbose: bool = False) -> str:
     """The answer as Markdown, for a pull request or a job's summary."""
     head, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in _grid(answer))
     lines = [f"### {_escaped(_verdict(answer))}", "", head, "|" + " --- |" * (head.count("|") - 1)]
     lines += rows
-    for title, entries in _findings(answer).items():
+    for title, entries in _findings(answer, verbose).items():
         lines += ["", f"**{title}**", ""]
         for first, *rest in entries:
             lines += [f"- {_escaped(first)}", *(f"  - {_escaped(line)}" for line in rest)]
@@ -57,7 +65,9 @@ def _verdict(answer: Answer) -> str:
     if answer.available is None:
         return "Could not tell."
     if not answer.available:
-        return f"No: waiting on {', '.join(answer.blockers)}."
+        never = ", ".join(answer.not_built)
+        verdict = f"No: waiting on {some(answer.blockers, 8)}." if answer.blockers else "No."
+        return verdict + (f" The index does not build {never} for every target." if never else "")
     states = {package.state for target in answer.targets for package in target.packages}
     if "inherited" in states:
         return f"Yes: nothing blocks that does not block Python {answer.baseline} too."
@@ -77,7 +87,7 @@ def _grid(answer: Answer) -> list[list[str]]:
         if target.available:
             word = "yes (older)" if _older(target) else "yes"
         else:
-            word = "unknown" if target.undecided else f"no ({len(target.blockers)})"
+            word = "unknown" if target.undecided else f"no ({len(target.blockers) or '?'})"
         rows[_row(target, answer)][target.python] = word
     return [
         ["", *pythons],
@@ -97,42 +107,97 @@ def _cell(text: str, width: int) -> str:
     return (typer.style(text, fg=colour) if colour else text) + " " * (width - len(text))
 
 
-def _findings(answer: Answer) -> dict[str, list[list[str]]]:
-    """By section. What several targets share is said once."""
-    found: dict[tuple[str, ...], list[TargetAnswer]] = defaultdict(list)
+@dataclass
+class _Item:
+    """What is said of one package in one section: each sentence, and the targets that it is for."""
+
+    said: dict[str, list[TargetAnswer]] = field(default_factory=lambda: defaultdict(list))
+    needed_by: dict[str, None] = field(default_factory=dict)
+    #: The blockers that are needed only through this one.
+    folded: dict[str, None] = field(default_factory=dict)
+
+    def lines(self, name: str, answer: Answer, verbose: bool) -> list[str]:
+        sentences = [text + _in_brackets(targets, answer) for text, targets in self.said.items()]
+        if not name:
+            return sentences
+        head = f"{name}:" if len(sentences) > 1 else f"{name}: {sentences.pop()}"
+        if self.needed_by:
+            sentences.append(f"needed by {some([*self.needed_by], 99 if verbose else 2)}")
+        if self.folded:
+            sentences.append(f"with its dependencies {some([*self.folded], 3)}")
+        return [head, *sentences]
+
+
+def _findings(answer: Answer, verbose: bool) -> dict[str, list[list[str]]]:
+    """By section and package. What several targets share is said once."""
+    items: dict[str, dict[str, _Item]] = {kind: defaultdict(_Item) for kind in _SECTIONS}
     for target in answer.targets:
-        for finding in _findings_of(target):
-            found[finding].append(target)
-    sections = {
-        title: [
-            [first, *rest, *filter(None, [_where(targets, answer).strip()])]
-            for (kind, first, *rest), targets in found.items()
-            if kind == section
-        ]
-        for section, title in _SECTIONS.items()
-    }
-    return {title: sorted(entries, key=_subject) for title, entries in sections.items() if entries}
+        _add_blockers(target, items, verbose)
+        for package in target.packages:
+            if remark := _remark(package, target, verbose):
+                items["note"][package.name].said[remark].append(target)
+        for note in filter(None, (target.undecided, *target.notes)):
+            items["note"][""].said[note].append(target)
+        if after := some(target.blockers_after_pins, 6):
+            items["raise-pin"][""].said[f"once they are raised, {after} will block"].append(target)
+    sections: dict[str, list[list[str]]] = defaultdict(list)
+    for kind, named in items.items():
+        for name in sorted(named, key=lambda n: (not n, bool(named[n].needed_by), n)):
+            lines = named[name].lines(name, answer, verbose)
+            sections[_SECTIONS[kind]] += [lines] if name else [[line] for line in lines]
+    return sections
 
 
-def _subject(entry: list[str]) -> tuple[bool, str]:
-    return any(line.startswith("needed by") for line in entry), entry[0].partition(":")[0]
+def _add_blockers(target: TargetAnswer, items: dict[str, dict[str, _Item]], verbose: bool) -> None:
+    pins = {pin.name: pin for pin in target.pins}
+    blockers = {package.name: package for package in target.packages if package.cause}
+    for pin in pins.values():
+        blocker = blockers.get(pin.name)
+        why = f": {blocker.reason}" if blocker and verbose else ""
+        text = f"from {pin.bound.removeprefix(pin.name)} to {pin.version}{why}"
+        items["raise-pin"][pin.name].said[text].append(target)
+    for package in blockers.values():
+        kind = _section_of(package)
+        above = (blockers.get(project_of(link)) for link in package.chain)
+        parent = next((each for each in above if each and _section_of(each) == kind), None)
+        if kind == "raise-pin" and (package.name in pins or not verbose):
+            continue
+        if parent and not verbose and kind not in ("allow-sdist", "conflict"):
+            items[kind][parent.name].folded[package.name] = None
+            continue
+        if kind == "undecided" and package.chain and not verbose:
+            item = items[kind][project_of(package.chain[-1])]
+            said = item.said["the search through its older versions reached its limits"]
+            said += [] if said and said[-1] is target else [target]
+            item.folded[package.name] = None
+            continue
+        item = items[kind][package.name]
+        item.said[package.reason if verbose else _short(package)].append(target)
+        if package.chain and kind != "conflict":
+            item.needed_by[" -> ".join(package.chain)] = None
 
 
-def _findings_of(target: TargetAnswer) -> Iterator[tuple[str, ...]]:
-    yield from (("note", text) for text in filter(None, (target.undecided, *target.notes)))
-    behind: list[PackageAnswer] = []
-    for package in target.packages:
-        chain = [f"needed by {' -> '.join(package.chain)}"] if package.chain else []
-        if package.state in ("blocked", "inherited"):
-            kind = "suspect" if target.undecided else package.state
-            yield kind, f"{package.name}: {package.reason}", *chain
-        elif package.state == "older" and package.chain and not package.nightly_state:
-            behind.append(package)
-        elif package.reason:
-            yield "note", f"{package.name}: {package.reason}", *chain
-    if behind:
-        versions = ", ".join(f"{p.name} {p.version} (newest {p.newest})" for p in behind)
-        yield "note", f"older dependencies: {versions}"
+def _section_of(blocker: PackageAnswer) -> str:
+    return blocker.action if blocker.action and blocker.state == "blocked" else blocker.state
+
+
+def _short(blocker: PackageAnswer) -> str:
+    """The cause, and those further clauses that offer a way out."""
+    ways = [part for part in blocker.reason.split("; ") if _WAY_OUT.search(part)]
+    ways = ways if blocker.action == "wait" else []
+    return "; ".join([blocker.cause, *(way for way in ways if way not in blocker.cause)])
+
+
+def _remark(package: PackageAnswer, target: TargetAnswer, verbose: bool) -> str:
+    if package.cause:
+        return ""
+    is_named = package.state in ("older", "sdist") and not package.chain
+    return package.reason if verbose or (is_named and target.available) else package.warning
+
+
+def _in_brackets(targets: Sequence[TargetAnswer], answer: Answer) -> str:
+    where = _where(targets, answer).removeprefix(" for ")
+    return f" [{where}]" if where else ""
 
 
 def _where(targets: Sequence[TargetAnswer], answer: Answer) -> str:
@@ -146,7 +211,11 @@ def _where(targets: Sequence[TargetAnswer], answer: Answer) -> str:
     for row, listed in pythons.items():
         rows[", ".join(listed)].append(row)
     every = len({_row(target, answer) for target in answer.targets})
-    places = (p if len(r) == every else f"{p} on {', '.join(r)}" for p, r in rows.items())
+    all_pythons = ", ".join(dict.fromkeys(target.python for target in answer.targets))
+    places = (
+        p if len(r) == every else ", ".join(r) if p == all_pythons else f"{p} on {', '.join(r)}"
+        for p, r in rows.items()
+    )
     return f" for {'; '.join(places)}"
 
 
@@ -160,6 +229,7 @@ def _commands(answer: Answer) -> list[tuple[str, str]]:
 
 def _assumptions(answer: Answer) -> Iterator[str]:
     when = f", as of {answer.as_of:%Y-%m-%d %H:%M %Z}" if answer.as_of else ""
+    yield from (f"Read {name}." for name in answer.found)
     yield f"Asked {', '.join(answer.indexes) or 'no index'}{when}."
     systems = {f"{t.system} on {t.target.platform}": None for t in answer.targets if t.system}
     if systems:

@@ -1,29 +1,52 @@
 """The cache on disk, for index pages and what else is dear to learn again."""
 
+import hashlib
 import os
+import threading
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
-from cachecontrol.caches.file_cache import FileCache
 
 
-class DiskCache(FileCache):
-    """Bytes by key, in files that are named by its hash. A full disk costs only speed."""
+class DiskCache:
+    """Bytes by key, in files that are named by its hash.
+
+    A full disk or a damaged file costs only speed.
+    """
 
     def __init__(self) -> None:
         named = os.environ.get("NIGHTWHEEL_CACHE_DIR")
-        super().__init__(Path(named or platformdirs.user_cache_dir("nightwheel")) / "check")
+        self._folder = Path(named or platformdirs.user_cache_dir("nightwheel")) / "check"
 
     def get(self, key: str) -> bytes | None:
-        with suppress(OSError):
-            return super().get(key)
-        return None
+        """What was kept under a key; None if nothing was, or if it is damaged."""
+        try:
+            with self._path(key).open("rb", buffering=0) as file:
+                checksum, value = file.read(4), file.readall()
+        except OSError:
+            return None
+        return value if checksum == _checksum(value) else None
 
-    def set(self, key: str, value: bytes, expires: object = None) -> None:
-        with suppress(OSError):
-            super().set(key, value)
+    def set(self, key: str, value: bytes) -> None:
+        """Keep a value, which only this user can read."""
+        path = self._path(key)
+        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(
+                partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
+            ) as file:
+                file.writelines([_checksum(value), value])
+            partial.replace(path)
+        except OSError:
+            with suppress(OSError):
+                partial.unlink()
 
-    def delete(self, key: str) -> None:
-        with suppress(OSError):
-            super().delete(key)
+    def _path(self, key: str) -> Path:
+        return self._folder / hashlib.sha224(key.encode(errors="replace")).hexdigest()
+
+
+def _checksum(value: bytes) -> bytes:
+    return zlib.crc32(value).to_bytes(4)

@@ -1,10 +1,11 @@
 """Read a URL: over HTTP as pip would, from a folder, or through a store."""
 
+import json
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -18,7 +19,7 @@ from orchestrator.errors import UnreachableError
 from orchestrator.network.cache import DiskCache
 from orchestrator.network.index_settings import IndexSettings
 from orchestrator.network.passwords import urls_with_passwords
-from orchestrator.network.sessions import CONNECTIONS, Trust, open_session
+from orchestrator.network.sessions import CONNECTIONS, Trust, Watchdog, open_session
 from orchestrator.network.urls import local_path, masked, split_credentials
 from orchestrator.store.base import Store
 
@@ -28,6 +29,7 @@ LARGEST_DOCUMENT = 256 << 20
 _PASSING = frozenset({408, 425, 429, 500, 502, 503, 504, 520, 522, 524, 527})
 _RETRY_SECONDS = 60
 _PIECE = 1 << 20
+_FRESH = {"Cache-Control": "max-age=0"}
 
 
 class AnswerError(UnreachableError):
@@ -66,6 +68,24 @@ class Body:
     total: int = 0
 
 
+@dataclass(frozen=True)
+class Digest:
+    """A way to reduce a document to what its reader needs, which is then cached in its place.
+
+    `name` must change whenever `reduce` does.
+    """
+
+    name: str
+    reduce: Callable[[Body], bytes]
+
+    def of(self, body: Body) -> Body:
+        """The reduced document."""
+        return Body(self.reduce(body), body.url)
+
+
+_WHOLE = Digest("whole", lambda body: body.data)
+
+
 class Fetcher:
     """Reads URLs with the user's proxy, certificates and credentials, and retries faults.
 
@@ -82,8 +102,8 @@ class Fetcher:
     ) -> None:
         self.cache = DiskCache() if cache else None
         self._settings, self._check = settings, check
-        trust = Trust(settings)
-        self._pages, self._files = open_session(trust, self.cache), open_session(trust, None)
+        self._session = open_session(Trust(settings))
+        self._watchdog = Watchdog(10 * settings.timeout)
         self._credentials: dict[str, tuple[str, str]] = {}
         self._stores: dict[str, Store] = {}
         self._slots = threading.Semaphore(CONNECTIONS)
@@ -94,8 +114,8 @@ class Fetcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pages.close()
-        self._files.close()
+        self._session.close()
+        self._watchdog.stop()
 
     def admit(self, url: str) -> str:
         """`url` without its credentials, which from now on go to that server alone."""
@@ -116,22 +136,37 @@ class Fetcher:
         """Read documents below the URL `root` from `store`, which may not be public."""
         self._stores[root] = store
 
-    def get(self, url: str, *, accept: str = "*/*", cached: bool = True) -> Body | None:
+    def get(
+        self, url: str, *, accept: str = "*/*", cached: bool = True, digest: Digest = _WHOLE
+    ) -> Body | None:
         """A page or a small file; None if it is not there. A cached copy is revalidated."""
+        root = next(filter(url.startswith, self._stores), None)
         if path := local_path(url):
-            return _read_local(path, url)
-        for root, store in self._stores.items():
-            if url.startswith(root):
-                key = unquote(url.removeprefix(root))
-                blob = store.get(key + "index.html" * key.endswith("/"))
-                return Body(blob.data, url) if blob else None
-        headers = {"Accept": accept, "Cache-Control": "max-age=0"}
-        return self._request(self._pages if cached else self._files, url, headers, self._whole)
+            body = _read_local(path, url)
+        elif root:
+            key = unquote(url.removeprefix(root))
+            blob = self._stores[root].get(key + "index.html" * key.endswith("/"))
+            body = Body(blob.data, url) if blob else None
+        elif cached and self.cache:
+            return self._revalidated(url, accept, digest, self.cache)
+        else:
+            body = self._request(url, {"Accept": accept, **_FRESH}, self._whole)
+        return digest.of(body) if body else None
+
+    def status_of(self, url: str) -> int:
+        """The HTTP status with which a URL answers now, without reading what it holds."""
+        if path := local_path(url):
+            return 200 if path.exists() else 404
+
+        def status(response: requests.Response) -> int:
+            return 200 if _is_there(response, url) else response.status_code
+
+        return self._send(url, _FRESH, self._auth(url), status)
 
     def get_range(self, url: str, span: str) -> Body | None:
         """The bytes `span` (`0-99`, `-100`), or None if the server will not give a part."""
         headers = {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
-        return self._request(self._files, url, headers, self._part, refusals=(400, 405, 416, 501))
+        return self._request(url, headers, self._part, refusals=(400, 405, 416, 501))
 
     def save(self, url: str, to: Path) -> None:
         """Download a listed file to `to`."""
@@ -157,11 +192,10 @@ class Fetcher:
             return take(response.iter_content(_PIECE))
 
         auth = self._auth(index if urlsplit(index)[:2] == urlsplit(url)[:2] else url)
-        return self._send(self._files, url, {"Accept-Encoding": "identity"}, auth, read)
+        return self._send(url, {"Accept-Encoding": "identity"}, auth, read)
 
     def _request(
         self,
-        session: requests.Session,
         url: str,
         headers: Mapping[str, str],
         read: Callable[[requests.Response], T],
@@ -171,11 +205,10 @@ class Fetcher:
             found = response.status_code not in refusals and _is_there(response, url)
             return read(response) if found else None
 
-        return self._send(session, url, headers, self._auth(url), read_if_there)
+        return self._send(url, headers, self._auth(url), read_if_there)
 
     def _send(
         self,
-        session: requests.Session,
         url: str,
         headers: Mapping[str, str],
         auth: tuple[str, str] | None,
@@ -186,7 +219,7 @@ class Fetcher:
         def attempt() -> T:
             with (
                 self._slots,
-                session.get(
+                self._session.get(
                     url,
                     headers=headers,
                     auth=auth,
@@ -202,14 +235,32 @@ class Fetcher:
         except (requests.RequestException, ValueError) as error:
             raise UnreachableError(f"cannot read {url}: {_cause(error)}") from None
 
+    def _revalidated(self, url: str, accept: str, digest: Digest, cache: DiskCache) -> Body | None:
+        key = f"{digest.name} {accept} {url}"
+        head, _, kept = (cache.get(key) or b"").partition(b"\n")
+        condition, kept_url = json.loads(head or b"[{}, null]")
+
+        def read(response: requests.Response) -> Body:
+            if response.status_code == 304 and kept_url:
+                self._whole(response)
+                return Body(kept, kept_url)
+            body = digest.of(self._whole(response))
+            if new := _condition_for(response.headers):
+                cache.set(key, json.dumps([new, body.url]).encode() + b"\n" + body.data)
+            return body
+
+        return self._request(url, {"Accept": accept, **_FRESH, **condition}, read)
+
     def _whole(self, response: requests.Response) -> Body:
-        data = bytearray()
-        with _within(10 * self._settings.timeout, response):
-            for piece in response.iter_content(1 << 18):
-                data += piece
-                if len(data) > LARGEST_DOCUMENT:
+        if response.status_code == 304:
+            return Body(response.content, "")
+        pieces, size = [], 0
+        with self._watchdog.watching(response):
+            for piece in response.iter_content(_PIECE):
+                pieces.append(piece)
+                if (size := size + len(piece)) > LARGEST_DOCUMENT:
                     raise ValueError(f"it is larger than {LARGEST_DOCUMENT >> 20} MiB")
-        return Body(bytes(data), split_credentials(response.url)[0])
+        return Body(b"".join(pieces), split_credentials(response.url)[0])
 
     def _part(self, response: requests.Response) -> Body | None:
         place = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
@@ -251,9 +302,9 @@ class Fetcher:
 
 def _is_there(response: requests.Response, url: str) -> bool:
     status = response.status_code
-    if status in (200, 203, 206):
+    if status in (200, 203, 206, 304):
         return True
-    # Reading it also frees the connection, and the cache's temporary file.
+    # Reading it also frees the connection.
     body = b"".join(islice(response.iter_content(4096), 16))
     if b"<Code>NoSuchBucket</Code>" in body:
         raise AnswerError(f"cannot read {url}: there is no such bucket", status)
@@ -272,23 +323,15 @@ def _is_there(response: requests.Response, url: str) -> bool:
     raise kind(f"cannot read {url}: HTTP {status}")
 
 
-@contextmanager
-def _within(seconds: float, response: requests.Response) -> Iterator[None]:
-    """The time-out is between bytes, and would never end an answer that only trickles."""
-
-    def cut() -> None:
-        with suppress(OSError, RuntimeError, ValueError):
-            response.raw.shutdown()
-
-    deadline, timer = time.monotonic() + seconds, threading.Timer(seconds, cut)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        if time.monotonic() >= deadline:
-            raise ValueError(f"its answer took more than {seconds:g} seconds")
+def _condition_for(headers: Mapping[str, str]) -> dict[str, str]:
+    """The header that asks whether an answer still holds; none if it must not be kept."""
+    if "no-store" in headers.get("Cache-Control", ""):
+        return {}
+    if etag := headers.get("ETag"):
+        return {"If-None-Match": etag}
+    # A second change within the same second would go unnoticed.
+    changed = headers.get("Last-Modified")
+    return {"If-Modified-Since": changed} if changed and changed != headers.get("Date") else {}
 
 
 def _read_local(path: Path, url: str) -> Body | None:

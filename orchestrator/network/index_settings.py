@@ -4,8 +4,9 @@ import configparser
 import os
 import sys
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,11 +16,92 @@ from orchestrator.errors import UsageError
 _WINDOWS = os.name == "nt"
 
 
+@dataclass(frozen=True, repr=False)
+class IndexEntry:
+    """An index as a tool's settings declare it. Its URL may hold a password.
+
+    A `flat` one lists all files together. An `explicit` one serves only projects that name it.
+    """
+
+    url: str
+    name: str = ""
+    flat: bool = False
+    explicit: bool = False
+    default: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class UvIndexes:
+    """What uv's settings say about indexes. `merged` is None if they name no strategy."""
+
+    entries: tuple[IndexEntry, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    merged: bool | None = None
+
+    @classmethod
+    def of_table(cls, table: Mapping[str, Any], folder: Path) -> "UvIndexes":
+        """Read a uv.toml or a `[tool.uv]` table, whose paths are relative to `folder`."""
+
+        def place(url: str) -> str:
+            return url if "://" in url or url.startswith("file:") else str((folder / url).resolve())
+
+        entries = [
+            IndexEntry(
+                with_uv_credentials(entry.get("name", ""), place(entry["url"])),
+                entry.get("name", ""),
+                flat=entry.get("format") == "flat",
+                explicit=bool(entry.get("explicit")),
+                default=bool(entry.get("default")),
+            )
+            for entry in table.get("index", ())
+            if entry.get("url")
+        ]
+        both = {**table, **table.get("pip", {})}
+        entries += [IndexEntry(place(url)) for url in both.get("extra-index-url", ())]
+        if main := both.get("index-url"):
+            entries.append(IndexEntry(place(main), default=True))
+        return cls(
+            entries=tuple(entries),
+            find_links=tuple(map(place, both.get("find-links", ()))),
+            no_index=bool(both.get("no-index")),
+            merged=_merges(both.get("index-strategy")),
+        )
+
+    @classmethod
+    def combined(cls, levels: Iterable["UvIndexes"]) -> "UvIndexes":
+        """Several levels of settings as one; an earlier level comes first."""
+        levels = list(levels)
+        return cls(
+            entries=tuple(entry for level in levels for entry in level.entries),
+            find_links=tuple(link for level in levels for link in level.find_links),
+            no_index=any(level.no_index for level in levels),
+            merged=next((level.merged for level in levels if level.merged is not None), None),
+        )
+
+    @property
+    def default(self) -> IndexEntry | None:
+        """The index that takes the place of the public one."""
+        return next((entry for entry in self.entries if entry.default), None)
+
+    @property
+    def extra(self) -> list[IndexEntry]:
+        """The indexes that are asked before the default one."""
+        return [entry for entry in self.entries if not (entry.default or entry.explicit)]
+
+    def __bool__(self) -> bool:
+        return bool(self.default or self.extra or self.find_links or self.no_index)
+
+
+def _merges(strategy: str | None) -> bool | None:
+    return strategy.startswith("unsafe") if strategy else None
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class IndexSettings:
     """The indexes that the user's installer asks, and how it connects to them.
 
-    URLs may hold passwords. With `from_uv` the first index that has a project answers for it.
+    URLs may hold passwords. With `from_uv` they are those of `uv`, in uv's order.
     """
 
     index: str | None = None
@@ -27,6 +109,7 @@ class IndexSettings:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     from_uv: bool = False
+    uv: UvIndexes = field(default_factory=UvIndexes)
     cert: str | None = None
     client_cert: str | None = None
     proxy: str | None = None
@@ -67,14 +150,21 @@ def load_settings() -> IndexSettings:
     settings = _from_pip(_pip_files() | variables)
     if "index-url" in variables or settings.no_index:
         return settings
-    index, extra = _uv_variables()
-    if not index and not settings.index:
-        index, more = _uv_files()
-        extra += more
-    if not index and not extra:
-        return settings
+    uv = _uv_variables()
+    if not uv.default and not settings.index:
+        uv = UvIndexes.combined([uv, *_uv_files()])
+    if not uv:
+        return replace(settings, uv=uv)
+    main = uv.default if uv.default and not uv.default.flat else None
+    flat = [entry.url for entry in uv.entries if entry.flat and not entry.explicit]
     return replace(
-        settings, index=index or settings.index, extra_indexes=extra, find_links=(), from_uv=True
+        settings,
+        index=main.url if main else settings.index,
+        extra_indexes=tuple(entry.url for entry in uv.extra if not entry.flat),
+        find_links=(*flat, *uv.find_links),
+        no_index=uv.no_index,
+        from_uv=True,
+        uv=uv,
     )
 
 
@@ -149,42 +239,43 @@ def _user_folder() -> Path:
     return Path(named) if named else Path.home() / ".config"
 
 
-def _uv_variables() -> tuple[str | None, tuple[str, ...]]:
-    def listed(*names: str) -> list[str]:
+def _uv_variables() -> UvIndexes:
+    def listed(*names: str, default: bool = False) -> list[IndexEntry]:
         words = " ".join(os.environ.get(name, "") for name in names).split()
         named = (w.split("=", 1) if "=" in w.partition("/")[0] else ("", w) for w in words)
-        return [_with_uv_credentials(name, url) for name, url in named]
+        return [IndexEntry(with_uv_credentials(n, url), n, default=default) for n, url in named]
 
-    main = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    return next(iter(main), None), tuple(listed("UV_INDEX", "UV_EXTRA_INDEX_URL"))
-
-
-def _uv_files() -> tuple[str | None, tuple[str, ...]]:
-    main: list[str] = []
-    extra: list[str] = []
-    for table in _uv_tables():
-        for entry in table.get("index", ()):
-            url = _with_uv_credentials(entry.get("name", ""), entry.get("url", ""))
-            if url and not entry.get("explicit"):
-                (main if entry.get("default") else extra).append(url)
-        for part in (table.get("pip", {}), table):
-            main += filter(None, [part.get("index-url")])
-            extra += part.get("extra-index-url", ())
-    return next(iter(main), None), tuple(extra)
+    main = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL", default=True)
+    return UvIndexes(
+        entries=(*main, *listed("UV_INDEX", "UV_EXTRA_INDEX_URL")),
+        find_links=tuple(filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))),
+        merged=_merges(os.environ.get("UV_INDEX_STRATEGY")),
+    )
 
 
-def _uv_tables() -> list[dict[str, Any]]:
+def _uv_files() -> Iterator[UvIndexes]:
+    for table, path in _uv_tables():
+        try:
+            yield UvIndexes.of_table(table, path.parent)
+        except (AttributeError, TypeError):
+            raise UsageError(f"{path}: uv's index settings do not have uv's layout") from None
+
+
+def _uv_tables() -> list[tuple[dict[str, Any], Path]]:
     """The nearest project's, the user's and the system's: an earlier one overrides a later."""
     if named := os.environ.get("UV_CONFIG_FILE"):
-        return [_toml(Path(named))]
+        return [(_toml(Path(named)), Path(named))]
     if os.environ.get("UV_NO_CONFIG"):
         return []
-    projects = (
-        _toml(folder / "uv.toml") or _toml(folder / "pyproject.toml").get("tool", {}).get("uv")
+    nearby = (
+        (_toml(path) if name == "uv.toml" else _toml(path).get("tool", {}).get("uv"), path)
         for folder in (Path.cwd(), *Path.cwd().parents)
+        for name in ("uv.toml", "pyproject.toml")
+        if (path := folder / name)
     )
-    shared = [_user_folder(), *_system_folders(), Path("/etc")]
-    return [next(filter(None, projects), {}), *(_toml(f / "uv" / "uv.toml") for f in shared)]
+    shared = [f / "uv" / "uv.toml" for f in (_user_folder(), *_system_folders(), Path("/etc"))]
+    nearest = islice((found for found in nearby if found[0]), 1)
+    return [*nearest, *((_toml(path), path) for path in shared)]
 
 
 def _toml(path: Path) -> dict[str, Any]:
@@ -195,7 +286,8 @@ def _toml(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _with_uv_credentials(name: str, url: str) -> str:
+def with_uv_credentials(name: str, url: str) -> str:
+    """An index's URL with the credentials that uv's variables hold for its name."""
     prefix = "UV_INDEX_" + "".join(c if c.isalnum() else "_" for c in name.upper())
     parts = [quote(os.environ.get(f"{prefix}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
     return url.replace("://", f"://{':'.join(parts)}@", 1) if name and any(parts) else url

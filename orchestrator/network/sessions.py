@@ -2,18 +2,18 @@
 
 import ssl
 import threading
+import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import certifi
 import requests
-from cachecontrol.adapter import CacheControlAdapter
-from cachecontrol.cache import BaseCache
-from cachecontrol.serialize import Serializer
 from requests.adapters import HTTPAdapter
+from requests.utils import get_netrc_auth
 from urllib3.exceptions import InsecureRequestWarning
 
 from orchestrator import __version__
@@ -21,14 +21,6 @@ from orchestrator.errors import UsageError
 from orchestrator.network.index_settings import IndexSettings
 
 CONNECTIONS = 16
-
-
-class _Serializer(Serializer):
-    def loads(self, request: Any, data: bytes, body_file: Any = None) -> Any:
-        """A damaged entry is as good as none."""
-        with suppress(AttributeError, LookupError, TypeError):
-            return super().loads(request, data, body_file)
-        return None
 
 
 class Trust:
@@ -83,16 +75,20 @@ class _Adapter(HTTPAdapter):
         """The context has the certificates already."""
 
 
-class _CachingAdapter(CacheControlAdapter, _Adapter):
-    pass
-
-
 class _Session(requests.Session):
-    """Looks a server's proxy up once: searching the environment costs as much as a request."""
+    """Looks a server's proxy and .netrc entry up once: that costs as much as a request."""
 
     def __init__(self) -> None:
         super().__init__()
         self._by_server: dict[tuple[str, ...], Any] = {}
+        self._logins: dict[str, Any] = {}
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        server = urlsplit(request.url).netloc
+        if server not in self._logins:
+            self._logins[server] = get_netrc_auth(request.url) or (lambda prepared: prepared)
+        request.auth = request.auth or self._logins[server]
+        return super().prepare_request(request)
 
     def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
         server = urlsplit(url)[:2]
@@ -101,13 +97,44 @@ class _Session(requests.Session):
         return self._by_server[server]
 
 
-def open_session(trust: Trust, cache: BaseCache | None) -> requests.Session:
-    """A session that connects with `trust`, and keeps its answers in `cache` if there is one."""
-    adapter = (
-        _CachingAdapter(cache, serializer=_Serializer(), pool_maxsize=CONNECTIONS)
-        if cache
-        else _Adapter(pool_maxsize=CONNECTIONS)
-    )
+class Watchdog:
+    """Cuts off answers that take too long. A time-out is between bytes, and misses a trickle.
+
+    One thread serves them all, since a timer for each would cost as much as the request.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._stopped = seconds, threading.Event()
+        self._deadlines: dict[requests.Response, float] = {}
+        self._first = threading.Lock()
+
+    @contextmanager
+    def watching(self, response: requests.Response) -> Iterator[None]:
+        """While a response is read. Raises ValueError if that took too long."""
+        if self._first.acquire(blocking=False):
+            threading.Thread(target=self._watch, daemon=True).start()
+        self._deadlines[response] = time.monotonic() + self._seconds
+        try:
+            yield
+        finally:
+            if self._deadlines.pop(response) <= time.monotonic():
+                raise ValueError(f"its answer took more than {self._seconds:g} seconds")
+
+    def stop(self) -> None:
+        """End its thread."""
+        self._stopped.set()
+
+    def _watch(self) -> None:
+        while not self._stopped.wait(self._seconds / 20):
+            for response, deadline in self._deadlines.copy().items():
+                if deadline <= time.monotonic():
+                    with suppress(OSError, RuntimeError, ValueError):
+                        response.raw.shutdown()
+
+
+def open_session(trust: Trust) -> requests.Session:
+    """A session that connects with `trust`."""
+    adapter = _Adapter(pool_maxsize=CONNECTIONS)
     adapter.trust = trust
     session = _Session()
     session.headers["User-Agent"] = f"nightwheel/{__version__}"

@@ -92,6 +92,8 @@ class LocalIndex:
             if headers.get("If-None-Match") == etag:
                 return 304, {"ETag": etag}, b""
             return 200, {"Content-Type": kind, "ETag": etag, "Cache-Control": "max-age=600"}, body
+        if path == "/simple/":
+            return 200, {}, b"<!DOCTYPE html>"
         if path not in self.blobs or (path.endswith(".metadata") and not self.sidecars):
             return self.missing, {}, b""
         return self._file(self.blobs[path], headers.get("Range"))

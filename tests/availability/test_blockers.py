@@ -179,7 +179,7 @@ def test_a_search_that_is_cut_short_is_not_a_no(index, monkeypatch):
     for version in range(1, 12):
         index.wheel("app", str(version), requires=["absent"])
     assert versions(index.one("app")) == {"app": "0"}
-    monkeypatch.setattr(resolve, "SEARCH", Budget(rounds=100, files=5, seconds=60))
+    monkeypatch.setattr(resolve, "SEARCH", Budget(rounds=100, files=5))
     answer = index.ask("app")
     assert answer.available is None
     assert "gave up after the metadata of 5 files" in answer.targets[0].undecided

@@ -49,15 +49,14 @@ def test_wrong_usage_is_exit_2(words):
 def test_the_grid_says_once_what_targets_share(index):
     index.wheel("app", requires=["core"])
     index.wheel("core", "1", native("cp311"), native("cp311", "win_amd64"))
-    assert re.sub(r"\x1b\[\d+m", "", as_text(index.ask("app", **GRID))).splitlines()[:9] == [
+    assert re.sub(r"\x1b\[\d+m", "", as_text(index.ask("app", **GRID))).splitlines()[:8] == [
         "                  3.11  3.12",
         "manylinux_x86_64  yes   no (1)",
         "win_amd64         yes   no (1)",
         "",
-        "Blockers:",
-        "  core: 1 has wheels up to cp311",
+        "Wait for these projects:",
+        "  core: 1 has wheels up to cp311 [3.12]",
         "    needed by app 1.0",
-        "    for 3.12",
         "",
     ]
 

@@ -34,7 +34,7 @@ dev = [{include-group = "test"}, "linter"]
 
 
 def write(name, text, encoding="utf-8", newline=None):
-    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text, encoding=encoding, newline=newline)
     return name
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from orchestrator.errors import UsageError, suggestion
 from orchestrator.index.catalog.commit import commit, read_all
@@ -63,6 +64,23 @@ def release(store: Store, requirement: str) -> Held:
     require_conditional_writes(store)
     commit(store, project, lambda c: c.replace(holds=tuple(h for h in c.holds if h != found)))
     return _held(catalog, found)
+
+
+def among(store: Store, locked: Iterable[tuple[str, Version]]) -> tuple[list[str], list[str]]:
+    """As requirements: the locked versions that the index has, and the nightlies that it has lost.
+
+    The rest of a lock comes from other indexes.
+    """
+    known, present, lost = set(projects_below(store)), [], []
+    for project, version in locked:
+        if project in known:
+            wanted = Hold.made("", specifier=f"=={version}")
+            files = read_catalog(store, project).files
+            if any(wanted.matches(file) and not file.deleting for file in files):
+                present.append(f"{project}=={version}")
+            elif version.is_devrelease:
+                lost.append(f"{project}=={version}")
+    return present, lost
 
 
 def holds(store: Store) -> list[Held]:
