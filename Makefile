@@ -7,6 +7,9 @@ UV_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
 # The tests start the command hundreds of times; without byte code each start compiles it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
+# typer asks for these, and `check` never loads them.
+ONLY_FOR_TYPERS_HELP := rich pygments markdown-it-py mdurl
+
 .PHONY: nightly quick test lint format soak real-projects bench lock docs clean
 
 nightly: .venv/runtime  ## A night of the shipped recipes, into the folder .nightwheel
@@ -42,6 +45,9 @@ bench: .venv/development  ## Every benchmark beside its peer; BENCH="verify inde
 lock: .venv/pyvenv.cfg
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --group check --generate-hashes \
+		--constraints requirements.lock --no-header --no-annotate --output-file action.lock \
+		$(addprefix --no-emit-package=,$(ONLY_FOR_TYPERS_HELP))
 
 docs: .venv/runtime  ## The schemas and the reference pages that come from the code
 	$(BIN)/python docs/generate.py

@@ -6,7 +6,7 @@ inputs:
     description: Requirements as pip takes them, one a line.
     default: ""
   files:
-    description: Requirements files, pyproject.toml or pylock.toml, one a line.
+    description: Requirements files, projects or locks, one a line. With no requirements either, the project in the working folder.
     default: ""
   python:
     description: Pythons, separated by commas, spaces or lines. Put 3.10 in quotes.
@@ -55,12 +55,21 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+        INPUT_OPTIONS: ${{ inputs.options }}
       run: |
-        home="$RUNNER_TEMP/nightwheel"
-        "$PYTHON" -m venv "$home"
+        home=$(mktemp -d "$RUNNER_TEMP/nightwheel.XXXXXX")
+        "$PYTHON" -I -m venv --without-pip "$home"
         python="$home/bin/python"
         [ -e "$python" ] || python="$home/Scripts/python.exe"
-        "$python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        pip=("$PYTHON" -I -m pip --python "$python" install --quiet --disable-pip-version-check)
+        if [[ -n "${NIGHTWHEEL_STORE:-}" || "$INPUT_OPTIONS" =~ --(store|recipes) ]]; then
+          # Opening a store or a site file takes more than asking an index does.
+          "${pip[@]}" --constraint "$GITHUB_ACTION_PATH/requirements.lock" "$GITHUB_ACTION_PATH"
+        else
+          "${pip[@]}" --no-deps --no-compile --only-binary :all: --require-hashes \
+            --requirement "$GITHUB_ACTION_PATH/action.lock"
+          "$python" -I -c 'import os, pathlib, sysconfig; pathlib.Path(sysconfig.get_path("purelib"), "nightwheel.pth").write_text(os.environ["GITHUB_ACTION_PATH"], "utf-8")'
+        fi
         echo "python=$python" >> "$GITHUB_OUTPUT"
 
     - id: check

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,21 +10,27 @@ import pytest
 import yaml
 
 from tests.availability.local_index import native
+from tests.availability.test_nightlies import report
 from tests.support.tools import ROOT, need
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
 
-def run_step(folder, **inputs):
-    """The action's last step, as a runner would start it. Returns its exit code and outputs."""
-    step = ACTION["runs"]["steps"][-1]
+#: As it is before the fixtures hide this machine's index.
+OWN_ENVIRONMENT = dict(os.environ)
+
+
+def run_step(folder, place=-1, python_path=sys.executable, environment=os.environ, **inputs):
+    """A step of the action, as a runner would start it. Returns its exit code and outputs."""
+    step = ACTION["runs"]["steps"][place]
     values = {name: about.get("default", "") for name, about in ACTION["inputs"].items()} | inputs
     given = {f"${{{{ inputs.{name} }}}}": value for name, value in values.items()}
-    env = {name: given.get(value, sys.executable) for name, value in step["env"].items()}
+    env = {name: given.get(value, python_path) for name, value in step["env"].items()}
     env |= {"RUNNER_TEMP": str(folder), "GITHUB_OUTPUT": "out", "GITHUB_STEP_SUMMARY": "summary"}
+    env["GITHUB_ACTION_PATH"] = str(ROOT)
     Path("out").touch()
     command = [need("bash"), "-eo", "pipefail", "-c", step["run"]]
-    done = subprocess.run(command, env=os.environ | env, capture_output=True, check=False)
+    done = subprocess.run(command, env=environment | env, capture_output=True, check=False)
     return done.returncode, dict(n.split("=", 1) for n in Path("out").read_text().splitlines())
 
 
@@ -43,6 +50,33 @@ def test_the_action_reports_blockers(index, tmp_path, fail, expected):
     assert len(json.loads(Path(outputs["json-file"]).read_text())["targets"]) == 2
     assert Path("summary").read_text() == Path(outputs["markdown-file"]).read_text()
     assert "glibc 2.17" in Path("summary").read_text()
+
+
+def test_the_few_packages_that_the_action_installs_are_enough(index, folder_store, tmp_path):
+    code, installed = run_step(tmp_path, 1, environment=OWN_ENVIRONMENT)
+    assert code == 0
+    packages = {path.name for path in Path(installed["python"]).parents[1].glob("lib/*/*/*")}
+    assert packages.isdisjoint({"boto3", "uv", "cibuildwheel", "rich", "pip"})
+    index.as_json = index.sidecars = False
+    index.wheel("dep")
+    report(folder_store, state="failed")
+    Path("pyproject.toml").write_text('[tool.poetry.dependencies]\ncore = "*"\ndep = "^1"')
+    code, outputs = run_step(
+        tmp_path,
+        python_path=installed["python"],
+        python="3.12",
+        platform="linux",
+        index=f"{folder_store.url}whl/nightly/cpu/\n{index.url}",
+        options="--wait 1s --max-age 2d",
+    )
+    assert (code, outputs["blockers"]) == (1, "core")
+
+
+def test_the_actions_lock_has_the_versions_that_are_tested():
+    def pins(name):
+        return set(re.findall(r"^\S+==\S+", (ROOT / name).read_text(), re.MULTILINE))
+
+    assert pins("action.lock") < pins("requirements.lock")
 
 
 def test_inputs_stay_text_and_an_error_is_not_a_no(tmp_path):
