@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from orchestrator.model.run_id import RunId
+from orchestrator.model.site import RetentionSettings
 from orchestrator.model.status import ProjectStatus, TargetStatus
 from orchestrator.model.target import Target
 from orchestrator.report.analysis.digest import Digest, last_change
@@ -14,7 +15,9 @@ from orchestrator.report.history.timeline import DatedMark
 _STATES = {"lost": "pending", "pruned": "failed"}
 
 
-def project_statuses(digest: Digest) -> Iterator[ProjectStatus]:
+def project_statuses(
+    digest: Digest, retention: RetentionSettings | None
+) -> Iterator[ProjectStatus]:
     """The status document of each project that is built tonight or that was built before."""
     targets: dict[str, dict[Target, TargetStatus]] = {}
     for project, status in (*_skipped(digest), *_retired(digest)):
@@ -32,6 +35,7 @@ def project_statuses(digest: Digest) -> Iterator[ProjectStatus]:
             updated=last_change(planned, digest.plan.frozen_at),
             version=versions.get(project, ""),
             accelerated=_accelerated(planned, found),
+            kept_days=retention and int(retention.max_age // 86400),
             targets=tuple(found[target] for target in sorted(found)),
         )
 
@@ -53,6 +57,7 @@ def _planned(row: Row, digest: Digest) -> TargetStatus:
         blocked_by=row.blocked_by,
         last_good_version=good.mark.version if good else None,
         last_good_night=good.night.day if good else None,
+        installable=row.condition.installable,
         alive_until=lease.expires if lease and row.look == "running" else None,
     )
 

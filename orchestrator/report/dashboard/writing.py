@@ -161,7 +161,7 @@ def _front_documents(digest: Digest, settings: ReportSettings) -> Iterator[tuple
     yield f"{layout.STATUS}badge.svg", badge("nightly", digest.night, list(digest.rows.values()))
     for name, rows in digest.recipes.items():
         yield f"{_BADGES}{name}.svg", badge(name, digest.night, rows)
-    for status in project_statuses(digest):
+    for status in project_statuses(digest, settings.retention):
         yield (
             layout.project_status(status.project),
             json.dumps({"format": FORMAT, **status.model_dump(mode="json")}),
