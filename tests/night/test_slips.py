@@ -130,6 +130,22 @@ def test_discarding_the_latest_night_brings_back_what_it_replaced(project):
     assert not [*project.store.list(layout.STATUS), *project.store.list(layout.CONSTRAINTS)]
 
 
+@pytest.mark.parametrize("yanked", ["core", "app"])
+def test_discard_brings_back_no_wheel_that_was_yanked_since_or_lost_its_need(project, yanked):
+    project.add("core")
+    project.add("app", needs=["core"])
+    wheel = project.jobs("run", "--date", day(-1))[job(yanked)]["wheel"]
+    project.call("run")
+    project.call("rebuild", "app")
+    project.call("yank", wheel, "--reason", "wrong results")
+    project.call("discard", "--date", day(0))
+
+    assert live(project, "app") == []
+    assert fsck(project.store).problems == []
+    project.call("yank", "--undo", wheel)
+    assert project.install("app").versions() == dict.fromkeys(("app", "core"), version(-1))
+
+
 def test_a_running_night_is_not_discarded(project):
     project.add("core")
     project.hold("core-cpu")

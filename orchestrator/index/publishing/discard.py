@@ -58,7 +58,7 @@ def _without_run(
     others: dict[str, Catalog],
     catalog: Catalog,
 ) -> Catalog:
-    own = {file.filename for file in catalog.files if file.night == run_id}
+    own = {file.filename: file for file in catalog.files if file.night == run_id}
     last_named = {nights[night].versions.get(catalog.project): night for night in sorted(nights)}
     pinned = {need for file in catalog.files for need in file.pins if need in others}
     needs = {project: PinnedProject(others[project]) for project in pinned}
@@ -73,7 +73,7 @@ def _without_run(
                 used=max(file.night, last_named.get(file.public_version, file.night))
             )
         if file.yanked and file.yanked.replaced_by in own and file.filename not in own:
-            return file.replace(yanked=None)
+            file = file.replace(yanked=_once_not_replaced(file.yanked, own))
         if file.unlisted or not (file.filename in own or (file.live and is_stranded(file))):
             return file
         # The yank keeps it from being installed if a hold should list it again.
@@ -81,3 +81,13 @@ def _without_run(
 
     planned = None if catalog.planned == run_id else catalog.planned
     return catalog.with_files(map(without, catalog.files)).replace(planned=planned)
+
+
+def _once_not_replaced(mark: Yank, leaving: dict[str, File]) -> Yank | None:
+    """The yank that a replaced file keeps: a person's, or what would have befallen it since."""
+    if not mark.reason.startswith(f"replaced by {mark.replaced_by}"):
+        return mark.replace(replaced_by=None)
+    later: Yank | None = mark
+    while later and later.replaced_by in leaving:
+        later = leaving[later.replaced_by].yanked
+    return later if later and (later.because_of or later.replaced_by) else None
