@@ -278,3 +278,27 @@ def test_a_recipes_name_is_a_selector_and_the_default_store_ignores_itself(proje
     }
     assert f"core/{HERE}" in project.call("logs", "core").stdout
     assert ".nightwheel" not in git(project.folder, "status", "--porcelain")
+
+
+@pytest.mark.parametrize("fault", ["cut", "lost", "restored"])
+def test_a_yank_stays_red_while_its_catalog_cannot_be_trusted(project, fault):
+    project.add("core")
+    project.add("other")
+    wheel = project.jobs("run", *night(1))[job("core")]["wheel"]
+    backup = {
+        entry.key: project.store.get(entry.key).data for entry in project.store.list("state/")
+    }
+    project.call("yank", wheel, "--reason", "wrong results")
+    for key, data in backup.items():
+        if fault == "restored":
+            project.store.put(key, data)
+        elif key.startswith("state/catalog/") and fault == "cut":
+            project.store.put(key, data[:20])
+        elif key.startswith("state/catalog/"):
+            project.store.delete(key)
+
+    status = project.call("status", "--json", code=1)
+    assert "fsck --repair" in status.stderr
+    assert json.loads(status.stdout)["withdrawn"] == [job("core")]
+    assert installable(project, "run", *night(1), code=3) == {job("other")}
+    assert "1 broken" in public(project, "badge.svg")

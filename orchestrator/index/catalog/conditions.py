@@ -9,9 +9,11 @@ from typing import Literal
 
 from packaging.version import Version
 
+from orchestrator.index.catalog.commit import read_intact
 from orchestrator.index.catalog.coverage import Coverage
-from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
+from orchestrator.index.catalog.document import Catalog, File, catalog_key
 from orchestrator.index.catalog.registry import despite_damage
+from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.model.attempt import Outcome, Tested, Wheel
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -58,7 +60,7 @@ class ProjectFiles:
         return next(serving, None)
 
 
-#: By project. One that is missing has no catalog that can be read, so its records are believed.
+#: By project. One that is missing has no catalog or page to go by, so its records are believed.
 Listings = Mapping[str, ProjectFiles]
 
 
@@ -67,22 +69,31 @@ class CatalogReader:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: dict[str, tuple[str, ProjectFiles]] = {}
+        self._read: dict[str, tuple[str | None, ProjectFiles | None]] = {}
 
     def listings(self, night: Night) -> Listings:
         """Call it after the records were read, or a wheel that is new would seem to be gone."""
         stamps = {entry.key: entry.stamp for entry in self._store.list(layout.CATALOG)}
+        listed = {job.project for job, record in night if record.state in LISTED}
         found = {}
         for project in {job.project for job in night.plan.jobs}:
-            if stamp := stamps.get(catalog_key(project)):
-                with despite_damage(f"the files of {project}"):
-                    if self._read.get(project, ("",))[0] != stamp:
-                        self._read[project] = (
-                            stamp,
-                            ProjectFiles(read_catalog(self._store, project)),
-                        )
-                    found[project] = self._read[project][1]
+            stamp = stamps.get(catalog_key(project))
+            if (stamp or project in listed) and (files := self._files(night, project, stamp)):
+                found[project] = files
         return found
+
+    def _files(self, night: Night, project: str, stamp: str | None) -> ProjectFiles | None:
+        """The pages stand in for a catalog that is damaged, lost, or older than they are."""
+        if project not in self._read or self._read[project][0] != stamp:
+            catalog = None
+            with despite_damage(f"the catalog of {project}"):
+                catalog = read_intact(self._store, project)
+            if catalog is None:
+                variants = (str(j.target.variant) for j in night.plan.jobs if j.project == project)
+                catalog = catalog_shown(self._store, project, variants)
+                return ProjectFiles(catalog) if catalog.files else None
+            self._read[project] = (stamp, ProjectFiles(catalog) if stamp else None)
+        return self._read[project][1]
 
 
 def conditions_of(night: Night, listings: Listings) -> dict[str, Condition]:

@@ -13,8 +13,9 @@ from packaging.version import Version
 from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
-from orchestrator.index.catalog.document import Catalog, File, Yank, catalog_key, read_catalog
+from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
 from orchestrator.index.catalog.lookup import record_removal, removed_files
+from orchestrator.index.catalog.shown import yank_shown
 from orchestrator.index.fsck.files import Stored
 from orchestrator.index.fsck.problem import set_aside
 from orchestrator.index.pages.channels import COMPLETE, NIGHTLY
@@ -159,17 +160,7 @@ def _as_listed(file: File, pages: _Pages, known: bool) -> File:
     if not link["yanked"]:
         return file.replace(yanked=None, unlisted=None, deleting=False)
     same = file.yanked and (file.yanked.reason or True) == link["yanked"]
-    return file.replace(yanked=file.yanked if same else _yank(link["yanked"]), unlisted=None)
-
-
-def _yank(shown: str | bool) -> Yank:
-    reason = shown if isinstance(shown, str) else ""
-    words = [word.rstrip(":,") for word in reason.split()]
-    return Yank.made(
-        reason,
-        replaced_by=words[2] if words[:2] == ["replaced", "by"] and words[2:] else None,
-        because_of=words[1] if words[:1] == ["needs"] and ", which is yanked" in reason else None,
-    )
+    return file.replace(yanked=file.yanked if same else yank_shown(link["yanked"]), unlisted=None)
 
 
 def _without_deleted(store: Store, catalog: Catalog, pages: _Pages, stored: Stored) -> Catalog:
