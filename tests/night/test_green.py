@@ -302,3 +302,20 @@ def test_a_yank_stays_red_while_its_catalog_cannot_be_trusted(project, fault):
     assert json.loads(status.stdout)["withdrawn"] == [job("core")]
     assert installable(project, "run", *night(1), code=3) == {job("other")}
     assert "1 broken" in public(project, "badge.svg")
+
+
+def test_a_lost_wheel_is_a_cause_whose_one_command_mends_the_night(project):
+    project.add("core")
+    project.add("app", needs=["core"])
+    core = project.jobs("run", *night(1))[job("core")]
+    project.store.delete(f"files/{core['sha256']}/{core['wheel']}")
+    project.call("fsck", "--repair")
+
+    [group] = json.loads(public(project, "night.json"))["groups"]
+    assert (group["jobs"], group["blocked"]) == ([job("core")], [job("app")])
+    assert group["cause"].endswith("it is damaged")
+    assert "no longer on the pages" in project.call("yank", "--undo", core["wheel"], code=1).stderr
+    [command] = group["commands"]
+    project.call(*command["line"].split()[1:])
+    assert json.loads(public(project, "night.json"))["complete"]
+    assert project.install("app").versions()["core"] == core["version"]

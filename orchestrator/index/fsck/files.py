@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from orchestrator.index.catalog import tags
-from orchestrator.index.catalog.document import Catalog, File, read_catalog
+from orchestrator.index.catalog.document import Catalog, File, Yank, read_catalog
 from orchestrator.index.catalog.pins import PinnedProject
 from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.publishing.intake import read_metadata
@@ -17,6 +17,7 @@ from orchestrator.store import layout
 from orchestrator.store.base import Entry, MissingKeyError, Store, in_parallel
 
 _WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.whl)")
+_DAMAGED = "it is damaged"
 
 #: The wheels under `files/`, by project and key.
 Stored = dict[str, dict[str, Entry]]
@@ -76,16 +77,22 @@ def _check_file(
     store: Store, entries: Mapping[str, Entry], quick: bool, file: File
 ) -> Repairable | None:
     if fault := _fault(store, file, entries.get(file.key) or store.stat(file.key), quick):
-        message = f"{fault}; a repair unlists it, and publishing the same wheel brings it back"
-        unlist = partial(
-            withdraw, store, [file.filename], "it is damaged", lambda f: f.unlist(now())
+        message = (
+            f"{fault}; a repair yanks and unlists it. Rebuild its job, or publish the same wheel "
+            "and undo the yank"
         )
+        unlist = partial(withdraw, store, [file.filename], _DAMAGED, _taken_out)
         return Problem("file", file.key, message), unlist
     blob = store.get(file.metadata_key)
     if blob and hashlib.sha256(blob.data).hexdigest() == file.metadata_sha256:
         return None
     problem = Problem("metadata", file.metadata_key, "is not its wheel's" if blob else "is missing")
     return problem, lambda: store.put(file.metadata_key, read_metadata(store, file, file.key))
+
+
+def _taken_out(file: File) -> File:
+    """Without the yank, reports would take it for a wheel that retention has pruned."""
+    return file.unlist(now()).replace(yanked=file.yanked or Yank.made(_DAMAGED))
 
 
 def _fault(store: Store, file: File, entry: Entry | None, quick: bool) -> str | None:

@@ -13,6 +13,7 @@ from orchestrator.index.catalog.pins import PinnedProject, needs_first
 from orchestrator.index.pages.constraints import write_constraints
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
+from orchestrator.text.words import some
 
 Catalogs = Mapping[str, Catalog]
 
@@ -74,6 +75,11 @@ def undo_yank(
     """
     catalogs = read_sound(store)
     restored = _find(store, catalogs, filenames)
+    if gone := [file.filename for file in restored if file.unlisted]:
+        raise RefusedError(
+            f"{some(gone, 3)} is no longer on the pages, so an undo would not bring it back; "
+            "rebuild its job, or first list it again with `hold` or `publish`"
+        )
     restore = partial(_restore, Note.made(reason))
     order = needs_first(catalogs)
     for project in order:

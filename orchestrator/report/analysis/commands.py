@@ -43,6 +43,8 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
                 " ".join(map(quoted, ("nightwheel", "fsck", "--repair", *flags))),
             )
         ]
+    if row.look == "yanked" and any(each.unlisted for each in group.rows):
+        return [command("Build again", "rebuild", *selected)]
     if row.look == "yanked":
         return [
             *(command(*words) for words in _respin(row)),

@@ -55,6 +55,13 @@ class Row:
         return self.look == "failed" and bool(self.job.blocked)
 
     @property
+    def unlisted(self) -> bool:
+        """Whether the job's wheel has left the pages, so that no undo of a yank brings it back."""
+        wheel = self.condition.wheel
+        file = self.files.by_name.get(wheel.filename) if wheel and self.files else None
+        return bool(file and file.unlisted)
+
+    @property
     def outcome(self) -> Outcome | None:
         """The outcome that explains the job's state, if there is one."""
         return self.condition.outcome

@@ -74,6 +74,8 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
     diagnosis = row.outcome.diagnosis if row.outcome else None
     if row.look == "cancelled":
         return "cancelled", f"Somebody stopped it.{since}"
+    if row.look == "yanked" and row.unlisted:
+        return "yanked", f"Its wheel has left the index. The next night builds it again.{since}"
     if row.look == "yanked":
         until = "until its source, its needs or its settings change, or somebody rebuilds it"
         return "yanked", f"It stays withdrawn {until}.{since}"
