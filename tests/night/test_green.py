@@ -304,6 +304,20 @@ def test_a_yank_stays_red_while_its_catalog_cannot_be_trusted(project, fault):
     assert "1 broken" in public(project, "badge.svg")
 
 
+def test_an_undo_leaves_yanked_what_a_rebuild_has_replaced_since(project):
+    project.add("core")
+    project.add("app", needs=["core"])
+    requirement = f"core=={project.jobs('run', *night(1))[job('core')]['version']}"
+    project.call("yank", requirement, "--reason", "wrong results")
+    rebuilt = project.jobs("rebuild", "core")
+    project.call("yank", requirement, "--reason", "a false alarm")
+
+    restored = json.loads(project.call("yank", "--undo", requirement, "--json").stdout)["restored"]
+    assert restored == [rebuilt[job(name)]["wheel"] for name in ("core", "app")]
+    project.call("yank", "app", *night(1))
+    assert not project.install("app", ok=False).ok
+
+
 def test_a_lost_wheel_is_a_cause_whose_one_command_mends_the_night(project):
     project.add("core")
     project.add("app", needs=["core"])

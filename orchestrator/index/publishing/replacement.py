@@ -1,6 +1,6 @@
 """A higher build number replaces a file, for pip and for uv."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -35,6 +35,21 @@ def _replaced(live: Sequence[File], arrivals: Mapping[str, str]) -> Iterator[Fil
             name = max(newer, key=lambda file: file.name.build).filename
             reason = ": ".join(filter(None, [f"replaced by {name}", arrivals.get(name)]))
             yield old.replace(yanked=Yank.made(reason, replaced_by=name))
+
+
+def without_superseded(catalog: Catalog, files: Iterable[File]) -> list[File]:
+    """`files` less the yanked ones whose place a rebuild has taken, before their yank or after."""
+    by_version = catalog.by_version()
+
+    def is_superseded(old: File) -> bool:
+        newer = [
+            file
+            for file in by_version[Version(old.public_version)]
+            if file.version == old.version and file.name.build > old.name.build
+        ]
+        return old.replaced or bool(old.yanked and newer and not Coverage(newer).lacks(old))
+
+    return [file for file in files if not is_superseded(file)]
 
 
 def shown(files: Sequence[File]) -> list[File]:

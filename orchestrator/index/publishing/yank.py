@@ -11,6 +11,7 @@ from orchestrator.index.catalog.complete import restore_complete, with_complete
 from orchestrator.index.catalog.document import Catalog, File, Note, Yank
 from orchestrator.index.catalog.pins import PinnedProject, needs_first
 from orchestrator.index.pages.constraints import write_constraints
+from orchestrator.index.publishing.replacement import without_superseded
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
 from orchestrator.text.words import some
@@ -169,7 +170,9 @@ def _freed(catalog: Catalog, restored: Iterable[File], catalogs: Catalogs) -> li
         if any((need, pin.partition("+")[0]) in back for need, pin in file.pins.items())
     ]
     needs = _needs(catalogs, {need for file in waiting for need in file.pins})
-    return [file for file in waiting if not _missing_pins(file, needs, catalogs)]
+    return without_superseded(
+        catalog, (file for file in waiting if not _missing_pins(file, needs, catalogs))
+    )
 
 
 def _needs(catalogs: Catalogs, projects: Iterable[str]) -> dict[str, PinnedProject]:

@@ -10,6 +10,7 @@ from orchestrator.errors import UsageError, suggestion
 from orchestrator.index.catalog.commit import read_intact
 from orchestrator.index.catalog.conditions import read_conditions
 from orchestrator.index.catalog.document import projects_below
+from orchestrator.index.publishing.replacement import without_superseded
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
@@ -44,7 +45,8 @@ def _matching(store: Store, text: str) -> list[str]:
     project, known = canonicalize_name(requirement.name), projects_below(store)
     if project not in known:
         raise UsageError(f"the index has no project '{project}'{suggestion(project, known)}")
-    files = (f for f in read_intact(store, project).files if not f.unlisted and not f.replaced)
+    catalog = read_intact(store, project)
+    files = without_superseded(catalog, (file for file in catalog.files if not file.unlisted))
     found = [
         f.filename for f in files if requirement.specifier.contains(f.version, prereleases=True)
     ]
