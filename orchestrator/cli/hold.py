@@ -10,6 +10,7 @@ from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption,
 from orchestrator.cli.output import print_json
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index.retention import hold
+from orchestrator.night.coordinator import Coordinator
 from orchestrator.store.base import Store
 from orchestrator.text.words import counted
 
@@ -30,7 +31,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Keep versions, and the nightlies that they pin, from being pruned."""
-    opened = Context(recipes, store).store
+    context = Context(recipes, store)
+    opened = context.store
     if requirement and lock:
         raise UsageError("give either versions or a lock file")
     if requirement and requirement.endswith((".lock", ".toml", ".txt")):
@@ -46,6 +48,7 @@ def command(
         found = [hold.release(opened, requirement)]
     else:
         found = [hold.hold(opened, requirement, reason)]
+    _refresh(context, found if (lock or requirement) and not release else [])
     if as_json:
         print_json({"released" if release else "holds": list(map(_json, found))})
     elif release:
@@ -54,6 +57,12 @@ def command(
         typer.echo("\n".join(map(_line, found)) or "Nothing is held.")
     if lost:
         raise RefusedError(f"{', '.join(lost)} cannot be held: pruned, or never on this index")
+
+
+def _refresh(context: Context, new: list[hold.Held]) -> None:
+    """A hold may have listed a wheel again that its night's page calls pruned."""
+    if files := [name for held in new for name in held.files]:
+        Coordinator(store=context.store, site=context.site).reporter.refresh_for(files)
 
 
 def _of_lock(

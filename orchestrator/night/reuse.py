@@ -96,6 +96,8 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
             yield record.made
         elif record.kept:
             yield record.kept.made
+        elif record.damaged:
+            yield from past.staged(night.plan.night, job.id)
 
 
 def _is_from(source: Source, job: Job, night: Night, record: JobRecord) -> bool:

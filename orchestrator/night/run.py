@@ -8,6 +8,7 @@ from orchestrator.config.load import Config
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.catalog.document import File
+from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.index.publishing import nightly
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -123,7 +124,9 @@ def _mark_reused(night: OpenNight) -> None:
             return nightly.keep(night.store, project, filenames, night.plan.night, versions)
         except FormatError as error:
             night.note(error)
-            return {}
+            variants = (str(j.target.variant) for j in night.plan.jobs if j.project == project)
+            shown = catalog_shown(night.store, project, variants).files
+            return {file.filename: file for file in shown if file.yanked}
 
     for job_id, made in reuse.reusable(night.view(), night.past, keep).items():
         night.ledger.change(job_id, partial(transitions.reuse, made=made))

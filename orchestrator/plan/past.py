@@ -2,10 +2,11 @@
 
 from functools import cached_property
 
+from orchestrator.model.attempt import Outcome
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.run_id import RunId
-from orchestrator.store import nights
+from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store
 
 #: A recipe that none of this many nights froze counts as new.
@@ -44,15 +45,31 @@ class Past:
     def night(self, run_id: RunId) -> Night | None:
         """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
-            self._nights[run_id] = nights.unless_damaged(nights.read_night, self._store, run_id)
+            plan = self._plan(run_id)
+            self._nights[run_id] = nights.with_records(self._store, plan) if plan else None
         return self._nights.get(run_id)
+
+    def staged(self, run_id: RunId, job_id: str) -> list[Outcome]:
+        """The outcomes of a job's attempts that made a wheel, newest first."""
+        if not (store := self._store):
+            return []
+        keys = (entry.key for entry in store.list(f"{layout.STAGING}{run_id}/{job_id}/"))
+        outcomes = (documents.read(store, k, Outcome) for k in keys if k.endswith(layout.OUTCOME))
+        made = (each for each in outcomes if each and each.wheel and each.state == "staged")
+        return sorted(made, key=lambda each: each.finished, reverse=True)
 
     def _plan(self, run_id: RunId) -> Plan | None:
         if self._store and run_id not in self._plans:
-            self._plans[run_id] = nights.unless_damaged(nights.read_plan, self._store, run_id)
+            # Without its plan, a night's yanked source would look new and be built again.
+            plan = nights.unless_damaged(nights.read_plan, self._store, run_id)
+            self._plans[run_id] = plan or nights.unless_damaged(_spare_plan, self._store, run_id)
         return self._plans.get(run_id)
 
     @cached_property
     def _earlier(self) -> list[RunId]:
         known = nights.run_ids(self._store) if self._store else []
         return [run_id for run_id in reversed(known) if run_id < self._before][:_LOOK_BACK]
+
+
+def _spare_plan(store: Store, run_id: RunId) -> Plan | None:
+    return documents.read(store, layout.plan_copy(run_id), Plan)

@@ -82,7 +82,10 @@ def unless_damaged(read: Callable[[Store, RunId], T], store: Store, night: RunId
 def read_night(store: Store, night: RunId) -> Night | None:
     """A run's plan with its records, or None if it has no plan."""
     plan = read_plan(store, night)
-    if plan is None:
-        return None
-    keys = [entry.key for entry in store.list(layout.records(night))]
+    return with_records(store, plan) if plan else None
+
+
+def with_records(store: Store, plan: Plan) -> Night:
+    """The plan's night, with its records as they are now."""
+    keys = [entry.key for entry in store.list(layout.records(plan.night))]
     return Night(plan, read_records(store, keys))

@@ -333,3 +333,27 @@ def test_a_lost_wheel_is_a_cause_whose_one_command_mends_the_night(project):
     project.call(*command["line"].split()[1:])
     assert json.loads(public(project, "night.json"))["complete"]
     assert project.install("app").versions()["core"] == core["version"]
+
+
+@pytest.mark.parametrize("damaged", ["state/plans/", "state/records/", "state/catalog/"])
+def test_damage_does_not_bring_a_yanked_source_back(project, damaged):
+    project.add("core")
+    project.call("yank", project.jobs("run", *night(1))[job("core")]["wheel"])
+    [entry] = project.store.list(damaged)
+    project.store.put(entry.key, b"")
+    project.call("run", *night(2), code=None)
+    project.call("fsck", "--repair")
+
+    assert installable(project, "run", *night(2), code=1) == set()
+    assert len(project.builds()) == 1
+
+
+def test_a_hold_that_lists_a_wheel_again_mends_its_nights_page(project):
+    core = project.add("core")
+    project.call("run", *night(1))
+    commit(core, {"core/news.py": ""})
+    project.call("run", *night(2))
+    project.call("prune", *night(2), "--max-nights", "1")
+    assert json.loads(public(project, "nights/2026-03-01/night.json"))["health"] == "pruned"
+    project.call("hold", "core==1.0.1.dev20260301")
+    assert json.loads(public(project, "nights/2026-03-01/night.json"))["health"] == "complete"
