@@ -12,7 +12,7 @@ from orchestrator.errors import UsageError
 from orchestrator.index.fsck.check import Checked, fsck
 from orchestrator.night.coordinator import Coordinator
 from orchestrator.night.upkeep.damage import NIGHT_KINDS
-from orchestrator.store import nights
+from orchestrator.store import layout, nights
 from orchestrator.text.words import counted
 
 
@@ -43,7 +43,9 @@ def command(
     checked = fsck(
         context.store, repair=repair, quick=quick, public_url=public_url, others=NIGHT_KINDS
     )
-    if any(problem.repaired for problem in checked.problems):
+    if any(problem.repaired for problem in checked.problems) or (
+        repair and not context.store.stat(f"{layout.STATUS}index.html")
+    ):
         coordinator = Coordinator(store=context.store, site=context.site)
         coordinator.reporter.refresh(nights.run_ids(context.store))
     if as_json:

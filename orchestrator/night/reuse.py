@@ -30,12 +30,15 @@ def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, O
     for name in dict.fromkeys(job.recipe for job in plan.jobs):
         if _is_unchanged(plan, name, past, unchanged):
             unchanged.add(name)
+    former = {name: past.former_name(plan, name) for name in plan.recipes}
     offers: dict[str, list[Outcome]] = {}
     for job in plan.jobs:
         record = night.records.get(job.id)
         untouched = record is None or transitions.is_untouched(record)
         if untouched and not job.served_by and job.recipe in unchanged:
             offers[job.id] = list(_earlier(plan, job, past))
+        elif untouched and not job.served_by and (was := former[job.recipe]):
+            offers[job.id] = _under_former_name(job, was, past)
     names: dict[str, set[str]] = {}
     for job_id, offer in offers.items():
         names.setdefault(night.jobs[job_id].project, set()).update(map(_filename, offer))
@@ -98,6 +101,15 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
             yield record.kept.made
         elif record.damaged:
             yield from past.staged(night.plan.night, job.id)
+
+
+def _under_former_name(job: Job, name: str, past: Past) -> list[Outcome]:
+    """A renamed recipe gets a new version, but not past a yank."""
+    night, job_id = past.last_night(name), f"{name}/{job.target}"
+    if not night or job_id not in night.jobs or night.jobs[job_id].settings != job.settings:
+        return []
+    made = night.record(night.jobs[job_id]).made
+    return [made] if made else []
 
 
 def _is_from(source: Source, job: Job, night: Night, record: JobRecord) -> bool:

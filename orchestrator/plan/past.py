@@ -37,6 +37,18 @@ class Past:
         plan = self.last_plan(recipe)
         return plan.recipes[recipe] if plan else None
 
+    def former_name(self, plan: Plan, recipe: str) -> str | None:
+        """The recipe, gone from `plan`, under which a new one's very source was last frozen."""
+        new = plan.recipes[recipe]
+        same = (
+            name
+            for earlier in filter(None, map(self._plan, self._earlier))
+            for name, old in earlier.recipes.items()
+            if name not in plan.recipes
+            and (old.project, old.source.digest) == (new.project, new.source.digest)
+        )
+        return None if new.error or self.last_plan(recipe) else next(same, None)
+
     def last_night(self, recipe: str) -> Night | None:
         """The latest earlier night that froze this recipe, with its records."""
         plan = self.last_plan(recipe)

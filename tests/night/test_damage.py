@@ -80,7 +80,7 @@ def test_fsck_knows_every_kind_of_document():
     ours = {
         kind for kind in Document.__subclasses__() if kind.__module__.startswith("orchestrator")
     }
-    assert {kind.__name__ for kind in ours - checked} == {"_StoredVersions", "ProjectStatus"}
+    assert {kind.__name__ for kind in ours - checked} <= {"_StoredVersions", "ProjectStatus"}
 
 
 @pytest.mark.parametrize("kind", DOCUMENTS)

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from orchestrator.model.target import Platform, Python
+from orchestrator.store.base import delete_below
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.nights import COMPILE_ERROR, HERE, PYTHON, commit, git, job, labelled_variants
 from tests.support.projects import quick_project, write_files
@@ -357,3 +358,30 @@ def test_a_hold_that_lists_a_wheel_again_mends_its_nights_page(project):
     assert json.loads(public(project, "nights/2026-03-01/night.json"))["health"] == "pruned"
     project.call("hold", "core==1.0.1.dev20260301")
     assert json.loads(public(project, "nights/2026-03-01/night.json"))["health"] == "complete"
+
+
+def test_neither_a_new_name_nor_a_pause_brings_a_yanked_source_back(project):
+    project.add("core")
+    project.call("yank", project.jobs("run", *night(1))[job("core")]["wheel"])
+    project.call("prune", *night(5), "--max-age", "1d", "--grace", "0")
+    (project.recipes / "core.toml").rename(project.recipes / "kernel.toml")
+
+    for day in (5, 6):
+        assert installable(project, "run", *night(day), code=1) == set()
+    assert len(project.builds()) == 1
+
+
+def test_a_repair_yanks_a_dependent_with_its_need_and_writes_a_lost_dashboard(project):
+    project.add("core")
+    project.add("app", needs=["core"])
+    core = project.jobs("run", *night(1))[job("core")]["wheel"]
+    project.store.put("state/catalog/app.json", b"")
+    project.call("yank", core, code=None)
+    project.call("fsck", "--repair")
+    assert installable(project, "status", code=1) == set()
+    project.call("yank", "--undo", core)
+    assert installable(project, "status") == {job("core"), job("app")}
+
+    delete_below(project.store, "status/")
+    project.call("fsck", "--repair")
+    assert json.loads(public(project, "night.json"))["health"] == "complete"

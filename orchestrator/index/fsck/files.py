@@ -59,7 +59,19 @@ def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repair
     again = _broken_pins({project: read_catalog(store, project) for project in catalogs})
     for key in sorted(suspects.keys() & again.keys()):
         why = f"pins {again[key]}, which is yanked or not listed"
-        yield Problem("pin", key, why), partial(yank, store, [key.rpartition("/")[2]], why)
+        yield Problem("pin", key, why), partial(_yank_with_need, store, key.rpartition("/")[2], why)
+
+
+def _yank_with_need(store: Store, filename: str, why: str) -> None:
+    """If it falls with a yanked need, then undoing that yank brings it back."""
+    project = tags.parse(filename).project
+    file = read_catalog(store, project).by_name()[filename]
+    for name in file.pins:
+        for need in PinnedProject(read_catalog(store, name)).files_for(file):
+            if need.yanked and not need.replaced:
+                withdraw(store, [need.filename], need.yanked.reason, lambda same: same)
+    if read_catalog(store, project).by_name()[filename].live:
+        yank(store, [filename], why)
 
 
 def _broken_pins(catalogs: Mapping[str, Catalog]) -> dict[str, str]:

@@ -72,6 +72,7 @@ class RetentionPolicy:
         need = PinnedProject(catalog)
         yield from ((file, "held") for file in expired if catalog.is_held(file))
         yield from self._last_good(catalog)
+        yield from _still_withheld(catalog, expired)
         yield from self._last_complete(catalog, need)
         yield from self._pinned(need, {Version(file.public_version) for file in expired})
         yield from self._about_to_be_pinned(catalog, need)
@@ -118,6 +119,14 @@ class RetentionPolicy:
         projects = {tags.parse(pin.dependent).project for pin in pins}
         catalogs = (catalog for name, catalog in self.catalogs.items() if name in projects)
         return {file.filename: file for catalog in catalogs for file in catalog.files}
+
+
+def _still_withheld(catalog: Catalog, expired: list[File]) -> KeptFiles:
+    """After a long pause the next night must still find the yank, or it builds the same again."""
+    latest = max(file.used for file in catalog.files)
+    for file in expired:
+        if file.yanked and not file.replaced and file.targets and file.used == latest:
+            yield file, "its yank keeps the same source from being built again"
 
 
 def _age(file: File) -> tuple[object, ...]:
