@@ -36,7 +36,7 @@ def command(
     ] = False,
     ref: Annotated[
         str | None,
-        typer.Option(help="Respin the whole recipe, and its dependents, from this commit."),
+        typer.Option(help="Respin the recipes of one source, and dependents, from this commit."),
     ] = None,
     fresh_source: Annotated[
         bool, typer.Option("--fresh-source", help="Respin it from its source as that is now.")
@@ -57,7 +57,7 @@ def command(
 ) -> None:
     """Build chosen jobs of a night again; of the latest one without --date.
 
-    The night's source and version stay, and today's settings apply. If a rebuild fails, the
+    The night's source and version stay, and today's recipes apply. If a rebuild fails, the
     earlier wheel stays listed and the exit code is 1.
     """
     working.set_logging(log_format, quiet)

@@ -34,6 +34,12 @@ from orchestrator.store import layout
 def command(
     day: DateOption = None,
     only: OnlyOption = None,
+    refs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--ref", metavar="[RECIPE=]REF", help="Freeze from this commit; may be repeated."
+        ),
+    ] = None,
     dry_run: DryRunOption = False,
     plan_only: Annotated[
         bool, typer.Option("--plan-only", help="Freeze the night, and stop.")
@@ -67,6 +73,7 @@ def command(
     request = RunRequest(
         run_id=parse_run_id(day),
         only=only or (),
+        refs=refs or (),
         force=force,
         dry_run=dry_run,
         plan_only=plan_only,

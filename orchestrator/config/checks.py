@@ -1,6 +1,7 @@
 """Mistakes that only show when keys, or files, are seen together."""
 
 import graphlib
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import filter as matching
@@ -29,6 +30,9 @@ from orchestrator.model.target import PLATFORMS, Python
 
 Mistake = tuple[Location, str]
 
+#: Their versions are not PEP 440, so the tool stops at a nightly's.
+_STRICT_FILES = ("CMakeLists.txt", "meson.build", "Cargo.toml")
+
 
 def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
     """The mistakes in the tables that a recipe and the site's `[defaults]` have in common."""
@@ -50,6 +54,9 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
     found = [
         *((("source", *key), problem) for key, problem in _source(recipe.source)),
         *_needs(recipe, recipes),
+        *_pins(recipe, recipes),
+        *_checkouts(recipe),
+        *_version(recipe),
         *_unused_accelerators(recipe),
         *_placeholders(recipe),
     ]
@@ -133,6 +140,9 @@ def _source(source: SourceTable) -> Iterator[Mistake]:
 def _needs(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
     if recipe.file.source and recipe.file.source.ref and not recipe.source.git:
         yield ("source", "ref"), "only a git source has a ref"
+    own = recipe.file.source
+    if own and own.submodules is not True and not own.git and not recipe.source.git:
+        yield ("source", "submodules"), "only a git source has its submodules fetched"
     for name in recipe.needs:
         need = recipes.get(name)
         if name not in recipes:
@@ -140,6 +150,39 @@ def _needs(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mis
         elif need and need.matrix.accelerator and not recipe.matrix.accelerator:
             problem = f"'{name}' has an accelerator axis and this recipe has none"
             yield ("needs",), f"{problem}, so no one wheel can serve; set matrix.accelerator"
+
+
+def _pins(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
+    for name in recipe.pins:
+        if name == recipe.name:
+            yield ("pins",), "a recipe cannot pin itself"
+        elif name not in recipes:
+            yield ("pins",), f"there is no recipe '{name}'{suggestion(name, recipes)}"
+
+
+def _checkouts(recipe: Recipe) -> Iterator[Mistake]:
+    taken = {"the package": PureWindowsPath(recipe.source.subdirectory)}
+    for name, table in recipe.file.checkout.items():
+        at, folder = ("checkout", name, "into"), PureWindowsPath(table.into)
+        if folder.anchor or not folder.parts or {"..", ".git"} & {p.lower() for p in folder.parts}:
+            yield at, f"'{table.into}' must be a folder inside the source"
+        elif lost := next((k for k, other in taken.items() if other.is_relative_to(folder)), None):
+            yield at, f"'{table.into}' would replace {lost}"
+        taken[f"the checkout '{name}'"] = folder
+
+
+def _version(recipe: Recipe) -> Iterator[Mistake]:
+    table = recipe.version
+    own = recipe.file.version
+    if table.scheme == "project" and own and own.base != "next":
+        yield ("version", "base"), "the scheme 'project' takes the project's version as it is"
+    for name in table.write:
+        path = PureWindowsPath(recipe.source.subdirectory, name)
+        if path.anchor or posixpath.normpath(path.as_posix()).partition("/")[0] == "..":
+            yield ("version", "write"), f"'{name}' must lie inside the source"
+        elif path.name in _STRICT_FILES:
+            problem = f"a nightly's version in {path.name} can break the build"
+            yield ("version", "write"), f"{problem}; name the file that sets __version__"
 
 
 def _unused_accelerators(recipe: Recipe) -> Iterator[Mistake]:

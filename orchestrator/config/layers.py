@@ -16,6 +16,7 @@ from orchestrator.config.recipe import (
     RecipeFile,
     SourceTable,
     UpstreamTable,
+    VersionTable,
 )
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Table
@@ -75,6 +76,11 @@ class Recipe:
         return tuple(dict.fromkeys(self.file.needs))
 
     @property
+    def pins(self) -> tuple[str, ...]:
+        """The names of the recipes that this one pins and does not need, each once."""
+        return tuple(name for name in dict.fromkeys(self.file.pins) if name not in self.needs)
+
+    @property
     def profiles(self) -> set[str]:
         """The names of the profiles that the recipe or the site defines."""
         return {*self.defaults.profile, *self.file.profile}
@@ -90,6 +96,11 @@ class Recipe:
                 source = source.replace(**dict.fromkeys(SOURCE_KINDS))
             source = overlay(source, table)
         return source
+
+    @cached_property
+    def version(self) -> VersionTable:
+        """How its version is made, with the site's defaults and the profile applied."""
+        return _overlay_all(VersionTable(), (part.version for part in self._parts))
 
     @cached_property
     def matrix(self) -> MatrixTable:
@@ -123,7 +134,8 @@ class Recipe:
         )
         key = (chosen, target.variant)
         if key not in self._resolved:
-            self._resolved[key] = _resolve([self.layers[n] for n in chosen], target.variant)
+            layers = [self.layers[n] for n in chosen]
+            self._resolved[key] = _resolve(layers, target.variant, self.version)
         return self._resolved[key]
 
     @cached_property
@@ -132,7 +144,7 @@ class Recipe:
         return [*files, *(f.profile[self.profile] for f in files if self.profile in f.profile)]
 
 
-def _resolve(layers: list[Layer], variant: Variant) -> Resolved:
+def _resolve(layers: list[Layer], variant: Variant, version: VersionTable) -> Resolved:
     tables = list(_with_accelerator(layers, variant))
     accelerators = (layer.accelerator.get(variant) for layer in layers)
     settings = Settings(
@@ -140,6 +152,8 @@ def _resolve(layers: list[Layer], variant: Variant) -> Resolved:
         test=_overlay_all(TestSettings(), (table.test for table in tables)),
         verify=_overlay_all(VerifySettings(), (table.verify for table in tables)),
         archs=tuple(dict.fromkeys(_overlay_all(AcceleratorTable(), accelerators).archs)),
+        version_files=version.write,
+        tell_version=version.tell,
     )
     upstreams: dict[str, UpstreamTable] = {}
     for layer in layers:

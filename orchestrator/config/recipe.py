@@ -1,9 +1,18 @@
 """A recipe as written: every table optional, every condition still in it."""
 
 import re
+from pathlib import PureWindowsPath
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, StringConstraints
+from packaging.version import InvalidVersion, Version
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+)
 
 from orchestrator.model.accelerator import GpuArch, Variant
 from orchestrator.model.base import Many, Table
@@ -57,6 +66,30 @@ def _version_rule(value: object) -> object:
     return {"literal": value} if isinstance(value, str | int) else value
 
 
+def _base(text: str) -> str:
+    if text.lower() in ("next", "declared"):
+        return text.lower()
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        version = None
+    if not version or version.is_devrelease or version.local:
+        raise ValueError(f"'{text}' is not 'next', 'declared' or a release such as '2.2.0'")
+    return str(version)
+
+
+def _submodules(value: object) -> bool | tuple[str, ...]:
+    if isinstance(value, bool):
+        return value
+    paths = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(path, str) and path.strip() for path in paths):
+        raise ValueError("give true, false, or the submodules' folders")
+    return tuple(sorted({PureWindowsPath(str(path)).as_posix() for path in paths})) or False
+
+
+Submodules = Annotated[
+    Any, PlainValidator(_submodules, json_schema_input_type=bool | str | list[str])
+]
 PythonChoice = Annotated[Any, PlainValidator(_python, json_schema_input_type=str | float)]
 PlatformChoice = Annotated[Any, PlainValidator(_platform, json_schema_input_type=str)]
 _WORDS = BeforeValidator(_words)
@@ -86,12 +119,50 @@ class SourceTable(Table):
     """A requirement on the package index, or a file."""
     subdirectory: str = ""
     """The package's folder inside the source."""
+    submodules: Submodules = True
+    """The submodules of `git` to fetch: all, none, or those in these folders."""
     version: Annotated[
         VersionRule | None, BeforeValidator(_version_rule, json_schema_input_type=str | VersionRule)
     ] = None
     """A version, `{ file = … }` or `{ command = … }`. Default: ask the project."""
     project: Name | None = None
     """The name of the distribution. Default: ask the project."""
+
+
+class CheckoutTable(Table):
+    """A second repository, which is frozen with the source and laid into it."""
+
+    git: Text
+    """Its URL or folder."""
+    into: Text
+    """Its folder below the source's root. Whatever the source has there is replaced."""
+    ref: Text | None = None
+    """A branch, tag or commit. Default: the repository's default branch."""
+    submodules: Submodules = True
+    """The submodules to fetch: all, none, or those in these folders."""
+
+    @property
+    def folder(self) -> str:
+        """`into`, with forward slashes and nothing to spare."""
+        return PureWindowsPath(self.into).as_posix()
+
+    @property
+    def source(self) -> SourceTable:
+        """The same repository as a source."""
+        return SourceTable(git=self.git, ref=self.ref, submodules=self.submodules)
+
+
+class VersionTable(Table):
+    """How the nightly's version is made, and how the project learns it."""
+
+    scheme: Literal["date", "time", "project"] = "date"
+    """`date` ends in `.devYYYYMMDD` and `time` in `.devYYYYMMDDHHMM`; `project` is its own."""
+    base: Annotated[Text, AfterValidator(_base)] = "next"
+    """`next` is above what is released; `declared` is the project's own; or a release."""
+    write: Many[Text] = ()
+    """More files, from the package's folder, in which the nightly's version replaces its own."""
+    tell: bool = True
+    """Whether the build backend is told the nightly's version, and `__version__` is checked."""
 
 
 class UpstreamTable(Table):
@@ -157,6 +228,7 @@ class Profile(Layer):
     """An overlay for `build --profile` and `matrix --profile`; no night uses it."""
 
     source: SourceTable | None = None
+    version: VersionTable | None = None
     matrix: MatrixTable | None = None
     override: Many[Override] = ()
 
@@ -174,3 +246,6 @@ class RecipeFile(Defaults):
 
     needs: Many[str] = ()
     """Recipes that are built first for the same target, built against, and pinned."""
+    pins: Many[str] = ()
+    """Recipes that an extra requires: pinned to this run's version, and not built against."""
+    checkout: dict[Name, CheckoutTable] = Field(default={})

@@ -47,7 +47,8 @@ class Assignment(Document):
     With `device_test` set there is no build: the attempt runs `test.device-command` on that wheel.
     Build number 0 means no build tag. `cores` overrides the pool's share after running out of
     memory. `inherited_upstreams` are those of the needs: installed, not pinned. `triage_rules`
-    is the text of the site's own rule files.
+    is the text of the site's own rule files. `declared` is the project's own version, and is
+    given only if the recipe names files in which to replace it.
     """
 
     night: RunId
@@ -63,6 +64,7 @@ class Assignment(Document):
     device_test: Wheel | None = None
     triage_rules: tuple[str, ...] = ()
     profile: str | None = None
+    declared: Annotated[str, Since(2)] = ""
 
 
 class Outcome(Document):

@@ -1,19 +1,34 @@
 """A job as planned: one recipe for one target, with no conditions left in it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from packaging.version import Version
+from pydantic import Field
 
 from orchestrator.model.accelerator import CPU
 from orchestrator.model.base import Value
+from orchestrator.model.formats import Since
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
+
+
+class SecondSource(Value):
+    """A `[checkout.NAME]` as frozen: a repository that a build finds in the folder `into`."""
+
+    name: str
+    into: str
+    origin: str
+    commit: str
+    digest: str
+    snapshot: str
+    ref: str | None = None
 
 
 class Source(Value):
     """A source as frozen. `snapshot` is the key of a tar.gz of its root folder.
 
-    `digest` changes when the content does. `origin` holds no credentials.
+    `digest` changes when the content does, that of `checkouts` included. `origin` holds no
+    credentials. `submodules` are those that were fetched; None stands for all.
     """
 
     kind: Literal["git", "path", "sdist"]
@@ -23,6 +38,19 @@ class Source(Value):
     subdirectory: str = ""
     ref: str | None = None
     commit: str | None = None
+    submodules: Annotated[tuple[str, ...] | None, Since(2)] = None
+    checkouts: Annotated[tuple[SecondSource, ...], Since(2)] = ()
+
+    @property
+    def parts(self) -> list["Source"]:
+        """This source and each of its checkouts, which have snapshots of their own."""
+        return [
+            self,
+            *(
+                Source(kind="git", origin=c.origin, digest=c.digest, snapshot=c.snapshot)
+                for c in self.checkouts
+            ),
+        ]
 
 
 class Upstream(Value):
@@ -40,7 +68,8 @@ class Upstream(Value):
 class Job(Value):
     """One recipe for one target.
 
-    `needs` are the ids of the jobs that it is built against.
+    `needs` are the ids of the jobs that it is built against. `pins` are the versions, by project,
+    that its extras require of other recipes.
 
     A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
     lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
@@ -59,6 +88,7 @@ class Job(Value):
     served_by: str | None = None
     covers: tuple[Target, ...] = ()
     blocked: str | None = None
+    pins: Annotated[dict[str, str], Since(2)] = Field(default={})
 
     @property
     def id(self) -> str:

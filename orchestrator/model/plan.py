@@ -1,11 +1,12 @@
 """A night as frozen by its first run."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from orchestrator.model.base import Document, Value
+from orchestrator.model.formats import Since
 from orchestrator.model.job import Job, Source
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
@@ -37,7 +38,8 @@ class PlannedRecipe(Value):
     `commits` are the newest since the recipe's last night, newest first; `reused_from` is that
     night if its wheels still serve. With an `error` nothing is frozen yet: the source could not
     be read, every job is `blocked` for that reason, and the next run tries again.
-    `error_is_ours` says that the fault lies in the project or its recipe.
+    `error_is_ours` says that the fault lies in the project or its recipe. `scheme` and `base` are
+    the recipe's `[version]`, by which the version was made.
     """
 
     project: str
@@ -51,10 +53,15 @@ class PlannedRecipe(Value):
     reused_from: RunId | None = None
     error: str | None = None
     error_is_ours: bool = False
+    scheme: Annotated[str, Since(2)] = "date"
+    base: Annotated[str, Since(2)] = "next"
 
 
 class Respin(Value):
-    """A rebuild of one recipe and its dependents from another commit, listed all or not at all."""
+    """A rebuild of one recipe and its dependents from another commit, listed all or not at all.
+
+    Recipes that share a source are respun together: each has an entry, and all have one `id`.
+    """
 
     id: str
     recipe: str
@@ -83,4 +90,5 @@ class Plan(Document):
     def sources(self) -> list[Source]:
         """Every source that the night builds from, or has tried to."""
         frozen = [recipe.source for recipe in self.recipes.values()]
-        return frozen + [respin.source for respin in self.respins]
+        tried = [respin.source for respin in self.respins]
+        return [part for source in frozen + tried for part in source.parts]

@@ -52,6 +52,8 @@ class BuildSettings(Table):
     """Shell commands run in the package's folder before the build."""
     image: str | None = None
     """The container image for cibuildwheel on Linux."""
+    cibuildwheel_config: Annotated[str | None, Since(2)] = None
+    """The file in the package's folder that has cibuildwheel's settings, if not pyproject.toml."""
     requires: Many[RequirementText] = ()
     """Build requirements beyond the project's own."""
     isolation: bool = True
@@ -118,7 +120,10 @@ class VerifySettings(Table):
 
 
 class Settings(Value):
-    """A job's settings, with defaults, profile and overrides already applied."""
+    """A job's settings, with defaults, profile and overrides already applied.
+
+    `version_files` and `tell_version` are the recipe's `version.write` and `version.tell`.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -126,3 +131,5 @@ class Settings(Value):
     test: TestSettings = Field(default_factory=TestSettings)
     verify: VerifySettings = Field(default_factory=VerifySettings)
     archs: tuple[GpuArch, ...] = ()
+    version_files: Annotated[tuple[str, ...], Since(2)] = ()
+    tell_version: Annotated[bool, Since(2)] = True

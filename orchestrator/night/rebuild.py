@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
 from orchestrator.index.catalog.conditions import read_conditions
@@ -20,9 +19,11 @@ from orchestrator.night.cancel import abandon_attempts
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
+from orchestrator.plan import pinning
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
 from orchestrator.plan.sites import require_same_site, under_frozen_names
+from orchestrator.plan.snapshots import at_refs, sharing_source
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.system.environment import who
 
@@ -65,8 +66,16 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     selected = _selected(before, request)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
-    recipes = {before.jobs[job_id].recipe for job_id in selected}
-    before = Night(replanned(before, recipes, config, reader, past), before.records)
+    had = before.jobs.keys()
+    moving = _recipes_to_respin(config, before, selected) if request.respins else []
+    if moving:
+        selected = [job.id for job in before.plan.jobs if job.recipe in moving]
+    if request.ref:
+        config = at_refs(config, dict.fromkeys(moving, request.ref))
+        for name in moving:
+            frozen = before.plan.recipes[name].source
+            reader.commits.remember(config.recipes[name], frozen, only_checkouts=True)
+    before = Night(replanned(before, selected, config, reader, past, moving), before.records)
     night = OpenNight(
         coordinator=coordinator, plan=before.plan, ledger=Ledger(store, run_id), past=past
     )
@@ -75,16 +84,17 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
         night.note(FormatError(record.reason))
     chosen = _with_followers(night, before, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
-    planned = [j for j in chosen if not before.plan.recipes[before.jobs[j].recipe].error]
+    planned = [j for j in chosen if _is_planned(before, before.jobs[j])]
     jobs = with_todays_settings(before, planned, config)
     action = Action(by=who(), at=now(), reason=request.reason)
-    again = None
-    if request.respins:
-        again = respin.prepare(_only_recipe(config, recipes), request.ref, jobs, action, reader)
+    recipes = [config.recipes[name] for name in moving]
+    again = respin.prepare(recipes, jobs, action, reader) if moving else []
     resumed = _unfinished(before, request)
     chosen += resumed
     asked = night.graph.with_served(chosen)
     if request.dry_run or not (jobs or resumed):
+        if not request.dry_run and before.jobs.keys() != had:
+            coordinator.reporter.update(before)
         return RunResult(_foreseen(before, jobs, action), asked, night.errors)
 
     _record(night, jobs, action, again)
@@ -96,7 +106,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     stages.build(night, scope)
     stages.publish(night, scope)
     stages.report(night)
-    if again and (refusal := respin.refusal(night.plan, again)):
+    if again and (refusal := respin.refusal(night.plan, again[0])):
         night.errors.insert(0, RefusedError(refusal))
     stages.deliver(night, scope)
     return night.result(asked)
@@ -133,13 +143,22 @@ def _with_followers(
     return graph.with_dependents(selected, waiting.__contains__)
 
 
-def _only_recipe(config: Config, names: set[str]) -> Recipe:
-    if len(names) != 1:
-        found = ", ".join(sorted(names)) or "none"
-        raise UsageError(f"a respin takes one recipe, and the selection has {found}")
-    if (name := next(iter(names))) not in config.recipes:
-        raise UsageError(f"the recipe '{name}' of that night is not in the recipes folder")
-    return config.recipes[name]
+def _recipes_to_respin(config: Config, night: Night, selected: Sequence[str]) -> list[str]:
+    """The selected recipe, and the night's others that share its source."""
+    names = sorted({night.jobs[job_id].recipe for job_id in selected})
+    if lost := [name for name in names if name not in config.recipes]:
+        raise UsageError(f"the recipe '{lost[0]}' of that night is not in the recipes folder")
+    together = sharing_source(config, names[0]) if names else []
+    if not names or not set(names) <= set(together):
+        raise UsageError(
+            "a respin takes one recipe, with those that share its source, and the selection has "
+            f"{', '.join(names) or 'none'}"
+        )
+    return [name for name in together if name in night.plan.recipes]
+
+
+def _is_planned(night: Night, job: Job) -> bool:
+    return not night.plan.recipes[job.recipe].error and not pinning.waits(job)
 
 
 def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:
@@ -150,7 +169,7 @@ def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:
     return Night(night.plan, {**night.records, **asked})
 
 
-def _record(night: OpenNight, jobs: Sequence[Job], action: Action, again: Respin | None) -> None:
+def _record(night: OpenNight, jobs: Sequence[Job], action: Action, again: Sequence[Respin]) -> None:
     """Needs come first, so that a running night cannot build a dependent against an old wheel."""
     night.ledger.refresh()
     if again:

@@ -6,8 +6,9 @@ is decided, its wheels are held back. The rest of the night asks only the functi
 
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from orchestrator.config.layers import Recipe
 from orchestrator.model.attempt import Wheel
@@ -17,7 +18,6 @@ from orchestrator.model.record import BROKEN, Action, JobRecord, Rebuild
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
-from orchestrator.plan import sources
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import layout, nights
 from orchestrator.store.base import Store
@@ -25,34 +25,41 @@ from orchestrator.text.logs import log
 
 
 def prepare(
-    recipe: Recipe, ref: str | None, jobs: Sequence[Job], action: Action, reader: SourceReader
-) -> Respin:
-    """Freeze the recipe's source at `ref`, or as it is now, for a respin of these jobs."""
-    if ref:
-        recipe = replace(recipe, other_source=sources.at_ref(recipe.source, recipe.path, ref))
-    return Respin(
-        id=uuid.uuid4().hex[:12],
-        recipe=recipe.name,
-        source=reader.freeze_source(recipe),
-        jobs=tuple(jobs),
-        request=action,
-    )
+    recipes: Sequence[Recipe], jobs: Sequence[Job], action: Action, reader: SourceReader
+) -> list[Respin]:
+    """Freeze the source that these recipes share, for one respin of these jobs.
+
+    Each recipe gets an entry. The first also has the dependents that keep their own source.
+    """
+    respin_id, frozen = uuid.uuid4().hex[:12], reader.freeze_sources(recipes)
+    first = recipes[0].name
+    return [
+        Respin(
+            id=respin_id,
+            recipe=name,
+            source=source,
+            jobs=tuple(j for j in jobs if (j.recipe if j.recipe in frozen else first) == name),
+            request=action,
+        )
+        for name, source in frozen.items()
+    ]
 
 
-def begin(ledger: Ledger, respin: Respin) -> Plan:
-    """Enter the respin in the plan. An open one of some of the same jobs gives way."""
-    job_ids = {job.id for job in respin.jobs}
-
-    def giving_way(other: Respin) -> Respin:
-        if other.state != "open" or job_ids.isdisjoint(job.id for job in other.jobs):
-            return other
-        changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
-        return other.replace(**changes)
+def begin(ledger: Ledger, entries: Sequence[Respin]) -> Plan:
+    """Enter a respin in the plan. An open one of some of the same jobs gives way."""
+    job_ids = {job.id for entry in entries for job in entry.jobs}
 
     def add(plan: Plan | None) -> Plan | None:
-        if not plan or any(other.id == respin.id for other in plan.respins):
+        if not plan or any(other.id == entries[0].id for other in plan.respins):
             return None
-        return plan.replace(respins=(*map(giving_way, plan.respins), respin))
+        giving_way = {
+            other.id
+            for other in plan.respins
+            if other.state == "open" and not job_ids.isdisjoint(job.id for job in other.jobs)
+        }
+        changes = {"state": "abandoned", "reason": "a later respin replaced this one"}
+        others = (r.replace(**changes) if r.id in giving_way else r for r in plan.respins)
+        return plan.replace(respins=(*others, *entries))
 
     plan = nights.update_plan(ledger.store, ledger.night, add)
     assert plan
@@ -61,11 +68,17 @@ def begin(ledger: Ledger, respin: Respin) -> Plan:
 
 
 def follow(ledger: Ledger, plan: Plan) -> None:
-    """Bring the records in line with the plan, also after a crash half-way."""
-    for respin in plan.respins:
-        for job in respin.jobs:
-            if not ledger[job.id].damaged and in_line(respin, job, ledger[job.id]):
-                ledger.change(job.id, partial(in_line, respin, job))
+    """Bring the records in line with the plan, needs first, also after a crash half-way."""
+    order = {job.id: number for number, job in enumerate(plan.jobs)}
+    for entries in _by_id(plan):
+        owed = [(entry, job) for entry in entries for job in entry.jobs]
+        for entry, job in sorted(owed, key=lambda pair: order.get(pair[1].id, 0)):
+            if not ledger[job.id].damaged and in_line(entry, job, ledger[job.id]):
+                ledger.change(job.id, partial(in_line, entry, job))
+
+
+def _by_id(plan: Plan) -> list[list[Respin]]:
+    return [list(entries) for _, entries in groupby(plan.respins, key=lambda entry: entry.id)]
 
 
 def in_line(respin: Respin, job: Job, record: JobRecord) -> JobRecord | None:
@@ -88,7 +101,8 @@ def decide(ledger: Ledger) -> None:
         return
     plan = nights.read_plan(ledger.store, ledger.night)
     assert plan
-    for respin in plan.respins:
+    for entries in _by_id(plan):
+        respin = entries[0].replace(jobs=tuple(job for entry in entries for job in entry.jobs))
         if respin.state == "open" and (
             decided := _Judge(ledger, Graph(plan.jobs), respin).decide()
         ):
@@ -169,10 +183,12 @@ def _decided(decided: Respin, plan: Plan | None) -> Plan | None:
     if not plan or not any(r.id == decided.id and r.state == "open" for r in plan.respins):
         return None
     recipes = dict(plan.recipes)
-    if decided.state == "switched":
-        changes = {"source": decided.source, "commits": (), "asked": False}
-        recipes[decided.recipe] = recipes[decided.recipe].replace(**changes)
-    respins = tuple(decided if r.id == decided.id else r for r in plan.respins)
+    for entry in plan.respins:
+        if entry.id == decided.id and decided.state == "switched":
+            changes = {"source": entry.source, "commits": (), "asked": False}
+            recipes[entry.recipe] = recipes[entry.recipe].replace(**changes)
+    verdict = {"state": decided.state, "reason": decided.reason}
+    respins = tuple(r.replace(**verdict) if r.id == decided.id else r for r in plan.respins)
     return plan.replace(respins=respins, recipes=recipes)
 
 

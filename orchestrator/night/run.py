@@ -4,9 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from packaging.version import Version
+
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog import lookup
+from orchestrator.index.catalog.conditions import Listings
 from orchestrator.index.catalog.document import File
 from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.index.publishing import nightly
@@ -22,7 +25,9 @@ from orchestrator.night.records.ledger import Ledger
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
+from orchestrator.plan.refs import parse_refs, require_frozen_from
 from orchestrator.plan.sites import require_same_site
+from orchestrator.plan.snapshots import at_refs
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import nights
 from orchestrator.store.probe import require_conditional_writes
@@ -35,11 +40,12 @@ class RunRequest:
 
     A `hosted_job` is one job of hosted CI. It takes the night as it is frozen: it must not add
     its own machine's targets, nor try other recipes' sources again. `confirm` puts a question
-    to the person at the terminal, if there is one.
+    to the person at the terminal, if there is one. `refs` are the values of `--ref`.
     """
 
     run_id: RunId | None = None
     only: Sequence[str] = ()
+    refs: Sequence[str] = ()
     force: bool = False
     dry_run: bool = False
     plan_only: bool = False
@@ -86,13 +92,26 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
         Past(store, run_id),
         SourceReader(store=store, night=run_id, dry_run=request.dry_run),
     )
-    planner = Planner(config=config, matrix=matrix, reader=reader, past=past, force=request.force)
+    refs = parse_refs(config, request.refs)
+    planner = Planner(
+        config=at_refs(config, refs),
+        matrix=matrix,
+        reader=reader,
+        past=past,
+        force=request.force,
+        chosen=frozenset(refs),
+    )
+    if stored:
+        require_frozen_from(stored, refs)
     if not request.adopt_store and not request.hosted_job:
         require_same_site(store, config)
     plan = _plan(planner, stored, request)
+    require_frozen_from(plan, refs)  # another run may have frozen it meanwhile
     night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
     night.ledger.refresh()
     _announce(night.view(), matrix, frozen_before=stored is not None, force=request.force)
+    if not stored:
+        _warn_of_higher_versions(plan, coordinator.catalogs.listings(night.view()))
     if stored and not request.only:
         _warn_of_new_source(config, stored, replace(reader, dry_run=True))
     # While any recipe can go on, the others' errors are only the reasons of their jobs.
@@ -159,7 +178,7 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         for job, _ in night
         if not job.served_by
         and (cell := matrix.cells.get(job.id))
-        and cell.settings != job.settings
+        and (cell.settings, cell.needs) != (job.settings, job.needs)
     }
     for recipe in sorted(edited):
         log.warning(
@@ -178,6 +197,22 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         )
     if force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
+
+
+def _warn_of_higher_versions(plan: Plan, listings: Listings) -> None:
+    """The plan notes a fall since the last night; this goes on for as long as it does harm."""
+    for name, planned in plan.recipes.items():
+        if not planned.declared or planned.project not in listings:
+            continue
+        files = listings[planned.project].by_name.values()
+        earlier = {f.public_version for f in files if f.live and f.night < plan.night}
+        highest = max(map(Version, earlier), default=None)
+        is_noted = any(f"is lower than {highest} " in note for note in plan.notes)
+        if highest and highest > Version(planned.version) and not is_noted:
+            log.warning(
+                f"{name}: version {planned.version} is lower than {highest}, which installers "
+                f"will keep choosing; `nightwheel yank {planned.project}=={highest}` withdraws it"
+            )
 
 
 def _warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:

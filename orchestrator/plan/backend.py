@@ -1,5 +1,6 @@
 """Ask a project's build backend for its metadata, in an environment of its own."""
 
+import json
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.errors import NightwheelError, ProjectError
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
+from orchestrator.plan import meson
 from orchestrator.plan.project import Project, ProjectRunner, from_metadata
 from orchestrator.system import process
 from orchestrator.system.backend_warnings import take_warnings
@@ -65,14 +67,38 @@ class Backend:
         try:
             builder = build.ProjectBuilder(self.package, str(self._scripts / "python"), self._hook)
             self._install(builder.build_system_requires)
+            if meson.is_backend(self.package):
+                return self._from_meson()
             self._install(builder.get_requires_for_build("wheel"))
-            folder = builder.metadata_path(self.scratch / "metadata")
+            # Where a backend lacks the hook for metadata, `metadata_path` builds the wheel.
+            out, is_pure = self.scratch / "metadata", self.build.kind == "pure"
+            folder = builder.metadata_path(out) if is_pure else builder.prepare("wheel", out)
         except build.BuildBackendException as error:
             cause = error.exception if isinstance(error.exception, NightwheelError) else error
             raise ProjectError(f"{cause}") from None
         except build.BuildException as error:
             raise ProjectError(f"the source cannot be built: {error}. {_ADVICE}") from None
+        if not folder:
+            raise ProjectError(
+                "the build backend gives the version only by building the wheel, and planning "
+                "compiles nothing. Set source.project and source.version in the recipe"
+            )
         return from_metadata((Path(folder) / "METADATA").read_bytes())
+
+    def _from_meson(self) -> Project:
+        """Let meson work out the version, from a meson.build that holds nothing else."""
+        file, out = self.package / "meson.build", self.scratch / "meson"
+        if not (stub := meson.version_only(self.package)):
+            raise ProjectError(f"meson.build's project() has no version. {_ADVICE}")
+        self._install(["meson>=1.1"])
+        whole = file.read_bytes()
+        try:
+            file.write_text(stub, encoding="utf-8")
+            self._run([self._scripts / "meson", "setup", "--backend=none", out])
+        finally:
+            file.write_bytes(whole)
+        said = json.loads((out / "meson-info" / "intro-projectinfo.json").read_bytes())
+        return Project(name=said["descriptive_name"], version=said["version"])
 
     def _install(self, requirements: Iterable[str]) -> None:
         from uv import find_uv_bin

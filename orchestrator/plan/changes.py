@@ -8,6 +8,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.plan.versions import heading_for
 
 
 def reason_to_build(
@@ -16,6 +17,9 @@ def reason_to_build(
     """Why `name`, with these jobs, needs a new version; None if it can keep that of `last`."""
     if reason := difference(name, recipes, jobs, last):
         return reason
+    new, old = recipes[name], last.plan.recipes[name]
+    if (new.scheme, heading_for(new.version)) != (old.scheme, heading_for(old.version)):
+        return f"its version is now made otherwise: {new.version}"
     if not any(record.state in LISTED for job, record in last if job.recipe == name):
         return "its last night has no wheel"
     return None
@@ -36,7 +40,12 @@ def difference(
         return "its source changed"
     for need in _needed(jobs):
         old = last.plan.recipes.get(need)
-        if not old or (recipes[need].version != old.version and need not in unchanged):
+        # Under the scheme `project`, new wheels may have the old version.
+        same = old and (recipes[need].version, recipes[need].built_on) == (
+            old.version,
+            old.built_on,
+        )
+        if not old or not (same or need in unchanged):
             return f"{need} has a new version"
     before = {job.id: (job, record) for job, record in last if job.recipe == name}
     for job in jobs:
@@ -56,6 +65,11 @@ def warnings(name: str, new: PlannedRecipe, jobs: Sequence[Job], last: Plan) -> 
         yield (
             f"{name}: version {new.version} is lower than {old.version} of {last.night}, "
             "so installers will keep choosing the older nightly"
+        )
+    if new.version == old.version and not new.reused_from and _content(new) != _content(old):
+        yield (
+            f"{name}: its source changed and its version is still {new.version}, so the new "
+            "wheels replace the old by their build number, and `install -U` passes over them"
         )
     archs = {job.id: job.settings.archs for job in last.jobs if job.recipe == name}
     for job in jobs:

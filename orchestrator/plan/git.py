@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ _TIMEOUT = 3600
 #: ssh and git:// have no limit of their own on a server that accepts and then says nothing.
 FIRST_ANSWER = 60
 _GREETING_LINES = 50
+_GITLINK = "160000"
 _NO_ANSWER = "no answer"
 _NO_SUCH_REF = re.compile(
     r"couldn't find remote ref|not our ref|unadvertised object|invalid refspec"
@@ -84,11 +85,29 @@ class Repository:
                 return commit
         raise UsageError(f"{public_url(self.url)} has no branch, tag or commit '{ref or 'HEAD'}'")
 
-    def check_out(self, commit: str) -> None:
-        """Put a commit and its submodules into the working tree."""
+    def check_out(self, commit: str, submodules: Collection[str] | None = None) -> None:
+        """Put a commit into the working tree, with the submodules in these folders, or all."""
         self._patiently("checkout", "--quiet", "--force", "--detach", commit)
-        if (self.folder / ".gitmodules").exists():
-            self._patiently("submodule", "update", "--init", "--recursive", "--force")
+        present = self.submodules()
+        if unknown := [path for path in submodules or () if path not in present]:
+            raise UsageError(
+                f"{public_url(self.url)} has no submodule '{unknown[0]}'; "
+                f"it has {', '.join(present) or 'none'}"
+            )
+        if present and (submodules is None or submodules):
+            paths = (f":(literal){path}" for path in submodules or ())
+            self._patiently("submodule", "update", "--init", "--recursive", "--force", "--", *paths)
+
+    def submodules(self) -> list[str]:
+        """The folders of the submodules of the commit that is checked out."""
+        if not (self.folder / ".gitmodules").exists():
+            return []
+        entries = (e.partition("\t") for e in self.run("ls-files", "-z", "--stage").split("\0"))
+        return [path for facts, _, path in entries if facts.startswith(_GITLINK)]
+
+    def tags(self) -> list[str]:
+        """The names of all tags, whether or not the commit descends from them."""
+        return (self.ask("for-each-ref", "--format=%(refname:strip=2)", "refs/tags") or "").split()
 
     def tips(self, ref: str | None) -> set[str]:
         """What `ref` names on the server now, without fetching; nothing if it does not say."""

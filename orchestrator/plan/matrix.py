@@ -1,7 +1,7 @@
 """Python by platform by accelerator, for every recipe. Touches no source."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -50,6 +50,14 @@ class Matrix:
 
     cells: dict[str, Cell] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+
+    def with_needs(self, job_ids: Iterable[str]) -> set[str]:
+        """These ids, and those of all that their cells need."""
+        found = set(job_ids)
+        for cell in reversed(self.cells.values()):
+            if cell.id in found:
+                found.update(cell.needs)
+        return found
 
 
 def expand(config: Config) -> Matrix:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
@@ -20,10 +19,10 @@ from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import changes, linking, sources
+from orchestrator.plan import changes, linking, pinning, snapshots, sources
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
-from orchestrator.plan.source_reader import SourceReader
+from orchestrator.plan.source_reader import Question, Reading, SourceReader
 from orchestrator.plan.upstreams import ResolvedUpstreams, Upstreams
 from orchestrator.store import nights
 from orchestrator.text.logs import log
@@ -45,8 +44,10 @@ class _Draft:
 class Planner:
     """Freezes a night: turns recipes into sources, versions and jobs.
 
-    A recipe that cannot be planned costs only itself and its dependents; see `errors`. The jobs of
-    recipes in `relink` are laid out afresh; their source and version stay.
+    A recipe that cannot be planned costs only itself and its dependents; see `errors`. The jobs in
+    `relink` are laid out afresh; their source and version stay. The recipes in `reread` are
+    planned afresh. The sources of those in `chosen` were named on the command line, so an error in
+    one is raised. With `apart`, they need not keep to the commit of those that are frozen.
     """
 
     config: Config
@@ -55,9 +56,12 @@ class Planner:
     past: Past
     force: bool = False
     relink: frozenset[str] = frozenset()
+    reread: frozenset[str] = frozenset()
+    chosen: frozenset[str] = frozenset()
+    apart: bool = False
     errors: dict[str, NightwheelError] = field(default_factory=dict)
-    _anew: set[str] = field(default_factory=set)
-    _already_read: dict[str, PlannedRecipe] = field(default_factory=dict)
+    _anew: dict[str, str] = field(default_factory=dict)
+    _already_read: dict[str, Reading] = field(default_factory=dict)
 
     @property
     def night(self) -> RunId:
@@ -85,8 +89,8 @@ class Planner:
         for cell in self.matrix.cells.values():
             cells[cell.recipe].append(cell)
         draft = self._draft(plan, cells)
-        while apart := _reused_apart(draft) - self._anew:
-            self._anew |= apart
+        while stale := self._not_reusable(draft):
+            self._anew |= stale
             draft = self._draft(plan, cells)
         draft.notes += _idle_recipes(draft)
         if not draft.jobs:
@@ -95,24 +99,58 @@ class Planner:
 
     def _draft(self, plan: Plan, cells: Mapping[str, list[Cell]]) -> _Draft:
         draft = self._open(plan, cells)
-        self._read_sources({name: cells[name][0] for name in cells if name not in draft.recipes})
+        laid_out = dict(draft.jobs)
+        self._read_sources({name: cells[name] for name in cells if name not in draft.recipes})
         for name in cells:
             if name in draft.recipes:
                 self._add_targets(draft, name, cells[name])
             else:
                 self._add_recipe(draft, name, cells[name])
+        relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
+        draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
         return draft
+
+    def _not_reusable(self, draft: _Draft) -> dict[str, str]:
+        """The recipes that were to keep their version, and why the whole draft forbids it."""
+        found = {
+            name: f"another recipe of {draft.recipes[name].project} has a new version"
+            for name in _reused_apart(draft)
+        }
+        for name, pins in pinning.by_recipe(draft.jobs.values()).items():
+            is_reused = name not in draft.frozen and draft.recipes[name].reused_from
+            last = self.past.last_plan(name) if is_reused else None
+            if last and pinning.by_recipe(last.jobs).get(name) != pins:
+                found[name] = "what it pins has changed"
+        return {name: why for name, why in found.items() if name not in self._anew}
 
     def _open(self, plan: Plan, names: Collection[str]) -> _Draft:
         """What is frozen. What waited for a recipe that could not be planned is not."""
-        again = {name for name in names if name in plan.recipes and plan.recipes[name].error}
+        busy = {job.recipe for job in plan.jobs}
+        again = {
+            name
+            for name, recipe in plan.recipes.items()
+            if name in names
+            and (recipe.error or name in self.reread or not (recipe.declared or name in busy))
+        }
         recipes = {name: recipe for name, recipe in plan.recipes.items() if name not in again}
+        for job in plan.jobs:
+            if job.recipe in names and pinning.waits(job):
+                again.add(job.recipe)
         for job in plan.jobs:
             if job.recipe in names and any(need.partition("/")[0] in again for need in job.needs):
                 again.add(job.recipe)
+        for name in recipes.keys() & self.config.recipes.keys():
+            moves = self.apart and name in self.chosen
+            recipe, frozen = self.config.recipes[name], recipes[name].source
+            if not moves and snapshots.is_like(recipe, frozen):
+                self.reader.commits.remember(recipe, frozen)
         draft = _Draft(
             recipes=recipes,
-            jobs={job.id: job for job in plan.jobs if job.recipe not in again | self.relink},
+            jobs={
+                job.id: job
+                for job in plan.jobs
+                if job.recipe not in again and job.id not in self.relink
+            },
             skipped={skipped.id: skipped for skipped in (*plan.skipped, *self.matrix.skipped)},
             notes=list(plan.notes),
             frozen=frozenset(recipes),
@@ -131,34 +169,25 @@ class Planner:
         if mistakes:
             raise ConfigError(mistakes)
 
-    def _read_sources(self, first_cells: dict[str, Cell]) -> None:
-        recipes = [
-            self.config.recipes[name] for name in first_cells if name not in self._already_read
+    def _read_sources(self, cells: Mapping[str, Sequence[Cell]]) -> None:
+        questions = [
+            Question(
+                self.config.recipes[name],
+                own[0].settings.build,
+                self.past.last_recipe(name),
+                {cell.target.python.minor for cell in own},
+            )
+            for name, own in cells.items()
+            if name not in self._already_read
         ]
-        self._check_sources(recipes)
-        with ThreadPoolExecutor(4) as threads:
-            futures = {
-                recipe.name: threads.submit(
-                    self.reader.read,
-                    recipe,
-                    first_cells[recipe.name].settings.build,
-                    self.past.last_recipe(recipe.name),
-                )
-                for recipe in recipes
-            }
-            try:
-                wait(futures.values())
-            except KeyboardInterrupt:
-                self.reader.cancel.set()
-                raise
-        for name, future in futures.items():
-            try:
-                self._already_read[name] = future.result()
-            except NightwheelError as error:
-                self._already_read[name] = self._unplanned(name, error)
+        self._check_sources([question.recipe for question in questions])
+        for name, found in self.reader.read_all(questions).items():
+            self._already_read[name] = (
+                found if isinstance(found, Reading) else Reading(self._unplanned(name, found))
+            )
 
     def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
-        draft.recipes[name] = self._already_read[name]
+        draft.recipes[name] = self._already_read[name].planned
         twin = _twin(draft, name, cells)
         if twin and twin not in self.config.recipes:
             project = draft.recipes.pop(name).project
@@ -173,7 +202,8 @@ class Planner:
         except NightwheelError as error:
             draft.recipes[name] = self._unplanned(name, error)
             jobs = _link(draft, name, cells)
-        if not draft.recipes[name].error and (last := self.past.last_plan(name)):
+        draft.notes += self._already_read[name].notes
+        if draft.recipes[name].declared and (last := self.past.last_plan(name)):
             draft.recipes[name] = recipe = self._reused(draft, name, jobs) or draft.recipes[name]
             draft.notes += changes.warnings(name, recipe, jobs, last)
             jobs = [linking.with_version(job, recipe.version) for job in jobs]
@@ -202,7 +232,7 @@ class Planner:
         if (self.night.day - old.built_on.day).total_seconds() >= self.config.site.reuse.max_age:
             reason: str | None = f"its wheels are from {old.built_on}"
         elif name in self._anew:
-            reason = f"another recipe of {old.project} has a new version"
+            reason = self._anew[name]
         else:
             reason = changes.reason_to_build(name, draft.recipes, jobs, last)
         if reason:
@@ -212,9 +242,12 @@ class Planner:
         return draft.recipes[name].replace(**kept)
 
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
+        if name in self.chosen:
+            raise error
         log.error("cannot plan", recipe=name, why=str(error))
         self.errors[name] = error
-        known = self._already_read.get(name) or self.past.last_recipe(name)
+        read = self._already_read.get(name)
+        known = read.planned if read else self.past.last_recipe(name)
         named = self.config.recipes[name].source.project or name
         return PlannedRecipe(
             project=known.project if known else canonicalize_name(named),

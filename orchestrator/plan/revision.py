@@ -8,27 +8,57 @@ from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.settings import Settings
-from orchestrator.plan import kinds
+from orchestrator.plan import kinds, pinning
+from orchestrator.plan.edits import Edits
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.plan.upstreams import Upstreams
+from orchestrator.text.logs import log
 
 
 def replanned(
-    night: Night, recipes: Collection[str], config: Config, reader: SourceReader, past: Past
+    night: Night,
+    job_ids: Collection[str],
+    config: Config,
+    reader: SourceReader,
+    past: Past,
+    moving: Collection[str] = (),
 ) -> Plan:
-    """The plan with those of `recipes` planned again that could not be planned, or whose
-    `build.kind` was edited.
+    """The plan with the recipes' edits applied to those of these jobs that have no wheel.
+
+    What could not be planned is planned now. `moving` are recipes that get another source. An edit
+    that cannot apply is a warning that says why.
     """
-    unplanned = {name for name in config.recipes.keys() & recipes if night.plan.recipes[name].error}
-    relink = frozenset(name for name in recipes if _has_another_kind(night, name, config))
-    if not unplanned and not relink:
-        return night.plan
-    cells = {key: cell for key, cell in expand(config).cells.items() if key in night.jobs}
-    planner = Planner(config=config, matrix=Matrix(cells), reader=reader, past=past, relink=relink)
-    return planner.extend(night.plan) if reader.dry_run else planner.freeze()
+    matrix, plan = expand(config), night.plan
+    names = config.recipes.keys() & {night.jobs[job_id].recipe for job_id in job_ids}
+    edits = Edits(night, config, matrix)
+    relink = edits.jobs_to_lay_out(matrix.with_needs(job_ids))
+    for name in names:
+        if _has_another_kind(night, name, config):
+            relink |= {job.id for job in plan.jobs if job.recipe == name}
+    reread = {name for name in moving if edits.changes_version(name) and edits.is_free(name)}
+    for warning in edits.unapplied(job_ids, relink, moving):
+        log.warning(warning)
+    waiting = any(plan.recipes[name].error for name in {*names, *moving}) or any(
+        pinning.waits(night.jobs[job_id]) for job_id in job_ids
+    )
+    if not (waiting or relink or reread):
+        return plan
+    needed = matrix.with_needs([*relink, *job_ids] if waiting else relink)
+    cells = {key: cell for key, cell in matrix.cells.items() if key in night.jobs or key in needed}
+    planner = Planner(
+        config=config,
+        matrix=Matrix(cells, edits.dropped(relink)),
+        reader=reader,
+        past=past,
+        relink=frozenset(relink),
+        reread=frozenset(reread),
+        chosen=frozenset(moving),
+        apart=True,
+    )
+    return planner.extend(plan) if reader.dry_run else planner.freeze()
 
 
 def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -> list[Job]:

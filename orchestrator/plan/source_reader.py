@@ -1,27 +1,33 @@
-"""Freeze one recipe's source and learn what project it holds."""
+"""Freeze recipes' sources and learn what projects they hold."""
 
 import sys
 import threading
-from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
 
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import beside
 from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.model.base import now
 from orchestrator.model.job import Source
 from orchestrator.model.plan import Commit, PlannedRecipe
 from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import BuildSettings
+from orchestrator.plan import meson, versions
 from orchestrator.plan import project as projects
-from orchestrator.plan import sources, versions
 from orchestrator.plan.backend import Backend
 from orchestrator.plan.git import Repository, is_remote
 from orchestrator.plan.project import Project, ProjectRunner
-from orchestrator.plan.sources import Checkout, scratch_folder
+from orchestrator.plan.snapshots import KnownCommits, Snapshots, origin
+from orchestrator.plan.sources import Checkout, Origin, scratch_folder
 from orchestrator.store.base import Store
 from orchestrator.system.interpreters import find_interpreters
 from orchestrator.text.logs import log
@@ -29,11 +35,32 @@ from orchestrator.text.logs import log
 _MOST_COMMITS = 50
 
 
+@dataclass(frozen=True)
+class Question:
+    """A recipe to read, with the settings of one of its jobs, and as it was last frozen.
+
+    `minors` are the Pythons of its matrix. A project that admits none of them is not asked.
+    """
+
+    recipe: Recipe
+    build: BuildSettings
+    last: PlannedRecipe | None = None
+    minors: Collection[int] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A recipe as it is planned if nothing can be reused, and warnings about its version."""
+
+    planned: PlannedRecipe
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceReader:
-    """Fetches a recipe's source, stores a snapshot of it, and finds its project and version.
+    """Fetches recipes' sources, stores snapshots of them, and finds their projects and versions.
 
-    With `dry_run` the snapshot is not stored. It never holds the store, nor `without`.
+    With `dry_run` no snapshot is stored. None holds the store, nor `without`.
     """
 
     store: Store
@@ -41,32 +68,34 @@ class SourceReader:
     dry_run: bool = False
     without: tuple[Path, ...] = ()
     cancel: threading.Event = field(default_factory=threading.Event)
+    commits: KnownCommits = field(default_factory=KnownCommits)
+    started: datetime = field(default_factory=now)
 
     def read(
         self, recipe: Recipe, build: BuildSettings, last: PlannedRecipe | None
     ) -> PlannedRecipe:
-        """Read a recipe's source, and return the recipe as planned if nothing can be reused."""
-        with scratch_folder() as scratch:
-            checkout = self._snapshot(recipe, scratch, last)
-            commits = _commits_since(last, checkout)
-            project, asked = identify(recipe, build, checkout, scratch, last, self.cancel)
-        assert project.name
-        assert project.version
-        return PlannedRecipe(
-            project=_canonical(project.name),
-            version=versions.nightly(projects.parse_version(project.version), self.night),
-            built_on=self.night,
-            source=checkout.source,
-            requires_python=project.requires_python,
-            commits=commits,
-            declared=project.version,
-            asked=asked,
-        )
+        """Read one recipe's source, and return the recipe as planned if nothing can be reused."""
+        with self._snapshots() as snapshots:
+            return self._read(Question(recipe, build, last), snapshots).planned
 
-    def freeze_source(self, recipe: Recipe) -> Source:
-        """Fetch a recipe's source and store its snapshot, without asking for a version."""
-        with scratch_folder() as scratch:
-            return self._snapshot(recipe, scratch, None).source
+    def read_all(self, questions: Iterable[Question]) -> dict[str, Reading | NightwheelError]:
+        """Each recipe's reading, or why there is none. Those of one source share one fetch."""
+        groups: dict[Origin, list[Question]] = defaultdict(list)
+        for question in questions:
+            groups[origin(question.recipe)].append(question)
+        with ThreadPoolExecutor(4) as threads:
+            futures = [threads.submit(self._read_group, group) for group in groups.values()]
+            try:
+                wait(futures)
+            except KeyboardInterrupt:
+                self.cancel.set()
+                raise
+        return {name: found for future in futures for name, found in future.result().items()}
+
+    def freeze_sources(self, recipes: Iterable[Recipe]) -> dict[str, Source]:
+        """Fetch recipes' sources and store their snapshots, without asking for a version."""
+        with self._snapshots() as snapshots:
+            return {recipe.name: snapshots.freeze(recipe).source for recipe in recipes}
 
     def has_moved(self, recipe: Recipe, planned: PlannedRecipe) -> bool:
         """Whether a folder or a branch is no longer as it was frozen. In doubt it is not."""
@@ -83,24 +112,70 @@ class SourceReader:
                     "rev-parse", "--verify", "--end-of-options", f"{table.ref or 'HEAD'}^{{commit}}"
                 )
                 return tip is not None and tip != frozen.commit
-            return self._snapshot(recipe, scratch, None).source.digest != frozen.digest
+            alone = replace(recipe, file=recipe.file.replace(checkout={}))
+            return self.freeze_sources([alone])[recipe.name].snapshot != frozen.snapshot
         return False
 
-    def _snapshot(self, recipe: Recipe, scratch: Path, last: PlannedRecipe | None) -> Checkout:
-        """Comes first, because asking a project for its version writes into its folder."""
-        # In a project's top folder, setuptools would take the recipes for a second package.
-        recipes = recipe.path.parent.glob("*.toml")
-        without = [path.resolve() for path in (Path(self.store.location), *recipes, *self.without)]
-        if mistake := sources.source_mistake(recipe.source, recipe.path):
-            raise UsageError(f"{recipe.path}: {mistake}")
-        log.info("reading the source", recipe=recipe.name)
-        checkout = sources.fetch(
-            recipe.source, recipe.path, scratch / "source", without=without, cancel=self.cancel
+    @contextmanager
+    def _snapshots(self, kept: Collection[str] = ()) -> Iterator[Snapshots]:
+        with scratch_folder() as scratch:
+            yield Snapshots(
+                store=self.store,
+                scratch=scratch,
+                commits=self.commits,
+                cancel=self.cancel,
+                dry_run=self.dry_run,
+                without=self.without,
+                kept=kept,
+            )
+
+    def _read_group(self, group: Sequence[Question]) -> dict[str, Reading | NightwheelError]:
+        found: dict[str, Reading | NightwheelError] = {}
+        kept = {part.snapshot for each in group if each.last for part in each.last.source.parts}
+        with self._snapshots(kept) as snapshots:
+            for question in group:
+                try:
+                    found[question.recipe.name] = self._read(question, snapshots)
+                except NightwheelError as error:
+                    found[question.recipe.name] = error
+        return found
+
+    def _read(self, question: Question, snapshots: Snapshots) -> Reading:
+        recipe, last, table = question.recipe, question.last, question.recipe.version
+        checkout = snapshots.freeze(recipe)
+        with scratch_folder() as scratch:
+            whole = snapshots.assembled(recipe, checkout)
+            project, asked = identify(
+                recipe, question.build, whole, scratch, last, self.cancel, question.minors
+            )
+        assert project.name
+        planned = PlannedRecipe(
+            project=_canonical(project.name),
+            version=f"0.dev{self.night.day:%Y%m%d}",
+            built_on=self.night,
+            source=checkout.source,
+            requires_python=project.requires_python,
+            commits=_commits_since(last, checkout),
+            declared=project.version or "",
+            asked=asked,
+            scheme=table.scheme,
+            base=table.base,
         )
-        key = checkout.source.snapshot
-        if not self.dry_run and not (last and last.source.snapshot == key and self.store.stat(key)):
-            sources.upload(self.store, checkout, scratch)
-        return checkout
+        if not project.version:
+            return Reading(planned)
+        declared = projects.parse_version(project.version)
+        releases = _releases(checkout, planned.project, declared)
+        version = versions.nightly(declared, self.night, table, releases, self.started.time())
+        notes = (f"{recipe.name}: {x}" for x in versions.doubts(version, declared, table, releases))
+        return Reading(planned.replace(version=version), tuple(notes))
+
+
+def _releases(checkout: Checkout, project: str, declared: Version) -> list[Version]:
+    """Below a repository's top, tags of another major version are taken for a sibling's."""
+    tags = checkout.repository.tags() if checkout.repository else ()
+    inside = checkout.source.subdirectory
+    found = versions.releases_in(tags, (project, inside.rpartition("/")[2]))
+    return [release for release in found if not inside or release.major == declared.major]
 
 
 def _commits_since(last: PlannedRecipe | None, checkout: Checkout) -> tuple[Commit, ...]:
@@ -116,14 +191,19 @@ def identify(
     scratch: Path,
     last: PlannedRecipe | None,
     cancel: threading.Event | None = None,
+    minors: Collection[int] = (),
 ) -> tuple[Project, bool]:
-    """The project in a checkout, and whether its backend gave the version."""
+    """The project in a checkout, and whether its backend gave the version.
+
+    It may lack a version if it admits none of the Pythons in `minors`.
+    """
     table, source = recipe.source, checkout.source
     runner = ProjectRunner.like(build, cancel)
     rule = table.version
     ruled = projects.version_by_rule(rule, checkout.package, runner) if rule else None
     known = Project(name=table.project, version=ruled)
     known = known.filled_from(projects.read_static(checkout.package))
+    known = known.filled_from(meson.stated(checkout.package))
     asked = not known.version
     if last and (last.source.digest, last.source.subdirectory) == (
         source.digest,
@@ -137,6 +217,8 @@ def identify(
         return known, asked
     if known.version and (build.command or not projects.has_build_files(checkout.package)):
         return known.filled_from(Project(name=recipe.name)), asked
+    if minors and not any(projects.admits(known.requires_python, minor) for minor in minors):
+        return known.filled_from(Project(name=recipe.name)), False
     log.info("asking the project for its name and version", recipe=recipe.name)
     backend = Backend(
         package=checkout.package,

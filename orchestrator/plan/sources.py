@@ -12,9 +12,9 @@ import tempfile
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Literal
 
@@ -23,7 +23,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from orchestrator.config.load import beside
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
-from orchestrator.model.job import Source
+from orchestrator.model.job import SecondSource, Source
 from orchestrator.plan.folders import copy_folder
 from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.store import layout
@@ -34,6 +34,8 @@ from orchestrator.system.paths import long_path
 ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 #: On Windows a file has no executable bit, and git writes a link as a file that holds its target.
 _FILES_LACK_MODES = sys.platform == "win32"
+#: A source's kind, place and ref.
+Origin = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,19 @@ class Checkout:
     def package(self) -> Path:
         """The folder that holds the project's build files."""
         return self.root / self.source.subdirectory
+
+    def of_package(self, subdirectory: str) -> "Checkout":
+        """The same files, as the source of the package in that folder. Raises UsageError."""
+        folder = folder_name(subdirectory)
+        if not (self.root / folder).is_dir():
+            raise UsageError(f"the source has no folder '{subdirectory}' (source.subdirectory)")
+        return replace(self, source=self.source.replace(subdirectory=folder))
+
+
+def folder_name(subdirectory: str) -> str:
+    """A recipe's `subdirectory` as a plan has it."""
+    folder = PureWindowsPath(subdirectory).as_posix()
+    return "" if folder == "." else folder
 
 
 @contextmanager
@@ -85,21 +100,54 @@ def fetch(
     *,
     without: Collection[Path] = (),
     cancel: threading.Event | None = None,
+    commit: str | None = None,
 ) -> Checkout:
     """Bring a recipe's source into a folder.
 
-    `into` does not exist yet, or holds an earlier checkout of the same git source.
+    `into` does not exist yet, or holds an earlier checkout of the same git source. `commit` is
+    what the ref is known to mean.
     """
     if table.git:
         url = table.git if is_remote(table.git) else str(beside(recipe_file, table.git))
-        checkout = from_git(table, Repository(into, url.removeprefix("git+"), cancel), table.ref)
+        checkout = from_git(table, Repository(into, url.removeprefix("git+"), cancel), commit)
     elif table.path:
         checkout = _from_path(table, beside(recipe_file, table.path), into, without)
     else:
         checkout = _from_sdist(table, recipe_file, into)
-    if not checkout.package.is_dir():
-        raise UsageError(f"the source has no folder '{table.subdirectory}' (source.subdirectory)")
-    return checkout
+    return checkout.of_package(table.subdirectory)
+
+
+def origin_of(table: SourceTable, recipe_file: Path) -> Origin:
+    """What recipes have in common that are frozen from one commit, folder or sdist."""
+    if table.git and is_remote(table.git):
+        url = public_url(table.git.removeprefix("git+"))
+        return "git", url.rstrip("/").removesuffix(".git"), table.ref
+    if table.git:
+        return "git", str(beside(recipe_file, table.git)), table.ref
+    if table.path:
+        return "path", str(beside(recipe_file, table.path)), None
+    return "sdist", str(table.sdist), None
+
+
+def is_from(table: SourceTable, origin: str) -> bool:
+    """Whether a git source or a folder, as written, is what a plan calls `origin`."""
+    if table.git and is_remote(table.git):
+        return public_url(table.git.removeprefix("git+")) == origin
+    return (table.git or table.path) == origin
+
+
+def submodules_of(table: SourceTable) -> tuple[str, ...] | None:
+    """The folders of the submodules to fetch; None for all."""
+    return None if table.submodules is True or not table.git else table.submodules or ()
+
+
+def with_checkouts(source: Source, checkouts: Sequence[SecondSource]) -> Source:
+    """The source with these checkouts, and a digest that covers them."""
+    if not checkouts:
+        return source
+    facts = (source.digest, *(fact for each in checkouts for fact in (each.into, each.digest)))
+    digest = hashlib.sha256("\0".join(facts).encode()).hexdigest()
+    return source.replace(digest=digest, checkouts=tuple(checkouts))
 
 
 def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
@@ -114,14 +162,15 @@ def at_ref(table: SourceTable, recipe_file: Path, ref: str) -> SourceTable:
     return table.replace(git=str(top), path=None, ref=ref, subdirectory=inside)
 
 
-def from_git(table: SourceTable, repository: Repository, ref: str | None) -> Checkout:
-    """Fetch a ref of a git source, and check it out."""
-    commit = repository.fetch(ref)
-    repository.check_out(commit)
+def from_git(table: SourceTable, repository: Repository, commit: str | None) -> Checkout:
+    """Fetch a git source, at its ref unless the commit is given, and check it out."""
+    commit, submodules = repository.fetch(commit or table.ref), submodules_of(table)
+    repository.check_out(commit, submodules)
     origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
     # A new tag on the same commit changes the version that the project gives.
-    source = _source("git", origin or "", table, commit, repository.describe())
-    source = source.replace(ref=ref, commit=commit)
+    chosen = () if submodules is None else ("submodules", *submodules)
+    source = _source("git", origin or "", commit, repository.describe(), *chosen)
+    source = source.replace(ref=table.ref, commit=commit, submodules=submodules)
     return Checkout(source, repository.folder, repository, repository.modes)
 
 
@@ -131,12 +180,12 @@ def _from_path(table: SourceTable, folder: Path, into: Path, without: Collection
     if not (folder / ".git").exists() or not Repository(folder).ask(
         "rev-parse", "--verify", "HEAD"
     ):
-        return Checkout(_source("path", table.path or "", table, content), into, modes=modes)
+        return Checkout(_source("path", table.path or "", content), into, modes=modes)
     # The history is fetched, not copied: the user's own .git may hold credentials.
     repository = Repository(into, str(folder))
     commit = repository.fetch("HEAD")
     repository.run("reset", "--quiet", commit)
-    source = _source("path", table.path or "", table, content, repository.describe())
+    source = _source("path", table.path or "", content, repository.describe())
     return Checkout(source.replace(commit=commit), into, repository, modes)
 
 
@@ -151,7 +200,7 @@ def _from_sdist(table: SourceTable, recipe_file: Path, into: Path) -> Checkout:
         remote = lookup.newest_sdist(Requirement(table.sdist))
         archive = into / Path(remote.filename).name
         lookup.download(remote, archive)
-    source = _source("sdist", archive.name, table, sha256_of(archive))
+    source = _source("sdist", archive.name, sha256_of(archive))
     root = _unpack(archive, into / "files")
     top = root.relative_to(into / "files").as_posix()
     return Checkout(source, root, modes=lambda: _archived_modes(archive, top))
@@ -183,18 +232,9 @@ def _unpack(archive: Path, into: Path) -> Path:
     return top[0] if len(top) == 1 and top[0].is_dir() else into
 
 
-def _source(
-    kind: Literal["git", "path", "sdist"], origin: str, table: SourceTable, *identity: str
-) -> Source:
+def _source(kind: Literal["git", "path", "sdist"], origin: str, *identity: str) -> Source:
     digest = hashlib.sha256("\0".join((kind, *identity)).encode()).hexdigest()
-    subdirectory = PureWindowsPath(table.subdirectory).as_posix()
-    return Source(
-        kind=kind,
-        origin=origin,
-        digest=digest,
-        snapshot=layout.snapshot(digest),
-        subdirectory="" if subdirectory == "." else subdirectory,
-    )
+    return Source(kind=kind, origin=origin, digest=digest, snapshot=layout.snapshot(digest))
 
 
 # These name the URLs that were fetched, or run code.

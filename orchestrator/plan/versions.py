@@ -1,9 +1,19 @@
 """The nightly's version: it must sort above what is released."""
 
-from packaging.version import Version
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import time
 
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.config.recipe import VersionTable
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
+
+_TAG = re.compile(r"(?:(?P<prefix>.*?)(?:[-_/@]|==))??[vV]?(?P<version>\d+\.\d[\w.!-]*)")
+_PLAIN_PREFIXES = ("", "rel", "release", "releases", "version")
 
 
 def base_of(declared: Version) -> str:
@@ -24,9 +34,75 @@ def base_of(declared: Version) -> str:
     return f"{declared.base_version}{phase}{number + released}"
 
 
-def nightly(declared: Version, night: RunId) -> str:
+def releases_in(tags: Iterable[str], names: Iterable[str]) -> list[Version]:
+    """The releases that tags name. Those that begin with one of `names` displace plain ones."""
+    own = {canonicalize_name(name) for name in names if name}
+    named, plain = [], []
+    for match in filter(None, map(_TAG.fullmatch, tags)):
+        prefix = canonicalize_name((match["prefix"] or "").rpartition("/")[2])
+        with suppress(InvalidVersion):
+            version = Version(match["version"])
+            if version.is_devrelease or version.pre == ("a", 0):
+                continue
+            if prefix in own:
+                named.append(version)
+            elif prefix in _PLAIN_PREFIXES:
+                plain.append(version)
+    return named or plain
+
+
+def nightly(
+    declared: Version,
+    night: RunId,
+    table: VersionTable | None = None,
+    releases: Sequence[Version] = (),
+    frozen_at: time = time.min,
+) -> str:
     """The public version of a night's wheels, for a project at version `declared`."""
-    return f"{base_of(declared)}.dev{night.day:%Y%m%d}"
+    table = table or VersionTable()
+    if table.scheme == "project":
+        return declared.public
+    clock = f"{frozen_at:%H%M}" if table.scheme == "time" else ""
+    return f"{_base(declared, table.base, releases)}.dev{night.day:%Y%m%d}{clock}"
+
+
+def _base(declared: Version, choice: str, releases: Sequence[Version]) -> str:
+    if choice not in ("next", "declared"):
+        return choice
+    as_it_is = choice == "declared" and not declared.is_devrelease and declared.pre != ("a", 0)
+    base = declared.public if as_it_is else base_of(declared)
+    first = Version(f"{base}.dev0")
+    above = [each for each in releases if _series(each) == _series(first) and each > first]
+    return base_of(max(above)) if above else base
+
+
+def _series(version: Version) -> tuple[int, int, int]:
+    return version.epoch, version.major, version.minor
+
+
+def heading_for(version: str) -> Version:
+    """A nightly's version without its date."""
+    return Version(version.partition(".dev")[0])
+
+
+def doubts(
+    version: str, declared: Version, table: VersionTable, releases: Sequence[Version]
+) -> Iterator[str]:
+    """Warnings about how a nightly sorts among the project's releases."""
+    if not releases or table.scheme == "project":
+        return
+    highest = max(releases)
+    if highest > Version(version):
+        yield (
+            f"the release {highest} is above the nightly {version}, so installers that see both "
+            f'take the release; `version.base = "{base_of(highest)}"` puts the nightly above it'
+        )
+    is_plain = not (declared.is_prerelease or declared.is_postrelease or declared.local)
+    if is_plain and declared > highest and "base" not in table.model_fields_set:
+        yield (
+            f"{declared} has no tag, and the nightly {version} will outrank it; if it is the "
+            'coming release set `version.base = "declared"`, and otherwise "next"'
+        )
 
 
 def for_job(version: str, target: Target, accelerated: bool) -> str:

@@ -127,4 +127,5 @@ def _assignment(
         cores=retries.reduced_cores(record),
         profile=night.profile,
         triage_rules=night.site.triage_rules,
+        declared=night.plan.recipes[job.recipe].declared if job.settings.version_files else "",
     )

@@ -118,7 +118,10 @@ class _CommitSearch:
     def _builds(self, commit: str) -> bool:
         checkout, plan = self._check_out(commit), self.night.plan
         sources.upload(self.coordinator.store, checkout, self.scratch)
-        recipe = plan.recipes[self.job.recipe].replace(source=checkout.source)
+        source = sources.with_checkouts(
+            checkout.source, plan.recipes[self.job.recipe].source.checkouts
+        )
+        recipe = plan.recipes[self.job.recipe].replace(source=source)
         jobs = tuple(self.job if job.id == self.job.id else job for job in plan.jobs)
         plan = plan.replace(jobs=jobs, recipes=plan.recipes | {self.job.recipe: recipe})
         needs = [self.night.record(self.night.jobs[n]) for n in Graph(jobs).all_needs(self.job.id)]

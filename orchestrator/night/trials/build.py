@@ -73,10 +73,7 @@ def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> Ru
 
 
 def _with_needs(matrix: Matrix, selected: Sequence[str]) -> Matrix:
-    wanted = set(selected)
-    for cell in reversed(matrix.cells.values()):
-        if cell.id in wanted:
-            wanted.update(cell.needs)
+    wanted = matrix.with_needs(selected)
     cells = {job_id: cell for job_id, cell in matrix.cells.items() if job_id in wanted}
     return Matrix(cells) if cells else matrix
 

@@ -1,0 +1,55 @@
+"""`pins`: the versions of other recipes that a recipe's extras require.
+
+Pins may form a cycle with needs, so they are filled in once every recipe has its version.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from orchestrator.config.load import Config
+from orchestrator.model.job import Job
+from orchestrator.model.plan import PlannedRecipe
+
+_UNPLANNED = "it pins a recipe that could not be planned"
+
+
+def wanted(config: Config, name: str, recipes: Mapping[str, PlannedRecipe]) -> dict[str, str]:
+    """The versions that a recipe pins, by project, as far as those recipes have one."""
+    siblings = (recipes.get(pin) for pin in config.recipes[name].pins)
+    return {each.project: each.version for each in siblings if each and each.declared}
+
+
+def pinned(
+    config: Config,
+    recipes: Mapping[str, PlannedRecipe],
+    jobs: Mapping[str, Job],
+    frozen: Mapping[str, Job],
+    edited: Collection[str],
+) -> dict[str, Job]:
+    """The jobs that are not `frozen`, with their pins.
+
+    A new target takes those of its recipe's other jobs, unless that recipe is to follow an edit.
+    """
+    kept = {job.recipe: job.pins for job in frozen.values() if job.recipe not in edited}
+    found = {}
+    for job in (job for job in jobs.values() if job.id not in frozen):
+        pins = config.recipes[job.recipe].pins
+        if job.recipe in kept:
+            found[job.id] = job.replace(pins=kept[job.recipe])
+        elif lost := [pin for pin in pins if pin in recipes and recipes[pin].error]:
+            found[job.id] = job.replace(blocked=job.blocked or f"{_UNPLANNED}: {lost[0]}")
+        else:
+            found[job.id] = job.replace(pins=wanted(config, job.recipe, recipes))
+    return found
+
+
+def waits(job: Job) -> bool:
+    """Whether the job is blocked until a recipe that it pins has a version."""
+    return (job.blocked or "").startswith(_UNPLANNED)
+
+
+def by_recipe(jobs: Iterable[Job]) -> dict[str, set[frozenset[tuple[str, str]]]]:
+    """The different sets of pins that each recipe's jobs have."""
+    found: dict[str, set[frozenset[tuple[str, str]]]] = {}
+    for job in jobs:
+        found.setdefault(job.recipe, set()).add(frozenset(job.pins.items()))
+    return found
