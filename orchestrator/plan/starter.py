@@ -1,7 +1,9 @@
-"""A first recipe for a folder, a git URL or a package name."""
+"""First recipes for a folder, a git URL or a package name."""
 
+import json
 import os
 import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -17,12 +19,14 @@ from orchestrator.config.recipe import Defaults, RecipeFile, SourceTable
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import ConfigError, NightwheelError, UsageError
 from orchestrator.model.settings import BuildSettings, Kind
-from orchestrator.plan import guess, sources
+from orchestrator.plan import guess, monorepo, sources
 from orchestrator.plan.git import Repository, is_remote, public_url
+from orchestrator.plan.monorepo import Package
 from orchestrator.plan.project import has_build_files, read_static
 from orchestrator.plan.source_reader import identify
 from orchestrator.plan.sources import Checkout
 from orchestrator.text.logs import log
+from orchestrator.text.words import some
 
 _TEMPLATE = """\
 [source]
@@ -52,28 +56,154 @@ class Starter:
     kind: Kind
 
 
-def write_recipe(
-    source: str, folder: Path, *, name: str | None, ref: str | None, subdirectory: str | None
-) -> Starter:
-    """Look at a source, and write a first recipe for it into `folder`."""
-    if name is not None:
-        _check_name(name)
-    extra = {key: value for key, value in (("ref", ref), ("subdirectory", subdirectory)) if value}
-    keys = _with_repository(_source_keys(source, folder, wants_git=bool(ref)) | extra, folder)
+@dataclass(frozen=True, kw_only=True)
+class InitRequest:
+    """What `init` is asked to do.
+
+    `packages`, or `everything`, chooses among a repository's packages. Without either, `confirm`
+    offers them all to the person at the terminal, if there is one.
+    """
+
+    source: str
+    folder: Path
+    name: str | None = None
+    ref: str | None = None
+    subdirectory: str | None = None
+    packages: Sequence[str] = ()
+    everything: bool = False
+    confirm: Callable[[str], bool] | None = None
+
+
+def write_recipes(request: InitRequest) -> list[Starter]:
+    """Look at a source, and write a first recipe for it, or for each chosen package in it."""
+    folder, several = request.folder, request.everything or bool(request.packages)
+    if several and (request.name or request.subdirectory):
+        raise UsageError("--all and --package go with neither --name nor --subdirectory")
+    if request.name is not None:
+        _check_name(request.name)
+    given = {"ref": request.ref, "subdirectory": request.subdirectory}
+    keys = _source_keys(request.source, folder, wants_git=bool(request.ref))
+    keys = _with_repository(keys | {key: value for key, value in given.items() if value}, folder)
+    recipe = _recipe(keys, request)
+    with sources.scratch_folder() as scratch:
+        checkout = _look_at(recipe, scratch / "source")
+        packages = monorepo.packages_in(checkout.root)
+        if chosen := _chosen(request, checkout, packages):
+            drafts = _drafts_of(chosen, packages, keys, checkout, request)
+        else:
+            drafts = [_draft(recipe, keys, checkout, packages, request, scratch)]
+    for starter, _ in drafts:
+        _check_name(starter.path.stem)
+    for starter, text in drafts:
+        _write(starter.path, text)
+    return [starter for starter, _ in drafts]
+
+
+def _recipe(keys: Mapping[str, str], request: InitRequest) -> Recipe:
     file = RecipeFile(source=SourceTable.model_validate(keys))
-    recipe = Recipe(name=name or "new", path=folder / "new.toml", file=file, defaults=Defaults())
+    path = request.folder / "new.toml"
+    recipe = Recipe(name=request.name or "new", path=path, file=file, defaults=Defaults())
     if mistakes := list(recipe_mistakes(recipe, {})):
         raise ConfigError(mistakes)
-    with sources.scratch_folder() as scratch:
-        checkout = sources.fetch(recipe.source, recipe.path, scratch / "source")
-        _require_project(checkout)
-        kind = _published_kind(recipe.source, checkout) or guess.kind_of_source(checkout.package)
-        project = _project_name(recipe, checkout, scratch) or Path(source).resolve().stem
-    if "git" in keys:
-        keys["git"] = public_url(keys["git"])
-    path = folder / f"{name or canonicalize_name(project)}.toml"
-    _write(path, _TEMPLATE.format(source=tomlkit.dumps(keys), kind=kind))
-    return Starter(path, project, kind)
+    return recipe
+
+
+def _look_at(recipe: Recipe, into: Path) -> Checkout:
+    """Submodules may be large, so they come only if the package may lie in one or read one."""
+    table = recipe.source
+    checkout = sources.fetch(table.replace(submodules=False, subdirectory=""), recipe.path, into)
+    if table.git and _submodules(checkout):
+        is_named = read_static(checkout.root / sources.folder_name(table.subdirectory)).name
+        if not is_named and (table.subdirectory or has_build_files(checkout.root)):
+            return sources.fetch(table, recipe.path, into)
+    return checkout.of_package(table.subdirectory)
+
+
+def _submodules(checkout: Checkout) -> list[str]:
+    is_git = checkout.source.kind == "git"
+    return checkout.repository.submodules() if is_git and checkout.repository else []
+
+
+def _chosen(
+    request: InitRequest, checkout: Checkout, packages: Mapping[str, Package]
+) -> list[Package]:
+    """The packages to write recipes for; none if the source is taken as one package."""
+    if request.packages or (request.everything and packages):
+        return monorepo.with_needs(packages, packages if request.everything else request.packages)
+    if checkout.source.subdirectory or len(packages) < 2:
+        return []
+    if monorepo.is_package(checkout.root):
+        others = [name for name, package in packages.items() if package.subdirectory]
+        log.warning(f"the source also holds {some(others, 5)}; --all writes a recipe for each")
+        return []
+    needs = monorepo.links(list(packages.values()), packages)
+    lines = (
+        f"  {name} in {package.subdirectory}"
+        + "".join(f", {key} {' '.join(names)}" for key, names in needs[name].items())
+        for name, package in packages.items()
+    )
+    offer = "\n".join([f"the source holds {len(packages)} packages:", *lines])
+    if (
+        request.confirm
+        and not request.name
+        and request.confirm(f"{offer}\nWrite a recipe for each?")
+    ):
+        return list(packages.values())
+    raise UsageError(
+        f"{offer}\nGive --all for a recipe each, or --package NAME for one and those that it needs"
+    )
+
+
+def _drafts_of(
+    chosen: Sequence[Package],
+    packages: Mapping[str, Package],
+    keys: Mapping[str, str],
+    checkout: Checkout,
+    request: InitRequest,
+) -> list[tuple[Starter, str]]:
+    """A package that has its recipe already keeps it."""
+    written = _written(packages, request.folder)
+    links = monorepo.links(chosen, {*written, *(package.name for package in chosen)})
+    drafts = []
+    for package in (package for package in chosen if package.name not in written):
+        inside = {"subdirectory": package.subdirectory} if package.subdirectory else {}
+        kind = guess.kind_of_source(checkout.root / package.subdirectory)
+        text = _text({**keys, **inside}, kind, links[package.name], checkout)
+        drafts.append((Starter(request.folder / f"{package.name}.toml", package.name, kind), text))
+    if not drafts:
+        raise UsageError(f"each of these packages has its recipe in {request.folder} already")
+    return drafts
+
+
+def _draft(
+    recipe: Recipe,
+    keys: Mapping[str, str],
+    checkout: Checkout,
+    packages: Mapping[str, Package],
+    request: InitRequest,
+    scratch: Path,
+) -> tuple[Starter, str]:
+    _require_project(checkout, packages)
+    kind = _published_kind(recipe.source, checkout) or guess.kind_of_source(checkout.package)
+    project = _project_name(recipe, checkout, scratch) or Path(request.source).resolve().stem
+    own = [each for each in packages.values() if each.subdirectory == checkout.source.subdirectory]
+    links = monorepo.links(own, _written(packages, request.folder))
+    path = request.folder / f"{request.name or canonicalize_name(project)}.toml"
+    return Starter(path, project, kind), _text(keys, kind, next(iter(links.values()), {}), checkout)
+
+
+def _written(packages: Iterable[str], folder: Path) -> set[str]:
+    return {name for name in packages if (folder / f"{name}.toml").exists()}
+
+
+def _text(
+    keys: Mapping[str, str], kind: Kind, links: Mapping[str, list[str]], checkout: Checkout
+) -> str:
+    source = tomlkit.dumps({k: public_url(v) if k == "git" else v for k, v in keys.items()})
+    if submodules := _submodules(checkout):
+        listed = json.dumps(submodules)
+        source += f"# submodules = {listed}  # name those that the build needs, or write false\n"
+    return f"{tomlkit.dumps(links)}\n".lstrip() + _TEMPLATE.format(source=source, kind=kind)
 
 
 def _source_keys(source: str, folder: Path, wants_git: bool) -> dict[str, str]:
@@ -126,11 +256,12 @@ def _relative(path: Path, folder: Path) -> str:
         return path.resolve().as_posix()
 
 
-def _require_project(checkout: Checkout) -> None:
+def _require_project(checkout: Checkout, packages: Mapping[str, Package]) -> None:
     if has_build_files(checkout.package):
         return
     folders = (path for path in sorted(checkout.package.glob("*/")) if has_build_files(path))
-    inside = next((folder.relative_to(checkout.root).as_posix() for folder in folders), None)
+    near = (folder.relative_to(checkout.root).as_posix() for folder in folders)
+    inside = next(near, None) or next((each.subdirectory for each in packages.values()), None)
     hint = f"; did you mean --subdirectory {inside}?" if inside else ""
     raise UsageError(f"the source has no pyproject.toml and no setup.py{hint}")
 
@@ -162,7 +293,6 @@ def _check_name(name: str) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    _check_name(path.stem)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("x", encoding="utf-8") as file:

@@ -12,7 +12,7 @@ from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.network import installers
-from orchestrator.runner import capability, failures, gate, variables
+from orchestrator.runner import capability, failures, gate, own_version, variables
 from orchestrator.runner.delivery import Parcel, new_parcel
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
@@ -83,7 +83,8 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         if assignment.device_test:
             builder.test(fetch_wheel(store, bench, assignment.device_test))
             return assignment.device_test
-        built = builder.build()
+        with own_version.told(bench):
+            built = builder.build()
         with bench.step("stamp"):
             wheel = gate.stamped(bench, built, inputs)
         with bench.step("verify"):

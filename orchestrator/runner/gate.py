@@ -20,7 +20,7 @@ _LONGEST_REASON = 400
 
 
 def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
-    """A copy of a built wheel with the job's version, pins and build number."""
+    """A copy of a built wheel with the job's version, pins, build number, commit and run."""
     try:
         result = stamp(
             wheel,
@@ -29,6 +29,9 @@ def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
             pins={item.project: item.version for item in inputs if item.pinned},
             build_number=bench.assignment.build_number,
             profile=bench.assignment.profile,
+            extra_pins=bench.job.pins,
+            commit=bench.assignment.source.commit,
+            run=str(bench.assignment.night),
         )
     except RefusedError as error:
         raise StopError(str(error), "unknown", "rejected") from None

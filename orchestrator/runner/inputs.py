@@ -14,6 +14,7 @@ from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
 from orchestrator.system.files import ForbiddenNameError, unpack_tar
+from orchestrator.system.folders import make_room
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,21 +31,33 @@ class Input:
 
 
 def fetch_source(store: Store, bench: Workbench) -> None:
-    """Unpack the frozen source from the store into the attempt's folder."""
-    source, archive = bench.assignment.source, bench.workspace.root / "snapshot.tar.gz"
+    """Unpack the frozen source, and its checkouts, from the store into the attempt's folder."""
+    source, root = bench.assignment.source, bench.workspace.source
+    _unpack(store, bench, source.snapshot, root)
+    for second in source.checkouts:
+        try:
+            place = make_room(root, second.into)
+        except ValueError as error:
+            raise StopError(f"checkout.{second.name}.into: {error}", "unknown") from None
+        _unpack(store, bench, second.snapshot, place)
+        bench.journal.say(f"{second.into} is {second.name} at {second.commit}")
+    if not bench.package.is_dir():
+        raise StopError(f"the source has no folder '{source.subdirectory}'", "unknown")
+
+
+def _unpack(store: Store, bench: Workbench, snapshot: str, folder: Path) -> None:
+    archive = bench.workspace.root / "snapshot.tar.gz"
     try:
-        save(store.stream(source.snapshot), archive, bench.check)
-        unpack_tar(archive, bench.workspace.source, bench.check)
+        save(store.stream(snapshot), archive, bench.check)
+        unpack_tar(archive, folder, bench.check)
     except MissingKeyError:
-        raise StopError(f"the store no longer has {source.snapshot}", "unknown") from None
+        raise StopError(f"the store no longer has {snapshot}", "unknown") from None
     except ForbiddenNameError as error:
         advice = "rename the file, or leave this platform out of the matrix"
         raise StopError(f"the source's file {error}; {advice}", "unknown") from None
     except (tarfile.TarError, EOFError) as error:
         raise StopError(f"the source's snapshot is damaged: {error}", "unknown") from None
     archive.unlink()
-    if not bench.package.is_dir():
-        raise StopError(f"the source has no folder '{source.subdirectory}'", "unknown")
 
 
 def fetch_needs(store: Store, bench: Workbench) -> list[Input]:

@@ -1,7 +1,8 @@
-"""The requirements in the job's own copy of pyproject.toml."""
+"""Read and change the job's own copy of pyproject.toml."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
@@ -39,6 +40,25 @@ def set_dependencies(package: Path, requires: Sequence[str]) -> None:
         _set(package, "project", "dependencies", requires)
 
 
+def as_plain(package: Path) -> dict[str, Any]:
+    """A package's pyproject.toml; empty if it has none that can be read."""
+    try:
+        return _read(package).unwrap()
+    except StopError:
+        return {}
+
+
+def name_for_hatch_vcs(package: Path, project: str) -> None:
+    """Make hatch-vcs give setuptools-scm the project's name, by which it finds its variable."""
+    document = _read(package)
+    tool: Any = document["tool"]
+    version = tool["hatch"]["version"]
+    if "raw-options" not in version:
+        version["raw-options"] = tomlkit.inline_table()
+    version["raw-options"]["dist_name"] = project
+    _write(package, document)
+
+
 def _get(package: Path, table: str, key: str, default: Sequence[str]) -> list[str]:
     found = _read(package).unwrap().get(table, {})
     value = found.get(key, list(default)) if isinstance(found, dict) else None
@@ -48,8 +68,13 @@ def _get(package: Path, table: str, key: str, default: Sequence[str]) -> list[st
 
 
 def _set(package: Path, table: str, key: str, value: Sequence[str]) -> None:
-    document, file = _read(package), package / "pyproject.toml"
+    document = _read(package)
     document.setdefault(table, {})[key] = list(value)
+    _write(package, document)
+
+
+def _write(package: Path, document: tomlkit.TOMLDocument) -> None:
+    file = package / "pyproject.toml"
     # It may be a link to a file that other packages share.
     file.unlink(missing_ok=True)
     file.write_bytes(document.as_string().encode())

@@ -48,10 +48,14 @@ def stamp(
     pins: Mapping[str, str],
     build_number: int,
     profile: str | None = None,
+    extra_pins: Mapping[str, str] | None = None,
+    commit: str | None = None,
+    run: str | None = None,
 ) -> Stamped:
     """Write the stamped wheel into `out_dir`. Build number 0 means no build tag.
 
-    A `profile` is noted in WHEEL, so that a trial build can be kept off the index.
+    A `profile` is noted in WHEEL, so that a trial build can be kept off the index, and so are
+    `commit` and `run`. `extra_pins` replace the bounds in extras, and add no requirement.
     Raises RefusedError if `wheel` is not a readable wheel.
     """
     out_dir.mkdir(parents=True, exist_ok=True)
@@ -60,8 +64,10 @@ def stamp(
         about = {
             "Build": [str(build_number or "")],
             PROFILE_HEADER: [" ".join((profile or "").split())],
+            "Nightwheel-Commit": [commit or ""],
+            "Nightwheel-Run": [run or ""],
         }
-        stamper = _Stamper(project, Version(version), pins, about)
+        stamper = _Stamper(project, Version(version), pins, extra_pins or {}, about)
         path = out_dir / stamper.filename(wheel.name)
         with TemporaryDirectory(dir=out_dir) as scratch:
             partial = Path(scratch, "wheel")
@@ -84,10 +90,12 @@ class _Stamper:
         project: str,
         version: Version,
         pins: Mapping[str, str],
+        extra_pins: Mapping[str, str],
         about: Mapping[str, list[str]],
     ) -> None:
         """`about` holds the headers for WHEEL."""
         self._project, self._version, self._pins, self._about = project, version, pins, about
+        self._extra_pins = extra_pins
         self._stem = f"{project.replace('-', '_')}-{version}"
         self._info = f"{self._stem}.dist-info/"
         self._signatures = [self._info + name for name in SIGNATURES]
@@ -125,12 +133,31 @@ class _Stamper:
 
     def _metadata(self, old: bytes) -> bytes:
         requirements = _values(old, "Requires-Dist")
-        pins = dict(self._pins)
+        pins = {**self._pins_in_extras(requirements), **self._pins}
         if any(map(self._excludes_itself, requirements)):
             pins[self._project] = str(self._version)
         pinned, warnings = pin_requirements(requirements, pins)
         self.warnings += warnings
         return _with_headers(old, {"Version": [str(self._version)], "Requires-Dist": pinned})
+
+    def _pins_in_extras(self, requirements: list[str]) -> dict[str, str]:
+        """Only a need is tested with the wheel and listed before it, so only an extra may pin."""
+        found = {}
+        for requirement in filter(None, map(as_requirement, requirements)):
+            name = str(canonicalize_name(requirement.name))
+            if name not in self._extra_pins or name in self._pins:
+                continue
+            if "extra ==" not in str(requirement.marker):
+                raise RefusedError(
+                    f"the project requires '{requirement}' outside its extras, so the wheel does "
+                    f"not install without it; move {name} from `pins` to `needs`"
+                )
+            found[name] = self._extra_pins[name]
+        self.warnings += (
+            f"`pins` names {name}, and no extra of the project requires it"
+            for name in sorted(self._extra_pins.keys() - found.keys() - self._pins.keys())
+        )
+        return found
 
     def _excludes_itself(self, text: str) -> bool:
         """As in `demo[gpu]==1.0; extra == "all"`, which no stamped wheel could satisfy."""

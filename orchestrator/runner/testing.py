@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from orchestrator.runner import own_version
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.requirements import pinned
@@ -121,7 +122,10 @@ class _TestEnvironment:
     def _import(self, modules: Sequence[str]) -> None:
         python = [str(self._venv.python), "-I", "-X", "faulthandler"]
         script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else IMPORT
-        output = self._venv.run([*python, "-c", script, *modules], self._folder).tail
+        output = self._venv.run(
+            [*python, "-c", script + own_version.REPORT, *modules], self._folder
+        ).tail
+        own_version.check(self._bench, self._wheel, top_level_modules(self._wheel), output)
         if imported := _GIL_IS_ON.search(output):
             module = _GIL_WARNING.search(output)
             self._bench.warn(

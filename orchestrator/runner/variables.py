@@ -101,6 +101,7 @@ def named_variables(bench: Workbench, values: Mapping[str, str]) -> dict[str, st
     return layered(
         {"NIGHTWHEEL_VERSION": job.version, "NIGHTWHEEL_TARGET": str(job.target)},
         {"NIGHTWHEEL_VARIANT": str(job.target.variant)},
+        bench.for_the_build,
         environment.passed(bench.pool.pass_env),
         expanded(bench.pool.env),
         environment.passed((*build.pass_env, *build.secrets)),

@@ -13,6 +13,16 @@ from orchestrator.system import process
 
 _SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/python*/site-packages"
 _TRUE = ("1", "true", "yes", "on")
+#: pip refuses build constraints together with --no-build-isolation, and its isolated builds heed
+#: no others. Only pip's own process can know which it is asked for, so a .pth file decides there.
+_UNLESS_ISOLATED = (
+    "import os, sys; ('--no-build-i' in ' '.join(getattr(sys, 'argv', ())) or "
+    "'PIP_NO_BUILD_ISOLATION' in os.environ) and os.environ.pop('PIP_BUILD_CONSTRAINT', None)"
+)
+_ALLOW_NO_ISOLATION = (
+    "import pathlib, sysconfig; pathlib.Path(sysconfig.get_path('purelib'), 'nightwheel-pip.pth')"
+    f".write_text({_UNLESS_ISOLATED!r})"
+)
 _WHERE = """
 import json, site, sysconfig
 print(json.dumps([site.getsitepackages(), sysconfig.get_path("scripts")]))
@@ -53,6 +63,9 @@ class Venv:
             # uv's cache would keep every night's wheels, unpacked, for ever.
             self.install(files, "--no-deps", "--no-cache")
         self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])
+        if with_pip and self._inputs:
+            script = [str(self.python), "-I", "-c", _ALLOW_NO_ISOLATION]
+            self.place.run(script, cwd=self.place.scratch, env=self._for_installer(), capture=True)
 
     def install(self, requirements: Sequence[str], *options: str) -> None:
         """Install requirements with uv, or with pip where the place has no uv."""
@@ -65,7 +78,13 @@ class Venv:
             command = [uv, "pip", "install", "--python", str(self.python), *offline]
         command += [*options, "--", *dict.fromkeys(requirements)]
         # Outside the source, uv does not take up the project's own workspace and indexes.
-        self.place.run(command, cwd=self.place.scratch, env=self.installer_env or self.env)
+        self.place.run(command, cwd=self.place.scratch, env=self._for_installer())
+
+    def _for_installer(self) -> dict[str, str]:
+        """A dependency that is built from its sdist must not take this project's version."""
+        ours = self.place.bench.for_the_build
+        given = (self.installer_env or self.env).items()
+        return {name: value for name, value in given if ours.get(name) != value}
 
     def run(self, command: list[str] | str, cwd: PurePath) -> process.Result:
         """Run a command with the environment active."""

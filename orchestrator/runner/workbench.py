@@ -74,6 +74,8 @@ class Workbench:
         self.pool, self.workspace, self.journal, self.cores = pool, workspace, journal, cores
         self.package = workspace.source / assignment.source.subdirectory
         self.notes = Notes()
+        #: Variables that describe this project, and so must reach neither installers nor tests.
+        self.for_the_build: dict[str, str] = {}
         self.current_step = "start"
         self._cancel = cancel
         self._deadline = time.monotonic() + self.settings.build.timeout

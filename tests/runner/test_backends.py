@@ -58,7 +58,7 @@ def test_cython_with_setuptools_scm(runner, source):
     for arguments in (["init"], ["add", "."], ["commit", "-m", "a"], ["tag", "v7.7"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
 
-    ran = runner.run(source, '[build]\nenv.CFLAGS = "-O0"\n' + TEST)
+    ran = runner.run(source, 'tell_version = false\n[build]\nenv.CFLAGS = "-O0"\n' + TEST)
 
     assert "cython" in ran.staged.dependencies
     assert "demo-7.7-" in ran.log

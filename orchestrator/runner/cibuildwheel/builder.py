@@ -95,6 +95,8 @@ class CibuildwheelBuilder(Builder):
             # The container and its engine's helpers outlast this command, for the tests.
             program[:0] = ["env", f"{process.MARKER}={bench.workspace.owner}/cibuildwheel"]
         arguments = ["--only", bench.job.target.identifier, f"--output-dir={out}", bench.package]
+        if config_file := self._invocation.config_file:
+            arguments.insert(0, f"--config-file={config_file}")
         result = bench.run(
             [*program, *map(str, arguments)], cwd=bench.workspace.source, env=env, check=False
         )

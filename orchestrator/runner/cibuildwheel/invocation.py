@@ -11,6 +11,7 @@ from orchestrator.runner.compilers import Cache
 from orchestrator.runner.container import Container
 from orchestrator.runner.place import Place, machine_environment
 from orchestrator.runner.requirements import exact_files, installer_variables, pinned
+from orchestrator.runner.workbench import StopError
 from orchestrator.system import environment
 
 _UNISOLATED = ["--no-isolation", "--skip-dependency-check"]
@@ -30,7 +31,18 @@ class Invocation:
         self._named = environment.matching(("CIBW_*",), place.variables())
         if self._settings.image and target.platform.row.in_container:
             self._named[f"CIBW_{target.platform}_IMAGE".upper()] = place.text(self._settings.image)
-        self.own = options.read(self._bench.package, target, self._named)
+        self.own = options.read(self._bench.package, target, self._named, self.config_file)
+
+    @property
+    def config_file(self) -> str:
+        """The value of `--config-file`; empty if the recipe names none."""
+        if not (name := self._settings.cibuildwheel_config):
+            return ""
+        name = name.replace("\\", "/")
+        file = (self._bench.package / name).resolve()
+        if not (file.is_file() and file.is_relative_to(self._bench.workspace.source.resolve())):
+            raise StopError(f"build.cibuildwheel-config: the source has no '{name}'", "unknown")
+        return f"{{package}}/{name}"
 
     def prepare(self, cache: Cache) -> dict[str, str]:
         """Get the job's copy of the source ready, and return cibuildwheel's variables."""
@@ -57,6 +69,9 @@ class Invocation:
     def _build_environment(self, cache: Cache) -> tuple[str, dict[str, str]]:
         bench, place = self._bench, self._place
         installers = installer_variables(place, self._builder.inputs)
+        if self._may_skip_isolation():
+            # pip refuses the two together. `build-system.requires` still names the exact files.
+            installers.pop("PIP_BUILD_CONSTRAINT", None)
         given = variables.layered(cache.variables, place.variables(), installers, cache.path)
         if place.windows:
             # cibuildwheel would add `Path` beside the `PATH` that it has.
@@ -64,6 +79,11 @@ class Invocation:
         passed = environment.passed((*bench.pool.pass_env, *self._settings.pass_env))
         secret = {name for name, value in given.items() if bench.journal.mask(value) != value}
         return options.environment_option(given, private=passed.keys() | secret)
+
+    def _may_skip_isolation(self) -> bool:
+        own, settings = self.own, self._settings
+        words = " ".join([*own.frontend_arguments, own.before_build, *settings.before])
+        return bool(settings.command) or not settings.isolation or "--no-build-isolation" in words
 
     def _container_engine(self, place: Container, more: Sequence[str]) -> str:
         arguments = [*self.own.create_arguments, *more, *place.create_arguments()]

@@ -35,10 +35,15 @@ class ProjectOptions:
     has_tests: bool
 
 
-def read(package: Path, target: Target, variables: Mapping[str, str]) -> ProjectOptions:
+def read(
+    package: Path, target: Target, variables: Mapping[str, str], config_file: str = ""
+) -> ProjectOptions:
     """Read a project's settings as cibuildwheel would, with these `CIBW_*` variables."""
     arguments = replace(
-        CommandLineArguments.defaults(), package_dir=package, only=target.identifier
+        CommandLineArguments.defaults(),
+        package_dir=package,
+        only=target.identifier,
+        config_file=config_file,
     )
     # A constraints file is named relative to a working folder, which this process is not in.
     env = {**variables, **_WITHOUT_GROUPS, "CIBW_DEPENDENCY_VERSIONS": "pinned"}
