@@ -139,3 +139,25 @@ def test_the_kind_is_guessed_from_the_build_files(tmp_path, make, kind):
 )
 def test_published_wheels_show_the_kind(tags, kind):
     assert kind_of_wheels([f"demo-1.0-{tag}.whl" for tag in tags]) == kind
+
+
+def test_init_offers_the_packages_of_a_repository_with_their_needs(tmp_path):
+    root = write_files(tmp_path / "all", {"pyproject.toml": "[project]\n[tool.uv.workspace]"})
+    extra = '[project.optional-dependencies]\ngpu = ["My_Plugin"]'
+    quick_project(root / "api", "api", native=False, pyproject=extra)
+    quick_project(root / "sdk", "sdk", native=False, dependencies=["api==1.0", "six"])
+    quick_project(root / "plugins/one", "my-plugin", native=False, requires=["sdk"])
+    quick_project(root / "examples/demo", native=False)
+    commit(root)
+
+    offer = nightwheel("init", root.as_uri(), cwd=tmp_path, code=2).stderr
+    assert "3 packages" in offer
+    assert "my-plugin in plugins/one, needs sdk" in offer
+    nightwheel("init", root.as_uri(), "--package", "sdk", "--recipes", "some", cwd=tmp_path)
+    assert sorted(path.name for path in (tmp_path / "some").iterdir()) == ["api.toml", "sdk.toml"]
+    assert len(nightwheel_json("init", root.as_uri(), "--all", cwd=tmp_path)["recipes"]) == 3
+
+    assert recipe(tmp_path, "api")["pins"] == ["my-plugin"]
+    assert recipe(tmp_path, "sdk")["needs"] == ["api"]
+    assert recipe(tmp_path, "my-plugin")["source"]["subdirectory"] == "plugins/one"
+    nightwheel("run", "--dry-run", cwd=tmp_path)

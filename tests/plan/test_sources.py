@@ -310,3 +310,72 @@ def test_a_name_that_git_refuses_here_is_a_mistake_and_no_outage(tmp_path):
 
     with pytest.raises(UsageError, match="has the file 'git~1/file', whose name"):
         sources.fetch(SourceTable(git="source"), tmp_path / "x.toml", tmp_path / "own")
+
+
+def test_only_the_named_submodules_are_fetched(tmp_path, plan, snapshot):
+    source = quick_project(tmp_path / "source")
+    commit(source)
+    for name in ("small", "large"):
+        commit(write_files(tmp_path / name, {"library.h": ""}))
+        git(source, "submodule", "add", f"../{name}", f"third_party/{name}")
+    commit(source)
+    (tmp_path / "large").rename(tmp_path / "out of reach")
+
+    some = plan('git = "../source"\nsubmodules = ["third_party/small/"]')
+    assert [path.parent.name for path in snapshot(some).rglob("library.h")] == ["small"]
+    none = plan('git = "../source"\nsubmodules = false')
+    assert not list(snapshot(none).rglob("library.h"))
+    assert none.recipes["demo"].source.snapshot != some.recipes["demo"].source.snapshot
+    wrong = plan('git = "../source"\nsubmodules = "smal"').recipes["demo"].error
+    assert "no submodule 'smal'; it has third_party/large, third_party/small" in wrong
+
+
+def meson_project(folder, version, python=">=3.9"):
+    """It cannot be configured, let alone built."""
+    files = {
+        "pyproject.toml": f"""
+            build-system = {{ requires = ["meson-python"], build-backend = "mesonpy" }}
+            project = {{ name = "demo", dynamic = ["version"], requires-python = "{python}" }}
+        """,
+        "meson.build": f"""
+            # version: '0.1' (once)
+            project('demo', ['c', 'fortran'], meson_version: '>=1.1',
+              version: {version},  # it's here, really
+              default_options: ['a=b,c'])
+            dependency('no-such-library')
+        """,
+        "tell": "print('3.1.0.dev0')",
+    }
+    return write_files(folder, files)
+
+
+@pytest.mark.parametrize(
+    "version",
+    [
+        "'3.1.0.dev0'",
+        pytest.param(
+            "run_command(['python', 'tell'], check: true).stdout().strip()", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_meson_project_is_not_built_for_its_version(tmp_path, plan, version):
+    meson_project(tmp_path / "source", version)
+
+    assert plan('path = "../source"').jobs[0].version == "3.1.0.dev20260301"
+
+
+def test_a_project_that_admits_none_of_the_pythons_is_not_asked(tmp_path, plan):
+    meson_project(tmp_path / "source", "no_such_function()", python=">=3.99")
+
+    with pytest.raises(UsageError, match=r"requires-python >=3\.99"):
+        plan('path = "../source"')
+
+
+@pytest.mark.slow
+def test_a_backend_that_would_have_to_compile_is_not_asked_to(tmp_path, plan):
+    source = quick_project(tmp_path / "source", script=f"open({str(tmp_path / 'built')!r}, 'w')")
+    text = (source / "pyproject.toml").read_text()
+    write_files(source, {"pyproject.toml": text.replace('version = "1.0"', "")})
+
+    assert "Set source.project and source.version" in plan('path = "../source"').jobs[0].blocked
+    assert not (tmp_path / "built").exists()

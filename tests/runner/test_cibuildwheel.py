@@ -241,3 +241,21 @@ def test_cibuildwheel_reads_the_options_as_they_are_meant_for_a_mac(source):
     options = read(source, Target.parse("cp313-macosx_arm64"), {})
 
     assert (options.repair, options.image) == ("mine {wheel}", "")
+
+
+@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+def test_pip_builds_against_a_need_without_isolation_by_another_config_file(
+    runner, source, tmp_path
+):
+    project = quick_project(tmp_path / "need", "iniconfig", native=False)
+    need = runner.run(project, '[build]\nkind = "pure"', name="iniconfig").as_need()
+    own = '[tool.cibuildwheel]\nbuild-frontend = "pip"\nenvironment = { OWN = "elsewhere" }'
+    script = f"{USES_NEED}; assert os.environ['OWN'] == 'elsewhere'"
+    quick_project(source, script=script, files={"ci/wheels.toml": own})
+    settings = BUILD + 'repair = ""\nisolation = false\ncibuildwheel-config = "ci/{}.toml"'
+
+    ran = runner.run(source, settings.format("wheels"), needs=(need,))
+
+    assert ran.staged
+    assert "pip wheel" in ran.log
+    assert runner.run(source, settings.format("gone")).outcome.reason.endswith("'ci/gone.toml'")

@@ -134,3 +134,10 @@ def test_an_upstream_that_changed_or_left_fails_for_good(runner, source, upstrea
 
     assert said in outcome.reason
     assert (outcome.diagnosis.kind, outcome.diagnosis.transient) == ("dependency", False)
+
+
+def test_a_script_can_run_pip_without_isolation(runner, source, need):
+    files = {"make.sh": 'python -m pip wheel --no-deps --no-build-isolation -w "$1" .'}
+    quick_project(source, native=False, script=USES_NEED, files=files)
+
+    assert runner.run(source, PURE + 'command = "sh make.sh {out}"', needs=(need,)).staged
