@@ -64,16 +64,32 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
 
 
 def dependency_order(recipes: Mapping[str, Recipe], mistakes: list[str]) -> list[str]:
-    """The recipes' names, each after its needs. Each cycle is added to `mistakes`."""
+    """The recipes' names, each after its needs and, as far as can be, after what it pins.
+
+    Each cycle of needs is added to `mistakes`.
+    """
     graph = {name: set(recipe.needs) & set(recipes) for name, recipe in recipes.items()}
-    while True:
-        try:
-            sorter = graphlib.TopologicalSorter({name: sorted(graph[name]) for name in graph})
-            return list(sorter.static_order())
-        except graphlib.CycleError as error:
-            cycle = error.args[1][::-1]
-            mistakes.append(f"{recipes[cycle[0]].path}: needs: a cycle: {' -> '.join(cycle)}")
-            graph[cycle[0]].discard(cycle[1])
+    while cycle := _cycle(graph):
+        mistakes.append(f"{recipes[cycle[0]].path}: needs: a cycle: {' -> '.join(cycle)}")
+        graph[cycle[0]].discard(cycle[1])
+    for name, recipe in recipes.items():
+        for pin in (pin for pin in recipe.pins if pin in recipes):
+            if not _cycle(graph | {name: graph[name] | {pin}}):
+                graph[name].add(pin)
+    return _in_order(graph)
+
+
+def _in_order(graph: Mapping[str, set[str]]) -> list[str]:
+    sorter = graphlib.TopologicalSorter({name: sorted(graph[name]) for name in graph})
+    return list(sorter.static_order())
+
+
+def _cycle(graph: Mapping[str, set[str]]) -> list[str]:
+    try:
+        _in_order(graph)
+    except graphlib.CycleError as error:
+        return list(error.args[1][::-1])
+    return []
 
 
 def _tables(layer: Layer, at: Location) -> Iterator[tuple[Location, Layer | AcceleratorTable]]:

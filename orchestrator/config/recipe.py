@@ -247,5 +247,5 @@ class RecipeFile(Defaults):
     needs: Many[str] = ()
     """Recipes that are built first for the same target, built against, and pinned."""
     pins: Many[str] = ()
-    """Recipes that an extra requires: pinned to this run's version, and not built against."""
+    """Recipes whose requirement, in extras too, is pinned to this run's version."""
     checkout: dict[Name, CheckoutTable] = Field(default={})

@@ -24,6 +24,7 @@ from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
+from orchestrator.plan.pinning import needs_differ
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.refs import parse_refs, require_frozen_from
 from orchestrator.plan.sites import require_same_site
@@ -109,7 +110,7 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
     require_frozen_from(plan, refs)  # another run may have frozen it meanwhile
     night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
     night.ledger.refresh()
-    _announce(night.view(), matrix, frozen_before=stored is not None, force=request.force)
+    _announce(night.view(), config, matrix, frozen_before=stored is not None, force=request.force)
     if not stored:
         _warn_of_higher_versions(plan, coordinator.catalogs.listings(night.view()))
     if stored and not request.only:
@@ -162,7 +163,9 @@ def _foreseen(night: OpenNight) -> Night:
     return Night(night.plan, night.ledger.records() | reused)
 
 
-def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) -> None:
+def _announce(
+    night: Night, config: Config, matrix: Matrix, frozen_before: bool, force: bool
+) -> None:
     plan = night.plan
     log.info(
         "taking up the night" if frozen_before else "planned",
@@ -178,7 +181,7 @@ def _announce(night: Night, matrix: Matrix, frozen_before: bool, force: bool) ->
         for job, _ in night
         if not job.served_by
         and (cell := matrix.cells.get(job.id))
-        and (cell.settings, cell.needs) != (job.settings, job.needs)
+        and (cell.settings != job.settings or needs_differ(config, cell, job))
     }
     for recipe in sorted(edited):
         log.warning(

@@ -55,7 +55,7 @@ class Edits:
         if not (cell := self.matrix.cells.get(job.id)):
             return "matrix" if self._is_gone(job) else None
         differs = {
-            "needs": cell.needs != job.needs,
+            "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
             "upstream": not job.blocked and not _has_its_upstreams(job, cell),
             "pins": not pinning.waits(job)

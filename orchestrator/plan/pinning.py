@@ -4,10 +4,13 @@ Pins may form a cycle with needs, so they are filled in once every recipe has it
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 from orchestrator.config.load import Config
 from orchestrator.model.job import Job
 from orchestrator.model.plan import PlannedRecipe
+from orchestrator.model.target import Target
+from orchestrator.plan.matrix import Cell
 
 _UNPLANNED = "it pins a recipe that could not be planned"
 
@@ -16,6 +19,29 @@ def wanted(config: Config, name: str, recipes: Mapping[str, PlannedRecipe]) -> d
     """The versions that a recipe pins, by project, as far as those recipes have one."""
     siblings = (recipes.get(pin) for pin in config.recipes[name].pins)
     return {each.project: each.version for each in siblings if each and each.declared}
+
+
+def as_needs(config: Config, cell: Cell, required: Collection[str]) -> Cell:
+    """The cell, which also needs the `required` ones among the recipes that it pins.
+
+    Its wheel does not install without them, so they must be there to test it and to list it.
+    """
+    plain, more = Target(cell.target.python, cell.target.platform), []
+    for pin in (pin for pin in config.recipes[cell.recipe].pins if pin in required):
+        has_variants = bool(config.recipes[pin].matrix.accelerator)
+        if cell.accelerated or not has_variants:
+            more.append(f"{pin}/{cell.target if has_variants else plain}")
+    return replace(cell, needs=(*cell.needs, *more)) if more else cell
+
+
+def needed_recipes(jobs: Iterable[Job]) -> set[str]:
+    """The recipes that any of these jobs needs."""
+    return {need.partition("/")[0] for job in jobs for need in job.needs}
+
+
+def needs_differ(config: Config, cell: Cell, job: Job) -> bool:
+    """Whether the recipe's `needs` were edited since the job was planned."""
+    return set(as_needs(config, cell, needed_recipes([job])).needs) != set(job.needs)
 
 
 def pinned(

@@ -102,13 +102,25 @@ class Planner:
         laid_out = dict(draft.jobs)
         self._read_sources({name: cells[name] for name in cells if name not in draft.recipes})
         for name in cells:
+            required = self._required_pins(plan, draft, name)
+            own = [pinning.as_needs(self.config, cell, required) for cell in cells[name]]
             if name in draft.recipes:
-                self._add_targets(draft, name, cells[name])
+                self._add_targets(draft, name, own)
             else:
-                self._add_recipe(draft, name, cells[name])
+                self._add_recipe(draft, name, own)
         relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
         draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
         return draft
+
+    def _required_pins(self, plan: Plan, draft: _Draft, name: str) -> set[str]:
+        """The recipes, planned before this one, without which its project does not install."""
+        if not self.config.recipes[name].pins:
+            return set()
+        if name in draft.recipes:
+            return pinning.needed_recipes(job for job in plan.jobs if job.recipe == name)
+        projects, order = self._already_read[name].dependencies, list(self.config.recipes)
+        earlier = draft.recipes.keys() & order[: order.index(name)]
+        return {other for other in earlier if draft.recipes[other].project in projects}
 
     def _not_reusable(self, draft: _Draft) -> dict[str, str]:
         """The recipes that were to keep their version, and why the whole draft forbids it."""
@@ -249,13 +261,20 @@ class Planner:
         read = self._already_read.get(name)
         known = read.planned if read else self.past.last_recipe(name)
         named = self.config.recipes[name].source.project or name
+        is_ours, reason = isinstance(error, UsageError | ProjectError), str(error)
+        is_shared = len(snapshots.sharing_source(self.config, name)) > 1
+        if is_ours and is_shared and self.config.recipes[name].source.git:
+            reason += (
+                ". It shares its commit with other recipes, so a fix in the source takes "
+                f"`nightwheel rebuild {name} --fresh-source`"
+            )
         return PlannedRecipe(
             project=known.project if known else canonicalize_name(named),
             version=f"0.dev{self.night.day:%Y%m%d}",
             built_on=self.night,
             source=_NO_SOURCE,
-            error=str(error),
-            error_is_ours=isinstance(error, UsageError | ProjectError),
+            error=reason,
+            error_is_ours=is_ours,
         )
 
 

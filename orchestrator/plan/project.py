@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.config.reading import parse_toml, read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
-from orchestrator.model.requirements import admits_python
+from orchestrator.model.requirements import admits_python, as_requirement
 from orchestrator.model.settings import BuildSettings
 from orchestrator.network import installers
 from orchestrator.system import environment, process
@@ -80,6 +81,17 @@ def read_static(package: Path) -> Project:
     if (package / "PKG-INFO").is_file():
         project = project.filled_from(from_metadata((package / "PKG-INFO").read_bytes()))
     return project.filled_from(_from_setup_cfg(package))
+
+
+def dependencies(package: Path) -> frozenset[str]:
+    """The projects that the package requires outside its extras, as far as pyproject.toml says."""
+    with suppress(UsageError):
+        match pyproject(package):
+            case {"project": {"dependencies": list(texts)}}:
+                found = filter(None, map(as_requirement, map(str, texts)))
+                always = (each for each in found if "extra ==" not in str(each.marker))
+                return frozenset(canonicalize_name(each.name) for each in always)
+    return frozenset()
 
 
 def pyproject(package: Path) -> dict[str, Any]:

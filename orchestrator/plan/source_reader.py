@@ -50,10 +50,14 @@ class Question:
 
 @dataclass(frozen=True)
 class Reading:
-    """A recipe as it is planned if nothing can be reused, and warnings about its version."""
+    """A recipe as it is planned if nothing can be reused, and warnings about its version.
+
+    `dependencies` are the projects that it is known to require outside its extras.
+    """
 
     planned: PlannedRecipe
     notes: tuple[str, ...] = ()
+    dependencies: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +171,8 @@ class SourceReader:
         releases = _releases(checkout, planned.project, declared)
         version = versions.nightly(declared, self.night, table, releases, self.started.time())
         notes = (f"{recipe.name}: {x}" for x in versions.doubts(version, declared, table, releases))
-        return Reading(planned.replace(version=version), tuple(notes))
+        required = projects.dependencies(checkout.package)
+        return Reading(planned.replace(version=version), tuple(notes), required)
 
 
 def _releases(checkout: Checkout, project: str, declared: Version) -> list[Version]:

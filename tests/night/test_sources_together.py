@@ -153,19 +153,33 @@ def test_pins_follow_a_sibling_that_needs_the_recipe_itself(project):
     assert project.builds() == ["core-cpu", "plugin-cpu"] * 2
 
 
-def test_a_pin_waits_for_a_version_and_is_only_for_extras(project):
+def test_a_pin_waits_for_a_version_and_outside_an_extra_for_the_wheel(project):
     project.add("core", dependencies=["plugin"])
     plugin = project.add("plugin")
     good = git(plugin, "rev-parse", "HEAD")
     commit(plugin, {"pyproject.toml": "["})
     edit(project, "core", 'pins = ["plugin"]')
-    assert "could not be planned" in project.jobs(*FIRST, code=1)[job("core")]["reason"]
+    assert project.states(*FIRST, code=1)[job("core")] == "blocked"
     git(plugin, "reset", "--hard", good)
 
-    assert "from `pins` to `needs`" in project.jobs(*FIRST, code=1)[job("core")]["reason"]
+    assert "were edited" not in project.call(*FIRST).stderr
 
-    project.recipe("core", needs=["plugin"])
-    assert project.states("rebuild", "--failed") == {job("core"): "published"}
+    assert project.install("core").versions()["plugin"] == "1.0.1.dev20260301"
+    assert set(project.states(*SECOND).values()) == {"reused"}
+
+
+def test_an_extras_pin_waits_for_a_version(project):
+    project.add("core", dependencies=["plugin; extra == 'gpu'"])
+    plugin = project.add("plugin")
+    commit(plugin, {"pyproject.toml": "["})
+    edit(project, "core", 'pins = ["plugin"]')
+    assert "could not be planned" in project.jobs(*FIRST, code=1)[job("core")]["reason"]
+    project.call("rebuild", "--failed", code=1)
+
+    project.call("rebuild", "plugin", "--ref", "main~1")
+
+    wheel = project.jobs(*FIRST)[job("core")]["wheel"]
+    assert "plugin==1.0.1.dev20260301;" in metadata(project, wheel)
 
 
 def test_a_tag_on_another_branch_ends_reuse_and_a_fall_is_a_warning(project):

@@ -141,3 +141,14 @@ def test_a_script_can_run_pip_without_isolation(runner, source, need):
     quick_project(source, native=False, script=USES_NEED, files=files)
 
     assert runner.run(source, PURE + 'command = "sh make.sh {out}"', needs=(need,)).staged
+
+
+def test_a_pin_outside_the_extras_is_refused_and_one_that_nothing_names_is_noted(runner, source):
+    quick_project(source, native=False, dependencies=["iniconfig"])
+
+    refused = runner.run(source, PURE, job={"pins": {"iniconfig": VERSION}}).outcome
+    idle = runner.run(source, PURE, job={"pins": {"other": VERSION}})
+
+    assert (refused.state, "from `pins` to `needs`" in refused.reason) == ("rejected", True)
+    assert idle.requires == ["iniconfig"]
+    assert "no extra of the project requires it" in idle.staged.warnings[0]

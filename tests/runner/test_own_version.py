@@ -35,7 +35,8 @@ SHAPES = {
         "pyproject.toml": project(
             ["hatchling", "hatch-vcs"],
             "hatchling.build",
-            '[tool.hatch]\nversion.source = "vcs"\nbuild.hooks.vcs.version-file = "demo/_version.py"',
+            '[tool.hatch]\nversion.source = "vcs"\n'
+            'build.hooks.vcs.version-file = "demo/_version.py"',
         ),
         "demo/__init__.py": GENERATED,
     },
@@ -54,7 +55,7 @@ SHAPES = {
         "setuptools.setup(version=v.get_version(), cmdclass=v.get_cmdclass())",
         "setup.cfg": "[versioneer]\nVCS = git\nversionfile_source = demo/_version.py\ntag_prefix =",
         "demo/_version.py": "def get_versions(): return {'version': '0+unknown'}",
-        "demo/__init__.py": "from . import _version as v\n__version__ = v.get_versions()['version']",
+        "demo/__init__.py": "from ._version import *\n__version__ = get_versions()['version']",
     },
     "flit": {
         "pyproject.toml": project(["flit_core"], "flit_core.buildapi"),
