@@ -1,7 +1,9 @@
 """Monorepos, checkouts, pins, `--ref` and the version's schemes, through whole nights."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -132,8 +134,11 @@ def test_a_checkout_is_frozen_kept_and_part_of_reuse(project):
     commit(source, {"news": ""})
     project.call("rebuild", "core", "--ref", "main")
     assert project.install("core").run(look) == "1 False"
-    kept = {each.snapshot for each in plan_of(project, 2).sources}
-    assert kept == {entry.key for entry in project.store.list(layout.SNAPSHOTS)}
+    snapshots = list(project.store.list(layout.SNAPSHOTS))
+    for entry in snapshots:
+        os.utime(Path(project.store.location, entry.key), (0, 0))
+    project.call("prune", "--max-age", "36500d")
+    assert len(list(project.store.list(layout.SNAPSHOTS))) == len(snapshots) == 3
 
     assert project.states("run", "--date", "2026-03-03") == {job("core"): "published"}
     assert project.install("core").run(look) == "2 False"
