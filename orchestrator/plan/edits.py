@@ -151,7 +151,11 @@ class Edits:
             job.target.platform in table.platform or "host" in table.platform,
             job.target.variant in (table.accelerator or (CPU,)),
         )
-        return job.id in self._skipped or not all(elsewhere)
+        jobs = self.night.jobs
+        lacking = (
+            jobs[need] for need in job.needs if need in jobs and need not in self.matrix.cells
+        )
+        return not all(elsewhere) or (job.id in self._skipped and all(map(self._is_gone, lacking)))
 
     @cached_property
     def _skipped(self) -> dict[str, str]:

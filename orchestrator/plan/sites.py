@@ -4,7 +4,7 @@ A site has no name: it may move between machines and folders, and its recipes ma
 is known by the projects that it builds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -61,14 +61,27 @@ def require_same_site(store: Store, config: Config) -> None:
 
 def under_frozen_names(config: Config, plan: Plan) -> Config:
     """The configuration, in which a recipe that was renamed since the freeze has its old name."""
-    recipes = dict(config.recipes)
+    old_names: dict[str, str] = {}
     for name, planned in plan.recipes.items():
-        unfrozen = (recipe for recipe in config.recipes.values() if recipe.name not in plan.recipes)
-        if name not in recipes and (
+        known = plan.recipes.keys() | old_names.keys()
+        unfrozen = (recipe for recipe in config.recipes.values() if recipe.name not in known)
+        if name not in config.recipes and (
             new := next((r for r in unfrozen if _is_same(r, planned)), None)
         ):
-            recipes[name] = replace(new, name=name)
-    return replace(config, recipes=recipes)
+            old_names[new.name] = name
+
+    def as_frozen(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(old_names.get(name, name) for name in names)
+
+    recipes = (
+        replace(
+            recipe,
+            name=old_names.get(recipe.name, recipe.name),
+            file=recipe.file.replace(needs=as_frozen(recipe.needs), pins=as_frozen(recipe.pins)),
+        )
+        for recipe in config.recipes.values()
+    )
+    return replace(config, recipes={r.name: r for r in recipes}) if old_names else config
 
 
 def _recent_plans(store: Store) -> Iterator[Plan]:

@@ -19,9 +19,10 @@ _UNLESS_ISOLATED = (
     "import os, sys; ('--no-build-i' in ' '.join(getattr(sys, 'argv', ())) or "
     "'PIP_NO_BUILD_ISOLATION' in os.environ) and os.environ.pop('PIP_BUILD_CONSTRAINT', None)"
 )
-_ALLOW_NO_ISOLATION = (
-    "import pathlib, sysconfig; pathlib.Path(sysconfig.get_path('purelib'), 'nightwheel-pip.pth')"
-    f".write_text({_UNLESS_ISOLATED!r})"
+_PIP_HOOK = "nightwheel-pip.pth"
+_WRITE = (
+    "import pathlib, sys, sysconfig; "
+    "pathlib.Path(sysconfig.get_path('purelib'), sys.argv[1]).write_text(sys.argv[2])"
 )
 _WHERE = """
 import json, site, sysconfig
@@ -64,8 +65,15 @@ class Venv:
             self.install(files, "--no-deps", "--no-cache")
         self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])
         if with_pip and self._inputs:
-            script = [str(self.python), "-I", "-c", _ALLOW_NO_ISOLATION]
-            self.place.run(script, cwd=self.place.scratch, env=self._for_installer(), capture=True)
+            self._allow_no_isolation()
+
+    def _allow_no_isolation(self) -> None:
+        if isinstance(self.place, ThisMachine):
+            for folder in Path(self.root).glob(_SITE_PACKAGES):
+                (folder / _PIP_HOOK).write_text(_UNLESS_ISOLATED, encoding="ascii")
+        else:
+            script = [str(self.python), "-I", "-c", _WRITE, _PIP_HOOK, _UNLESS_ISOLATED]
+            self.place.run(script, cwd=self.place.scratch, env=self.env, capture=True)
 
     def install(self, requirements: Sequence[str], *options: str) -> None:
         """Install requirements with uv, or with pip where the place has no uv."""

@@ -257,3 +257,16 @@ def test_a_failed_target_that_is_excluded_leaves_the_night(project):
     project.call("rebuild", "--failed")
 
     assert project.states("status") == {job("core"): "published", job("app"): "published"}
+
+
+def test_a_renamed_need_is_no_edit(project):
+    project.add("core")
+    project.add("app", needs=["core"])
+    project.fail("app-cpu")
+    project.call(*FIRST, code=1)
+    project.mend("app-cpu")
+    (project.recipes / "core.toml").rename(project.recipes / "base.toml")
+    project.recipe("app", needs=["base"])
+
+    assert project.states("rebuild", "--failed")[job("app")] == "published"
+    assert set(plan_of(project).recipes) == {"core", "app"}

@@ -254,7 +254,8 @@ def test_pip_builds_against_a_need_without_isolation_by_another_config_file(
     quick_project(source, script=script, files={"ci/wheels.toml": own})
     settings = BUILD + 'repair = ""\nisolation = false\ncibuildwheel-config = "ci/{}.toml"'
 
-    ran = runner.run(source, settings.format("wheels"), needs=(need,))
+    test = '\n[test]\ncommand = "pip install --no-build-isolation iniconfig"'
+    ran = runner.run(source, settings.format("wheels") + test, needs=(need,))
 
     assert ran.staged
     assert "pip wheel" in ran.log
