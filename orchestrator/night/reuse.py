@@ -54,9 +54,9 @@ def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, O
             if _filename(m) in files[job.project]
         ]
         needs = {night.jobs[need].serving_job for need in job.needs if need in night.jobs}
-        if live := [
-            m for m, file in listed if file.live and file.name.version == Version(job.version)
-        ]:
+        live = [m for m, file in listed if file.live and file.name.version == Version(job.version)]
+        # Under the scheme `project`, a recipe that is to be built anew still has the old version.
+        if live and plan.recipes[job.recipe].built_on != plan.night:
             found[job_id] = live[0]
         elif yanked := [m for m, file in listed if _stays_yanked(file, bool(needs & withheld))]:
             found[job_id] = yanked[0]

@@ -105,3 +105,12 @@ def test_a_damaged_record_does_not_stop_the_next_night(project):
     project.store.put(f"state/records/2026-03-01/{job('core')}.json", b"{")
 
     assert project.states(*night(2)) == {job("core"): "published"}
+
+
+def test_force_builds_anew_under_a_version_that_stays(project):
+    project.add("core", more='[version]\nscheme = "project"')
+    project.call("run", "--date", "2026-03-01")
+
+    (entry,) = project.jobs("run", "--date", "2026-03-02", "--force").values()
+
+    assert (entry["state"], entry["wheel"]) == ("published", "core-1.0-1-py3-none-any.whl")
