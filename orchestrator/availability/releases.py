@@ -66,10 +66,11 @@ class Release:
         """Whether its label suits a variant. One that names no accelerator suits all."""
         if self.accelerator is None or self.version.local == variant.name:
             return True
+        first = variant.accelerator.name
         if variant.toolkit == "cuda":
             major, minor = variant.toolkit_version
-            return self.accelerator in (variant.name, f"cu{major}.{minor}", f"cu{major}")
-        return self.accelerator == variant.name
+            return self.accelerator in (first, f"cu{major}.{minor}", f"cu{major}")
+        return self.accelerator == first
 
     def wheel_for(self, machine: Machine, *, yanked: bool = False) -> RemoteFile | None:
         """The wheel that pip would choose. Tags and Requires-Python count; the label does not."""

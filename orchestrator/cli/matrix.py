@@ -84,6 +84,7 @@ def _as_json(cell: Cell, served: Mapping[str, str]) -> dict[str, object]:
     return {
         "id": cell.id,
         "needs": cell.needs,
+        "axes": {axis.name: axis.value for axis in cell.axes},
         "archs": cell.settings.archs,
         "builder": cell.settings.build.builder,
         "kind": cell.settings.build.kind,

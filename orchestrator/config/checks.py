@@ -24,6 +24,7 @@ from orchestrator.config.recipe import (
 )
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
+from orchestrator.model.axes import AxisValue
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.selector import Selector
 from orchestrator.model.target import PLATFORMS, Python
@@ -54,6 +55,7 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
     found = [
         *((("source", *key), problem) for key, problem in _source(recipe.source)),
         *_needs(recipe, recipes),
+        *_axes(recipe, recipes),
         *_pins(recipe, recipes),
         *_checkouts(recipe),
         *_version(recipe),
@@ -114,7 +116,8 @@ def _archs(layer: Layer, admitted: set[str]) -> Iterator[Mistake]:
 def _upstreams(layer: Layer) -> Iterator[Mistake]:
     for name, table in layer.upstream.items():
         try:
-            SpecifierSet(table.version)
+            # One with a placeholder can only be read once the job is known.
+            SpecifierSet("" if "{" in table.version else table.version)
         except InvalidSpecifier:
             yield (
                 ("upstream", name, "version"),
@@ -125,6 +128,8 @@ def _upstreams(layer: Layer) -> Iterator[Mistake]:
 def _selectors(layer: Layer) -> Iterator[Mistake]:
     if isinstance(layer, Override):
         yield from ((("select",), problem) for problem in selector_mistakes(layer.select))
+    for name, axis in layer.axis.items() if isinstance(layer, Profile) else ():
+        yield from ((("axis", name, "select"), each) for each in selector_mistakes(axis.select))
     if isinstance(layer, Profile) and layer.matrix:
         for key in ("exclude", "include", "experimental"):
             for problem in selector_mistakes(getattr(layer.matrix, key)):
@@ -166,6 +171,23 @@ def _needs(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mis
         elif need and need.matrix.accelerator and not recipe.matrix.accelerator:
             problem = f"'{name}' has an accelerator axis and this recipe has none"
             yield ("needs",), f"{problem}, so no one wheel can serve; set matrix.accelerator"
+
+
+def _axes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
+    spelt: dict[str, str] = {}
+    for name, axis in recipe.axes.items():
+        for value in dict.fromkeys(axis.values):
+            part, said = AxisValue(name=name, value=value).part, f"'{value}' of {name}"
+            if spelt.setdefault(part, said) != said:
+                yield ("axis", name, "values"), f"{said} and {spelt[part]} are both spelt '{part}'"
+    for need in filter(None, map(recipes.get, recipe.needs)):
+        for name, axis in need.axes.items():
+            if name not in recipe.axes:
+                problem = f"'{need.name}' has the axis {name} and this recipe has not"
+                yield ("needs",), f"{problem}, so no one wheel can serve; add [axis.{name}]"
+            elif axis.label and not recipe.axes[name].label:
+                problem = f"'{need.name}' has an index for each value, so this recipe must too"
+                yield ("axis", name, "label"), problem
 
 
 def _pins(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
@@ -212,21 +234,16 @@ def _unused_accelerators(recipe: Recipe) -> Iterator[Mistake]:
 
 def _placeholders(recipe: Recipe) -> Iterator[Mistake]:
     projects = [*recipe.needs, *(name for layer in recipe.layers for name in layer.upstream)]
+    axes = {*recipe.axes, *(n for profile in recipe.file.profile.values() for n in profile.axis)}
     for location, table in _tables(recipe.file, ()):
-        for name in ("build", "test"):
-            settings = getattr(table, name)
-            for key, value in (settings.model_dump(exclude_unset=True) if settings else {}).items():
-                for text in _strings(value):
-                    for problem in placeholders.mistakes(text, projects):
-                        yield (*location, name, key), problem
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
+        written = table.model_dump(include={"build", "test"}, exclude_unset=True)
+        for name, upstream in table.upstream.items() if isinstance(table, Layer) else ():
+            written[f"upstream.{name}"] = upstream.model_dump(exclude_unset=True)
+        for name, settings in written.items():
+            for key, value in settings.items():
+                for text in placeholders.texts_in(value):
+                    for problem in placeholders.mistakes(text, projects, axes):
+                        yield (*location, *name.split(".", 1), key), problem
 
 
 #: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.

@@ -1,13 +1,14 @@
 """Defaults, a recipe and a profile laid over one another, and resolved for each job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import TypeVar
 
 from orchestrator.config.recipe import (
     AcceleratorTable,
+    AxisTable,
     Defaults,
     Layer,
     MatrixTable,
@@ -18,7 +19,9 @@ from orchestrator.config.recipe import (
     UpstreamTable,
     VersionTable,
 )
+from orchestrator.model import placeholders
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.axes import AxisValue, without
 from orchestrator.model.base import Table
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuildSettings, Settings, TestSettings, VerifySettings
@@ -53,6 +56,19 @@ class Resolved:
 
     settings: Settings
     upstreams: dict[str, UpstreamTable]
+
+    def filled(self, target: Target, axes: Sequence[AxisValue]) -> "Resolved":
+        """With the target's placeholders put into the upstreams, which planning resolves."""
+        if not self.upstreams:
+            return self
+        fill = partial(placeholders.expand, values=placeholders.of_target(target, axes))
+        upstreams = {
+            name: table.replace(
+                index=table.index and fill(table.index), version=fill(table.version)
+            )
+            for name, table in self.upstreams.items()
+        }
+        return Resolved(self.settings, upstreams)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +130,18 @@ class Recipe:
         return narrowed.replace(exclude=own.exclude + narrowed.exclude)
 
     @cached_property
+    def axes(self) -> dict[str, AxisTable]:
+        """The further axes in their order, with the site's defaults and the profile applied."""
+        axes: dict[str, AxisTable] = {}
+        for name, table in (item for part in self._parts for item in part.axis.items()):
+            axes[name] = overlay(axes.get(name, table), table)
+        return axes
+
+    def names_of(self, target: Target, axes: Sequence[AxisValue]) -> tuple[str, str]:
+        """What the recipe's selectors go by: a job's id, and the same without further axes."""
+        return f"{self.name}/{target}", f"{self.name}/{without(target, axes)}"
+
+    @cached_property
     def layers(self) -> list[Layer]:
         """The tables from which a job's settings are merged.
 
@@ -124,19 +152,19 @@ class Recipe:
             layers += [*parts, *(override for part in parts for override in part.override)]
         return layers
 
-    def resolve(self, target: Target) -> Resolved:
+    def resolve(self, target: Target, axes: Sequence[AxisValue] = ()) -> Resolved:
         """The settings and upstreams of this recipe's job for one target."""
-        job_id = f"{self.name}/{target}"
+        names, accelerator = self.names_of(target, axes), without(target, axes).variant
         chosen = tuple(
             number
             for number, layer in enumerate(self.layers)
-            if not isinstance(layer, Override) or any_matches(layer.select, job_id)
+            if not isinstance(layer, Override) or any_matches(layer.select, *names)
         )
-        key = (chosen, target.variant)
+        key = (chosen, accelerator)
         if key not in self._resolved:
             layers = [self.layers[n] for n in chosen]
-            self._resolved[key] = _resolve(layers, target.variant, self.version)
-        return self._resolved[key]
+            self._resolved[key] = _resolve(layers, accelerator, self.version)
+        return self._resolved[key].filled(target, axes)
 
     @cached_property
     def _parts(self) -> list[Profile]:

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from orchestrator.model.accelerator import GpuArch, Variant
-from orchestrator.model.base import Many, Table
+from orchestrator.model.base import Many, Table, Variable
 from orchestrator.model.selector import Selector
 from orchestrator.model.settings import BuildSettings, TestSettings, VerifySettings
 from orchestrator.model.target import Platform, Python
@@ -24,6 +24,8 @@ OLDEST_PYTHON = Python(9)
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+AxisName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
+AxisText = Annotated[Variable, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$")]
 
 
 def _python(value: object) -> Python | Literal["installed"]:
@@ -169,9 +171,9 @@ class UpstreamTable(Table):
     """Somebody else's nightly: resolved once a night, then like a need."""
 
     index: Text | None = None
-    """Its index; `{variant}` takes the job's. Default: the user's package index."""
+    """Its index; it may hold `{variant}`, `{accelerator}` or `{axis.NAME}`. Default: the user's."""
     version: str = ""
-    """A specifier that narrows the choice, such as `>=2.15.0.dev0,<2.16`."""
+    """A specifier that narrows the choice, such as `>=2.15.0.dev0,<2.16` or `=={axis.torch}.*`."""
     pin: bool = True
     """Whether the wheel requires exactly the version that it was built against."""
 
@@ -191,6 +193,17 @@ class MatrixTable(Table):
     """Combinations to keep although Nightwheel takes them not to exist."""
     experimental: Many[Selector] = ()
     """Jobs that are built and published, but never required."""
+
+
+class AxisTable(Table):
+    """A further axis of the matrix, such as a library's version."""
+
+    values: Annotated[Many[AxisText], _WORDS, Field(min_length=1)]
+    """Each gives a job of its own, and fills `{axis.NAME}`."""
+    select: Many[Selector] = (Selector("*"),)
+    """The targets that have this axis."""
+    label: bool = True
+    """If false, its wheels share one version and one index, and must differ in their tags."""
 
 
 class _JobTables(Table):
@@ -230,6 +243,7 @@ class Profile(Layer):
     source: SourceTable | None = None
     version: VersionTable | None = None
     matrix: MatrixTable | None = None
+    axis: dict[AxisName, AxisTable] = Field(default={})
     override: Many[Override] = ()
 
 

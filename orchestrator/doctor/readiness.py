@@ -129,6 +129,7 @@ def _as_job(cell: Cell) -> Job:
         settings=cell.settings,
         accelerated=cell.accelerated,
         needs=cell.needs,
+        axes=cell.axes,
     )
 
 

@@ -11,14 +11,16 @@ TOOLKIT_NAMES: dict[Toolkit, str] = {"cuda": "CUDA", "rocm": "ROCm"}
 
 _CUDA_VARIANT = re.compile(r"cu(?:da)?[-_ ]?(\d\d)\.?(\d)")
 _ROCM_VARIANT = re.compile(r"rocm[-_ ]?(\d+(?:\.\d+){1,2})")
+#: Each part of a variant begins with a letter, so `rocm7.2.torch2.8` has two.
+_BETWEEN_PARTS = re.compile(r"\.(?=[a-z])")
 _PLAIN_VARIANT = re.compile(r"(?!cu(da)?[\d.]*$|rocm[\d.]*$)[a-z][a-z0-9]*(\.[a-z0-9]+)*")
 
 
 @dataclass(frozen=True, order=True)
 class Variant(TextValue):
-    """The accelerator that a wheel is built for.
+    """The accelerator that a wheel is built for, and then its value on each further axis.
 
-    `cpu`, `cu130`, `rocm5.2`, or any other name that can be a local version label.
+    `cpu`, `cu130`, `rocm5.2`, `cu130.torch2.8`, or any other name that can be a local label.
     """
 
     name: str
@@ -37,18 +39,28 @@ class Variant(TextValue):
         )
 
     @property
+    def parts(self) -> list[str]:
+        """`cu130` and `torch2.8`, for `cu130.torch2.8`."""
+        return _BETWEEN_PARTS.split(self.name)
+
+    @property
+    def accelerator(self) -> "Variant":
+        """Its first part."""
+        return Variant(self.parts[0])
+
+    @property
     def toolkit(self) -> Toolkit | None:
         """The GPU toolkit that builds for it; None for `cpu` and other plain names."""
-        if _CUDA_VARIANT.fullmatch(self.name):
+        if _CUDA_VARIANT.fullmatch(self.parts[0]):
             return "cuda"
-        return "rocm" if _ROCM_VARIANT.fullmatch(self.name) else None
+        return "rocm" if _ROCM_VARIANT.fullmatch(self.parts[0]) else None
 
     @property
     def toolkit_version(self) -> tuple[int, ...]:
         """Its toolkit's version: (13, 0) for `cu130`, and empty without a toolkit."""
-        if match := _CUDA_VARIANT.fullmatch(self.name):
+        if match := _CUDA_VARIANT.fullmatch(self.parts[0]):
             return int(match[1]), int(match[2])
-        if match := _ROCM_VARIANT.fullmatch(self.name):
+        if match := _ROCM_VARIANT.fullmatch(self.parts[0]):
             return tuple(map(int, match[1].split(".")))
         return ()
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from packaging.version import Version
 from pydantic import Field
 
-from orchestrator.model.accelerator import CPU
+from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.axes import AxisValue, label_of
 from orchestrator.model.base import Value
 from orchestrator.model.formats import Since
 from orchestrator.model.settings import Settings
@@ -73,7 +74,8 @@ class Job(Value):
 
     A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
     lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
-    without a wheel. `accelerated` says that the recipe has an accelerator axis.
+    without a wheel. `accelerated` says that the recipe has an accelerator axis, and `axes`
+    are the job's values on further ones.
     """
 
     recipe: str
@@ -88,6 +90,7 @@ class Job(Value):
     served_by: str | None = None
     covers: tuple[Target, ...] = ()
     blocked: str | None = None
+    axes: Annotated[tuple[AxisValue, ...], Since(2)] = ()
     pins: Annotated[dict[str, str], Since(2)] = Field(default={})
 
     @property
@@ -103,7 +106,17 @@ class Job(Value):
     @property
     def is_for_device(self) -> bool:
         """The `cpu` variant of an accelerated recipe has no device code to test."""
-        return not self.accelerated or self.target.variant != CPU
+        return not self.accelerated or self.target.variant.accelerator != CPU
+
+    @property
+    def label(self) -> Variant | None:
+        """The variant under which its wheel is listed; None if that is every variant."""
+        return label_of(self.target, self.axes, self.accelerated)
+
+    @property
+    def index_target(self) -> Target:
+        """Its target as an installer's user knows it: without the axes that have no label."""
+        return Target(self.target.python, self.target.platform, self.label or CPU)
 
     @property
     def public_version(self) -> str:

@@ -3,19 +3,21 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.errors import suggestion
+from orchestrator.model.axes import AxisValue, without
+from orchestrator.model.target import Target
 
 Shell = Literal["sh", "cmd"]
 
 NAMES = (
     *("version", "public_version", "base_version", "build_number", "date"),
     *("python", "python_tag", "platform", "variant", "identifier", "target", "archs", "cores"),
-    *("source", "package", "out", "wheel"),
+    *("source", "package", "out", "wheel", "accelerator"),
 )
 _NEEDED = ("needs", "upstream")
 _OF_CIBUILDWHEEL = {"project": "source", "dest_dir": "out"}
@@ -28,6 +30,20 @@ _BRACES = re.compile(
 def needed(project: str) -> str:
     """The name under which `expand` looks for the version of a need or an upstream."""
     return f"needs.{canonicalize_name(project)}"
+
+
+def of_target(target: Target, axes: Sequence[AxisValue]) -> dict[str, str]:
+    """The values that are known before any source is read."""
+    return {
+        "python": str(target.python),
+        "python_tag": target.python.tag,
+        "platform": str(target.platform),
+        "variant": str(target.variant),
+        "accelerator": str(without(target, axes).variant),
+        "identifier": target.identifier,
+        "target": str(target),
+        **{_key(f"axis.{axis.name}"): axis.value for axis in axes},
+    }
 
 
 def expand(text: str, values: Mapping[str, str], shell: Shell | None = None) -> str:
@@ -48,9 +64,9 @@ def expand(text: str, values: Mapping[str, str], shell: Shell | None = None) -> 
     return _BRACES.sub(replace, text)
 
 
-def mistakes(text: str, projects: Iterable[str]) -> list[str]:
+def mistakes(text: str, projects: Iterable[str], axes: Iterable[str] = ()) -> list[str]:
     """A message for each misspelt placeholder. `projects` are the recipe's needs and upstreams."""
-    known = {needed(project) for project in projects}
+    known = {needed(project) for project in projects} | {_key(f"axis.{n}") for n in axes}
     found = []
     for match in _BRACES.finditer(text):
         key = _key(match["name"])
@@ -59,12 +75,23 @@ def mistakes(text: str, projects: Iterable[str]) -> list[str]:
         if key.startswith("needs."):
             hint = suggestion(key, known) or "; add it to `needs` or `[upstream]`"
             found.append(f"{match[0]} names no need or upstream of this recipe{hint}")
+        elif key.startswith("axis."):
+            found.append(f"{match[0]} names no axis of this recipe{suggestion(key, known)}")
         elif meant := _meant(key):
             found.append(
                 f"{match[0]} is not a placeholder; did you mean '{{{meant}}}'? "
                 f"For the text itself write {{{match[0]}}}"
             )
     return found
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Every string in a dumped table."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def _key(name: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Document, Value
 from orchestrator.model.formats import Since
 from orchestrator.model.job import Job, Source
@@ -85,6 +86,18 @@ class Plan(Document):
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     respins: tuple[Respin, ...] = ()
+
+    def index_folders(self) -> dict[str, tuple[Variant, ...]]:
+        """For each job, the variants that list its wheel; none stands for all.
+
+        A need that lacks an axis is also listed wherever its dependents are.
+        """
+        found = {job.id: {job.label} if job.label else set() for job in self.jobs}
+        for job in reversed(self.jobs):
+            for other in (*job.needs, job.serving_job):
+                if found.get(other):
+                    found[other] |= found[job.id]
+        return {job_id: tuple(sorted(variants)) for job_id, variants in found.items()}
 
     @property
     def sources(self) -> list[Source]:

@@ -56,9 +56,9 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, whole)), re.IGNORECASE)
 
 
-def any_matches(selectors: Iterable[Selector], job_id: str) -> bool:
-    """Whether any of the selectors picks the job."""
-    return any(selector.matches(job_id) for selector in selectors)
+def any_matches(selectors: Iterable[Selector], *names: str) -> bool:
+    """Whether any of the selectors picks the job, by one of its names."""
+    return any(selector.matches(name) for selector in selectors for name in names)
 
 
 def select(texts: Sequence[str], job_ids: Iterable[str]) -> list[str]:
@@ -88,7 +88,7 @@ def select_one(text: str, job_ids: Iterable[str]) -> str:
 
 
 def _hint(text: str, job_ids: list[str]) -> str:
-    for wider in (f"{text}/*", f"{text}-*"):
+    for wider in (f"{text}/*", f"{text}-*", f"{text}.*"):
         if any(map(Selector(wider).matches, job_ids)):
             return f"; did you mean '{wider}'?"
     return suggestion(text, job_ids) or "; `nightwheel matrix` lists the jobs"

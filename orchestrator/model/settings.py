@@ -11,7 +11,7 @@ from orchestrator.model.finding import FIRST_RULES, Rule
 from orchestrator.model.formats import Since
 
 BuilderName = Literal["host", "cibuildwheel", "cross"]
-Kind = Literal["native", "abi3", "pure"]
+Kind = Literal["native", "abi3", "pure", "platform"]
 
 
 def _requirement(text: str) -> str:
@@ -36,8 +36,8 @@ class BuildSettings(Table):
 
     builder: BuilderName = "host"
     """`host` is PEP 517 through uv, then repair; `cross` builds for another platform with zig."""
-    kind: Kind = "native"
-    """An `abi3` or `pure` wheel is built once and serves every target that it covers."""
+    kind: Annotated[Kind, Since(2, unless=("native", "abi3", "pure"))] = "native"
+    """A wheel of any kind but `native` is built once and serves every target that it covers."""
     timeout: Annotated[Duration, Field(gt=0)] = 2 * 3600
     """The limit for one attempt, tests included."""
     max_log: Annotated[Size, Field(ge=1000), Since(2)] = 64_000_000

@@ -1,7 +1,7 @@
 """What wheel tags say of Pythons and systems."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from packaging.tags import Tag, compatible_tags
 
@@ -36,3 +36,8 @@ def accepted_tags(python: Python, platform: str) -> Iterator[Tag]:
     """The tags that an installer takes for a Python on one platform tag, best first."""
     yield from python.row.own_tags(python.minor, python.free_threaded, platform)
     yield from compatible_tags((3, python.minor), python.interpreter, [platform])
+
+
+def is_platform_wheel(tags: Iterable[Tag]) -> bool:
+    """Whether these are tags such as `py3-none-win_amd64`, which name a platform but no Python."""
+    return all(tag.interpreter.startswith("py") and tag.platform != "any" for tag in tags)

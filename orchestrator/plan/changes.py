@@ -84,13 +84,17 @@ def _content(recipe: PlannedRecipe) -> object:
 
 
 def _difference(new: Job, old: Job, record: JobRecord) -> str | None:
-    if (new.settings, new.needs, new.accelerated) != (old.settings, old.needs, old.accelerated):
+    if _recipe_of(new) != _recipe_of(old):
         return "its settings changed"
     # A job that was blocked, yet had a wheel, had it from an upstream older than that night's.
     had_none = old.blocked and record.state not in LISTED
     if not new.blocked and not had_none and _upstreams(new) != _upstreams(old):
         return "an upstream changed"
     return None
+
+
+def _recipe_of(job: Job) -> object:
+    return job.settings, job.needs, job.accelerated, job.axes
 
 
 def _upstreams(job: Job) -> object:

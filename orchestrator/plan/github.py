@@ -1,10 +1,11 @@
 """The jobs for GitHub Actions, as matrices in the order in which they can run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.config.load import Config
+from orchestrator.model.axes import AxisValue, without
 from orchestrator.model.families import LINUX_RUNNER
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -32,13 +33,14 @@ class Build:
     target: Target
     builder: BuilderName
     needs: tuple[str, ...]
+    axes: Sequence[AxisValue] = ()
 
 
 def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
     """The builds in dependency order, and the serving job of each job that is served."""
     served = kinds.serving_jobs(list(matrix.cells.values()))
     return [
-        Build(cell.id, cell.target, cell.settings.build.builder, _serving_jobs(cell.needs, served))
+        _build(cell, _serving_jobs(cell.needs, served))
         for cell in matrix.cells.values()
         if cell.id not in served
     ], served
@@ -52,7 +54,7 @@ def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
         needs = _serving_jobs(job.needs, served)
         missing = [n for n in needs if (r := night.record_by_id(n)) and r.state not in BUILT]
         if _is_open(night, job) and all(need in builds for need in missing):
-            builds[job.id] = Build(job.id, job.target, job.settings.build.builder, needs)
+            builds[job.id] = _build(job, needs)
     return list(builds.values()), served
 
 
@@ -83,6 +85,10 @@ def machine_bound(config: Config) -> list[str]:
     ]
 
 
+def _build(job: kinds.JobLike, needs: tuple[str, ...]) -> Build:
+    return Build(job.id, job.target, job.settings.build.builder, needs, job.axes)
+
+
 def _serving_jobs(needs: Iterable[str], served: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(served.get(need, need) for need in needs)
 
@@ -107,6 +113,10 @@ def _entry(build: Build, name: str, pool: PoolSettings) -> MatrixEntry:
     target = build.target
     own = target.platform.row.hosted_runners[target.platform.arch]
     usual = LINUX_RUNNER if build.builder == "cross" else own
+    further: MatrixEntry = {
+        "accelerator": str(without(target, build.axes).variant),
+        "axis": {axis.name: axis.value for axis in build.axes},
+    }
     return {
         "job": build.id,
         "pool": name,
@@ -115,6 +125,7 @@ def _entry(build: Build, name: str, pool: PoolSettings) -> MatrixEntry:
         "python": str(target.python),
         "platform": str(target.platform),
         "variant": str(target.variant),
+        **(further if build.axes else {}),
     }
 
 

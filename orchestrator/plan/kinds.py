@@ -1,11 +1,13 @@
-"""An abi3 or pure wheel is built once: choose the job that builds it."""
+"""An abi3, platform or pure wheel is built once: choose the job that builds it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from orchestrator.model.axes import AxisValue
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Platform, Target
+from orchestrator.plan import versions
 from orchestrator.system.interpreters import find_interpreters
 
 
@@ -35,6 +37,10 @@ class JobLike(Protocol):
     @property
     def accelerated(self) -> bool:
         """Whether the recipe has an accelerator axis."""
+
+    @property
+    def axes(self) -> Sequence[AxisValue]:
+        """Its values on further axes."""
 
 
 def for_target(settings: Settings, target: Target) -> Settings:
@@ -67,20 +73,20 @@ def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> di
 
 def _group(member: JobLike) -> object:
     kind, target = member.settings.build.kind, member.target
-    if kind == "abi3":
+    if kind in ("abi3", "platform"):
         return member.recipe, target.variant, target.platform
     if kind == "pure":
-        return member.recipe, target.variant, _has_own_version(member)
+        # With an accelerator axis, macOS gets another file name: one without the label.
+        return (
+            member.recipe,
+            target.variant,
+            versions.for_job("0", target, member.accelerated, member.axes),
+        )
     return None
 
 
-def _has_own_version(member: JobLike) -> bool:
-    """With an accelerator axis, macOS gets another file name: one without the label."""
-    return member.accelerated and not member.target.platform.row.has_variant_label
-
-
 def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
-    """The oldest Python builds an abi3 wheel; a pure one is built where a machine is likeliest."""
+    """The oldest Python builds an abi3 wheel; any other is built where a machine is likeliest."""
     target = member.target
     if member.settings.build.kind == "abi3":
         return False, False, False, target
@@ -89,4 +95,4 @@ def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
 
 
 def _covers(serving: JobLike, member: JobLike) -> bool:
-    return serving.settings.build.kind == "pure" or serving.target.python <= member.target.python
+    return serving.settings.build.kind != "abi3" or serving.target.python <= member.target.python

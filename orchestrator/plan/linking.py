@@ -25,23 +25,24 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
         recipe=cell.recipe,
         target=cell.target,
         project=recipe.project,
-        version=versions.for_job(recipe.version, cell.target, cell.accelerated),
+        version=versions.for_job(recipe.version, cell.target, cell.accelerated, cell.axes),
         settings=cell.settings,
         accelerated=cell.accelerated,
         required=cell.required,
         needs=cell.needs,
         upstreams=found.upstreams,
         blocked=found.blocked,
+        axes=cell.axes,
     )
 
 
 def with_version(job: Job, version: str) -> Job:
     """The job under another public version, with the local label that its target needs."""
-    return job.replace(version=versions.for_job(version, job.target, job.accelerated))
+    return job.replace(version=versions.for_job(version, job.target, job.accelerated, job.axes))
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:
-    """`jobs`, with abi3 and pure ones linked to their serving jobs, which may be `frozen`."""
+    """`jobs`, with those that share a wheel linked to their serving jobs, which may be `frozen`."""
     members = [job for job in (*frozen, *jobs) if not job.blocked and not job.served_by]
     served = kinds.serving_jobs(members, {job.id for job in frozen})
     covers: dict[str, tuple[Target, ...]] = defaultdict(tuple)

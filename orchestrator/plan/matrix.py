@@ -1,4 +1,4 @@
-"""Python by platform by accelerator, for every recipe. Touches no source."""
+"""Python by platform by accelerator by any further axes, for every recipe. Touches no source."""
 
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,13 +11,15 @@ from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.config.recipe import UpstreamTable
 from orchestrator.config.site import Site
-from orchestrator.errors import UsageError
+from orchestrator.errors import ConfigError, UsageError
 from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES
+from orchestrator.model.axes import without
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.plan import kinds
+from orchestrator.plan.axes import Axes, combinations, mistakes, needed_job, with_axes
 from orchestrator.system.interpreters import find_interpreters
 
 MOST_COMBINATIONS = 50_000
@@ -34,6 +36,7 @@ class Cell:
     accelerated: bool
     required: bool
     needs: tuple[str, ...]
+    axes: Axes = ()
 
     @property
     def id(self) -> str:
@@ -61,17 +64,18 @@ class Matrix:
 
 
 def expand(config: Config) -> Matrix:
-    """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS."""
+    """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS or for a mistake."""
     matrix, recipes = Matrix(), config.recipes
     for recipe in recipes.values():
-        for target in _targets(recipe, config.site):
-            cell = _cell(recipe, target, recipes)
+        for cell in _cells(recipe, config):
             if reason := _left_out(recipe, cell) or missing_need(cell, matrix.cells.__contains__):
                 matrix.skipped.append(Skipped(id=cell.id, reason=reason))
             else:
                 matrix.cells[cell.id] = cell
             if len(matrix.cells) + len(matrix.skipped) > MOST_COMBINATIONS:
                 raise UsageError(f"the recipes have more than {MOST_COMBINATIONS:,} combinations")
+    if found := list(dict.fromkeys(_mistakes(matrix, config))):
+        raise ConfigError(found)
     return matrix
 
 
@@ -103,30 +107,42 @@ def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
     return (Target(*combination) for combination in axes)
 
 
-def _cell(recipe: Recipe, target: Target, recipes: Mapping[str, Recipe]) -> Cell:
-    resolved = recipe.resolve(target)
-    plain = Target(target.python, target.platform)
+def _cells(recipe: Recipe, config: Config) -> Iterator[Cell]:
+    for base in _targets(recipe, config.site):
+        for axes in combinations(recipe, base):
+            yield _cell(recipe, with_axes(base, axes), axes, config.recipes)
+
+
+def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
+    for cell in matrix.cells.values():
+        recipe = config.recipes[cell.recipe]
+        if recipe.axes or cell.upstreams:
+            found = mistakes(recipe, cell.target, cell.axes, config.site.pools)
+            yield from (f"{recipe.path}: {mistake}" for mistake in found)
+
+
+def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Recipe]) -> Cell:
+    resolved = recipe.resolve(target, axes)
     return Cell(
         recipe=recipe.name,
         target=target,
         settings=kinds.for_target(resolved.settings, target),
         upstreams=resolved.upstreams,
         accelerated=bool(recipe.matrix.accelerator),
-        required=not any_matches(recipe.matrix.experimental, f"{recipe.name}/{target}"),
-        needs=tuple(
-            f"{need}/{target if recipes[need].matrix.accelerator else plain}"
-            for need in recipe.needs
-        ),
+        required=not any_matches(recipe.matrix.experimental, *recipe.names_of(target, axes)),
+        needs=tuple(needed_job(recipes[need], target, axes) for need in recipe.needs),
+        axes=axes,
     )
 
 
 def _left_out(recipe: Recipe, cell: Cell) -> str | None:
-    if reason := impossible(cell.target):
+    names = recipe.names_of(cell.target, cell.axes)
+    if reason := impossible(without(cell.target, cell.axes)):
         return reason
     reason = unknown(cell.target, cell.settings.build.builder)
-    if reason and not any_matches(recipe.matrix.include, cell.id):
+    if reason and not any_matches(recipe.matrix.include, *names):
         return reason
-    excluding = (selector for selector in recipe.matrix.exclude if selector.matches(cell.id))
+    excluding = (selector for selector in recipe.matrix.exclude if any_matches([selector], *names))
     return next((f"excluded by '{selector}'" for selector in excluding), None)
 
 

@@ -72,7 +72,7 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
     for planned in map(night.jobs.__getitem__, job_ids):
         changes: dict[str, object] = {"settings": _settings(planned, config)}
         if planned.blocked and planned.recipe in config.recipes:
-            wanted = config.recipes[planned.recipe].resolve(planned.target).upstreams
+            wanted = config.recipes[planned.recipe].resolve(planned.target, planned.axes).upstreams
             changes |= vars(upstreams.resolve({planned.target: wanted})[planned.target])
         jobs.append(planned.replace(**changes))
     return jobs
@@ -81,7 +81,9 @@ def with_todays_settings(night: Night, job_ids: Sequence[str], config: Config) -
 def _settings(job: Job, config: Config) -> Settings:
     if job.recipe not in config.recipes:
         return job.settings
-    return kinds.for_target(config.recipes[job.recipe].resolve(job.target).settings, job.target)
+    return kinds.for_target(
+        config.recipes[job.recipe].resolve(job.target, job.axes).settings, job.target
+    )
 
 
 def _has_another_kind(night: Night, name: str, config: Config) -> bool:

@@ -37,7 +37,7 @@ _TEMPLATE = """\
 # platform = ["manylinux_x86_64", "macosx_arm64", "win_amd64"]
 
 [build]
-kind = "{kind}"  # "native", "abi3" or "pure"
+kind = "{kind}"  # "native", "abi3", "platform" or "pure"
 # builder = "cibuildwheel"  # for wheels that also run on older systems than this one
 
 # Each wheel is installed and imported. For more:

@@ -9,6 +9,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.config.recipe import VersionTable
+from orchestrator.model.accelerator import CPU
+from orchestrator.model.axes import AxisValue, label_of
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 
@@ -105,8 +107,9 @@ def doubts(
         )
 
 
-def for_job(version: str, target: Target, accelerated: bool) -> str:
-    """A job's full version: with its variant as the label, if the platform has labels."""
-    if accelerated and target.platform.row.has_variant_label:
-        return str(Version(f"{version}+{target.variant}"))
+def for_job(version: str, target: Target, accelerated: bool, axes: Sequence[AxisValue] = ()) -> str:
+    """A job's full version. Where a platform has only `cpu`, that alone is no label."""
+    label = label_of(target, axes, accelerated)
+    if label and (target.platform.row.has_variant_label or label != CPU):
+        return str(Version(f"{version}+{label}"))
     return version

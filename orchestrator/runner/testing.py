@@ -180,7 +180,7 @@ def _has_device(place: Place) -> bool:
         return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
     variant = job.target.variant
     for name, (command, sign) in (_WINDOWS_PROBES if place.windows else _PROBES).items():
-        if not job.accelerated or name == (variant.toolkit or variant.name):
+        if not job.accelerated or name == (variant.toolkit or variant.accelerator.name):
             answer = place.run(command, cwd=place.scratch, env=env, capture=True, check=False)
             if answer.ok and re.search(sign, answer.stdout, re.MULTILINE):
                 return True

@@ -24,19 +24,14 @@ _ROCM_LISTS = ("PYTORCH_ROCM_ARCH", "ROCM_ARCH", "AMDGPU_TARGETS", "GPU_TARGETS"
 def placeholder_values(bench: Workbench) -> dict[str, str]:
     """The values of the placeholders that do not depend on where a command runs."""
     job, assignment = bench.job, bench.assignment
-    target, version = job.target, Version(job.version)
+    version = Version(job.version)
     return {
         "version": job.version,
         "public_version": version.public,
         "base_version": version.base_version,
         "build_number": str(assignment.build_number),
         "date": f"{assignment.night.day:%Y%m%d}",
-        "python": str(target.python),
-        "python_tag": target.python.tag,
-        "platform": str(target.platform),
-        "variant": str(target.variant),
-        "identifier": target.identifier,
-        "target": str(target),
+        **placeholders.of_target(job.target, job.axes),
         "archs": ";".join(map(str, job.settings.archs)),
         "cores": str(bench.cores),
         **_needed_versions(assignment),

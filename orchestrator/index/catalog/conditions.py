@@ -116,7 +116,10 @@ def read_conditions(store: Store, night: Night) -> dict[str, Condition]:
 
 
 def _installs_on(file: File, job: Job) -> bool:
-    return file.is_under(str(job.target.variant)) and Coverage([file]).reaches(str(job.target))
+    if job.axes and file.built_as not in (None, str(job.target.variant)):
+        return False
+    target = job.index_target
+    return file.is_under(str(target.variant)) and Coverage([file]).reaches(str(target))
 
 
 def _by_record(job: Job, record: JobRecord, refusals: Mapping[str, str]) -> Condition:

@@ -5,6 +5,7 @@ from functools import cache
 
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import File
+from orchestrator.model.accelerator import Variant
 
 _EVERY_VARIANT = "*"
 
@@ -51,7 +52,7 @@ class Coverage:
 
 
 def _shape(file: File) -> object:
-    return tags.places(file.name.tags), file.variants
+    return tags.places(file.name.tags), file.variants, file.built_as
 
 
 def _reach(file: File) -> frozenset[str]:
@@ -68,8 +69,11 @@ def _built_for(file: File) -> set[str]:
 
 
 def _everywhere(target: str) -> str:
-    return f"{target.rpartition('-')[0]}-{_EVERY_VARIANT}"
+    """The target under any accelerator. Wheels for the values of an axis stay apart."""
+    place, _, variant = target.rpartition("-")
+    return f"{place}-{'.'.join([_EVERY_VARIANT, *Variant(variant).parts[1:]])}"
 
 
 def _is_in(target: str, targets: set[str]) -> bool:
-    return target in targets or _everywhere(target) in targets
+    under_all = f"{target.rpartition('-')[0]}-{_EVERY_VARIANT}"
+    return target in targets or under_all in targets or _everywhere(target) in targets

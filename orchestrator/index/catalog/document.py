@@ -1,7 +1,7 @@
 """The catalog: one document for each project, and the truth about what is published."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any, Self
@@ -14,6 +14,7 @@ from orchestrator.index.catalog import tags
 from orchestrator.model.base import Document, Value, now
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
+from orchestrator.model.tags import is_platform_wheel
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.system.environment import who
@@ -90,6 +91,11 @@ class File(Value):
         return self.version.partition("+")[0]
 
     @property
+    def built_as(self) -> str | None:
+        """The variant of the job that built it; None if it was built elsewhere."""
+        return self.targets[0].rpartition("-")[2] if self.targets else None
+
+    @property
     def live(self) -> bool:
         """Whether the file is listed and not yanked."""
         return not self.unlisted and not self.yanked
@@ -102,6 +108,15 @@ class File(Value):
     def unlist(self, at: datetime) -> Self:
         """This file, taken off the pages at that moment."""
         return self.replace(unlisted=at, times_unlisted=self.times_unlisted + 1)
+
+    def is_anothers(self, targets: Sequence[str]) -> bool:
+        """Whether a job built it whose wheel the job for these targets must never replace.
+
+        That is one for another value of an axis, or one that gave a wheel for every Python.
+        """
+        if not self.targets or not targets or not set(self.targets).isdisjoint(targets):
+            return False
+        return not targets[0].endswith(f"-{self.built_as}") or is_platform_wheel(self.name.tags)
 
     def is_under(self, variant: str) -> bool:
         """Whether the file belongs in that variant's index."""

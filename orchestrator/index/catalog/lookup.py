@@ -1,7 +1,7 @@
 """Questions that other parts ask of the index, and the names of the files that it has deleted."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Annotated
 
@@ -23,12 +23,13 @@ from orchestrator.store.base import Store
 REMOVED = f"{layout.STATE}removed/"
 
 
-def next_build_number(store: Store, project: str, version: str, targets: Iterable[Target]) -> int:
+def next_build_number(store: Store, project: str, version: str, targets: Sequence[Target]) -> int:
     """The build number for a rebuild: above that of every file, even a deleted one, that installs
     on any of the targets.
     """
     project, wanted = canonicalize_name(project), Version(version)
-    filenames = [file.filename for file in read_catalog(store, project).files]
+    files, own = read_catalog(store, project).files, list(map(str, targets))
+    filenames = [file.filename for file in files if not file.is_anothers(own)]
     filenames += removed_files(store, project, wanted)
     places = {(target.python.tag, str(target.platform)) for target in targets}
     taken = [

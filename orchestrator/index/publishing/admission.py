@@ -34,6 +34,10 @@ class Names:
         Raises RefusedError.
         """
         known = self.files.get(file.filename) or self._respelt(file)
+        if rival := next(
+            filter(partial(_is_rival, file), self._by_version.get(file.version, ())), None
+        ):
+            raise RefusedError(_rivalry(file, rival))
         if known and (known.sha256, known.filename) != (file.sha256, file.filename):
             raise RefusedError(
                 f"{known.filename} is already published, with SHA-256 {known.sha256}, "
@@ -55,6 +59,20 @@ class Names:
     def _was_removed(self, file: File) -> bool:
         removed = self._removed(Version(file.public_version))
         return removed.sealed or file.name in map(tags.parse, removed.hashes)
+
+
+def _is_rival(file: File, other: File) -> bool:
+    """Whether another job has listed a wheel that installers cannot tell from this one."""
+    same = (other.sha256, other.built_as) == (file.sha256, file.built_as)
+    alike = other.live and other.name.tags == file.name.tags
+    return alike and not same and other.is_anothers(file.targets)
+
+
+def _rivalry(file: File, rival: File) -> str:
+    remedy = "make their tags differ, or give the axis a label"
+    if rival.built_as == file.built_as:
+        remedy = 'one wheel serves every Python, so set build.kind = "platform"'
+    return f"the job for {rival.targets[0]} gives the same wheel, {rival.filename}; {remedy}"
 
 
 def check_pin(file: File, need: PinnedProject, variants: Sequence[str]) -> File:

@@ -1,7 +1,7 @@
 """What a night does to the index, besides publishing."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -16,6 +16,7 @@ from orchestrator.index.catalog.document import Catalog, File
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.constraints import NightVersions
+from orchestrator.model.accelerator import Variant
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -31,12 +32,14 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
     Returns what keeps any of the plan's projects from being published.
     """
     require_conditional_writes(store)
-    variants = {str(job.target.variant) for job in plan.jobs if job.accelerated}
+    folders = plan.index_folders()
+    variants = {str(variant) for each in folders.values() for variant in each}
     declared = registry.declare_variants(store, variants).declared
     jobs = _by_project(plan.jobs)
     catalogs = read_sound(store)
 
     def edit(catalog: Catalog) -> Catalog:
+        catalog = _widened(catalog, jobs.get(catalog.project, ()), folders)
         return _planned(catalog, plan.night, jobs.get(catalog.project)).with_variants(declared)
 
     faults = []
@@ -105,6 +108,21 @@ def _by_project(jobs: Iterable[Job]) -> dict[str, list[Job]]:
     return dict(found)
 
 
+def _widened(
+    catalog: Catalog, jobs: Iterable[Job], folders: Mapping[str, Sequence[Variant]]
+) -> Catalog:
+    """A need's wheel may be older than a dependent's new value of an axis, which it must serve."""
+    wanted = {
+        (job.version, str(job.target)): folders[job.id] for job in jobs if folders[job.id][1:]
+    }
+    wider = []
+    for file in catalog.files if wanted else ():
+        more = {str(v) for target in file.targets for v in wanted.get((file.version, target), ())}
+        if file.variants and not more.issubset(file.variants):
+            wider.append(file.replace(variants=tuple(sorted(more.union(file.variants)))))
+    return catalog.with_files(wider) if wider else catalog
+
+
 def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Catalog:
     overtaken = catalog.planned and night < catalog.planned and not catalog.planned.is_future
     if not jobs or night.is_future or overtaken:
@@ -115,7 +133,7 @@ def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Cata
 
 
 def _required(jobs: Sequence[Job]) -> tuple[str, ...]:
-    """The targets to build: an abi3 or pure wheel stands for all that it serves."""
+    """The targets to build: a shared wheel stands for all that it serves."""
     serving = {job.serving_job for job in jobs if job.required}
     return tuple(sorted(job_id.rpartition("/")[2] for job_id in serving))
 

@@ -28,7 +28,7 @@ def install_commands(store: Store, site: Site, digest: Digest) -> dict[str, str]
     wanted: dict[str, dict[str, None]] = defaultdict(dict)
     for job, _ in listed:
         requirement = job.project if alone else f"{job.project}=={job.public_version}"
-        wanted[str(job.target.variant)][requirement] = None
+        wanted[str(job.index_target.variant)][requirement] = None
     flag = "--index-url" if alone else "--extra-index-url"
     return {
         variant: process.display(

@@ -25,6 +25,7 @@ class Publisher:
     def __init__(self, night: OpenNight, scope: Scope) -> None:
         self._plan, self._graph = night.plan, night.graph
         self._ledger, self._store = night.ledger, night.store
+        self._folders = night.plan.index_folders()
         self._job_ids = set(scope.job_ids)
         self._unfinished = self._unfinished_recipes()
 
@@ -32,7 +33,9 @@ class Publisher:
         """List each staged wheel whose needs are listed, until none is left."""
         damaged: dict[str, str] = {}
         while wave := [record for record in self._ready() if record.id not in damaged]:
-            damaged |= self._publish(wave)
+            # Of two jobs' wheels with one name, the second must get its own answer.
+            by_name = {_wheel(record).filename: record for record in reversed(wave)}
+            damaged |= self._publish(list(reversed(by_name.values())))
         if damaged:
             raise FormatError(next(iter(damaged.values())))
 
@@ -82,7 +85,7 @@ class Publisher:
             size=wheel.size,
             origin=wheel.key,
             night=self._plan.night,
-            variants=(job.target.variant,) if job.accelerated else None,
+            variants=self._folders[job.id] or None,
             targets=(job.target, *job.covers),
             pins=wheel.pins,
             reason=record.rebuilds[-1].reason if record.rebuilds else "",

@@ -101,12 +101,11 @@ class _DependencySearch:
         targets = {job.target.identifier: job.target for job in plan.jobs}.values()
         self._machines = [on_newest_system(Machine(target, None)) for target in targets]
         self._upstreams: dict[str, str | None] = {}
+        folders = plan.index_folders()
         for job in plan.jobs:
             for upstream in job.upstreams:
                 name = canonicalize_name(upstream.project)
-                here = (
-                    upstream.index if job.target.variant == variant or not job.accelerated else None
-                )
+                here = upstream.index if variant in folders[job.id] or not job.label else None
                 self._upstreams[name] = self._upstreams.get(name) or here
 
     def run(self, roots: Iterable[Requirement], default: str) -> dict[str, dict[str, RemoteFile]]:

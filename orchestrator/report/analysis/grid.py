@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.report.analysis.rows import Look, Row
@@ -55,7 +57,7 @@ def grids_of(rows: Iterable[Row]) -> list[Grid]:
     platforms: dict[Variant, set[Platform]] = {}
     for target in cells:
         platforms.setdefault(target.variant, set()).add(target.platform)
-    accelerated = any(row.job.accelerated for row in cells.values())
+    accelerated = any(row.job.accelerated or row.job.axes for row in cells.values())
     return [
         Grid(
             variant=variant if accelerated else None,
@@ -69,6 +71,7 @@ def grids_of(rows: Iterable[Row]) -> list[Grid]:
     ]
 
 
-def variant_order(variant: Variant) -> tuple[bool, str, tuple[int, ...]]:
-    """The key that sorts variants: `cpu` first, then by toolkit and its version."""
-    return variant != CPU, variant.toolkit or variant.name, variant.toolkit_version
+def variant_order(variant: Variant) -> tuple[bool, str, tuple[int, ...], Version]:
+    """The key that sorts variants: `cpu` first, then by toolkit, its version and the axes."""
+    first = variant.accelerator
+    return first != CPU, first.toolkit or first.name, first.toolkit_version, Version(f"0+{variant}")

@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 from operator import and_, or_
 
 from orchestrator.model.accelerator import TOOLKIT_NAMES
+from orchestrator.model.axes import without
 from orchestrator.model.job import Job
 
 _NEWER, _OLDER = "Python 3.{} or newer", "Python 3.{} or older"
@@ -27,7 +28,7 @@ class Traits:
         for number, job in enumerate(jobs):
             by_minor[job.target.python.minor] |= 1 << number
             self._recipes[job.recipe] |= 1 << number
-            for trait in _traits(job):
+            for trait in (*_traits(job), *(f"{axis.name} {axis.value}" for axis in job.axes)):
                 self._having[trait] |= 1 << number
         for low, high in combinations_with_replacement(sorted(by_minor), 2):
             self._having[_NEWER.format(low)] |= by_minor[high]
@@ -39,9 +40,14 @@ class Traits:
         shared = {at: values.pop() for at, values in columns if len(values) == 1 and all(values)}
         minors = [job.target.python.minor for job in jobs]
         shared |= {6: _NEWER.format(min(minors)), 7: _OLDER.format(max(minors))}
+        on_axes = (axis for axis in jobs[0].axes if all(axis in job.axes for job in jobs))
+        further = dict(
+            enumerate((f"{axis.name} {axis.value}" for axis in on_axes), len(_DROP_ORDER))
+        )
+        shared |= further
         siblings = reduce(or_, (self._recipes[job.recipe] for job in jobs))
         exact = self._matching(siblings, shared)
-        for at in _DROP_ORDER:
+        for at in (*further, *_DROP_ORDER):
             fewer = {key: trait for key, trait in shared.items() if key != at}
             if self._matching(siblings, fewer) == exact:
                 shared = fewer
@@ -59,7 +65,7 @@ def _traits(job: Job) -> tuple[str, ...]:
         target.platform.row.display_name,
         str(target.platform),
         TOOLKIT_NAMES[target.variant.toolkit] if target.variant.toolkit else "",
-        str(target.variant),
+        str(without(target, job.axes).variant),
         "free-threaded Python" if target.python.free_threaded else "",
         f"Python {target.python}",
     )

@@ -78,6 +78,7 @@ def _wheel(row: Row, indexes: list[str], digest: Digest) -> dict[str, Any]:
             )
     return {
         "version": good.mark.version if good else None,
+        "folder": str(row.job.index_target.variant),
         "indexes": indexes,
         "note": note,
         "job": row.blocked_by[0] if row.blocked_by else row.id,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from orchestrator.model.accelerator import CPU
 from orchestrator.model.run_id import RunId
 from orchestrator.model.site import RetentionSettings
 from orchestrator.model.status import ProjectStatus, TargetStatus
@@ -26,6 +27,13 @@ def project_statuses(
     for row in digest.rows.values():
         rows.setdefault(row.job.project, []).append(row)
         targets.setdefault(row.job.project, {})[row.job.target] = _planned(row, digest)
+    folders = digest.plan.index_folders()
+    # `check` asks by the index folder, where any one of the wheels that it lists will do.
+    for row in sorted(digest.rows.values(), key=lambda row: not row.listed):
+        found, own = targets[row.job.project], row.job.target
+        for variant in folders[row.id] or [CPU]:
+            if (asked := Target(own.python, own.platform, variant)) not in found:
+                found[asked] = found[own].replace(target=asked)
     versions = {recipe.project: recipe.version for recipe in digest.plan.recipes.values()}
     for project, found in targets.items():
         planned = rows.get(project, [])
@@ -42,7 +50,7 @@ def project_statuses(
 
 def _accelerated(planned: list[Row], targets: dict[Target, TargetStatus]) -> bool:
     if planned:
-        return any(row.job.accelerated for row in planned)
+        return any(row.job.label for row in planned)
     return any(target.variant.name != "cpu" for target in targets)
 
 

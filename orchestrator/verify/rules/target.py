@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from orchestrator.model.accelerator import Variant
 from orchestrator.model.finding import Finding
-from orchestrator.model.tags import accepted_tags
+from orchestrator.model.tags import accepted_tags, is_platform_wheel
 from orchestrator.model.target import Target
 from orchestrator.text.words import dotted
-from orchestrator.verify.findings import error, listed
+from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.platforms import lowest, promises, serving
 from orchestrator.verify.subject import Subject
 
@@ -39,9 +40,8 @@ def _identity(wheel: Subject) -> Iterator[Finding]:
 
 
 def _variant(wheel: Subject) -> Iterator[Finding]:
-    """`cu130.g1a2b3c` is a label of cu130."""
     target, label = wheel.expected.target, wheel.version.local
-    if target and label and not f"{label}.".startswith(f"{target.variant}."):
+    if target and label and not _is_label_of(Variant(label), target.variant):
         yield error(
             "target",
             "",
@@ -52,9 +52,24 @@ def _variant(wheel: Subject) -> Iterator[Finding]:
         )
 
 
+def _is_label_of(label: Variant, variant: Variant) -> bool:
+    """A label may add to the variant, as `cu130.g1a2b3c` does, or leave out some of its axes."""
+    return f"{label}.".startswith(f"{variant}.") or set(label.parts) <= set(variant.parts)
+
+
 def _kind(wheel: Subject) -> Iterator[Finding]:
     expected, kinds = wheel.expected.kind, _kinds(wheel)
-    if not expected or expected in kinds:
+    if not expected or [expected] == kinds[:1]:
+        return
+    if expected in kinds:
+        yield warning(
+            "target",
+            "",
+            'serves every Python, so the recipe should say build.kind = "platform"',
+            found=listed(sorted(map(str, wheel.tags))),
+            expected=f"a wheel of the kind {expected}",
+            fix="Otherwise each Python's job builds the same wheel, and only one can be listed.",
+        )
         return
     fix = f'Set build.kind = "{kinds[0]}" if that is meant.' if kinds else ""
     if kinds in ([], ["pure"]):
@@ -79,12 +94,8 @@ def _kinds(wheel: Subject) -> list[str]:
         return []
     if any(tag.abi.startswith("abi3") for tag in wheel.tags):
         return ["abi3"]
-    # py3-none with a platform holds compiled code, and serves every Python as abi3 does.
-    return (
-        ["native", "abi3"]
-        if all(tag.interpreter.startswith("py") for tag in wheel.tags)
-        else ["native"]
-    )
+    # It is also right for the other kinds, as long as only one job builds it.
+    return ["platform", "native", "abi3"] if is_platform_wheel(wheel.tags) else ["native"]
 
 
 def _floors(wheel: Subject) -> Iterator[Finding]:

@@ -1,0 +1,141 @@
+"""Nights with further axes, and with one library for all Pythons."""
+
+import json
+import sys
+
+import pytest
+
+from orchestrator.index.catalog.document import read_catalog
+from orchestrator.model.target import Platform
+from orchestrator.system.interpreters import find_interpreters
+from tests.support.nights import HERE, PYTHON, Project, commit, job
+from tests.support.projects import quick_project, write_files
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the libraries are for Linux")
+
+FIRST, SECOND = ("--date", "2026-03-01"), ("--date", "2026-03-02")
+TORCH = 'MARK = "{axis.torch}"\n[axis.torch]\nvalues = '
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Project(tmp_path)
+
+
+def live(site, project):
+    return sorted(file.filename for file in read_catalog(site.store, project).files if file.live)
+
+
+def native(site, name, tag, more):
+    """A recipe whose wheel gets the tag that `tag`, a Python expression, gives."""
+    source = site.folder / "sources" / name
+    script = f"""
+        tag = {tag}
+        files[NAME + "/random.txt"] = os.urandom(8).hex().encode()
+        if tag.startswith("py3"):
+            files = {{NAME + "/__init__.py": b"", NAME + "/random.txt": os.urandom(8)}}
+            Path("plain.c").write_text("int answer(void) {{ return 42; }}")
+            os.system("cc -shared -fPIC plain.c -o libplain.so")
+            files[NAME + "/libplain.so"] = Path("libplain.so").read_bytes()
+    """
+    commit(quick_project(source, name, script=script))
+    text = f'source.git = "../sources/{name}"\nbuild.repair = ""\n{more}'
+    write_files(site.recipes, {f"{name}.toml": text})
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_need_without_the_axis_serves_every_value_also_a_later_one(site, installer):
+    site.add("core", variants=["xpu"])
+    site.add("app", variants=["xpu"], needs=["core"], more=TORCH + '["2.8"]')
+    site.call("run", *FIRST)
+    site.recipe("app", variants=["xpu"], needs=["core"], more=TORCH + '["2.8", "2.9"]')
+    states = site.states("run", *SECOND)
+
+    assert states[job("core", "xpu")] == "reused"
+    assert site.builds().count("core-xpu") == 1
+    assert site.install("app", installer=installer, variant="xpu.torch2.9", channel="complete").versions() == {
+        "app": "1.0.1.dev20260302+xpu.torch2.9",
+        "core": "1.0.1.dev20260301+xpu",
+    }
+    site.call("fsck")
+
+
+def test_a_value_fails_is_rebuilt_and_is_yanked_by_itself(site):
+    site.add("app", more=TORCH + '["2.8", "2.9"]')
+    site.fail("app-cpu.torch2.9")
+    site.call("run", *FIRST, code=1)
+    index = f"{site.store.url}whl/nightly/{{variant}}/"
+    ask = ["check", "app", "--index", index, "--python", PYTHON, "--accelerator"]
+    site.call(*ask, "cpu.torch2.8")
+    assert "failed" in site.call(*ask, "cpu.torch2.9", code=1).stdout
+
+    site.mend("app-cpu.torch2.9")
+    site.call("rebuild", "*.torch2.9", *FIRST)
+    site.call("yank", "*.torch2.8", *FIRST, "--reason", "wrong sums")
+    assert live(site, "app") == ["app-1.0.1.dev20260301+cpu.torch2.9-py3-none-any.whl"]
+    assert site.states("status", code=1) == {
+        job("app", "cpu.torch2.8"): "failed",
+        job("app", "cpu.torch2.9"): "published",
+    }
+    assert json.loads(site.store.get("state/plans/2026-03-01.json").data)["format"] == 2
+
+
+UNLABELLED = f"""
+    matrix.python = "{PYTHON}"
+    axis.libc = {{ values = ["old", "new"], label = false }}
+    build.env.FLOOR = "{{axis.libc}}"
+"""
+OWN_TAG = 'tag.rpartition("-")[0] + "-manylinux_2_%d_' + Platform.host().arch + '" % '
+
+
+def test_wheels_without_a_label_stand_side_by_side_and_each_counts(site):
+    native(site, "arrays", OWN_TAG + '{"old": 17, "new": 28}[os.environ["FLOOR"]]', UNLABELLED)
+    site.call("run", *FIRST)
+    old, new = live(site, "arrays")
+    assert {name.split("-cp")[0] for name in (old, new)} == {"arrays-1.0.1.dev20260301"}
+
+    site.call("rebuild", "*.old", *FIRST)
+    assert live(site, "arrays") == [old.replace("0301-", "0301-1-"), new]
+    assert read_catalog(site.store, "arrays").complete
+
+    site.call("yank", new, "--reason", "slow")
+    assert site.states("status", code=1) == {
+        job("arrays", "cpu.old"): "published",
+        job("arrays", "cpu.new"): "failed",
+    }
+    assert not read_catalog(site.store, "arrays").complete
+    assert site.install("arrays").versions() == {"arrays": "1.0.1.dev20260301"}
+    site.call("fsck")
+
+
+def test_two_jobs_with_one_file_name_never_replace_each_other(site):
+    native(site, "arrays", OWN_TAG + "17", UNLABELLED)
+    jobs = site.jobs("run", *FIRST, code=1)
+    [rejected] = [each for each in jobs.values() if each["state"] == "rejected"]
+    listed = live(site, "arrays")
+
+    assert "gives the same wheel" in rejected["reason"]
+    assert rejected["attempts"] == 1
+    site.call("rebuild", "--failed", *FIRST, code=1)
+    assert live(site, "arrays") == listed
+
+
+def test_one_library_is_built_once_and_another_kind_is_told_the_line(site):
+    other = next((str(each) for each in find_interpreters() if str(each) != PYTHON), None)
+    if not other:
+        pytest.skip("it needs a second Python")
+    tag, pythons = f'"py3-none-manylinux_2_17_{Platform.host().arch}"', [PYTHON, other]
+    native(site, "lib", tag, f"matrix.python = {json.dumps(pythons)}")
+    jobs = site.jobs("run", *FIRST, code=1)
+
+    assert sorted(each["state"] for each in jobs.values()) == ["published", "rejected"]
+    assert any('build.kind = "platform"' in each["reason"] for each in jobs.values())
+    assert not any(file.yanked for file in read_catalog(site.store, "lib").files)
+
+    with (site.recipes / "lib.toml").open("a") as recipe:
+        recipe.write('\nbuild.kind = "platform"')
+    jobs = site.jobs("run", *SECOND)
+    assert {each["tested"] for each in jobs.values()} == {"run"}
+    assert sum(bool(each["served_by"]) for each in jobs.values()) == 1
+    assert jobs[f"lib/{HERE}-cpu"]["installable"]
+    assert site.install("lib", channel="complete").versions() == {"lib": "1.0.1.dev20260302"}

@@ -1,0 +1,114 @@
+import re
+
+import pytest
+
+from tests.plan.test_matrix import matrix
+from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.projects import write_files
+from tests.support.tools import ROOT
+
+MANUAL = (ROOT / "docs" / "axes.md").read_text(encoding="utf-8")
+KERNELS, ARRAYS = re.findall(r"```toml\nsource.git.*?\n(.*?)```", MANUAL, re.DOTALL)
+LINUX = "cp313-manylinux_x86_64"
+ONE = 'matrix.python = "3.13"\nmatrix.platform = "manylinux_x86_64"\n'
+TORCH = "axis.torch.values = [2.9, 2.10]\n"
+
+
+def test_the_manuals_extension_has_a_job_for_each_torch_with_its_architectures(tmp_path):
+    jobs, skipped = matrix(tmp_path, kernels=KERNELS)
+
+    assert {name: job["archs"] for name, job in jobs.items() if "cp313" in name} == {
+        f"kernels/{LINUX}-cu129.torch2.8": ["8.0", "9.0"],
+        f"kernels/{LINUX}-cu129.torch2.9": ["8.0", "9.0"],
+        f"kernels/{LINUX}-cu130.torch2.9": ["9.0"],
+    }
+    assert "excluded by" in skipped[f"kernels/{LINUX}-cu130.torch2.8"]
+    [[hosted]] = nightwheel_json("matrix", "--github", "--recipes", tmp_path)["stages"]
+    first = hosted["include"][0]
+    assert (first["accelerator"], first["axis"]) == ("cu129", {"torch": "2.8"})
+
+
+def test_the_manuals_mac_has_two_jobs(tmp_path):
+    jobs, _ = matrix(tmp_path, arrays=ARRAYS)
+    assert {name: job["axes"] for name, job in jobs.items()} == {
+        f"arrays/{LINUX}-cpu": {},
+        "arrays/cp313-macosx_arm64-cpu.openblas": {"blas": "openblas"},
+        "arrays/cp313-macosx_arm64-cpu.accelerate": {"blas": "accelerate"},
+    }
+
+
+def test_a_need_is_taken_with_the_axes_that_it_has(tmp_path):
+    mpi = 'axis.mpi.values = "Open-MPI"\n'
+    gpu = 'matrix.accelerator = "rocm7.2"\n'
+    app = f'needs = ["plain", "gpu", "mpi"]\n{ONE}{gpu}{TORCH}{mpi}'
+    jobs, _ = matrix(tmp_path, plain=ONE, gpu=ONE + gpu, mpi=ONE + mpi, app=app)
+    assert jobs[f"app/{LINUX}-rocm7.2.torch2.10.open.mpi"]["needs"] == [
+        f"plain/{LINUX}-cpu",
+        f"gpu/{LINUX}-rocm7.2",
+        f"mpi/{LINUX}-cpu.open.mpi",
+    ]
+
+
+def test_selectors_and_profiles_reach_accelerators_and_values(tmp_path):
+    recipe = f"""{ONE}{TORCH}
+        matrix.accelerator = ["cpu", "xpu"]
+        matrix.experimental = "*.torch2.10"
+        override = [{{ select = "*-xpu", build.kind = "abi3" }}]
+        profile.old.axis.torch.values = "2.9"
+    """
+    jobs, _ = matrix(tmp_path, app=recipe)
+    assert {name.split("-")[2]: (job["kind"], job["required"]) for name, job in jobs.items()} == {
+        "cpu.torch2.9": ("native", True),
+        "cpu.torch2.10": ("native", False),
+        "xpu.torch2.9": ("abi3", True),
+        "xpu.torch2.10": ("abi3", False),
+    }
+    narrowed, _ = matrix(tmp_path, "--profile", "old", app=recipe)
+    assert [job["axes"] for job in narrowed.values()] == [{"torch": "2.9"}] * 2
+
+
+def test_one_library_serves_every_python_of_its_platform(tmp_path):
+    recipe = """
+        matrix.python = ["3.12", "3.13", "3.14t"]
+        matrix.platform = ["win_amd64", "macosx_arm64"]
+        build = { kind = "platform", builder = "cibuildwheel" }
+    """
+    jobs, _ = matrix(tmp_path, lib=recipe)
+    built = {name for name, job in jobs.items() if not job["served_by"]}
+    assert built == {"lib/cp312-win_amd64-cpu", "lib/cp312-macosx_arm64-cpu"}
+    assert jobs["lib/cp314t-win_amd64-cpu"]["served_by"] == "lib/cp312-win_amd64-cpu"
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"app": 'axis.mpi.values = ["open-mpi", "Open.MPI"]'}, "are both spelt 'open.mpi'"),
+        ({"app": 'axis.mpi.values = ["../up"]'}, "axis.mpi.values"),
+        ({"app": "axis.mpi.values = []"}, "axis.mpi.values"),
+        ({"app": TORCH + 'build.env.T = "{axis.troch}"'}, "did you mean 'axis.torch'"),
+        ({"app": TORCH + 'upstream.torch.version = "{axis.torch}"'}, "'2.9' is not a specifier"),
+        ({"app": TORCH + 'upstream.torch.version = "=={axis.x}"'}, "names no axis"),
+        (
+            {"app": TORCH + 'axis.torch.select = "*-win*"\nbuild.env.T = "{axis.torch}"'},
+            "also used for targets that lack this axis",
+        ),
+        ({"app": TORCH + 'axis.torch.label = false\nbuild.kind = "pure"'}, "same pure wheel"),
+        ({"core": TORCH, "app": 'needs = "core"'}, "add [axis.torch]"),
+        (
+            {"core": TORCH, "app": f'needs = "core"\n{TORCH}axis.torch.label = false'},
+            "an index for each value",
+        ),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, files, said):
+    texts = {f"{name}.toml": f'source.path = "."\n{ONE}{text}' for name, text in files.items()}
+    assert said in nightwheel("matrix", "--recipes", write_files(tmp_path, texts), code=2).stderr
+
+
+def test_a_pool_does_not_lose_jobs_to_a_new_axis_unseen(tmp_path):
+    files = {
+        "app.toml": f'source.path = "."\n{ONE}{TORCH}matrix.accelerator = "xpu"',
+        "nightwheel.toml": 'pools.big.select = "*-xpu"\npools.rest.select = "*"',
+    }
+    said = nightwheel("matrix", "--recipes", write_files(tmp_path, files), code=2).stderr
+    assert "the pool 'big' does not select" in said
