@@ -87,6 +87,8 @@ class Family:
     has_variant_label: bool
     #: By GPU toolkit, the processors that it exists for.
     toolkits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: Toolkits that are young here. A matrix that has them on another platform means only that.
+    rare_toolkits: tuple[str, ...] = ()
     #: By processor, the first minor version of Python, where older ones were never made for it.
     first_python: Mapping[str, int] = field(default_factory=dict)
 
@@ -211,6 +213,7 @@ WINDOWS: Family = Family(
     hosted_runners={"amd64": "windows-2025", "x86": "windows-2025", "arm64": "windows-11-arm"},
     has_variant_label=True,
     toolkits={"cuda": ("amd64",), "rocm": ("amd64",)},
+    rare_toolkits=("rocm",),
     first_python={"arm64": 11},
 )
 

@@ -93,6 +93,10 @@ def _installed(site: Site) -> list[Python]:
     return list(find_interpreters([entry for pool in pools for entry in pool.interpreters]))
 
 
+def _platforms(recipe: Recipe) -> list[Platform]:
+    return [Platform.host() if entry == "host" else entry for entry in recipe.matrix.platform]
+
+
 def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
     table = recipe.matrix
     pythons = [
@@ -100,7 +104,7 @@ def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
         for entry in table.python
         for python in (_installed(site) if entry == "installed" else [entry])
     ]
-    platforms = [Platform.host() if entry == "host" else entry for entry in table.platform]
+    platforms = _platforms(recipe)
     axes = product(
         dict.fromkeys(pythons), dict.fromkeys(platforms), dict.fromkeys(table.accelerator or [CPU])
     )
@@ -139,11 +143,22 @@ def _left_out(recipe: Recipe, cell: Cell) -> str | None:
     names = recipe.names_of(cell.target, cell.axes)
     if reason := impossible(without(cell.target, cell.axes)):
         return reason
-    reason = unknown(cell.target, cell.settings.build.builder)
+    reason = unknown(cell.target, cell.settings.build.builder) or _unmeant(recipe, cell.target)
     if reason and not any_matches(recipe.matrix.include, *names):
         return reason
     excluding = (selector for selector in recipe.matrix.exclude if any_matches([selector], *names))
     return next((f"excluded by '{selector}'" for selector in excluding), None)
+
+
+def _unmeant(recipe: Recipe, target: Target) -> str | None:
+    """Why a combination that exists is taken for a by-product of multiplying the matrix out."""
+    toolkit = target.variant.toolkit
+    if not toolkit or toolkit not in target.platform.row.rare_toolkits:
+        return None
+    others = (p for p in _platforms(recipe) if p.family != target.platform.family)
+    if any(other.arch in other.row.toolkits.get(toolkit, ()) for other in others):
+        return f"{TOOLKIT_NAMES[toolkit]} on {target.platform} must be asked for in matrix.include"
+    return None
 
 
 def impossible(target: Target) -> str | None:

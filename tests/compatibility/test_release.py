@@ -24,6 +24,9 @@ def states(report):
     return {entry["id"]: entry["state"] for entry in report["jobs"]}
 
 
+PRUNED = "its wheel has been pruned"
+
+
 def paths(value, above=""):
     """Every key of a JSON value, at any depth."""
     if isinstance(value, list):
@@ -45,8 +48,10 @@ def assert_opens_and_continues(version, life, site, webhook):
     written = life.answers["status --date 2026-03-02"]["jobs"]
     read = version.json("status", "--date", "2026-03-02", cwd=site, code=None)["jobs"]
     for old, new in zip(written, read, strict=True):
-        for key in ("id", "state", "reason", "version", "wheel", "rebuilds"):
+        for key in ("id", "state", "version", "wheel", "rebuilds"):
             assert new[key] == old[key]
+        # The release does not look at the catalog, and so says nothing of a pruned wheel.
+        assert len({old["reason"].replace(PRUNED, ""), new["reason"].replace(PRUNED, "")}) == 1
     assert any("expected ';'" in entry["reason"] for entry in read)
 
     reused = version.call("run", "--date", "2026-03-04", "--json", cwd=site)

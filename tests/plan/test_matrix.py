@@ -50,6 +50,10 @@ def test_rocm_is_built_for_windows_on_amd64(tmp_path):
     assert list(jobs) == ["app/cp313-win_amd64-rocm7.14"]
     assert skipped == {"app/cp313-win_arm64-rocm7.14": "ROCm does not exist on win_arm64"}
 
+    both = recipe.replace("win_arm64", "manylinux_x86_64")
+    assert "matrix.include" in matrix(tmp_path, app=both)[1]["app/cp313-win_amd64-rocm7.14"]
+    assert len(matrix(tmp_path, app=both.replace("}", ', include = "*-win*"}'))[0]) == 2
+
 
 def test_a_need_without_variants_serves_each_variant_of_its_target(tmp_path):
     axes = 'matrix.platform = "win_amd64"\nmatrix.python = '
