@@ -88,7 +88,7 @@ def select_one(text: str, job_ids: Iterable[str]) -> str:
 
 
 def _hint(text: str, job_ids: list[str]) -> str:
-    for wider in (f"{text}/*", f"{text}-*", f"{text}.*"):
+    for wider in (f"{text}-*", f"{text}.*"):
         if any(map(Selector(wider).matches, job_ids)):
             return f"; did you mean '{wider}'?"
     return suggestion(text, job_ids) or "; `nightwheel matrix` lists the jobs"

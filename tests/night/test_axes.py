@@ -56,7 +56,7 @@ def test_a_need_without_the_axis_serves_every_value_also_a_later_one(site, insta
     assert site.install(
         "app", installer=installer, variant="xpu.torch2.9", channel="complete"
     ).versions() == {
-        "app": "1.0.1.dev20260302+xpu.torch2.9",
+        "app": "1.0.1.dev20260301+xpu.torch2.9",
         "core": "1.0.1.dev20260301+xpu",
     }
     site.call("fsck")

@@ -104,8 +104,7 @@ def test_a_profile_narrows_the_matrix_and_the_architectures():
     ]
 
 
-@pytest.mark.parametrize(("typed", "meant"), [("torch", "torch/*"), ("cp313", "cp313-*")])
-def test_a_selector_that_matches_nothing_is_an_error_with_a_hint(typed, meant):
-    done = nightwheel("matrix", "--recipes", ROOT / "recipes/pytorch", "--only", typed, code=2)
+def test_a_selector_that_matches_nothing_is_an_error_with_a_hint():
+    done = nightwheel("matrix", "--recipes", ROOT / "recipes/pytorch", "--only", "cp313", code=2)
 
-    assert f"did you mean '{meant}'?" in done.stderr
+    assert "did you mean 'cp313-*'?" in done.stderr
