@@ -10,10 +10,12 @@ from packaging.utils import canonicalize_name
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.model.accelerator import CPU
+from orchestrator.model.axes import without
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Skipped
 from orchestrator.plan import pinning, snapshots, sources
+from orchestrator.plan.axes import combinations
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.project import admits
 from orchestrator.system.environment import without_credentials
@@ -57,6 +59,7 @@ class Edits:
         differs = {
             "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
+            "axis": cell.axes != job.axes,
             "upstream": not job.blocked and not _has_its_upstreams(job, cell),
             "pins": not pinning.waits(job)
             and (pinning.wanted(self.config, job.recipe, planned) != job.pins),
@@ -145,11 +148,13 @@ class Edits:
         """A target that only this machine lacks, under `installed` or `host`, is not gone."""
         if job.id in self.matrix.cells or job.recipe not in self.config.recipes:
             return False
-        table = self.config.recipes[job.recipe].matrix
+        recipe, base = self.config.recipes[job.recipe], without(job.target, job.axes)
+        table = recipe.matrix
         elsewhere = (
             job.target.python in table.python or "installed" in table.python,
             job.target.platform in table.platform or "host" in table.platform,
-            job.target.variant in (table.accelerator or (CPU,)),
+            base.variant in (table.accelerator or (CPU,)),
+            job.axes in combinations(recipe, base),
         )
         jobs = self.night.jobs
         lacking = (
@@ -168,7 +173,7 @@ def _has_its_upstreams(job: Job, cell: Cell) -> bool:
         return False
     for upstream in job.upstreams:
         table = tables[upstream.project]
-        index = (table.index or upstream.index).replace("{variant}", str(job.target.variant))
+        index = table.index or upstream.index
         if (without_credentials(index), table.pin) != (upstream.index, upstream.pin):
             return False
         if not SpecifierSet(table.version).contains(upstream.version, prereleases=True):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from orchestrator.config.load import Config
 from orchestrator.model.job import Job
 from orchestrator.model.plan import PlannedRecipe
-from orchestrator.model.target import Target
+from orchestrator.plan.axes import needed_job
 from orchestrator.plan.matrix import Cell
 
 _UNPLANNED = "it pins a recipe that could not be planned"
@@ -26,11 +26,13 @@ def as_needs(config: Config, cell: Cell, required: Collection[str]) -> Cell:
 
     Its wheel does not install without them, so they must be there to test it and to list it.
     """
-    plain, more = Target(cell.target.python, cell.target.platform), []
-    for pin in (pin for pin in config.recipes[cell.recipe].pins if pin in required):
-        has_variants = bool(config.recipes[pin].matrix.accelerator)
-        if cell.accelerated or not has_variants:
-            more.append(f"{pin}/{cell.target if has_variants else plain}")
+    recipe = config.recipes[cell.recipe]
+    more = [
+        needed_job(pin, cell.target, cell.axes)
+        for pin in (config.recipes[name] for name in recipe.pins if name in required)
+        if (cell.accelerated or not pin.matrix.accelerator)
+        and pin.axes.keys() <= recipe.axes.keys()
+    ]
     return replace(cell, needs=(*cell.needs, *more)) if more else cell
 
 
