@@ -56,10 +56,11 @@ class Resolved:
 
     settings: Settings
     upstreams: dict[str, UpstreamTable]
+    publish_as: str | None = None
 
     def filled(self, target: Target, axes: Sequence[AxisValue]) -> "Resolved":
-        """With the target's placeholders put into the upstreams, which planning resolves."""
-        if not self.upstreams:
+        """With the target's placeholders put into what planning needs."""
+        if not self.upstreams and not self.publish_as:
             return self
         fill = partial(placeholders.expand, values=placeholders.of_target(target, axes))
         upstreams = {
@@ -68,7 +69,7 @@ class Resolved:
             )
             for name, table in self.upstreams.items()
         }
-        return Resolved(self.settings, upstreams)
+        return Resolved(self.settings, upstreams, self.publish_as and fill(self.publish_as))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +188,8 @@ def _resolve(layers: list[Layer], variant: Variant, version: VersionTable) -> Re
     for layer in layers:
         for name, table in layer.upstream.items():
             upstreams[name] = overlay(upstreams.get(name, UpstreamTable()), table)
-    return Resolved(settings, upstreams)
+    names = (table.publish_as for table in reversed(tables))
+    return Resolved(settings, upstreams, next(filter(None, names), None))
 
 
 def _with_accelerator(layers: list[Layer], variant: Variant) -> Iterator[Layer | AcceleratorTable]:

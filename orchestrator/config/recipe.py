@@ -207,6 +207,8 @@ class AxisTable(Table):
 
 
 class _JobTables(Table):
+    publish_as: Text | None = None
+    """Another name for the distribution, which then carries the variant in place of a label."""
     build: BuildSettings | None = None
     test: TestSettings | None = None
     verify: VerifySettings | None = None

@@ -75,7 +75,8 @@ class Job(Value):
     A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
     lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
     without a wheel. `accelerated` says that the recipe has an accelerator axis, and `axes`
-    are the job's values on further ones.
+    are the job's values on further ones. `names` has each `publish-as` among the job, its needs
+    and its pins, by the project's own name.
     """
 
     recipe: str
@@ -92,11 +93,22 @@ class Job(Value):
     blocked: str | None = None
     axes: Annotated[tuple[AxisValue, ...], Since(2)] = ()
     pins: Annotated[dict[str, str], Since(2)] = Field(default={})
+    names: Annotated[dict[str, str], Since(2)] = Field(default={})
 
     @property
     def id(self) -> str:
         """The recipe and the target, as in `core/cp313-win_amd64-cpu`."""
         return f"{self.recipe}/{self.target}"
+
+    @property
+    def publish_as(self) -> str | None:
+        """Its project's name, if the recipe gave that."""
+        return self.project if self.project in self.names.values() else None
+
+    @property
+    def own_name(self) -> str:
+        """What the source calls its project."""
+        return next((own for own, name in self.names.items() if name == self.project), self.project)
 
     @property
     def serving_job(self) -> str:

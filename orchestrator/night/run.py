@@ -139,7 +139,7 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
 
 def _mark_reused(night: OpenNight) -> None:
     def keep(project: str, filenames: Collection[str]) -> dict[str, File]:
-        versions = {each.version for each in night.plan.recipes.values() if each.project == project}
+        versions = {job.public_version for job in night.plan.jobs if job.project == project}
         try:
             return nightly.keep(night.store, project, filenames, night.plan.night, versions)
         except FormatError as error:
@@ -204,17 +204,18 @@ def _announce(
 
 def _warn_of_higher_versions(plan: Plan, listings: Listings) -> None:
     """The plan notes a fall since the last night; this goes on for as long as it does harm."""
-    for name, planned in plan.recipes.items():
-        if not planned.declared or planned.project not in listings:
+    for name, project in dict.fromkeys((job.recipe, job.project) for job in plan.jobs):
+        planned = plan.recipes[name]
+        if not planned.declared or project not in listings:
             continue
-        files = listings[planned.project].by_name.values()
+        files = listings[project].by_name.values()
         earlier = {f.public_version for f in files if f.live and f.night < plan.night}
         highest = max(map(Version, earlier), default=None)
         is_noted = any(f"is lower than {highest} " in note for note in plan.notes)
         if highest and highest > Version(planned.version) and not is_noted:
             log.warning(
                 f"{name}: version {planned.version} is lower than {highest}, which installers "
-                f"will keep choosing; `nightwheel yank {planned.project}=={highest}` withdraws it"
+                f"will keep choosing; `nightwheel yank {project}=={highest}` withdraws it"
             )
 
 

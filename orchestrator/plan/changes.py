@@ -94,7 +94,7 @@ def _difference(new: Job, old: Job, record: JobRecord) -> str | None:
 
 
 def _recipe_of(job: Job) -> object:
-    return job.settings, job.needs, job.accelerated, job.axes
+    return job.project, job.settings, job.needs, job.accelerated, job.axes
 
 
 def _upstreams(job: Job) -> object:

@@ -60,9 +60,10 @@ class Edits:
             "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
             "axis": cell.axes != job.axes,
+            "publish-as": cell.publish_as != job.publish_as,
             "upstream": not job.blocked and not _has_its_upstreams(job, cell),
             "pins": not pinning.waits(job)
-            and (pinning.wanted(self.config, job.recipe, planned) != job.pins),
+            and (pinning.wanted(self.config, job.recipe, planned) != self._own_pins(job)),
         }
         return next((key for key, edited in differs.items() if edited), None)
 
@@ -80,7 +81,7 @@ class Edits:
         """Whether no wheel has the recipe's version, and no job pins it."""
         project = self.night.plan.recipes[name].project
         return not any(
-            project in job.pins or (job.recipe == name and (record.made or record.kept))
+            project in self._own_pins(job) or (job.recipe == name and (record.made or record.kept))
             for job, record in self.night
         )
 
@@ -139,6 +140,14 @@ class Edits:
             ),
         }
         return next((key for key, edited in differs.items() if edited), None)
+
+    def _own_pins(self, job: Job) -> dict[str, str]:
+        """Its pins by the projects' own names."""
+        return {self._own_names.get(name, name): version for name, version in job.pins.items()}
+
+    @cached_property
+    def _own_names(self) -> dict[str, str]:
+        return {job.project: job.own_name for job in self.night.plan.jobs}
 
     def _is_open(self, job: Job) -> bool:
         record = self.night.record(job)

@@ -42,6 +42,17 @@ class JobLike(Protocol):
     def axes(self) -> Sequence[AxisValue]:
         """Its values on further axes."""
 
+    @property
+    def publish_as(self) -> str | None:
+        """The name that the recipe gives its distribution, if any."""
+
+
+def full_version(version: str, member: JobLike) -> str:
+    """A public version with the job's label, unless the name carries the variant."""
+    if member.publish_as:
+        return version
+    return versions.for_job(version, member.target, member.accelerated, member.axes)
+
 
 def for_target(settings: Settings, target: Target) -> Settings:
     """The settings with the kind of wheel that the target can have.
@@ -80,7 +91,8 @@ def _group(member: JobLike) -> object:
         return (
             member.recipe,
             target.variant,
-            versions.for_job("0", target, member.accelerated, member.axes),
+            full_version("0", member),
+            member.publish_as,
         )
     return None
 

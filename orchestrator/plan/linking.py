@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.model.job import Job
 from orchestrator.model.plan import PlannedRecipe
 from orchestrator.model.target import Target
-from orchestrator.plan import kinds, versions
+from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Cell, missing_need
 from orchestrator.plan.project import admits
 from orchestrator.plan.upstreams import ResolvedUpstreams
@@ -24,8 +24,9 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
     return Job(
         recipe=cell.recipe,
         target=cell.target,
-        project=recipe.project,
-        version=versions.for_job(recipe.version, cell.target, cell.accelerated, cell.axes),
+        project=cell.publish_as or recipe.project,
+        names={recipe.project: cell.publish_as} if cell.publish_as else {},
+        version=kinds.full_version(recipe.version, cell),
         settings=cell.settings,
         accelerated=cell.accelerated,
         required=cell.required,
@@ -38,7 +39,7 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
 
 def with_version(job: Job, version: str) -> Job:
     """The job under another public version, with the local label that its target needs."""
-    return job.replace(version=versions.for_job(version, job.target, job.accelerated, job.axes))
+    return job.replace(version=kinds.full_version(version, job))
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:

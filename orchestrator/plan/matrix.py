@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from itertools import product
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.config.recipe import UpstreamTable
@@ -18,7 +20,7 @@ from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
 from orchestrator.model.target import Platform, Python, Target
-from orchestrator.plan import kinds
+from orchestrator.plan import kinds, renaming
 from orchestrator.plan.axes import Axes, combinations, mistakes, needed_job, with_axes
 from orchestrator.system.interpreters import find_interpreters
 
@@ -37,6 +39,7 @@ class Cell:
     required: bool
     needs: tuple[str, ...]
     axes: Axes = ()
+    publish_as: str | None = None
 
     @property
     def id(self) -> str:
@@ -123,6 +126,8 @@ def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
         if recipe.axes or cell.upstreams:
             found = mistakes(recipe, cell.target, cell.axes, config.site.pools)
             yield from (f"{recipe.path}: {mistake}" for mistake in found)
+    for name, mistake in renaming.mistakes(matrix.cells.values()):
+        yield f"{config.recipes[name].path}: publish-as: {mistake}"
 
 
 def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Recipe]) -> Cell:
@@ -136,6 +141,7 @@ def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Reci
         required=not any_matches(recipe.matrix.experimental, *recipe.names_of(target, axes)),
         needs=tuple(needed_job(recipes[need], target, axes) for need in recipe.needs),
         axes=axes,
+        publish_as=resolved.publish_as and canonicalize_name(resolved.publish_as),
     )
 
 

@@ -19,7 +19,7 @@ from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import changes, linking, pinning, snapshots, sources
+from orchestrator.plan import changes, linking, pinning, renaming, snapshots, sources
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.source_reader import Question, Reading, SourceReader
@@ -110,6 +110,7 @@ class Planner:
                 self._add_recipe(draft, name, own)
         relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
         draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
+        draft.jobs = renaming.followed(draft.jobs, laid_out)
         return draft
 
     def _required_pins(self, plan: Plan, draft: _Draft, name: str) -> set[str]:
@@ -306,7 +307,8 @@ def _twin(draft: _Draft, name: str, cells: Sequence[Cell]) -> str | None:
     project = draft.recipes[name].project
     for other, recipe in draft.recipes.items():
         same = other != name and recipe.project == project and not recipe.error
-        if same and any(f"{other}/{cell.target}" in draft.jobs for cell in cells):
+        theirs = ((draft.jobs.get(f"{other}/{cell.target}"), cell) for cell in cells)
+        if same and any(job and job.publish_as == cell.publish_as for job, cell in theirs):
             return other
     return None
 

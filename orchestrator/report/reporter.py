@@ -102,13 +102,12 @@ class Reporter:
 
     def refresh_for(self, filenames: Iterable[str]) -> None:
         """Refresh the nights that have the version of any of these files."""
-        versions = {(name.project, str(name.version)) for name in map(tags.parse, filenames)}
+        versions = {str(name.version) for name in map(tags.parse, filenames)}
         with _logged("the dashboard was not updated"):
             self.refresh(
                 night
                 for night, sheet in self._history_store.sheets().items()
-                for job_id, mark in sheet.marks.items()
-                if (sheet.projects.get(job_id.partition("/")[0]), mark.version) in versions
+                if any(mark.version in versions for mark in sheet.marks.values())
             )
 
     def forget(self, run_id: RunId) -> None:

@@ -29,6 +29,7 @@ def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
             pins={item.project: item.version for item in inputs if item.pinned},
             build_number=bench.assignment.build_number,
             profile=bench.assignment.profile,
+            names=bench.job.names,
             extra_pins=bench.job.pins,
             commit=bench.assignment.source.commit,
             run=str(bench.assignment.night),

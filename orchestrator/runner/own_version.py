@@ -96,7 +96,7 @@ def _commit_time(bench: Workbench) -> dict[str, str]:
 def _variables(bench: Workbench) -> dict[str, str]:
     files = (bench.package / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
-    name = bench.job.project.upper().replace("-", "_")
+    name = bench.job.own_name.upper().replace("-", "_")
     return {
         variable.format(name=name): bench.job.version
         for sign, variable in _VARIABLES.items()
@@ -107,7 +107,7 @@ def _variables(bench: Workbench) -> dict[str, str]:
 def _tell_backend(bench: Workbench, document: Mapping[str, Any]) -> None:
     package, job = bench.package, bench.job
     if table(document, "tool", "hatch", "version").get("source") == "vcs":
-        pyproject.name_for_hatch_vcs(package, job.project)
+        pyproject.name_for_hatch_vcs(package, job.own_name)
     settings = table(document, "tool", "versioneer") or table(
         version_files.setup_cfg(package), "versioneer"
     )
@@ -117,7 +117,7 @@ def _tell_backend(bench: Workbench, document: Mapping[str, Any]) -> None:
         text = _VERSIONEER.format(facts=json.dumps(facts | {"error": None, "date": None}, indent=1))
         if _is_inside(bench, package / str(name)):
             _save(bench, package / str(name), text.encode())
-    elif (file := version_files.of_backend(package, document, job.project)) and _is_inside(
+    elif (file := version_files.of_backend(package, document, job.own_name)) and _is_inside(
         bench, file.path
     ):
         if hazard := version_files.hazard(file, package):

@@ -9,6 +9,19 @@ from packaging.version import Version
 from orchestrator.model.requirements import as_requirement
 
 
+def renamed(requirements: Iterable[str], names: Mapping[str, str]) -> list[str]:
+    """The requirements, with each project of `names` under the name that it is published as."""
+    found = []
+    for text in requirements:
+        requirement = as_requirement(text)
+        if requirement and (name := names.get(canonicalize_name(requirement.name))):
+            requirement.name = name
+            found.append(str(requirement))
+        else:
+            found.append(text)
+    return found
+
+
 def pin_requirements(
     requirements: Iterable[str], pins: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:

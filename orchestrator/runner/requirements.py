@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from orchestrator.runner.inputs import Input
-from orchestrator.runner.pins import pin_requirements
+from orchestrator.runner.pins import pin_requirements, renamed
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.workbench import Workbench
 
@@ -12,6 +12,7 @@ _CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_B
 
 def pinned(bench: Workbench, requirements: Iterable[str], inputs: Sequence[Input]) -> list[str]:
     """`requirements`, with the bounds on needs and upstreams replaced, and the rest pinned too."""
+    requirements = renamed(requirements, bench.job.names)
     result, warnings = pin_requirements(requirements, {i.project: i.version for i in inputs})
     bench.warn(*warnings)
     return result

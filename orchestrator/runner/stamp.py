@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from orchestrator.errors import RefusedError
 from orchestrator.model.requirements import as_requirement
-from orchestrator.runner.pins import pin_requirements
+from orchestrator.runner.pins import pin_requirements, renamed
 from orchestrator.runner.zipwriter import ZipWriter
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.recordfile import (
@@ -49,6 +49,7 @@ def stamp(
     build_number: int,
     profile: str | None = None,
     extra_pins: Mapping[str, str] | None = None,
+    names: Mapping[str, str] | None = None,
     commit: str | None = None,
     run: str | None = None,
 ) -> Stamped:
@@ -56,6 +57,7 @@ def stamp(
 
     A `profile` is noted in WHEEL, so that a trial build can be kept off the index, and so are
     `commit` and `run`. `extra_pins` replace the bounds in extras, and add no requirement.
+    `names` gives the project, and those that it requires, the names that they are published as.
     Raises RefusedError if `wheel` is not a readable wheel.
     """
     out_dir.mkdir(parents=True, exist_ok=True)
@@ -67,7 +69,7 @@ def stamp(
             "Nightwheel-Commit": [commit or ""],
             "Nightwheel-Run": [run or ""],
         }
-        stamper = _Stamper(project, Version(version), pins, extra_pins or {}, about)
+        stamper = _Stamper(project, Version(version), pins, extra_pins or {}, names or {}, about)
         path = out_dir / stamper.filename(wheel.name)
         with TemporaryDirectory(dir=out_dir) as scratch:
             partial = Path(scratch, "wheel")
@@ -91,12 +93,14 @@ class _Stamper:
         version: Version,
         pins: Mapping[str, str],
         extra_pins: Mapping[str, str],
+        names: Mapping[str, str],
         about: Mapping[str, list[str]],
     ) -> None:
         """`about` holds the headers for WHEEL."""
-        self._project, self._version, self._pins, self._about = project, version, pins, about
-        self._extra_pins = extra_pins
-        self._stem = f"{project.replace('-', '_')}-{version}"
+        self._own_name, self._project = project, names.get(project, project)
+        self._version, self._pins, self._about = version, pins, about
+        self._extra_pins, self._names = extra_pins, names
+        self._stem = f"{self._project.replace('-', '_')}-{version}"
         self._info = f"{self._stem}.dist-info/"
         self._signatures = [self._info + name for name in SIGNATURES]
         #: By member: its content before and after.
@@ -113,13 +117,13 @@ class _Stamper:
             self._info + "RECORD": self._record,
         }
         for entry in sorted(archive.entries, key=self._is_record):
-            renamed = replace(entry, name=self._renamed(entry.name))
-            if editor := editors.get(renamed.name):
+            moved = replace(entry, name=self._renamed(entry.name))
+            if editor := editors.get(moved.name):
                 old = archive.read(entry)
-                self._edited[renamed.name] = old, (new := editor(old))
-                writer.write(renamed, new)
-            elif renamed.name not in self._signatures:
-                writer.copy(renamed, archive.raw(entry))
+                self._edited[moved.name] = old, (new := editor(old))
+                writer.write(moved, new)
+            elif moved.name not in self._signatures:
+                writer.copy(moved, archive.raw(entry))
         writer.finish()
 
     def _is_record(self, entry: ZipEntry) -> bool:
@@ -127,18 +131,21 @@ class _Stamper:
 
     def _renamed(self, member: str) -> str:
         match = _OWN_FOLDER.match(member)
-        if not match or canonicalize_name(match[1]) != self._project:
+        if not match or canonicalize_name(match[1]) != self._own_name:
             return member
         return f"{self._stem}.{match[2]}/{member[match.end() :]}"
 
     def _metadata(self, old: bytes) -> bytes:
-        requirements = _values(old, "Requires-Dist")
+        requirements = renamed(_values(old, "Requires-Dist"), self._names)
         pins = {**self._pins_in_extras(requirements), **self._pins}
         if any(map(self._excludes_itself, requirements)):
             pins[self._project] = str(self._version)
         pinned, warnings = pin_requirements(requirements, pins)
         self.warnings += warnings
-        return _with_headers(old, {"Version": [str(self._version)], "Requires-Dist": pinned})
+        name = {"Name": [self._project]} if self._project != self._own_name else {}
+        return _with_headers(
+            old, {**name, "Version": [str(self._version)], "Requires-Dist": pinned}
+        )
 
     def _pins_in_extras(self, requirements: list[str]) -> dict[str, str]:
         """Only a need is tested with the wheel and listed before it, so only an extra may pin."""

@@ -1,4 +1,4 @@
-"""Nights with further axes, and with one library for all Pythons."""
+"""Nights with further axes, with the variant in the name, and with one library for all Pythons."""
 
 import json
 import sys
@@ -80,6 +80,34 @@ def test_a_value_fails_is_rebuilt_and_is_yanked_by_itself(site):
         job("app", "cpu.torch2.9"): "published",
     }
     assert json.loads(site.store.get("state/plans/2026-03-01.json").data)["format"] == 2
+
+
+def test_a_renamed_plugin_is_required_pinned_reused_and_yanked_under_its_new_name(site):
+    def prefix(name, text):
+        file = site.recipes / f"{name}.toml"
+        file.write_text(f"{text}\n{file.read_text()}")
+
+    site.add("plugin", variants=["cpu", "xpu"])
+    prefix("plugin", 'publish-as = "Plugin_{accelerator}"')
+    site.add("app", variants=["cpu", "xpu"], needs=["plugin"], dependencies=["plugin>=0.5"])
+    site.add("front", dependencies=['plugin-xpu==1.0; extra == "xpu"'])
+    prefix("front", 'pins = "plugin"\npublish-as = "front-nightly"')
+    site.call("run", *FIRST)
+
+    version = "1.0.1.dev20260301"
+    installed = site.install("app", installer="pip", variant="xpu", channel="complete")
+    assert installed.versions() == {"app": f"{version}+xpu", "plugin-xpu": version}
+    assert installed.run("import plugin; print(plugin.answer())") == "42"
+    [front] = read_catalog(site.store, "front-nightly").files
+    assert f"plugin-xpu=={version}; extra".encode() in site.store.get(front.metadata_key).data
+    assert set(site.states("run", *SECOND).values()) == {"reused"}
+
+    site.call("rebuild", "plugin/*-cpu", *SECOND)
+    site.call("yank", f"plugin-xpu=={version}", "--reason", "wrong sums")
+    states = site.states("status", code=1)
+    assert [states[job(name, "xpu")] for name in ("plugin", "app")] == ["failed", "blocked"]
+    assert live(site, "plugin-cpu") == [f"plugin_cpu-{version}-1-py3-none-any.whl"]
+    site.call("fsck")
 
 
 UNLABELLED = f"""

@@ -8,7 +8,7 @@ from tests.support.projects import write_files
 from tests.support.tools import ROOT
 
 MANUAL = (ROOT / "docs" / "axes.md").read_text(encoding="utf-8")
-KERNELS, ARRAYS = re.findall(r"```toml\nsource.git.*?\n(.*?)```", MANUAL, re.DOTALL)
+KERNELS, MEMORY, ARRAYS = re.findall(r"```toml\nsource.git.*?\n(.*?)```", MANUAL, re.DOTALL)
 LINUX = "cp313-manylinux_x86_64"
 ONE = 'matrix.python = "3.13"\nmatrix.platform = "manylinux_x86_64"\n'
 TORCH = "axis.torch.values = [2.9, 2.10]\n"
@@ -35,6 +35,10 @@ def test_the_manuals_mac_has_two_jobs(tmp_path):
         "arrays/cp313-macosx_arm64-cpu.openblas": {"blas": "openblas"},
         "arrays/cp313-macosx_arm64-cpu.accelerate": {"blas": "accelerate"},
     }
+
+
+def test_the_manuals_names_give_a_job_each(tmp_path):
+    assert len(matrix(tmp_path, memory=ONE + MEMORY)[0]) == 2
 
 
 def test_a_need_is_taken_with_the_axes_that_it_has(tmp_path):
@@ -93,6 +97,8 @@ def test_one_library_serves_every_python_of_its_platform(tmp_path):
             "also used for targets that lack this axis",
         ),
         ({"app": TORCH + 'axis.torch.label = false\nbuild.kind = "pure"'}, "same pure wheel"),
+        ({"app": TORCH + 'publish-as = "app-nightly"'}, "would give one file name"),
+        ({"app": 'publish-as = "app-{acelerator}"'}, "is not a project name"),
         ({"core": TORCH, "app": 'needs = "core"'}, "add [axis.torch]"),
         (
             {"core": TORCH, "app": f'needs = "core"\n{TORCH}axis.torch.label = false'},

@@ -30,7 +30,6 @@ def _recipe(digest: Digest, name: str, indexes: dict[str, list[str]]) -> dict[st
     targets = [row.job.target for row in rows]
     variants = sorted({target.variant for target in targets}, key=variant_order)
     return {
-        "project": rows[0].job.project,
         "python": [str(python) for python in sorted({target.python for target in targets})],
         "platform": [str(each) for each in sorted({target.platform for target in targets})],
         "accelerator": [str(variant) for variant in variants],
@@ -78,6 +77,7 @@ def _wheel(row: Row, indexes: list[str], digest: Digest) -> dict[str, Any]:
             )
     return {
         "version": good.mark.version if good else None,
+        "project": row.job.project,
         "folder": str(row.job.index_target.variant),
         "indexes": indexes,
         "note": note,

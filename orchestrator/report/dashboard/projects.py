@@ -21,8 +21,10 @@ def project_statuses(
 ) -> Iterator[ProjectStatus]:
     """The status document of each project that is built tonight or that was built before."""
     targets: dict[str, dict[Target, TargetStatus]] = {}
+    renamed = {job.own_name for job in digest.plan.jobs} - {job.project for job in digest.plan.jobs}
     for project, status in (*_skipped(digest), *_retired(digest)):
-        targets.setdefault(project, {})[status.target] = status
+        if project not in renamed:
+            targets.setdefault(project, {})[status.target] = status
     rows: dict[str, list[Row]] = {}
     for row in digest.rows.values():
         rows.setdefault(row.job.project, []).append(row)
@@ -35,6 +37,7 @@ def project_statuses(
             if (asked := Target(own.python, own.platform, variant)) not in found:
                 found[asked] = found[own].replace(target=asked)
     versions = {recipe.project: recipe.version for recipe in digest.plan.recipes.values()}
+    versions |= {job.project: job.public_version for job in digest.plan.jobs}
     for project, found in targets.items():
         planned = rows.get(project, [])
         yield ProjectStatus(

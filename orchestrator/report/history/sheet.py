@@ -152,7 +152,7 @@ def _inputs(
     packages = dict(outcome.dependencies) if outcome else {}
     packages |= {upstream.project: upstream.version for upstream in job.upstreams}
     # Our own nightlies get a new version every night; their sources say whether they changed.
-    ours = {planned[name].project for name in recipes}
+    ours = {planned[name].project for name in recipes} | set(job.names.values())
     return Inputs(
         sources={name: planned[name].source.digest for name in sorted(recipes)}
         | {job.recipe: source.digest},

@@ -69,7 +69,7 @@ function startPicker(form, data) {
     select.replaceChildren(...values.map((value) => new Option(value, value, false, value === chosen)));
   }
 
-  function commandFor(project, { version, folder, indexes }) {
+  function commandFor({ project, version, folder, indexes }) {
     const urls = [`${root}whl/nightly/${folder}/`, ...indexes];
     const [pip, flag] = field.installer.value === "uv" ? ["uv pip", "--index"] : ["pip", "--extra-index-url"];
     return [`${pip} install --pre`, ...urls.map((url) => `${flag} ${quoted(url)}`), quoted(`${project}==${version}`)].join(" ");
@@ -81,7 +81,7 @@ function startPicker(form, data) {
     const [python, platform, variant] = axes.map((axis) => field[axis].value);
     const wheel = recipe.wheels[`${python} ${platform} ${variant}`];
     form.querySelector(".command").hidden = !wheel?.version;
-    form.querySelector(".command code").textContent = wheel?.version ? commandFor(recipe.project, wheel) : "";
+    form.querySelector(".command code").textContent = wheel?.version ? commandFor(wheel) : "";
     if (wheel) {
       const [name, target] = wheel.job.split("/");
       say(wheel.note, name, target);
