@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
@@ -17,6 +18,10 @@ from orchestrator.plan import meson
 from orchestrator.plan.project import Project, ProjectRunner, from_metadata
 from orchestrator.system import process
 from orchestrator.system.backend_warnings import take_warnings
+from orchestrator.text.logs import log
+
+if TYPE_CHECKING:
+    from build import ProjectBuilder
 
 _ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
 _FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
@@ -70,20 +75,23 @@ class Backend:
             if meson.is_backend(self.package):
                 return self._from_meson()
             self._install(builder.get_requires_for_build("wheel"))
-            # Where a backend lacks the hook for metadata, `metadata_path` builds the wheel.
-            out, is_pure = self.scratch / "metadata", self.build.kind == "pure"
-            folder = builder.metadata_path(out) if is_pure else builder.prepare("wheel", out)
+            out = self.scratch / "metadata"
+            folder = builder.prepare("wheel", out) or self._by_building(builder, out)
         except build.BuildBackendException as error:
             cause = error.exception if isinstance(error.exception, NightwheelError) else error
             raise ProjectError(f"{cause}") from None
         except build.BuildException as error:
             raise ProjectError(f"the source cannot be built: {error}. {_ADVICE}") from None
-        if not folder:
-            raise ProjectError(
-                "the build backend gives the version only by building the wheel, and planning "
-                "compiles nothing. Set source.project and source.version in the recipe"
-            )
         return from_metadata((Path(folder) / "METADATA").read_bytes())
+
+    def _by_building(self, builder: "ProjectBuilder", out: Path) -> str:
+        """The only way with a backend that has no hook for metadata."""
+        if self.build.kind != "pure":
+            log.warning(
+                "the build backend gives its version only by building the wheel, here and now; "
+                "set source.project and source.version in the recipe to plan without compiling"
+            )
+        return builder.metadata_path(out)
 
     def _from_meson(self) -> Project:
         """Let meson work out the version, from a meson.build that holds nothing else."""

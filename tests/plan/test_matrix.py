@@ -1,7 +1,5 @@
 from collections import Counter
 
-import pytest
-
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.projects import write_files
 from tests.support.tools import ROOT

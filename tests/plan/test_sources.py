@@ -372,10 +372,14 @@ def test_a_project_that_admits_none_of_the_pythons_is_not_asked(tmp_path, plan):
 
 
 @pytest.mark.slow
-def test_a_backend_that_would_have_to_compile_is_not_asked_to(tmp_path, plan):
+def test_a_backend_that_must_compile_to_answer_does_so_only_without_a_version(
+    tmp_path, plan, capsys
+):
     source = quick_project(tmp_path / "source", script=f"open({str(tmp_path / 'built')!r}, 'w')")
     text = (source / "pyproject.toml").read_text()
     write_files(source, {"pyproject.toml": text.replace('version = "1.0"', "")})
 
-    assert "Set source.project and source.version" in plan('path = "../source"').jobs[0].blocked
+    assert not plan('path = "../source"\nversion = "1.0"').jobs[0].blocked
     assert not (tmp_path / "built").exists()
+    assert plan('path = "../source"').jobs[0].version.startswith("1.0.1.dev")
+    assert "set source.project and source.version" in capsys.readouterr().err
