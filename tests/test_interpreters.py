@@ -13,8 +13,8 @@ from orchestrator.system.interpreters import find_interpreters
 posix = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
 
 
-def stand_in(file, minor, *, cpython=True, free=False, headers=True, platform=None):
-    answer = json.dumps([cpython, platform or sysconfig.get_platform(), minor, free, headers])
+def stand_in(file, minor, *, name="cpython", free=False, headers=True, platform=None):
+    answer = json.dumps([name, platform or sysconfig.get_platform(), minor, free, headers])
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(f"#!/bin/sh\necho '{answer}'\n")
     file.chmod(0o755)
@@ -68,7 +68,7 @@ def test_path_uv_pyenv_and_conda_are_searched(home):
 @posix
 def test_what_cannot_build_for_this_machine_is_passed_over(home):
     stand_in(home / "bin/python3", 8)
-    stand_in(home / "bin/python3.20", 20, cpython=False)
+    stand_in(home / "bin/python3.20", 20, name="jython")
     stand_in(home / "bin/python3.21", 21, platform="linux-other")
     (home / "bin/python3.22").write_text("not a program")
 

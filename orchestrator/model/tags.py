@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from packaging.tags import Tag, compatible_tags
 
 from orchestrator.model.families import FAMILIES, LEGACY_MANYLINUX, MANYLINUX, Family, Floor
-from orchestrator.model.target import Python
+from orchestrator.model.implementations import IMPLEMENTATIONS
+from orchestrator.model.target import Python, Target
 
-_VERSIONED = re.compile(r"([a-z]+)_(\d{1,3})_(\d{1,3})_(\w+)")
+_INTERPRETER = re.compile(r"([a-z]+)3(\d{1,2})")
 
 
 def split_platform(tag: str) -> tuple[str, Floor, str] | None:
@@ -16,9 +17,9 @@ def split_platform(tag: str) -> tuple[str, Floor, str] | None:
     prefix, _, arch = tag.partition("_")
     if arch and prefix in LEGACY_MANYLINUX:
         return MANYLINUX.name, LEGACY_MANYLINUX[prefix], arch
-    match = _VERSIONED.fullmatch(tag)
-    if match and (family := FAMILIES.get(match[1])) and family.versioning:
-        return family.name, (int(match[2]), int(match[3])), match[4]
+    for family in FAMILIES.values():
+        if family.tag_start and (match := re.fullmatch(rf"{family.tag_start}_(\w+)", tag)):
+            return family.name, (int(match[1]), int(match[2] or 0)), match[3]
     return None
 
 
@@ -32,12 +33,32 @@ def split_name(name: str) -> tuple[Family, str] | None:
     return (FAMILIES[prefix], arch) if prefix in FAMILIES else None
 
 
-def accepted_tags(python: Python, platform: str) -> Iterator[Tag]:
-    """The tags that an installer takes for a Python on one platform tag, best first."""
-    yield from python.row.own_tags(python.minor, python.free_threaded, platform)
+def python_named(tag: Tag) -> Python | None:
+    """The Python that a tag names; None for one like `py3`, which is of no implementation."""
+    match = _INTERPRETER.fullmatch(tag.interpreter)
+    for row in IMPLEMENTATIONS.values():
+        if match and match[1] == row.tag_prefix:
+            free_threaded = row.first_free_threaded is not None and tag.abi.endswith("t")
+            return Python(int(match[2]), free_threaded, row.name)
+    return None
+
+
+def accepted_tags(python: Python, platform: str, abi: str | None = None) -> Iterator[Tag]:
+    """The tags that an installer takes for a Python on one platform tag, best first.
+
+    `abi` is that of another release of the Python than its newest.
+    """
+    yield from python.row.own_tags(python.minor, abi or python.abi, platform)
     yield from compatible_tags((3, python.minor), python.interpreter, [platform])
 
 
 def is_platform_wheel(tags: Iterable[Tag]) -> bool:
     """Whether these are tags such as `py3-none-win_amd64`, which name a platform but no Python."""
     return all(tag.interpreter.startswith("py") and tag.platform != "any" for tag in tags)
+
+
+def accepted_platforms(target: Target, floor: Floor | None) -> Iterable[str]:
+    """The platform tags that a target's machine with this version of its system takes."""
+    family = target.platform.row
+    own = family.tags_by_python.get(target.python.minor)
+    return own or family.platform_tags(floor or (0, 0), target.platform.arch)

@@ -21,6 +21,8 @@ from orchestrator.model.implementations import (
 from orchestrator.model.text import TextValue
 
 _PYTHON = re.compile(r"([a-z]*)[ -]?3\.?(\d{1,2})(?:\.\d+)?(t?)")
+#: cibuildwheel writes GraalPy's own release after the Python, as in `gp312_250`.
+_RELEASE = re.compile(r"(?<=^gp3\d\d)_\d+$")
 
 
 @dataclass(frozen=True, order=True)
@@ -33,10 +35,13 @@ class Python(TextValue):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = _PYTHON.fullmatch(text.strip().lower())
+        match = _PYTHON.fullmatch(_RELEASE.sub("", text.strip().lower()))
         row = match and next((r for r in IMPLEMENTATIONS.values() if match[1] in r.spellings), None)
         if not match or not row:
-            raise ValueError(f"'{text}' is not a CPython version; write it like '3.13' or '3.14t'")
+            raise ValueError(
+                f"'{text}' is not a CPython version; write it like '3.13' or '3.14t', "
+                "or name another Python like 'pypy3.11' or 'graalpy3.12'"
+            )
         python, first = cls(int(match[2]), bool(match[3]), row.name), row.first_free_threaded
         if python.free_threaded and (first is None or python.minor < first):
             begins = f"begins with 3.{first}t" if first else f"is not part of {row.name}"
@@ -65,12 +70,26 @@ class Python(TextValue):
     @property
     def interpreter(self) -> str:
         """The first part of a wheel tag: `cp314`, also when free-threaded."""
-        return f"{self.row.abbreviation}3{self.minor}"
+        return f"{self.row.tag_prefix}3{self.minor}"
+
+    @property
+    def abi(self) -> str:
+        """The second part of a wheel tag, for its newest known release: `cp314t`."""
+        begun = [release for minor, release in self.row.releases.items() if minor <= self.minor]
+        return self._abi("".join(begun[-1:]))
+
+    def has_abi(self, abi: str) -> bool:
+        """Whether an ABI tag is that of any of its releases; PyPy 3.11 has had two."""
+        return bool(re.fullmatch(self._abi(r"\d+"), abi))
+
+    def _abi(self, release: str) -> str:
+        flags = "t" * self.free_threaded + "m" * (self.minor < 8)
+        return self.row.abi.format(minor=self.minor, flags=flags, release=release)
 
     @property
     def tag(self) -> str:
         """The first part of a target: `cp314t`."""
-        return self.interpreter + "t" * self.free_threaded
+        return f"{self.row.abbreviation}3{self.minor}" + "t" * self.free_threaded
 
     def __str__(self) -> str:
         return f"{self.row.prefix}3.{self.minor}" + "t" * self.free_threaded
@@ -79,6 +98,7 @@ class Python(TextValue):
 _SAME_ARCH = (
     {"x86_64", "amd64", "x64", "64"},
     {"aarch64", "arm64"},
+    {"arm64_v8a", "aarch64", "arm64"},
     {"i686", "x86", "i386", "32"},
 )
 

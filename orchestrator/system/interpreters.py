@@ -1,4 +1,4 @@
-"""Find the CPythons on this machine.
+"""Find the Pythons on this machine.
 
 python-discovery would miss conda's, and those of pyenv's that are not selected.
 """
@@ -17,15 +17,16 @@ from functools import cache
 from pathlib import Path
 from platform import machine
 
+from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.target import Python
 from orchestrator.system import process
 
 _OLDEST = 9
-_PROGRAM = re.compile(r"python(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
+_PROGRAM = re.compile(r"(python|pypy|graalpy)(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
 _PROBE = """
 import json, os, sys, sysconfig
 print(json.dumps([
-    sys.implementation.name == "cpython" and "d" not in getattr(sys, "abiflags", ""),
+    "d" not in getattr(sys, "abiflags", "") and sys.implementation.name,
     sysconfig.get_platform(),
     sys.version_info[1],
     bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
@@ -42,7 +43,7 @@ class _Interpreter:
 
 
 def find_interpreters(preferred: Sequence[str] = ()) -> dict[Python, Path]:
-    """One interpreter for each CPython from 3.9 on, oldest first.
+    """One interpreter for each CPython, PyPy and GraalPy from 3.9 on, oldest first.
 
     `preferred` are programs, folders or globs. After them come PATH, uv, pyenv and conda, where
     one that can compile an extension wins over one without headers. If
@@ -145,7 +146,7 @@ def _programs(prefix: Path) -> list[Path]:
     found: list[Path] = []
     for folder in (prefix, prefix / "bin", prefix / "Scripts"):
         with suppress(OSError):
-            found += sorted(path for path in folder.glob("python*") if _is_program(path))
+            found += sorted(path for path in folder.glob("*py*") if _is_program(path))
     return found
 
 
@@ -161,12 +162,12 @@ def _probe_all(programs: list[Path]) -> list[_Interpreter]:
 def _probe(program: Path) -> _Interpreter | None:
     result = process.run([program, "-I", "-S", "-c", _PROBE], timeout=30, capture=True)
     try:
-        usable, platform, minor, free_threaded, has_headers = json.loads(result.stdout)
+        name, platform, minor, free_threaded, has_headers = json.loads(result.stdout)
     except (ValueError, TypeError):
         return None
-    if not usable or minor < _OLDEST or not _is_native(platform):
+    if name not in IMPLEMENTATIONS or minor < _OLDEST or not _is_native(platform):
         return None
-    return _Interpreter(program, Python(minor, free_threaded), has_headers)
+    return _Interpreter(program, Python(minor, free_threaded, name), has_headers)
 
 
 def _is_native(platform: str) -> bool:

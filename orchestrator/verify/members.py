@@ -4,6 +4,7 @@ import hashlib
 import io
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,8 @@ _READERS: dict[tuple[bytes, ...], Callable[[View], list[Binary]]] = {
     (pe.MAGIC,): pe.read,
     device.MAGICS: device.read,
 }
+#: The first section must be the one named `dylink.0`; before its name stands its size.
+_SIDE_MODULE = re.compile(rb"\0asm\x01\0\0\0\0[\x80-\xff]{0,4}[\0-\x7f]\x08dylink\.0")
 _MOST_THREADS = 16
 #: What all threads together hold of binaries; larger ones go to a temporary file.
 _IN_MEMORY = 64 << 20
@@ -42,6 +45,8 @@ class Member:
     unreadable: ZipError | None = None
     damage: str = ""
     is_webassembly: bool = False
+    #: Whether it is WebAssembly that can be loaded into a running program.
+    is_side_module: bool = False
     #: Whether it begins with `#!`.
     is_script: bool = False
 
@@ -115,6 +120,7 @@ def _member(entry: ZipEntry, chunks: Iterator[bytes], algorithm: str, in_memory:
         tuple(binaries),
         damage=damage,
         is_webassembly=head.startswith(b"\0asm"),
+        is_side_module=bool(_SIDE_MODULE.match(head)),
         is_script=head.startswith(b"#!"),
     )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from orchestrator.model.families import MANYLINUX, Family, Floor, family_named
 from orchestrator.model.tags import split_name, split_platform
 from orchestrator.model.target import Platform
+from orchestrator.verify.binaries.base import Binary
 
 _SPELLINGS = {
     "amd64": "x86_64",
@@ -12,6 +13,11 @@ _SPELLINGS = {
     "x86": "i686",
     "i386": "i686",
     "armv6l": "armv7l",
+    "arm64_v8a": "aarch64",
+    "armeabi_v7a": "armv7l",
+    "arm64_iphoneos": "aarch64",
+    "arm64_iphonesimulator": "aarch64",
+    "x86_64_iphonesimulator": "x86_64",
 }
 #: Of the old fat formats only the slice that a supported Python can load is asked for.
 _FAT = {
@@ -25,12 +31,26 @@ _BARE_LINUX = replace(MANYLINUX, name="linux", libc=None, versioning=None)
 
 @dataclass(frozen=True, order=True)
 class Promise:
-    """One processor that a tag serves. `floor` is the oldest glibc, musl or macOS."""
+    """One processor that a tag serves. `floor` is the oldest version of its system.
+
+    `system` is what its binaries must say that they are for, as in `Binary.system`.
+    """
 
     floor: Floor
     family: str
     arch: str
     tag: str
+    system: str = ""
+
+    @property
+    def machine(self) -> tuple[str, str, str]:
+        """What it is for, whatever the version."""
+        return self.family, self.arch, self.system
+
+    def fits(self, binary: Binary) -> bool:
+        """Whether a binary is for its machines. An object file does not name a system."""
+        same_system = binary.system == self.system or binary.role == "object"
+        return same_system and (binary.format, binary.arch) == (self.format, self.arch)
 
     @property
     def row(self) -> Family:
@@ -39,7 +59,7 @@ class Promise:
 
     @property
     def format(self) -> str:
-        """The format that its binaries must have: ELF, Mach-O or PE."""
+        """The format that its binaries must have: ELF, Mach-O, PE or WebAssembly."""
         return self.row.binary_format
 
 
@@ -68,12 +88,14 @@ def promises(tag: str) -> list[Promise]:
         family, floor, arch = family_named(parts[0]), parts[1], parts[2]
     elif prefix == _BARE_LINUX.name:
         family, arch = _BARE_LINUX, rest
-    elif (named := split_name(tag)) and not named[0].versioning:
+    elif (named := split_name(tag)) and not named[0].tag_start:
         family, arch = named
     else:
         return []
+    floor, system = lowest(family, arch, floor), family.binary_systems.get(arch, "")
     return [
-        Promise(lowest(family, each, floor), family.name, each, tag) for each in processors(arch)
+        Promise(lowest(family, each, floor), family.name, each, tag, system)
+        for each in processors(arch)
     ]
 
 
@@ -84,10 +106,9 @@ def lowest(family: Family, arch: str, floor: Floor) -> Floor:
 
 def serving(all_promises: list[Promise], platform: Platform) -> list[Promise]:
     """The lowest promise for each processor of a platform; empty unless every one has one."""
+    system = platform.row.binary_systems.get(platform.arch, "")
     found = [
-        min(
-            (p for p in all_promises if (p.family, p.arch) == (platform.family, arch)), default=None
-        )
+        min((p for p in all_promises if p.machine == (platform.family, arch, system)), default=None)
         for arch in processors(platform.arch)
     ]
     return [promise for promise in found if promise] if all(found) else []

@@ -1,4 +1,4 @@
-"""What a Linux of a given tag is sure to have, from auditwheel's policy files."""
+"""What a Linux or Android of a given tag is sure to have, from auditwheel's policy files."""
 
 import json
 import re

@@ -15,6 +15,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.expectations import Expectations
@@ -92,6 +93,12 @@ class Subject:
         return pythons
 
     @property
+    def is_for_another_implementation(self) -> bool:
+        """Whether a tag names PyPy or GraalPy, which have an ABI and a library of their own."""
+        others = tuple(row.tag_prefix for row in IMPLEMENTATIONS.values() if row is not CPYTHON)
+        return any(tag.interpreter.startswith(others) for tag in self.tags)
+
+    @property
     def is_for_webassembly(self) -> bool:
         """Whether its compiled code is WebAssembly. Under other tags such a file is data."""
         return any("wasm" in tag.platform for tag in self.tags)
@@ -103,7 +110,7 @@ class Subject:
         The lowest for each family and processor, which is the hardest to keep.
         """
         every = {promise for tag in self.tags for promise in promises(tag.platform)}
-        return sorted({(p.family, p.arch): p for p in sorted(every, reverse=True)}.values())
+        return sorted({p.machine: p for p in sorted(every, reverse=True)}.values())
 
     @cached_property
     def variant(self) -> Variant | None:
@@ -148,7 +155,7 @@ class Subject:
             (member.name, binary, promise)
             for member in self.native
             for binary in member.binaries
-            if binary.role != "object" and not binary.system
+            if binary.role != "object"
             for promise in self.promises
-            if (binary.format, binary.arch) == (promise.format, promise.arch)
+            if promise.fits(binary)
         ]

@@ -1,4 +1,4 @@
-"""The libraries that come with Linux, macOS and Windows."""
+"""The libraries that come with each system."""
 
 import posixpath
 import re
@@ -33,6 +33,7 @@ _REDISTRIBUTABLE = re.compile(
 )
 
 _MACOS_SYSTEM = ("/usr/lib/", "/System/Library/")
+_IOS_PYTHON = "@rpath/Python.framework/Python"
 
 
 def is_system(library: str, promise: Promise) -> bool:
@@ -42,6 +43,8 @@ def is_system(library: str, promise: Promise) -> bool:
     """
     if promise.format == "PE":
         return _comes_with_windows(library) or bool(python_of(library))
+    if promise.row.links_to_python and (python_of(library) or library == _IOS_PYTHON):
+        return True
     if promise.format == "Mach-O":
         in_os = posixpath.normpath(library).startswith(_MACOS_SYSTEM)
         return in_os or library.startswith("@rpath/libswift")

@@ -8,8 +8,7 @@ from orchestrator.availability.machine import Machine
 from orchestrator.index.catalog import tags
 from orchestrator.index.publishing.imports import exact_pins
 from orchestrator.model.families import FAMILIES, WINDOWS, family_named
-from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
-from orchestrator.model.tags import split_name, split_platform
+from orchestrator.model.tags import accepted_platforms, split_name, split_platform
 from orchestrator.model.target import PLATFORMS, Platform, Python, Target
 from orchestrator.plan import matrix, versions
 from orchestrator.verify.platforms import promises, serving
@@ -41,7 +40,7 @@ def test_an_unknown_implementation_raises():
 
 def test_the_tag_of_an_unknown_family_is_no_other_familys():
     assert split_name("haiku_x86_64") is None
-    assert split_platform("ios_13_0_arm64_iphoneos") is None
+    assert split_platform("haiku_13_0_x86_64") is None
     assert promises("haiku_x86_64") == []
 
 
@@ -70,24 +69,14 @@ def test_every_platform_is_whole(platform):
     assert Platform.parse(str(platform)) == platform
     assert split_name(str(platform)) == (row, platform.arch)
     assert row.hosted_runners[platform.arch]
-    assert Target(PYTHON, platform).format == 1
+    is_released = platform.family in ("manylinux", "musllinux", "macosx", "win")
+    assert Target(PYTHON, platform).format == (1 if is_released else 2)
     floor = row.versioning.assumed if row.versioning else (0, 0)
-    accepted = row.platform_tags(floor, platform.arch)
+    accepted = accepted_platforms(Target(PYTHON, platform), floor)
     assert serving([promise for tag in accepted for promise in promises(tag)], platform)
 
 
-def test_a_further_implementation_is_one_row(monkeypatch):
-    row = replace(
-        CPYTHON,
-        name="pypy",
-        format=2,
-        abbreviation="pp",
-        prefix="pypy",
-        spellings=("pypy", "pp"),
-        first_free_threaded=None,
-        has_stable_abi=False,
-    )
-    monkeypatch.setitem(IMPLEMENTATIONS, row.name, row)
+def test_pypy_is_a_row():
     target = Target.parse("pp311-manylinux_x86_64")
     assert (str(target), str(target.python)) == ("pp311-manylinux_x86_64-cpu", "pypy3.11")
     assert target.python == Python.parse("pypy3.11") != Python(11)

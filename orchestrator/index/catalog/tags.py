@@ -1,7 +1,7 @@
 """Where a wheel installs and how installers rank it, from its name alone."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import product
@@ -10,8 +10,10 @@ from packaging.tags import Tag
 from packaging.utils import BuildTag, parse_wheel_filename
 from packaging.version import Version
 
-from orchestrator.model.tags import split_name, split_platform
-from orchestrator.model.target import PLATFORMS
+from orchestrator.model.families import family_named
+from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
+from orchestrator.model.tags import python_named, split_name, split_platform
+from orchestrator.model.target import PLATFORMS, Python
 
 #: A Python and a platform as a target spells them: `("cp314t", "manylinux_x86_64")`.
 PythonPlatform = tuple[str, str]
@@ -19,7 +21,7 @@ PythonPlatform = tuple[str, str]
 # Stands for every interpreter or platform, also those that no target can name.
 ANY = "*"
 _MINORS = range(6, 31)
-_CPYTHON = re.compile(r"(cp|py)3(\d*)")
+_ANY_IMPLEMENTATION = re.compile(r"py3(\d*)")
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,18 @@ def may_outrank(one: WheelName, other: WheelName) -> bool:
 
 
 def _share_a_place(one: Tag, other: Tag) -> bool:
+    if _names_a_release(one) and _names_a_release(other) and one.abi != other.abi:
+        return False
     return all(
         ANY in ours | theirs or ours & theirs
         for ours, theirs in ((_pythons(one), _pythons(other)), (_platforms(one), _platforms(other)))
     )
+
+
+def _names_a_release(tag: Tag) -> bool:
+    """Whether its ABI is that of one release of a Python that has had several, as PyPy 3.11 has."""
+    python = python_named(tag)
+    return bool(python and python.row.releases and python.has_abi(tag.abi))
 
 
 def _ranks_below(one: Tag, other: Tag) -> bool:
@@ -77,12 +87,12 @@ def _ranks_below(one: Tag, other: Tag) -> bool:
 
 
 def _specificity(tag: Tag) -> tuple[int, int] | None:
-    match = _CPYTHON.fullmatch(tag.interpreter)
-    if match and match[1] == "py":
+    if _ANY_IMPLEMENTATION.fullmatch(tag.interpreter):
         return 0, 0
-    if not match or tag.abi == "none":
+    python = python_named(tag)
+    if not python or tag.abi == "none":
         return None
-    return (1, int(match[2] or 0)) if tag.abi.startswith("abi3") else (2, 0)
+    return (1, python.minor) if tag.abi.startswith("abi3") else (2, 0)
 
 
 def _level(platform: str) -> tuple[str, tuple[int, ...]]:
@@ -104,19 +114,31 @@ def _platforms(tag: Tag) -> set[str]:
 
 
 def _pythons(tag: Tag) -> set[str]:
-    match = _CPYTHON.fullmatch(tag.interpreter)
-    if not match:
-        return {f"{tag.interpreter}_{tag.abi}"}
-    if not match[2]:
-        return {ANY, *_cpythons(_MINORS, "", "t")}
-    onwards = range(int(match[2]), _MINORS.stop)
-    if match[1] == "py":
-        return _cpythons(onwards, "", "t")
-    if tag.abi == "none":
-        return _cpythons(onwards[:1], "", "t")
-    minors = onwards if tag.abi.startswith("abi3") else [int(match[2])]
-    return _cpythons(minors, "t" * ("t" in tag.abi))
+    if match := _ANY_IMPLEMENTATION.fullmatch(tag.interpreter):
+        minors = _minors(tag, range(int(match[1] or _MINORS.start), _MINORS.stop))
+        every = {each for minor in minors for each in _of_every_implementation(minor)}
+        return every if match[1] or len(minors) < len(_MINORS) else {ANY, *every}
+    python, itself = python_named(tag), f"{tag.interpreter}_{tag.abi}"
+    if not python:
+        return {itself}
+    if python.row is not CPYTHON:
+        # The tag itself keeps retention from taking one release's wheel for another's.
+        return {itself, python.tag} if tag.abi == "none" or python.has_abi(tag.abi) else {itself}
+    last = _MINORS.stop if tag.abi.startswith("abi3") else python.minor + 1
+    builds = (False, True) if tag.abi == "none" else ("t" in tag.abi,)
+    minors = _minors(tag, range(python.minor, last))
+    return {Python(minor, free_threaded).tag for minor in minors for free_threaded in builds}
 
 
-def _cpythons(minors: Iterable[int], *suffixes: str) -> set[str]:
-    return {f"cp3{minor}{suffix}" for minor in minors for suffix in suffixes}
+def _minors(tag: Tag, allowed: range) -> Sequence[int]:
+    """Where each Python has a platform of its own, the platform tag says which Python it is."""
+    parts = split_platform(tag.platform)
+    by_python = family_named(parts[0]).tags_by_python if parts else {}
+    own = [minor for minor, platforms in by_python.items() if tag.platform in platforms]
+    return [minor for minor in own if minor in allowed] if own else allowed
+
+
+@cache
+def _of_every_implementation(minor: int) -> tuple[str, ...]:
+    with_gil = (Python(minor, False, name).tag for name in IMPLEMENTATIONS)
+    return (*with_gil, Python(minor, True).tag)

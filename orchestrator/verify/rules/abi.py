@@ -31,12 +31,13 @@ def check(wheel: Subject) -> Iterator[Finding]:
         yield from _suffix(wheel, member.name, pythons)
     bundled = {posixpath.basename(member.name).lower() for member in wheel.native}
     defined = {name for _, binary, _ in wheel.loaded() for name in binary.exports}
-    for name, binary, _ in wheel.loaded():
-        yield from _second_interpreter(wheel, name, binary)
+    for name, binary, promise in wheel.loaded():
+        if not promise.row.links_to_python:
+            yield from _second_interpreter(wheel, name, binary)
         libraries = [*binary.needed, *binary.optional]
         embedded = [each for each in libraries if posixpath.basename(each).lower() in bundled]
         if not any(map(cpython.python_of, embedded)):
-            yield from _python_libraries(name, libraries, pythons)
+            yield from _python_libraries(wheel, name, libraries)
             yield from _debug_library(wheel, name, libraries)
             yield from _stable_abi(wheel, name, binary, binary.imports - defined)
 
@@ -54,7 +55,11 @@ def _suffix(wheel: Subject, name: str, pythons: set[str]) -> Iterator[Finding]:
         return
     python = (match["unix"] or match["windows"] or "").rstrip("dmu")
     if match["other"]:
-        fits = not any(tag.interpreter.startswith(("cp", "py")) for tag in wheel.tags)
+        # The suffix begins with the ABI tag, as `.pypy311-pp73-` does with `pypy311_pp73`.
+        words = re.sub("[-.]", "_", match[0])
+        fits = wheel.is_for_another_implementation and any(
+            tag.abi == "none" or words.startswith(f"_{tag.abi}_") for tag in wheel.tags
+        )
     else:
         fits = python in pythons
     if not fits:
@@ -121,19 +126,23 @@ def _second_interpreter(wheel: Subject, name: str, binary: Binary) -> Iterator[F
 
 def _platforms(promise: Promise, python: str) -> list[str]:
     """How the platform part of a suffix may begin."""
+    if promise.system:
+        return [promise.tag.rpartition("_")[2]]
     if promise.format != "ELF":
-        return [{"PE": promise.tag, "Mach-O": "darwin"}[promise.format]]
+        others = {"PE": promise.tag, "Mach-O": "darwin", "WebAssembly": "wasm32-emscripten"}
+        return [others[promise.format]]
     start, libc = f"{_TRIPLET_ARCHS.get(promise.arch, promise.arch)}-linux-", promise.row.libc
     # Before 3.11 CPython on musl wrote gnu, and some distributions patched that.
     if not libc or (libc == "musl" and int(python.rstrip("t")[1:]) < 11):
         return [start]
-    return [start + {"musl": "musl", "glibc": "gnu"}[libc]]
+    return [start + {"musl": "musl", "glibc": "gnu", "bionic": "android"}[libc]]
 
 
-def _python_libraries(name: str, libraries: list[str], pythons: set[str]) -> Iterator[Finding]:
+def _python_libraries(wheel: Subject, name: str, libraries: list[str]) -> Iterator[Finding]:
     """python3.dll serves every Python with a GIL, and python3t.dll all of them."""
-    if any(each.startswith(("pp", "graalpy")) for each in pythons):
+    if wheel.is_for_another_implementation:
         return
+    pythons = wheel.pythons
     free_threaded = any(each.endswith("t") for each in pythons)
     fitting = {None, "3t", *pythons} | (set() if free_threaded else {"3"})
     for library in libraries:

@@ -21,7 +21,9 @@ def check(wheel: Subject) -> Iterator[Finding]:
     """Find Linux binaries that need another C library, or a newer one, than the tag says."""
     bundled = {posixpath.basename(member.name) for member in wheel.native}
     for name, binary, promise in wheel.loaded():
-        if promise.row.libc:
+        if promise.row.libc == "bionic":
+            yield from _not_for_android(name, binary, promise)
+        elif promise.row.libc:
             yield from _flavour(name, binary, promise)
         if promise.row.libc == "glibc":
             yield from _versions(name, binary, promise, bundled)
@@ -46,6 +48,20 @@ def _flavour(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
             found=listed(foreign),
             expected=f"{'musl' if wants_musl else 'glibc'} ({promise.tag})",
             fix=f"Build it in a {promise.family} image, or link it statically.",
+        )
+
+
+def _not_for_android(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
+    """Android's C library is `libc.so`, which is also one of musl's names."""
+    libraries = {*binary.needed, posixpath.basename(binary.interpreter)} - {"libc.so"}
+    if foreign := sorted(each for each in libraries if is_glibc(each) or is_musl(each)):
+        yield error(
+            "libc",
+            name,
+            "was linked against the C library of a Linux",
+            found=listed(foreign),
+            expected=f"Android's ({promise.tag})",
+            fix="Build it with the compiler of Android's NDK, which cibuildwheel sets as CC.",
         )
 
 

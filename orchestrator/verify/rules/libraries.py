@@ -45,8 +45,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def _is_own_interpreter(wheel: Subject, library: str) -> bool:
-    others = any(tag.interpreter.startswith(("pp", "graalpy")) for tag in wheel.tags)
-    return others and is_interpreter(posixpath.basename(library))
+    return wheel.is_for_another_implementation and is_interpreter(posixpath.basename(library))
 
 
 def _unreachable(name: str, library: str) -> Finding:
@@ -62,9 +61,10 @@ def _unreachable(name: str, library: str) -> Finding:
 
 def _missing(name: str, promise: Promise, library: str) -> Finding:
     expected = "a library that is bundled, the system's, provided by a dependency or allowed"
+    tool = promise.row.repair_tool
     fix = (
-        f"Bundle it with {promise.row.repair_tool}, depend on a project that holds it, "
-        "or allow it with verify.allow-libraries."
+        f"{f'Bundle it with {tool}' if tool else 'Link it statically'}, "
+        "depend on a project that holds it, or allow it with verify.allow-libraries."
     )
     if promise.format == "PE" and is_redistributable(library):
         problem = "needs the Visual C++ redistributable, which a fresh Windows lacks"

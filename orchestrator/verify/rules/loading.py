@@ -5,6 +5,7 @@ They are `macos-version`, `signature`, `exec-stack`, `alignment` and `fast-math`
 
 from collections.abc import Iterator
 
+from orchestrator.model.families import ANDROID, IOS, MACOS
 from orchestrator.model.finding import Finding
 from orchestrator.text.words import dotted
 from orchestrator.verify.binaries.base import Binary
@@ -13,6 +14,7 @@ from orchestrator.verify.platforms import Promise, spelt
 from orchestrator.verify.subject import Subject
 
 _LARGE_PAGE = 64 << 10
+_ANDROID_PAGE = 16 << 10
 #: Before this release glibc also refuses a library that only declares a smaller page.
 _GLIBC_IGNORES_DECLARED = (2, 35)
 
@@ -32,17 +34,22 @@ def _macos_version(
 ) -> Iterator[Finding]:
     if not binary.minimum_os or binary.minimum_os <= promise.floor:
         return
+    system, variable = (
+        ("iOS", "IPHONEOS_DEPLOYMENT_TARGET")
+        if promise.row is IOS
+        else ("macOS", "MACOSX_DEPLOYMENT_TARGET")
+    )
     # From macOS 11 on a tag cannot say 13.3. A recipe that asks for 13.3 has accepted that.
-    same_major = binary.minimum_os[0] == promise.floor[0] >= 11
+    same_major = promise.row is MACOS and binary.minimum_os[0] == promise.floor[0] >= 11
     asked = same_major and binary.minimum_os <= (wheel.expected.floor(promise.family) or (0, 0))
-    fix = "Set MACOSX_DEPLOYMENT_TARGET for the build and for every library that it bundles."
+    fix = f"Set {variable} for the build and for every library that it bundles."
     if same_major and not asked:
         fix = "No tag can say a minor version: accept it with verify.macos, or lower the target."
     yield finding(
         "warning" if asked else "error",
         "macos-version",
         name,
-        "needs a newer macOS than the tag says",
+        f"needs a newer {system} than the tag says",
         found=f"{dotted(binary.minimum_os)} for {spelt(binary.format, binary.arch)}",
         expected=f"at most {dotted(promise.floor)} ({promise.tag})",
         fix=fix,
@@ -78,6 +85,15 @@ def _signature(name: str, binary: Binary) -> Iterator[Finding]:
 
 
 def _alignment(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
+    if promise.row is ANDROID and 0 < binary.declared_page < _ANDROID_PAGE:
+        yield warning(
+            "alignment",
+            name,
+            "cannot be loaded on an Android device with 16 kB pages",
+            found=f"segments aligned to {binary.declared_page} bytes",
+            expected=str(_ANDROID_PAGE),
+            fix=f"Link with -Wl,-z,max-page-size={_ANDROID_PAGE}.",
+        )
     if promise.row.markers["sys_platform"] != "linux" or binary.arch not in ("aarch64", "ppc64le"):
         return
     page = binary.largest_page

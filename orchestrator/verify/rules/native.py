@@ -54,7 +54,15 @@ def _readable(wheel: Subject, member: Member) -> Iterator[Finding]:
             fix=fix,
         )
     elif member.is_webassembly and wheel.is_for_webassembly:
-        return
+        if _MODULE.search(member.name) and not member.is_side_module:
+            yield error(
+                "arch",
+                member.name,
+                "is WebAssembly that Python cannot load as a module",
+                found="no dylink.0 section at its start",
+                expected="a side module",
+                fix="Link it with -sSIDE_MODULE, as pyodide-build does.",
+            )
     elif not member.binaries and not member.unreadable and _MODULE.search(member.name):
         problem = "is named like an extension module"
         yield warning(
@@ -81,8 +89,7 @@ def _purity(member: Member, severity: Severity) -> Iterator[Finding]:
 
 
 def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Finding]:
-    held = {(each.format, each.arch) for each in member.binaries if not each.system}
-    unkept = [promise for promise in wheel.promises if (promise.format, promise.arch) not in held]
+    unkept = [promise for promise in wheel.promises if not any(map(promise.fits, member.binaries))]
     if not unkept:
         return
     problem = "lacks a slice" if len(unkept) < len(wheel.promises) else "is for another processor"

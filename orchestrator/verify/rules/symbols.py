@@ -21,7 +21,8 @@ _LINK = "Add the source file or library that defines them; -Wl,-z,defs shows the
 def check(wheel: Subject) -> Iterator[Finding]:
     """Find libraries that cannot be loaded because a symbol is defined nowhere."""
     for promise in wheel.promises:
-        if promise.format in ("ELF", "Mach-O"):
+        # There is no list of what Android's C library defines.
+        if promise.format in ("ELF", "Mach-O") and promise.row.libc != "bionic":
             yield from _check(wheel, promise)
 
 

@@ -25,7 +25,10 @@ _ACCEPTED = re.compile(
             rf"musllinux_1_\d_{_LINUX}",
             rf"macosx_10_([4-9]|1[0-6])_({_INTEL_MAC}|i386|fat)",
             rf"macosx_(1[1-9]|[2-9]\d)_0_({_INTEL_MAC}|arm64)",
-            r"(android|ios|pyodide|pyemscripten|emscripten|wasi|\w+bsd|aix|solaris|cygwin|mingw)_\w+",
+            r"ios_(1[2-9]|[2-9]\d)_\d_(arm64_iphoneos|(arm64|x86_64)_iphonesimulator)",
+            r"android_(1[6-9]|[2-9]\d)_(arm64_v8a|armeabi_v7a|x86_64|x86)",
+            r"((pyodide|pyemscripten)_\d{4}|emscripten_\d+_\d+)_\d+_wasm32",
+            r"(wasi|\w+bsd|aix|solaris|cygwin|mingw)_\w+",
         )
     )
 )

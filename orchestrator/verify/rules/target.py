@@ -117,23 +117,27 @@ def _floors(wheel: Subject) -> Iterator[Finding]:
 def _installs(wheel: Subject, target: Target) -> Iterator[Finding]:
     platforms = sorted({tag.platform for tag in wheel.tags})
     pythons = {f"{tag.interpreter}-{tag.abi}" for tag in wheel.tags}
-    accepted = {f"{tag.interpreter}-{tag.abi}" for tag in accepted_tags(target.python, "any")}
+    # A target does not say which release of PyPy or GraalPy builds for it.
+    abi = next((tag.abi for tag in wheel.tags if target.python.has_abi(tag.abi)), None)
+    accepted = {f"{tag.interpreter}-{tag.abi}" for tag in accepted_tags(target.python, "any", abi)}
     if not pythons & accepted:
         yield error(
             "target",
             "",
             f"is for another Python than {target.identifier}",
             found=listed(sorted(pythons)),
-            expected=f"{target.python.interpreter}-{target.python.tag} or a tag that covers it",
+            expected=f"{target.python.interpreter}-{target.python.abi} or a tag that covers it",
             fix="Check which interpreter the build used. abi3 does not cover free-threading.",
         )
     every = [promise for platform in platforms for promise in promises(platform)]
+    if own := target.platform.row.tags_by_python.get(target.python.minor):
+        every = [promise for promise in every if promise.tag in own]
     if not wheel.is_pure and not serving(every, target.platform):
         yield error(
             "target",
             "",
             f"is for another platform than {target.identifier}",
             found=listed(platforms),
-            expected=str(target.platform),
+            expected=own[0] if own else str(target.platform),
             fix="Check the machine or image that built it, and that the wheel was repaired.",
         )
