@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.errors import suggestion
 from orchestrator.model.axes import AxisValue, without
+from orchestrator.model.identifiers import identifier
 from orchestrator.model.target import Target
 
 Shell = Literal["sh", "cmd"]
@@ -40,7 +41,7 @@ def of_target(target: Target, axes: Sequence[AxisValue]) -> dict[str, str]:
         "platform": str(target.platform),
         "variant": str(target.variant),
         "accelerator": str(without(target, axes).variant),
-        "identifier": target.identifier,
+        "identifier": identifier(target),
         "target": str(target),
         **{_key(f"axis.{axis.name}"): axis.value for axis in axes},
     }

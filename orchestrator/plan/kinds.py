@@ -57,7 +57,7 @@ def full_version(version: str, member: JobLike) -> str:
 def for_target(settings: Settings, target: Target) -> Settings:
     """The settings with the kind of wheel that the target can have.
 
-    Free-threaded Pythons have no stable ABI, so an abi3 recipe builds natively for them.
+    An abi3 recipe builds natively for PyPy, GraalPy and free-threaded Pythons, which lack that ABI.
     """
     if settings.build.kind == "abi3" and not target.python.has_stable_abi:
         return settings.replace(build=settings.build.replace(kind="native"))
@@ -107,4 +107,7 @@ def _preference(member: JobLike) -> tuple[bool, bool, bool, Target]:
 
 
 def _covers(serving: JobLike, member: JobLike) -> bool:
-    return serving.settings.build.kind != "abi3" or serving.target.python <= member.target.python
+    kind = serving.settings.build.kind
+    if kind != "pure" and member.target.platform.row.tags_by_python:
+        return False  # each Python of Pyodide has a platform tag of its own
+    return kind != "abi3" or serving.target.python <= member.target.python

@@ -1,10 +1,7 @@
 """Python by platform by accelerator by any further axes, for every recipe. Touches no source."""
 
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 from itertools import product
 
 from packaging.utils import canonicalize_name
@@ -16,6 +13,8 @@ from orchestrator.config.site import Site
 from orchestrator.errors import ConfigError, UsageError
 from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES
 from orchestrator.model.axes import without
+from orchestrator.model.identifiers import unknown_to_cibuildwheel
+from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
@@ -93,7 +92,8 @@ def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
 
 def _installed(site: Site) -> list[Python]:
     pools = (pool for pool in site.pools.values() if not pool.can.remote)
-    return list(find_interpreters([entry for pool in pools for entry in pool.interpreters]))
+    found = find_interpreters([entry for pool in pools for entry in pool.interpreters])
+    return [python for python in found if python.row is CPYTHON]
 
 
 def _platforms(recipe: Recipe) -> list[Platform]:
@@ -186,15 +186,4 @@ def unknown(target: Target, builder: BuilderName) -> str | None:
         return f"{TOOLKIT_NAMES[toolkit]} does not exist on {platform}"
     if target.python.minor < (first := family.first_python.get(platform.arch, 0)):
         return f"{platform} has no Python {target.python}; its first is 3.{first}"
-    if builder == "cibuildwheel" and target.identifier not in _cibuildwheel_identifiers():
-        return f"cibuildwheel has no Python {target.python} for {platform}"
-    return None
-
-
-@cache
-def _cibuildwheel_identifiers() -> frozenset[str]:
-    table = files("cibuildwheel") / "resources" / "build-platforms.toml"
-    systems = tomllib.loads(table.read_text(encoding="utf-8")).values()
-    return frozenset(
-        python["identifier"] for system in systems for python in system["python_configurations"]
-    )
+    return unknown_to_cibuildwheel(target) if builder == "cibuildwheel" else None

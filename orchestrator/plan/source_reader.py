@@ -17,6 +17,7 @@ from orchestrator.config.layers import Recipe
 from orchestrator.config.load import beside
 from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.base import now
+from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.job import Source
 from orchestrator.model.plan import Commit, PlannedRecipe
 from orchestrator.model.run_id import RunId
@@ -245,7 +246,7 @@ def _interpreter(requires_python: str | None) -> Path:
     own = Path(sys.executable)
     if projects.admits(requires_python, sys.version_info.minor):
         return own
-    found = find_interpreters().items()
+    found = [(py, path) for py, path in find_interpreters().items() if py.row is CPYTHON]
     return next((path for py, path in found if projects.admits(requires_python, py.minor)), own)
 
 

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
+from orchestrator.model.identifiers import python_in_image
 from orchestrator.network import installers
 from orchestrator.runner import variables
 from orchestrator.runner.container_engine import SETTINGS, ContainerEngine
@@ -34,8 +35,7 @@ class Container(Place):
 
     def __init__(self, bench: Workbench, container_engine: ContainerEngine) -> None:
         super().__init__(bench)
-        python = bench.job.target.python
-        self.python = PurePosixPath(f"/opt/python/{python.interpreter}-{python.tag}/bin/python")
+        self.python = PurePosixPath(python_in_image(bench.job.target))
         self.source, self.scratch = PurePosixPath("/project"), PurePosixPath("/tmp/nightwheel")
         self.container_engine = container_engine
         self._id = ""

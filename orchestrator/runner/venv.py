@@ -11,7 +11,7 @@ from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import exact_files, installer_variables
 from orchestrator.system import process
 
-_SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/python*/site-packages"
+_SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/py*/site-packages"
 _TRUE = ("1", "true", "yes", "on")
 #: pip refuses build constraints together with --no-build-isolation, and its isolated builds heed
 #: no others. Only pip's own process can know which it is asked for, so a .pth file decides there.

@@ -21,6 +21,7 @@ from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import split_name
+from orchestrator.model.target import Python
 from orchestrator.store.base import Store
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
@@ -150,6 +151,8 @@ def _system_markers(platform: str) -> dict[str, str]:
 
 def _environment(python: str, platform: str) -> dict[str, str]:
     found = {"extra": "", **_system_markers(platform)}
-    if python.startswith("cp3") and (minor := python[3:].removesuffix("t")).isdigit():
-        found |= {"python_version": f"3.{minor}", "python_full_version": f"3.{minor}.0"}
+    with suppress(ValueError):
+        named = Python.parse(python.partition("_")[0])
+        found |= named.row.markers
+        found |= {"python_version": f"{named.version}", "python_full_version": f"{named.version}.0"}
     return found

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.model.families import family_named
+from orchestrator.model.identifiers import identifier, unknown_to_cibuildwheel
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
@@ -38,13 +40,10 @@ class CibuildwheelBuilder(Builder):
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
         wanted = job.target.platform
+        if unknown := unknown_to_cibuildwheel(job.target):
+            return unknown
         if not wanted.row.in_container:
-            if Platform.host().family in wanted.row.built_on:
-                return None
-            return (
-                f"cibuildwheel builds {wanted} only on that system; "
-                "add a pool for it, or use builder 'cross'"
-            )
+            return _wrong_system(wanted) or _missing_sdk(job, pool)
         container_engine = ContainerEngine.find(pool)
         return container_engine if isinstance(container_engine, str) else _missing_emulator(wanted)
 
@@ -94,7 +93,7 @@ class CibuildwheelBuilder(Builder):
         if isinstance(self._place, Container) and sys.platform == "linux":
             # The container and its engine's helpers outlast this command, for the tests.
             program[:0] = ["env", f"{process.MARKER}={bench.workspace.owner}/cibuildwheel"]
-        arguments = ["--only", bench.job.target.identifier, f"--output-dir={out}", bench.package]
+        arguments = ["--only", identifier(bench.job.target), f"--output-dir={out}", bench.package]
         if config_file := self._invocation.config_file:
             arguments.insert(0, f"--config-file={config_file}")
         result = bench.run(
@@ -112,6 +111,29 @@ class CibuildwheelBuilder(Builder):
 def _runs_here(wanted: Platform) -> bool:
     own = Platform.host().arch
     return wanted.arch in (own, "universal2", *_ALSO_RUNS.get(own, ()))
+
+
+def _wrong_system(wanted: Platform) -> str | None:
+    if Platform.host().family in wanted.row.built_on:
+        return None
+    if wanted.family in wanted.row.built_on:
+        return (
+            f"cibuildwheel builds {wanted} only on that system; "
+            "add a pool for it, or use builder 'cross'"
+        )
+    systems = " or ".join(family_named(name).display_name for name in wanted.row.built_on)
+    return f"cibuildwheel builds {wanted} only on {systems}; add a pool for it"
+
+
+def _missing_sdk(job: Job, pool: PoolSettings) -> str | None:
+    row = job.target.platform.row
+    name = row.sdk_variable
+    if not name or name in os.environ or name in pool.env or name in job.settings.build.env:
+        return None
+    return (
+        f"cibuildwheel needs the {row.display_name} SDK, and {name} is not set; "
+        "set it on this machine, or in the pool's `env`"
+    )
 
 
 def _missing_emulator(wanted: Platform) -> str | None:

@@ -64,7 +64,9 @@ class Invocation:
     def _for_itself(self) -> dict[str, str]:
         """What cibuildwheel's own process gets too: without `CI` it installs no Python on macOS."""
         passed = environment.passed((*self._bench.pool.pass_env, *self._settings.pass_env))
-        return passed | environment.matching(("CI",), self._place.variables())
+        sdk = tuple(filter(None, [self._bench.job.target.platform.row.sdk_variable]))
+        given = environment.matching(("CI", *sdk), self._place.variables())
+        return passed | environment.passed(sdk) | given
 
     def _build_environment(self, cache: Cache) -> tuple[str, dict[str, str]]:
         bench, place = self._bench, self._place
@@ -135,13 +137,15 @@ class Invocation:
         if self._own_build():
             replaced["build-frontend"] = with_arguments("build", "args", _UNISOLATED)
         elif not settings.isolation:
-            flags = _UNISOLATED if own.frontend.startswith("build") else ["--no-build-isolation"]
+            flags = _UNISOLATED if "build" in own.frontend else ["--no-build-isolation"]
             arguments = [*own.frontend_arguments, *flags]
             replaced["build-frontend"] = with_arguments(own.frontend, "args", arguments)
         if own.audits_by_default:
             # Verification checks the stable ABI, and honours the recipe's waivers.
             replaced["audit-command"] = ""
-        if self._bench.settings.test.command or settings.kind == "pure":
+        # Only cibuildwheel can start a simulator or node, so there the project's own tests stay.
+        runs_ours = self._bench.job.target.platform.row.runs_tests
+        if (runs_ours and self._bench.settings.test.command) or settings.kind == "pure":
             replaced["test-skip"] = "*"
         return replaced
 

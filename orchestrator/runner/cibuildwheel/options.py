@@ -12,12 +12,13 @@ from pathlib import Path
 from cibuildwheel.errors import FatalError
 from cibuildwheel.options import CommandLineArguments, Options
 
+from orchestrator.model.identifiers import identifier
 from orchestrator.model.target import Target
 from orchestrator.runner.variables import around_itself
 from orchestrator.runner.workbench import StopError
 
 _PLAIN = re.compile(r"[\w./:+,; -]+", re.ASCII)
-#: Targets come from the matrix, and a group that this cibuildwheel has dropped would be an error.
+#: `--only` enables every group, such as PyPy. One that cibuildwheel has dropped would be an error.
 _WITHOUT_GROUPS = {"CIBW_ENABLE": "", "CIBW_INHERIT": "enable: none"}
 
 
@@ -39,24 +40,23 @@ def read(
     package: Path, target: Target, variables: Mapping[str, str], config_file: str = ""
 ) -> ProjectOptions:
     """Read a project's settings as cibuildwheel would, with these `CIBW_*` variables."""
+    only = identifier(target)
     arguments = replace(
         CommandLineArguments.defaults(),
         package_dir=package,
-        only=target.identifier,
+        only=only,
         config_file=config_file,
     )
     # A constraints file is named relative to a working folder, which this process is not in.
     env = {**variables, **_WITHOUT_GROUPS, "CIBW_DEPENDENCY_VERSIONS": "pinned"}
     try:
-        found = Options(target.platform.row.cibuildwheel, arguments, env).build_options(
-            target.identifier
-        )
+        found = Options(target.platform.row.cibuildwheel, arguments, env).build_options(only)
     except (FatalError, ValueError, LookupError) as error:
         raise StopError(
             f"cibuildwheel refuses the project's settings: {error}", "unknown"
         ) from None
-    by_libc = {"glibc": found.manylinux_images, "musl": found.musllinux_images, None: None}
-    images = by_libc[target.platform.row.libc] or {}
+    by_libc = {"glibc": found.manylinux_images, "musl": found.musllinux_images}
+    images = by_libc.get(target.platform.row.libc or "") or {}
     return ProjectOptions(
         image=images.get(target.platform.arch, ""),
         create_arguments=found.container_engine.create_args,

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import MissingExtraError
+from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
@@ -43,6 +44,10 @@ class CrossBuilder(HostBuilder):
             return (
                 f"builder 'cross' builds for {', '.join(map(str, SUPPORTED))}, not for "
                 f"{job.target.platform}; add a pool for it, and use 'cibuildwheel'"
+            )
+        if job.target.python.row is not CPYTHON:
+            return (
+                f"builder 'cross' builds for CPython, not {job.target.python}; use 'cibuildwheel'"
             )
         if not sys.platform.startswith("linux"):
             return "builder 'cross' runs on Linux; send the job to a Linux pool"
