@@ -32,7 +32,7 @@ _MODULES = {
     "delvewheel repair": ("delvewheel", "repair"),
 }
 _TOOL = re.compile("|".join(_MODULES))
-_NAMES_ITS_LIBC = re.compile(r"-linux-(gnu|musl)\w*\.so$")
+_NAMES_ITS_LIBC = re.compile(r"\.cpython-[\w-]+-linux-(gnu|musl)\w*\.so$")
 
 
 def repair_here(
