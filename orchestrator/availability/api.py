@@ -94,7 +94,7 @@ def _answer(finder: PackageFinder) -> TargetAnswer:
     picks = outcome.solution.picks
     answer = TargetAnswer(
         target=finder.machine.target,
-        python=str(finder.machine.target.python),
+        python=finder.machine.abi or str(finder.machine.target.python),
         system=finder.machine.system,
         packages=tuple(Reasons(project, outcome, finder).answer() for project in picks),
     )

@@ -222,7 +222,7 @@ class PackageFinder:
         if not file.is_wheel or self._stated(file):
             return None
         if not self.question.deps:
-            built_for_it = any(tag.abi == self.machine.target.python.tag for tag in file.tags)
+            built_for_it = any(self.machine.target.python.has_abi(tag.abi) for tag in file.tags)
             with suppress(BadFileError):
                 return None if built_for_it or file.requires_python else self._python_flaw(file)
             return None

@@ -11,7 +11,7 @@ from packaging.tags import Tag
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.model.families import FAMILIES, LEGACY_MANYLINUX, Floor, family_named
-from orchestrator.model.tags import accepted_tags
+from orchestrator.model.tags import accepted_platforms, accepted_tags, split_platform
 from orchestrator.model.target import Platform, Target
 
 _VERSIONED_NAMES = ["macos", *(name for name, family in FAMILIES.items() if family.versioning)]
@@ -37,6 +37,8 @@ def parse_platform(text: str) -> tuple[Platform, Floor | None]:
         return Platform.parse(f"manylinux_{arch}"), LEGACY_MANYLINUX[alias]
     if match := _VERSIONED.fullmatch(name):
         return Platform.parse(f"{match[1]}_{match[4]}"), (int(match[2]), int(match[3]))
+    if (parts := split_platform(name)) and family_named(parts[0]).versioning:
+        return Platform.parse(f"{parts[0]}_{parts[2]}"), parts[1]
     return Platform.parse(_USUAL.get(name, name)), None
 
 
@@ -77,11 +79,13 @@ class Machine:
     """A machine that wheels might be installed on.
 
     `floor` is its glibc, musl or macOS version, and `patch` its Python's third number.
+    `abi` names another release of PyPy or GraalPy than the newest.
     """
 
     target: Target
     floor: Floor | None
     patch: int = NEWEST_PATCH
+    abi: str | None = None
 
     @property
     def system(self) -> str | None:
@@ -114,8 +118,7 @@ class Machine:
     @cached_property
     def platforms(self) -> dict[str, int]:
         """Each platform tag that it accepts, with its rank."""
-        platform = self.target.platform
-        names = dict.fromkeys(platform.row.platform_tags(self.floor or (0, 0), platform.arch))
+        names = dict.fromkeys(accepted_platforms(self.target, self.floor))
         return {name: rank for rank, name in enumerate(names)}
 
     @cached_property
@@ -139,7 +142,7 @@ class Machine:
     @cached_property
     def _kinds(self) -> dict[tuple[str, str, bool], int]:
         """Ranks by interpreter, ABI and purity. With each platform there would be thousands."""
-        accepted = accepted_tags(self.target.python, "some")
+        accepted = accepted_tags(self.target.python, "some", self.abi)
         kinds = dict.fromkeys((tag.interpreter, tag.abi, tag.platform == "any") for tag in accepted)
         return {kind: rank for rank, kind in enumerate(kinds)}
 

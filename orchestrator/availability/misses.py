@@ -11,6 +11,7 @@ from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.machine import Machine, describe_floor, parse_platform
 from orchestrator.availability.releases import Release
 from orchestrator.model.families import Floor
+from orchestrator.model.tags import python_named
 from orchestrator.model.target import Platform, Python
 from orchestrator.text.words import some
 
@@ -24,7 +25,7 @@ _SAME_PROCESSOR = {
 def on_newest_system(machine: Machine) -> Machine:
     """The same machine with a glibc, musl or macOS that is new enough for any wheel."""
     versioning = machine.target.platform.row.versioning
-    return Machine(machine.target, versioning.newest if versioning else None)
+    return Machine(machine.target, versioning.newest if versioning else None, abi=machine.abi)
 
 
 def nearest_miss(releases: Sequence[Release], machine: Machine) -> str:
@@ -57,9 +58,10 @@ def _tag_miss(wheels: list[RemoteFile], machine: Machine) -> str:
         return f"needs {describe_floor(platform.family, min(floors))}"
     tags = {tag for file in wheels for tag in file.tags}
     if here := [tag for tag in tags if tag.platform in (*newest.platforms, "any")]:
-        return _python_miss(here, python)
+        return _python_miss(here, python, machine.abi or python.abi)
     others = sorted({_platform_name(tag) for tag in tags}, key=partial(_distance, platform))
-    return f"has no wheel for {platform}, only for {some(others, _MOST)}"
+    wanted = next(iter(platform.row.tags_by_python.get(python.minor, ())), platform)
+    return f"has no wheel for {wanted}, only for {some(others, _MOST)}"
 
 
 def _distance(platform: Platform, other: str) -> tuple[bool, bool, bool, str]:
@@ -74,8 +76,11 @@ def _distance(platform: Platform, other: str) -> tuple[bool, bool, bool, str]:
     )
 
 
-def _python_miss(tags: list[Tag], python: Python) -> str:
-    built = sorted({found for tag in tags if (found := _python(tag))})
+def _python_miss(tags: list[Tag], python: Python, abi: str) -> str:
+    if releases := sorted({tag.abi for tag in tags if python.has_abi(tag.abi)} - {abi}):
+        return f"has no wheel for {abi}, only for {some(releases, _MOST)}"
+    every = sorted({found for tag in tags if (found := python_named(tag))})
+    built = [other for other in every if other.implementation == python.implementation]
     alike = [other for other in built if other.free_threaded == python.free_threaded]
     if python.free_threaded and not alike and built:
         abi3 = "; abi3 does not cover it" if any(tag.abi == "abi3" for tag in tags) else ""
@@ -84,13 +89,8 @@ def _python_miss(tags: list[Tag], python: Python) -> str:
         return f"has wheels up to {alike[-1].tag}"
     if alike and alike[0] > python:
         return f"has wheels from {alike[0].tag} on"
-    names = [other.tag for other in built] or sorted({tag.interpreter for tag in tags})
+    names = [other.tag for other in built or every] or sorted({tag.interpreter for tag in tags})
     return f"has no wheel for {python.tag}, only for {some(names, _MOST)}"
-
-
-def _python(tag: Tag) -> Python | None:
-    match = re.fullmatch(r"cp3(\d+)", tag.interpreter)
-    return Python(int(match[1]), tag.abi.endswith("t")) if match else None
 
 
 def _parsed(tag: Tag) -> tuple[Platform | None, Floor | None]:

@@ -21,6 +21,7 @@ from orchestrator.availability.machine import (
 from orchestrator.errors import UsageError
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.families import Floor
+from orchestrator.model.tags import python_with_abi
 from orchestrator.model.target import Platform, Python, Target
 
 T = TypeVar("T")
@@ -100,9 +101,10 @@ class Question:
         platforms = _parsed("--platform", parse_platform, self.platforms) or [_this_platform()]
         variants = _parsed("--accelerator", Variant.parse, self.accelerators) or [default]
         systems = [(platform, floor or self._floor(platform)) for platform, floor in platforms]
+        axes = product(pythons, systems, variants)
         machines = (
-            Machine(Target(python, platform, variant), floor, patch)
-            for (python, patch), (platform, floor), variant in product(pythons, systems, variants)
+            Machine(Target(python, platform, variant), floor, patch, abi)
+            for (python, patch, abi), (platform, floor), variant in axes
         )
         return list(dict.fromkeys(machines))
 
@@ -110,9 +112,9 @@ class Question:
         """The same machine with the baseline's Python; None if there is no baseline."""
         if self.baseline is None:
             return None
-        python, patch = _one("--baseline", _python, self.baseline)
+        python, patch, abi = _one("--baseline", _python, self.baseline)
         target = Target(python, machine.target.platform, machine.target.variant)
-        return Machine(target, machine.floor, patch)
+        return Machine(target, machine.floor, patch, abi)
 
     def _floor(self, platform: Platform) -> Floor | None:
         texts = {"glibc": self.glibc, "musl": self.musl, "macos": self.macos}
@@ -154,17 +156,20 @@ def _one(flag: str, parse: Callable[[str], T], text: str) -> T:
         raise UsageError(f"{flag}: {error}") from None
 
 
-def _python(text: str) -> tuple[Python, int]:
+def _python(text: str) -> tuple[Python, int, str | None]:
+    """A Python, its patch release, and its ABI if the text is one like `pypy311_pp73`."""
+    if python := python_with_abi(text):
+        return python, NEWEST_PATCH, text
     python = Python.parse(text)
     if python.minor == 1:
         raise ValueError("there are no wheels for Python 3.1; in YAML, put '3.10' in quotes")
     numbers = text.strip().lower().removesuffix("t").split(".")
-    return python, int(numbers[2]) if len(numbers) == 3 else NEWEST_PATCH
+    return python, int(numbers[2]) if len(numbers) == 3 else NEWEST_PATCH, None
 
 
-def _this_python() -> tuple[Python, int]:
+def _this_python() -> tuple[Python, int, None]:
     free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-    return Python(sys.version_info.minor, free_threaded), sys.version_info.micro
+    return Python(sys.version_info.minor, free_threaded), sys.version_info.micro, None
 
 
 def _this_platform() -> tuple[Platform, None]:

@@ -181,9 +181,9 @@ class Reasons:
 
     def _older_miss(self, release: Release, needs: Sequence[Dependency]) -> str:
         """When the newest has left this Python behind, the last one built for it comes nearer."""
-        python = self._machine.target.python.tag
+        abi = self._machine.abi or self._machine.target.python.abi
         for older in self._finder.matching(needs or [Dependency(self._project)]):
-            if any(tag.abi == python for wheel in older.wheels for tag in wheel.tags):
+            if any(tag.abi == abi for wheel in older.wheels for tag in wheel.tags):
                 return self._miss(older) if older.public < release.public else ""
         return ""
 

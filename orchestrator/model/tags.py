@@ -43,6 +43,14 @@ def python_named(tag: Tag) -> Python | None:
     return None
 
 
+def python_with_abi(abi: str) -> Python | None:
+    """The PyPy or GraalPy of which an ABI tag names one release; None for any other text."""
+    rows = [row for row in IMPLEMENTATIONS.values() if row.releases]
+    minors = re.findall(r"(?<!\d)3(\d{1,2})(?!\d)", abi)
+    pythons = (Python(int(minor), False, row.name) for row in rows for minor in minors)
+    return next((python for python in pythons if python.has_abi(abi)), None)
+
+
 def accepted_tags(python: Python, platform: str, abi: str | None = None) -> Iterator[Tag]:
     """The tags that an installer takes for a Python on one platform tag, best first.
 

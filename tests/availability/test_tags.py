@@ -8,7 +8,7 @@ from orchestrator.errors import UsageError
 from orchestrator.model.accelerator import CPU
 from tests.availability.local_index import LINUX, native, reason, versions
 
-MAC = "macosx_12_0_arm64"
+MAC, IPHONE = "macosx_12_0_arm64", "ios_15_4_arm64_iphoneos"
 
 
 @pytest.mark.parametrize(
@@ -37,6 +37,24 @@ MAC = "macosx_12_0_arm64"
         (native(platform="macosx_10_9_x86_64"), "3.12", MAC, "only for macosx_x86_64"),
         (native(platform="macosx_13_0_arm64"), "3.12", MAC, "needs macOS 13"),
         (native(platform="win32"), "3.12", "win_amd64", "only for win32"),
+        (f"pp311-pypy311_pp80-{LINUX}", "pypy3.11", "linux_x86_64", None),
+        (f"pp311-pypy311_pp73-{LINUX}", "pypy3.11", "linux_x86_64", "only for pypy311_pp73"),
+        (f"pp311-pypy311_pp73-{LINUX}", "pypy311_pp73", "linux_x86_64", None),
+        (f"pp310-pypy310_pp73-{LINUX}", "pypy3.11", "linux_x86_64", "has wheels up to pp310"),
+        (f"pp311-pypy311_pp80-{LINUX}", "3.11", "linux_x86_64", "only for pp311"),
+        (f"cp39-abi3-{LINUX}", "pypy3.11", "linux_x86_64", "no wheel for pp311, only for cp39"),
+        (f"graalpy312-graalpy250_312_native-{LINUX}", "graalpy3.12", "linux_x86_64", None),
+        ("py3-none-any", "graalpy3.12", "win_amd64", None),
+        ("py3-none-any", "3.13", "pyodide_wasm32", None),
+        (native("cp313", "pyodide_2025_0_wasm32"), "3.13", "pyodide_wasm32", None),
+        (native("cp314", "pyemscripten_2026_0_wasm32"), "3.14", "pyodide_wasm32", None),
+        ("cp312-abi3-pyodide_2025_0_wasm32", "3.14", "pyodide_wasm32", "pyodide_2025_0_wasm32"),
+        (native("cp313", IPHONE), "3.13", "ios_arm64_iphoneos", None),
+        (native("cp313", IPHONE), "3.13", "ios_13_0_arm64_iphoneos", "needs iOS 15.4"),
+        (native("cp313", IPHONE), "3.13", "ios_arm64_iphonesimulator", "ios_arm64_iphoneos"),
+        (native("cp313", "android_21_x86_64"), "3.13", "android_x86_64", None),
+        (native("cp313", "android_27_x86_64"), "3.13", "android_x86_64", "API level 27"),
+        (native("cp313", "android_27_arm64_v8a"), "3.13", "android_30_arm64_v8a", None),
     ],
 )
 def test_a_tag_fits_or_gives_the_nearest_miss(index, tag, python, platform, miss):

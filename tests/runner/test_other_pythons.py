@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -31,7 +32,7 @@ def installed(path):
 
 @pytest.fixture
 def pypy():
-    return installed(TOOLS / "pypy/bin/pypy3")
+    return installed(TOOLS / "pypy/bin/pypy3").resolve()
 
 
 def night(folder, site, pythons, more=""):
@@ -45,7 +46,7 @@ def night(folder, site, pythons, more=""):
 
 def assert_listed_for_pypy(folder, pypy, job, installer):
     assert (job["id"], job["state"]) == (f"demo/pp39-{Platform.host()}-cpu", "published")
-    assert job["tested"] == "native"
+    assert job["tested"] == "run"
     index = (folder / "store/whl/nightly/cpu").as_uri()
     install(installer, folder, index, "demo", python=pypy).run(ON_PYPY)
     install(installer, folder, index, "demo", ok=False)
@@ -67,11 +68,9 @@ def test_cibuildwheel_builds_tests_and_lists_for_pypy(tmp_path, pypy):
     c_project(tmp_path / "demo")
     engine, environment = containers(), TOOLS / "containers/pypy"
     prefix = seed(environment, pypy)
-    mounts = [
-        f"--volume={prefix}:{prefix}:ro",
-        f"--volume={environment}:/opt/python/pp39-pypy39_pp73:O",
-    ]
-    site = engine.site_file().replace('"--pull=never"', json.dumps(["--pull=never", *mounts])[1:-1])
+    mounts = [f"{prefix}:{prefix}:ro", f"{environment}:/opt/python/pp39-pypy39_pp73:O"]
+    arguments = [*engine.pool["container-args"], *(f"--volume={each}" for each in mounts)]
+    site = replace(engine, pool=engine.pool | {"container-args": arguments}).site_file()
 
     (job,) = night(tmp_path, site, ["pypy3.9"], f'{CIBUILDWHEEL}image = "{engine.image}"')
 
