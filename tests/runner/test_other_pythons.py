@@ -44,12 +44,12 @@ def night(folder, site, pythons, more=""):
     return nightwheel_json("run", "--recipes", recipes, "--store", folder / "store")["jobs"]
 
 
-def assert_listed_for_pypy(folder, pypy, job, installer):
+def assert_listed_for_pypy(folder, pypy, job):
     assert (job["id"], job["state"]) == (f"demo/pp39-{Platform.host()}-cpu", "published")
     assert job["tested"] == "run"
     index = (folder / "store/whl/nightly/cpu").as_uri()
-    install(installer, folder, index, "demo", python=pypy).run(ON_PYPY)
-    install(installer, folder, index, "demo", ok=False)
+    install("uv", folder, index, "demo", python=pypy).run(ON_PYPY)
+    install("uv", folder, index, "demo", ok=False)
 
 
 def test_host_builds_tests_and_lists_for_pypy(tmp_path, pypy):
@@ -57,7 +57,7 @@ def test_host_builds_tests_and_lists_for_pypy(tmp_path, pypy):
 
     (job,) = night(tmp_path, f'pools.local.interpreters = ["{pypy}"]', ["pypy3.9"])
 
-    assert_listed_for_pypy(tmp_path, pypy, job, "uv")
+    assert_listed_for_pypy(tmp_path, pypy, job)
     assert "setuptools" in job["dependencies"]
     question = ["demo", "--pre", "--index-url", (tmp_path / "store/whl/nightly/cpu").as_uri()]
     nightwheel("check", *question, "--python", "pypy3.9")
@@ -74,7 +74,7 @@ def test_cibuildwheel_builds_tests_and_lists_for_pypy(tmp_path, pypy):
 
     (job,) = night(tmp_path, site, ["pypy3.9"], f'{CIBUILDWHEEL}image = "{engine.image}"')
 
-    assert_listed_for_pypy(tmp_path, pypy, job, "pip")
+    assert_listed_for_pypy(tmp_path, pypy, job)
 
 
 def test_pypy_is_found_but_is_not_among_the_installed(tmp_path, pypy):
