@@ -37,8 +37,8 @@ def test_the_manuals_commands_work_on_a_store_made_only_by_publish(tmp_path):
     assert f"{old}: published" in said[0]
     assert said[1:3] == [f"{new}: yanked\n", f"{new}: restored\n"]
     assert re.fullmatch(r"core==1.0.dev20260101 holds 1 file \(.*\): used in the paper\n", said[4])
-    assert f"\nunlisted {old}\n" in said[7]
-    assert said[8].startswith("Sound: 1 file of 1 project")
+    assert f"\nunlisted {old}\n" in said[8]
+    assert said[9].startswith("Sound: 1 file of 1 project")
     assert listed(open_store(str(tmp_path / ".nightwheel"))) == {new: False}
 
 
