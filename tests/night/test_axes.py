@@ -106,6 +106,7 @@ def test_a_renamed_plugin_is_required_pinned_reused_and_yanked_under_its_new_nam
     site.call("yank", f"plugin-xpu=={version}", "--reason", "wrong sums")
     states = site.states("status", code=1)
     assert [states[job(name, "xpu")] for name in ("plugin", "app")] == ["failed", "blocked"]
+    site.call("prune", "--date", "2026-09-01", "--grace", "0")
     assert live(site, "plugin-cpu") == [f"plugin_cpu-{version}-1-py3-none-any.whl"]
     site.call("fsck")
 
@@ -125,6 +126,7 @@ def test_wheels_without_a_label_stand_side_by_side_and_each_counts(site):
     assert {name.split("-cp")[0] for name in (old, new)} == {"arrays-1.0.1.dev20260301"}
 
     site.call("rebuild", "*.old", *FIRST)
+    site.call("prune", "--date", "2026-09-01", "--grace", "0")
     assert live(site, "arrays") == [old.replace("0301-", "0301-1-"), new]
     assert read_catalog(site.store, "arrays").complete
 

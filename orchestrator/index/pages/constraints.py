@@ -79,6 +79,13 @@ def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None
             return
 
 
+def lack_a_variant(store: Store) -> bool:
+    """Whether a variant has joined since the oldest night's files were written."""
+    oldest = min(read_nights(store), default=None)
+    keys = (layout.constraints(oldest, variant) for variant in read_registry(store).variants)
+    return oldest is not None and not all(map(store.stat, keys))
+
+
 def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str, bytes | None]:
     """The constraints files that are wrong, and what each should hold.
 

@@ -98,7 +98,14 @@ def settle(store: Store, night: Night) -> None:
     if tonight.versions:
         constraints.change_nights(store, partial(_merged, night.plan.night, tonight))
     with registry.despite_damage("the constraints files"):
-        constraints.write_constraints(store, [night.plan.night])
+        everything = _adds_to_earlier_nights(night) or constraints.lack_a_variant(store)
+        constraints.write_constraints(store, None if everything else [night.plan.night])
+
+
+def _adds_to_earlier_nights(night: Night) -> bool:
+    """Whether a wheel was built under a reused version, which earlier nights name too."""
+    recipes = night.plan.recipes
+    return any(r.state == "published" and recipes[job.recipe].reused_from for job, r in night)
 
 
 def _by_project(jobs: Iterable[Job]) -> dict[str, list[Job]]:
