@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,8 @@ def run_assignment(
     Several may run at once in one process. Each writes only below its `staging`, the outcome last.
     """
     started, cores, parcel = now(), assignment.cores or cores, new_parcel(pool)
-    with ExitStack() as holding:
+    with closing(parcel):
         try:
-            holding.enter_context(parcel.held())
             ending = _in_workspace(store, assignment, pool, cores, cancel, parcel)
         except (OSError, NightwheelError) as error:
             ending = failures.before_start(error)

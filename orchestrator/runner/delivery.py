@@ -4,8 +4,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,10 +31,11 @@ class Parcel:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._lock = FileLock(folder.with_suffix(".lock"), blocking=False)
 
     def add(self, file: Path) -> None:
         """Move a file of the attempt into it."""
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.open()
         shutil.move(file, self.folder / file.name)
 
     def send(self, store: Store, staging: str, outcome: Outcome) -> Outcome:
@@ -60,7 +60,7 @@ class Parcel:
         If that ends in UnreachableError, or this process is killed, `deliver_left` finds it.
         """
         with suppress(OSError):  # a full disk must not keep the outcome from the store
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            self.open()
             (self.folder / layout.OUTCOME).write_bytes(documents.encode(outcome))
             (self.folder / _ADDRESS).write_text(f"{store.location}\n{staging}", encoding="utf-8")
         deadline = None
@@ -75,18 +75,18 @@ class Parcel:
                 if time.monotonic() >= deadline or cancel.wait(_PAUSE):
                     raise
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other processes away from it. Raises filelock.Timeout if one has it."""
-        lock = self.folder.with_suffix(".lock")
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(lock, blocking=False):
-                yield
-        finally:
-            if not self.folder.exists():
-                with suppress(OSError):
-                    lock.unlink()
+    def open(self) -> None:
+        """Make its folder, and keep other processes away. Raises filelock.Timeout if one has it."""
+        self._lock.acquire()
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+
+    def close(self) -> None:
+        """Leave what is still in it to others."""
+        is_done = self._lock.is_locked and not self.folder.exists()
+        self._lock.release(force=True)
+        if is_done:
+            with suppress(OSError):
+                Path(self._lock.lock_file).unlink()
 
 
 def new_parcel(pool: PoolSettings) -> Parcel:
@@ -110,7 +110,8 @@ def _is_ours(folder: Path) -> bool:
 
 
 def _send_left(store: Store, parcel: Parcel) -> None:
-    with parcel.held():
+    with closing(parcel):
+        parcel.open()
         address = parcel.folder / _ADDRESS
         if not address.exists() or time.time() - address.stat().st_mtime > _KEPT_SECONDS:
             shutil.rmtree(parcel.folder, ignore_errors=True)

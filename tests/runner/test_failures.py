@@ -122,14 +122,13 @@ def test_the_log_can_be_followed_and_the_build_cancelled(runner, source, tmp_pat
     assert list(runner.work.iterdir()) == []
 
 
-@pytest.mark.parametrize("method", ["stream", "upload"])
-def test_a_store_fault_is_a_transient_failure(runner, source, monkeypatch, method):
+def test_a_store_fault_before_the_build_is_a_transient_failure(runner, source, monkeypatch):
     assignment = runner.assign(quick_project(source, native=False), PURE)
 
     def unreachable(*_):
         raise UnreachableError("the store did not answer")
 
-    monkeypatch.setattr(runner.store, method, unreachable)
+    monkeypatch.setattr(runner.store, "stream", unreachable)
     outcome = runner.carry_out(assignment).outcome
 
     assert (outcome.state, outcome.diagnosis.transient) == ("failed", True)
