@@ -148,8 +148,7 @@ def test_a_file_url_may_name_a_share_or_a_drive(wine):
 def test_a_slow_reader_holds_up_no_writer_and_gets_one_version(wine, folder):
     wine.script(
         """
-        from orchestrator.errors import UnreachableError
-        from orchestrator.store.base import MissingKeyError
+        from orchestrator.store.base import MissingKeyError, StoreError
         from orchestrator.store.location import open_store
 
         store = open_store("store")
@@ -162,12 +161,12 @@ def test_a_slow_reader_holds_up_no_writer_and_gets_one_version(wine, folder):
             change()
             try:
                 return first + b"".join(reader) == old[5:]
-            except (UnreachableError, MissingKeyError) as error:
+            except (StoreError, MissingKeyError) as error:
                 return type(error)
 
         assert [read_across(change, 3) for change in (replace, delete)] == [True, True]
         large = [read_across(change, 40) for change in (lambda: None, replace, delete)]
-        assert large == [True, UnreachableError, MissingKeyError], large
+        assert large == [True, StoreError, MissingKeyError], large
         """,
         cwd=folder,
     )
