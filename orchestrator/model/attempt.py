@@ -18,7 +18,7 @@ DeviceTests = Literal["passed", "failed", "not run"]
 
 
 class Wheel(Value):
-    """A verified wheel. `key` is where it was staged; once published it is under `files/`.
+    """A verified wheel or sdist. `key` is where it was staged; once published it is under `files/`.
 
     `pins` are the nightlies of this store that it requires: project to version without local part.
     """
@@ -48,7 +48,8 @@ class Assignment(Document):
     Build number 0 means no build tag. `cores` overrides the pool's share after running out of
     memory. `inherited_upstreams` are those of the needs: installed, not pinned. `triage_rules`
     is the text of the site's own rule files. `declared` is the project's own version, and is
-    given only if the recipe names files in which to replace it.
+    given only if the recipe names files in which to replace it. `sdist` is what the wheel is
+    built from under `from-sdist`.
     """
 
     night: RunId
@@ -65,6 +66,7 @@ class Assignment(Document):
     triage_rules: tuple[str, ...] = ()
     profile: str | None = None
     declared: Annotated[str, Since(2)] = ""
+    sdist: Annotated[Wheel | None, Since(2)] = None
 
 
 class Outcome(Document):

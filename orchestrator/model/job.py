@@ -10,7 +10,7 @@ from orchestrator.model.axes import AxisValue, label_of
 from orchestrator.model.base import Value
 from orchestrator.model.formats import Since
 from orchestrator.model.settings import Settings
-from orchestrator.model.target import Target
+from orchestrator.model.target import SDIST, Target
 
 
 class SecondSource(Value):
@@ -77,6 +77,8 @@ class Job(Value):
     without a wheel. `accelerated` says that the recipe has an accelerator axis, and `axes`
     are the job's values on further ones. `names` has each `publish-as` among the job, its needs
     and its pins, by the project's own name.
+
+    The job that `is_sdist` makes the recipe's source distribution, and tries it on `target`.
     """
 
     recipe: str
@@ -94,11 +96,33 @@ class Job(Value):
     axes: Annotated[tuple[AxisValue, ...], Since(2)] = ()
     pins: Annotated[dict[str, str], Since(2)] = Field(default={})
     names: Annotated[dict[str, str], Since(2)] = Field(default={})
+    is_sdist: Annotated[bool, Since(2)] = False
 
     @property
     def id(self) -> str:
         """The recipe and the target, as in `core/cp313-win_amd64-cpu`."""
+        return f"{self.recipe}/{self.target_name}"
+
+    @property
+    def target_name(self) -> str:
+        """The second part of its id: its target, or `sdist`."""
+        return SDIST if self.is_sdist else str(self.target)
+
+    @property
+    def target_id(self) -> str:
+        """Its id; for an sdist, that of the job on whose target it is tried."""
         return f"{self.recipe}/{self.target}"
+
+    @property
+    def listed_for(self) -> tuple[str, ...]:
+        """The targets that the catalog notes for its file."""
+        return (SDIST,) if self.is_sdist else tuple(map(str, (self.target, *self.covers)))
+
+    @property
+    def sdist_job(self) -> str | None:
+        """The id of the job from whose sdist it is built, if it is."""
+        from_sdist = self.settings.build.from_sdist and not self.is_sdist
+        return f"{self.recipe}/{SDIST}" if from_sdist else None
 
     @property
     def publish_as(self) -> str | None:
@@ -123,7 +147,7 @@ class Job(Value):
     @property
     def label(self) -> Variant | None:
         """The variant under which its wheel is listed; None if that is every variant."""
-        return label_of(self.target, self.axes, self.accelerated)
+        return None if self.is_sdist else label_of(self.target, self.axes, self.accelerated)
 
     @property
     def index_target(self) -> Target:

@@ -66,6 +66,10 @@ class BuildSettings(Table):
     """A command that leaves a wheel in `{out}`, in place of the PEP 517 build."""
     check_toolkit: bool = True
     """Confirm before the build that the CUDA or ROCm toolkit has the variant's version."""
+    sdist: Annotated[bool, Since(2)] = False
+    """Also make the job `<recipe>/sdist`."""
+    from_sdist: Annotated[bool, Since(2)] = False
+    """Make the sdist, and build the wheels from it and not from the source."""
 
 
 class TestSettings(Table):

@@ -90,9 +90,9 @@ class PoolSettings(Table):
         return self.replace(engine="local", slots=slots or self.slots)
 
 
-def pool_name(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
-    """The first pool that selects the job."""
-    return next((name for name, pool in pools.items() if any_matches(pool.select, job_id)), None)
+def pool_name(pools: Mapping[str, PoolSettings], *job_ids: str) -> str | None:
+    """The first pool that selects the job. An sdist also goes by the job that it is tried as."""
+    return next((name for name, pool in pools.items() if any_matches(pool.select, *job_ids)), None)
 
 
 class AlertSettings(Table):

@@ -20,6 +20,9 @@ from orchestrator.model.implementations import (
 )
 from orchestrator.model.text import TextValue
 
+#: What stands in a job's id, and among a file's targets, for the source distribution.
+SDIST = "sdist"
+
 _PYTHON = re.compile(r"([a-z]*)[ -]?3\.?(\d{1,2})(?:\.\d+)?(t?)")
 #: cibuildwheel writes GraalPy's own release after the Python, as in `gp312_250`.
 _RELEASE = re.compile(r"(?<=^gp3\d\d)_\d+$")

@@ -18,7 +18,7 @@ from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
-from orchestrator.model.target import Platform, Python, Target
+from orchestrator.model.target import SDIST, Platform, Python, Target
 from orchestrator.plan import kinds, renaming
 from orchestrator.plan.axes import Axes, combinations, mistakes, needed_job, with_axes
 from orchestrator.system.interpreters import find_interpreters
@@ -39,10 +39,16 @@ class Cell:
     needs: tuple[str, ...]
     axes: Axes = ()
     publish_as: str | None = None
+    is_sdist: bool = False
 
     @property
     def id(self) -> str:
         """The id that its job will have."""
+        return f"{self.recipe}/{SDIST}" if self.is_sdist else self.target_id
+
+    @property
+    def target_id(self) -> str:
+        """Its id; for an sdist, that of the cell on whose target it is tried."""
         return f"{self.recipe}/{self.target}"
 
 

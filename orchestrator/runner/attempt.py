@@ -12,7 +12,7 @@ from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.network import installers
-from orchestrator.runner import capability, failures, gate, own_version, variables
+from orchestrator.runner import capability, failures, gate, own_version, sdist, variables
 from orchestrator.runner.delivery import Parcel, new_parcel
 from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
@@ -22,7 +22,7 @@ from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import new_workspace
 from orchestrator.store import layout
 from orchestrator.store.base import Store
-from orchestrator.verify.wheel import Report
+from orchestrator.system.files import sha256_of
 
 
 def run_assignment(
@@ -78,11 +78,18 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         fetch_source(store, bench)
         inputs = [*fetch_needs(store, bench), *fetch_upstreams(bench)]
         served = read_served(store, bench)
+    if job.is_sdist:
+        file, metadata = sdist.made_and_tried(bench, inputs)
+        with bench.step("upload"):
+            return _pack(parcel, bench, file, metadata, sha256_of(file))
     with closing(capability.builder_for(job)(bench, inputs)) as builder:
         if assignment.device_test:
             builder.test(fetch_wheel(store, bench, assignment.device_test))
             return assignment.device_test
-        with own_version.told(bench):
+        dated = own_version.commit_time(bench)
+        if job.sdist_job:
+            sdist.take_as_source(store, bench, inputs)
+        with own_version.told(bench, dated):
             built = builder.build()
         with bench.step("stamp"):
             wheel = gate.stamped(bench, built, inputs)
@@ -93,23 +100,25 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         bench.notes.tested = "inspected"  # a pure wheel, which ran here and not on its target
     try_served(store, bench, wheel, served)
     with bench.step("upload"):
-        return _pack(parcel, bench, wheel, report)
+        assert report.metadata, "verification rejects a wheel without METADATA"
+        return _pack(parcel, bench, wheel, report.metadata, report.sha256)
 
 
-def _pack(parcel: Parcel, bench: Workbench, file: Path, report: Report) -> Wheel:
+def _pack(parcel: Parcel, bench: Workbench, file: Path, metadata: bytes, sha256: str) -> Wheel:
     assignment = bench.assignment
     key = assignment.staging + file.name
-    assert report.metadata, "verification rejects a wheel without METADATA"
-    metadata = file.with_name(f"{file.name}.metadata")
-    metadata.write_bytes(report.metadata)
-    parcel.add(metadata)
+    beside = file.with_name(f"{file.name}.metadata")
+    beside.write_bytes(metadata)
+    parcel.add(beside)
+    pinned = [need for need in assignment.needs if need.direct and not bench.job.is_sdist]
+    size = file.stat().st_size
     parcel.add(file)
     bench.journal.say(f"staged {file.name}")
     return Wheel(
         filename=file.name,
-        sha256=report.sha256,
-        size=report.size,
+        sha256=sha256,
+        size=size,
         key=key,
         build_number=assignment.build_number,
-        pins={n.project: variables.public(n.version) for n in assignment.needs if n.direct},
+        pins={n.project: variables.public(n.version) for n in pinned},
     )

@@ -1,7 +1,9 @@
 """`builder = "host"`: PEP 517 in an environment made by uv, then the platform's repair tool."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from build import BuildBackendException, BuildException, ProjectBuilder
 
@@ -94,20 +96,16 @@ class HostBuilder(Builder):
         if self.settings.command:
             venv.run(place.command(self.settings.command), place.package)
             return only_wheel(Path(place.out), "build.command")
-        try:
-            self._call_backend(venv)
-        except BuildBackendException as error:
-            if isinstance(error.exception, StopError):
-                raise error.exception from None
-            if isinstance(error.exception, FileNotFoundError):
-                raise StopError("the build backend exited without an answer", "unknown") from None
-            self.bench.journal.say(f"{getattr(error.exception, 'traceback', '')}error: {error}")
-            raise StopError(str(error)) from None
-        except BuildException as error:
-            raise StopError(str(error), "unknown") from None
+        with self.backend(venv, "wheel") as backend:
+            backend.build("wheel", place.out, self.config_settings(place))
         return only_wheel(Path(place.out), "the build backend")
 
-    def _call_backend(self, venv: BuildVenv) -> None:
+    @contextmanager
+    def backend(
+        self, venv: BuildVenv, making: Literal["wheel", "sdist"]
+    ) -> Iterator[ProjectBuilder]:
+        """The project's backend, with what it asks for installed. Its errors end the attempt."""
+
         def run_hook(
             cmd: Sequence[str],
             cwd: str | None = None,
@@ -119,11 +117,21 @@ class HostBuilder(Builder):
             for warning in take_warnings(cmd):
                 self.bench.journal.say(f"the backend warns: {warning}")
 
-        backend = ProjectBuilder(self.bench.package, str(venv.python), run_hook)
-        settings = self.config_settings(venv.place)
-        if self.settings.isolation and (asked := backend.get_requires_for_build("wheel", settings)):
-            venv.install(pinned(self.bench, sorted(asked), self.inputs))
-        backend.build("wheel", venv.place.out, settings)
+        try:
+            backend = ProjectBuilder(self.bench.package, str(venv.python), run_hook)
+            if self.settings.isolation:
+                asked = backend.get_requires_for_build(making, self.config_settings(venv.place))
+                venv.install(pinned(self.bench, sorted(asked), self.inputs))
+            yield backend
+        except BuildBackendException as error:
+            if isinstance(error.exception, StopError):
+                raise error.exception from None
+            if isinstance(error.exception, FileNotFoundError):
+                raise StopError("the build backend exited without an answer", "unknown") from None
+            self.bench.journal.say(f"{getattr(error.exception, 'traceback', '')}error: {error}")
+            raise StopError(str(error)) from None
+        except BuildException as error:
+            raise StopError(str(error), "unknown") from None
 
     def _repaired(self, wheel: Path, venv: BuildVenv) -> Path:
         out, command = self.bench.workspace.folder("repaired"), self.settings.repair

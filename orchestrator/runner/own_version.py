@@ -55,9 +55,9 @@ _REPORTED = re.compile(r"^__version__ of (\S+) is '(.{1,100})'\r?$", re.MULTILIN
 
 
 @contextmanager
-def told(bench: Workbench) -> Iterator[None]:
+def told(bench: Workbench, dated: Mapping[str, str]) -> Iterator[None]:
     """Write the job's version into its copy of the source, and give the build its variables."""
-    variables = _commit_time(bench)
+    variables = dict(dated)
     if bench.settings.tell_version:
         document = pyproject.as_plain(bench.package)
         variables |= _variables(bench)
@@ -84,7 +84,8 @@ def check(bench: Workbench, wheel: Path, own_modules: list[str], output: str) ->
         )
 
 
-def _commit_time(bench: Workbench) -> dict[str, str]:
+def commit_time(bench: Workbench) -> dict[str, str]:
+    """The variable that dates a build by its commit; none for a source without git."""
     commit, env = bench.assignment.source.commit, machine_environment(bench)
     if not commit or not (git := shutil.which("git", path=env["PATH"])):
         return {}
@@ -128,6 +129,8 @@ def _tell_backend(bench: Workbench, document: Mapping[str, Any]) -> None:
 
 def _write_named(bench: Workbench, name: str) -> None:
     path, declared = bench.package / name.replace("\\", "/"), bench.assignment.declared
+    if bench.job.sdist_job:
+        declared = bench.job.public_version
     if not _is_inside(bench, path):
         raise StopError(f"version.write: the source has no file '{name}'", "unknown")
     old, version = path.read_bytes(), bench.job.version.encode()

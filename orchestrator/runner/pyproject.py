@@ -59,6 +59,23 @@ def name_for_hatch_vcs(package: Path, project: str) -> None:
     _write(package, document)
 
 
+def fix_version(package: Path, version: str) -> bool:
+    """Write the version where PEP 621 or Poetry has it. False if the file has no such table."""
+    document = _read(package)
+    tool: Any = document.get("tool", {})
+    table: Any = document.get("project", tool.get("poetry"))
+    if table is None:
+        return False
+    table["version"] = version
+    if "version" in table.get("dynamic", ()):
+        table["dynamic"].remove("version")
+        # These refuse a source for a version that is not dynamic.
+        tool.get("scikit-build", {}).get("metadata", {}).pop("version", None)
+        tool.get("pdm", {}).pop("version", None)
+    _write(package, document)
+    return True
+
+
 def _get(package: Path, table: str, key: str, default: Sequence[str]) -> list[str]:
     found = _read(package).unwrap().get(table, {})
     value = found.get(key, list(default)) if isinstance(found, dict) else None

@@ -14,6 +14,7 @@ from orchestrator.model.attempt import Assignment, DeviceTests, Tested
 from orchestrator.model.base import format_duration
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.model.finding import Finding
+from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.workspace import Workspace
@@ -89,6 +90,13 @@ class Workbench:
         folder = self.workspace.folder(assignment.job.target.python.tag)
         other.workspace = replace(self.workspace, root=folder / self.workspace.root.name)
         other.workspace.root.mkdir(exist_ok=True)
+        return other
+
+    def for_job(self, job: Job) -> "Workbench":
+        """This bench, with its folder and notes, for the same attempt under other settings."""
+        other = copy.copy(self)
+        other.assignment, other.job = self.assignment.replace(job=job), job
+        other.settings = job.settings
         return other
 
     @contextmanager

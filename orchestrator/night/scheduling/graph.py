@@ -16,7 +16,7 @@ class Graph:
         self.dependents: dict[str, list[str]] = defaultdict(list)
         for job in self.jobs.values():
             if not job.served_by:
-                self.needs[job.id] = self.direct_needs(job.id)
+                self.needs[job.id] = (*self.direct_needs(job.id), *self._sdist_of(job.id))
                 for need in self.needs[job.id]:
                     self.dependents[need].append(job.id)
         #: By serving job, the served ones that its machine may be able to try its wheel for.
@@ -60,7 +60,12 @@ class Graph:
     def all_needs(self, job_id: str) -> list[str]:
         """The job's needs at any depth, the direct ones first."""
         direct = self.direct_needs(job_id)
-        return [*direct, *sorted(self._reach(direct, self.needs, lambda _: True) - set(direct))]
+        found = self._reach(direct, self.needs, lambda need: not self.jobs[need].is_sdist)
+        return [*direct, *sorted(found - set(direct))]
+
+    def inputs(self, job_id: str) -> list[str]:
+        """The jobs whose files an attempt is given: its needs at any depth, and its sdist."""
+        return [*self._sdist_of(job_id), *self.all_needs(job_id)]
 
     def remaining_paths(self, seconds: Mapping[str, float]) -> dict[str, float]:
         """For each job, the longest time from its start to the end of all that wait for it."""
@@ -69,6 +74,10 @@ class Graph:
             after = (paths[dependent] for dependent in self.dependents[job_id])
             paths[job_id] = seconds[job_id] + max(after, default=0)
         return paths
+
+    def _sdist_of(self, job_id: str) -> list[str]:
+        sdist = self.jobs[job_id].sdist_job
+        return [sdist] if sdist and sdist in self.jobs else []
 
     def _reach(
         self,

@@ -196,7 +196,7 @@ class _Scheduler:
 
     def _step(self, record: JobRecord, pool: PoolState | None) -> Step:
         night, job = self._night, self._night.job(record.id)
-        needs = [night.as_need(self._ledger[need]) for need in night.graph.all_needs(record.id)]
+        needs = [night.as_need(self._ledger[need]) for need in night.graph.inputs(record.id)]
         situation = Situation(
             now=now(),
             started=self._started,
@@ -224,7 +224,8 @@ class _Scheduler:
             return PoolState(
                 name=attempt.pool, settings=router.settings(attempt.pool), refusal=fault
             )
-        if name := pool_name(self._night.coordinator.pools, record.id):
+        job = self._night.job(record.id)
+        if name := pool_name(self._night.coordinator.pools, job.id, job.target_id):
             late = time.monotonic() >= self._claim_deadlines.get(_turn(record), math.inf)
             return PoolState(name=name, settings=router.settings(name), waited_out=late)
         return None

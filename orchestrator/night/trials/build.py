@@ -106,7 +106,7 @@ def _redirected(recipe: Recipe, request: BuildRequest) -> Recipe:
 
 def _needs_the_store(coordinator: Coordinator, matrix: Matrix) -> bool:
     """Only workers on other machines do; a build on this one leaves the store alone."""
-    names = {pool_name(coordinator.pools, job_id) for job_id in matrix.cells}
+    names = {pool_name(coordinator.pools, c.id, c.target_id) for c in matrix.cells.values()}
     names |= {cell.settings.test.device_pool for cell in matrix.cells.values()}
     return any(coordinator.pools[name].can.remote for name in names if name)
 
