@@ -100,7 +100,8 @@ def _lines(matrix: Matrix, served: Mapping[str, str]) -> Iterator[str]:
             "needs " + ", ".join(need.partition("/")[0] for need in cell.needs)
             if cell.needs
             else "",
-            " ".join(map(str, cell.settings.archs)),
+            f"tried on {cell.target}" if cell.is_sdist else " ".join(map(str, cell.settings.archs)),
+            "from the sdist" if cell.sdist_job else "",
             f"served by {served[cell.id]}" if cell.id in served else "",
             "" if cell.required else "experimental",
         ]

@@ -43,7 +43,10 @@ def _recipes(digest: Digest, width: int) -> Iterator[Text]:
         commit = (rows[0].source.commit or "")[:10]
         yield Text()
         yield Text.assemble((digest.clean(name), "bold"), f" {rows[0].job.public_version} {commit}")
-        grids = grids_of(rows)
+        for row in (row for row in rows if row.job.is_sdist):
+            yield Text.assemble("  sdist  ", (_word(row), _STYLES[SYMBOLS[row.look].tone]))
+        if not (grids := grids_of(rows)):
+            continue
         margin = max(len(str(platform)) for grid in grids for platform in grid.lines) + 4
         cell = max(len(_word(row)) for row in rows) + 2
         words = margin + cell * len(grids[0].pythons) <= width

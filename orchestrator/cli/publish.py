@@ -22,12 +22,14 @@ from orchestrator.index.publishing.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.settings import VerifySettings
 from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.sdist import SUFFIX
 from orchestrator.verify.wheel import Report
 
 
 def command(
     wheels: Annotated[
-        list[Path], typer.Argument(metavar="WHEEL...", help="Wheels, or folders to search.")
+        list[Path],
+        typer.Argument(metavar="WHEEL...", help="Wheels, sdists, or folders."),
     ],
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
@@ -61,7 +63,12 @@ def command(
     context = Context(recipes, store)
     public_url = context.site.public_url
     results = import_wheels(context.store, paths, options)
-    variants = sorted({v for r, x in results if not x.refusal for v in _variants(r, options)})
+    listed = {
+        path: report
+        for path, (report, listing) in zip(paths, results, strict=True)
+        if not listing.refusal and not report.file.endswith(SUFFIX)
+    }
+    variants = sorted({v for report in listed.values() for v in _variants(report, options)})
     urls = [index_url(context.store, public_url, NIGHTLY, each) for each in variants]
     if as_json:
         print_json({"wheels": [_json(*result) for result in results], "indexes": urls})
@@ -75,8 +82,7 @@ def command(
     if after_publish := context.site.after_publish:
         from orchestrator.night.publishing.after_publish import hand_over
 
-        listed = {p.name: p for p, (_, x) in zip(paths, results, strict=True) if not x.refusal}
-        hand_over(after_publish, list(listed.values()))
+        hand_over(after_publish, list({path.name: path for path in listed}.values()))
     if refused := [listing for _, listing in results if listing.refusal]:
         damaged = any(listing.damaged for listing in refused)
         raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)
@@ -104,5 +110,7 @@ def _json(report: Report, listing: Listing) -> dict[str, object]:
 def _lines(report: Report, listing: Listing) -> Iterator[str]:
     yield ": ".join(filter(None, [report.file, _state(listing), listing.refusal]))
     yield from finding_lines(listing.findings)
+    if report.file.endswith(SUFFIX) and not listing.refusal:
+        yield "  An sdist is shown in `complete`, while a night has made its version complete."
     if listing.refusal and listing.refusal.startswith("it pins"):
         yield "  If that nightly comes from another index, name its project with --external."

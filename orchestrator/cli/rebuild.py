@@ -87,7 +87,7 @@ def command(
 
 
 def _is_rebuilt(record: JobRecord, condition: Condition) -> bool:
-    return condition.state == "published" and condition.installable and not record.failed_rebuild
+    return condition.state == "published" and condition.is_good and not record.failed_rebuild
 
 
 def _print_choice(result: RunResult, as_json: bool) -> None:

@@ -102,7 +102,7 @@ def command(
 
 
 def _is_listed(_: JobRecord, condition: Condition) -> bool:
-    return condition.installable
+    return condition.is_good
 
 
 def _is_built(started: datetime, record: JobRecord, condition: Condition) -> bool:

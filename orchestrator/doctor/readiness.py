@@ -58,7 +58,7 @@ def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
     by_pool: dict[str | None, list[Cell]] = defaultdict(list)
     for cell in cells:
         if cell.id not in served:
-            by_pool[pool_name(config.site.pools, cell.id)].append(cell)
+            by_pool[pool_name(config.site.pools, cell.id, cell.target_id)].append(cell)
     if None in by_pool:
         yield _unbuildable("routing", "no pool of the site file selects it", by_pool[None], None)
     for name, pool in here.items():

@@ -44,6 +44,22 @@ class Since:
         return _written_by(write, core_schema.str_schema() if self.open else handler(source))
 
 
+@dataclass(frozen=True)
+class SinceEnding:
+    """Marks a text that needs this format if it has that ending."""
+
+    format: int
+    ending: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        def write(value: str, plainly: Any, info: Any) -> Any:
+            if value.endswith(self.ending):
+                note(info, self.format)
+            return plainly(value)
+
+        return _written_by(write, handler(source))
+
+
 class KeepsUnknownKeys:
     """Marks a plain dataclass, whose unknown keys pydantic reads but would not write again."""
 

@@ -234,7 +234,7 @@ class _Judge:
 
         for job in self.respin.jobs:
             new, old = self.ledger[job.id].wheel, self._listed(job)
-            if not new or not old:
+            if not new or not old or job.is_sdist:
                 continue
             staged = self.ledger.store.get(f"{new.key}.metadata")
             listed = self.ledger.store.get(f"{layout.file(old.sha256, old.filename)}.metadata")
@@ -244,6 +244,7 @@ class _Judge:
 
     def _listed(self, job: Job) -> Wheel | None:
         """The job's own earlier wheel, or else another of the same version."""
-        alike = (j for j in self.respin.jobs if (j.recipe, j.version) == (job.recipe, job.version))
+        wheels = (j for j in self.respin.jobs if not j.is_sdist)
+        alike = (j for j in wheels if (j.recipe, j.version) == (job.recipe, job.version))
         kept = (self.ledger[other.id].kept for other in (job, *alike))
         return next((earlier.made.wheel for earlier in kept if earlier), None)

@@ -105,7 +105,7 @@ def _earlier(plan: Plan, job: Job, past: Past) -> Iterator[Outcome]:
 
 def _under_former_name(job: Job, name: str, past: Past) -> list[Outcome]:
     """A renamed recipe gets a new version, but not past a yank."""
-    night, job_id = past.last_night(name), f"{name}/{job.target}"
+    night, job_id = past.last_night(name), f"{name}/{job.target_name}"
     if not night or job_id not in night.jobs or night.jobs[job_id].settings != job.settings:
         return []
     made = night.record(night.jobs[job_id]).made

@@ -181,6 +181,7 @@ def _announce(
         for job, _ in night
         if not job.served_by
         and (cell := matrix.cells.get(job.id))
+        and cell.target == job.target
         and (cell.settings != job.settings or needs_differ(config, cell, job))
     }
     for recipe in sorted(edited):

@@ -49,7 +49,7 @@ def difference(
             return f"{need} has a new version"
     before = {job.id: (job, record) for job, record in last if job.recipe == name}
     for job in jobs:
-        if job.id in before and (reason := _difference(job, *before[job.id])):
+        if job.id in before and not job.is_sdist and (reason := _difference(job, *before[job.id])):
             return reason
     return None
 

@@ -56,6 +56,8 @@ class Edits:
             return None
         if not (cell := self.matrix.cells.get(job.id)):
             return "matrix" if self._is_gone(job) else None
+        if cell.target != job.target:
+            return None  # an sdist, which another machine would try on another target
         differs = {
             "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
@@ -157,6 +159,8 @@ class Edits:
         """A target that only this machine lacks, under `installed` or `host`, is not gone."""
         if job.id in self.matrix.cells or job.recipe not in self.config.recipes:
             return False
+        if job.is_sdist:
+            return any(cell.recipe == job.recipe for cell in self.matrix.cells.values())
         recipe, base = self.config.recipes[job.recipe], without(job.target, job.axes)
         table = recipe.matrix
         elsewhere = (

@@ -35,12 +35,17 @@ class Build:
     needs: tuple[str, ...]
     axes: Sequence[AxisValue] = ()
 
+    @property
+    def target_id(self) -> str:
+        """Its id; for an sdist, that of the job on whose target it is tried."""
+        return f"{self.id.partition('/')[0]}/{self.target}"
+
 
 def of_matrix(matrix: Matrix) -> tuple[list[Build], dict[str, str]]:
     """The builds in dependency order, and the serving job of each job that is served."""
     served = kinds.serving_jobs(list(matrix.cells.values()))
     return [
-        _build(cell, _serving_jobs(cell.needs, served))
+        _build(cell, _serving_jobs((*cell.needs, cell.sdist_job), served))
         for cell in matrix.cells.values()
         if cell.id not in served
     ], served
@@ -51,7 +56,7 @@ def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
     served = {job.id: job.served_by for job in night.plan.jobs if job.served_by}
     builds: dict[str, Build] = {}
     for job, _ in night:
-        needs = _serving_jobs(job.needs, served)
+        needs = _serving_jobs((*job.needs, job.sdist_job), served)
         missing = [n for n in needs if (r := night.record_by_id(n)) and r.state not in BUILT]
         if _is_open(night, job) and all(need in builds for need in missing):
             builds[job.id] = _build(job, needs)
@@ -70,7 +75,7 @@ def stages(
     ready_after: dict[str, int] = {}
     for build in (build for build in builds if build.id in wanted):
         stage = max((ready_after.get(need, 0) for need in build.needs), default=0)
-        if hosted := _hosted_pool(pools, build.id):
+        if hosted := _hosted_pool(pools, build):
             entries[stage].append(_entry(build, hosted, pools[hosted]))
         ready_after[build.id] = stage + bool(hosted)
     return [[*_matrices(entries[stage])] for stage in sorted(entries)]
@@ -89,8 +94,8 @@ def _build(job: kinds.JobLike, needs: tuple[str, ...]) -> Build:
     return Build(job.id, job.target, job.settings.build.builder, needs, job.axes)
 
 
-def _serving_jobs(needs: Iterable[str], served: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(served.get(need, need) for need in needs)
+def _serving_jobs(needs: Iterable[str | None], served: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(served.get(need, need) for need in needs if need)
 
 
 def _is_open(night: Night, job: Job) -> bool:
@@ -101,11 +106,11 @@ def _is_open(night: Night, job: Job) -> bool:
     return unbuilt and not job.served_by and not job.blocked
 
 
-def _hosted_pool(pools: Mapping[str, PoolSettings], job_id: str) -> str | None:
+def _hosted_pool(pools: Mapping[str, PoolSettings], build: Build) -> str | None:
     """A site without an external pool has GitHub's runners as its local ones."""
     hosted = [name for name, pool in pools.items() if pool.can.claims_own_work]
     hosted = hosted or [name for name, pool in pools.items() if not pool.can.remote]
-    name = pool_name(pools, job_id)
+    name = pool_name(pools, build.id, build.target_id)
     return name if name in hosted else None
 
 

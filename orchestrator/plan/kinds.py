@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+from orchestrator.model.accelerator import CPU
 from orchestrator.model.axes import AxisValue
+from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Platform, Target
 from orchestrator.plan import versions
@@ -46,10 +48,14 @@ class JobLike(Protocol):
     def publish_as(self) -> str | None:
         """The name that the recipe gives its distribution, if any."""
 
+    @property
+    def is_sdist(self) -> bool:
+        """Whether it makes the source distribution, and is only tried on its target."""
+
 
 def full_version(version: str, member: JobLike) -> str:
     """A public version with the job's label, unless the name carries the variant."""
-    if member.publish_as:
+    if member.publish_as or member.is_sdist:
         return version
     return versions.for_job(version, member.target, member.accelerated, member.axes)
 
@@ -68,7 +74,7 @@ def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> di
     """For each job that another's wheel serves, that other's id. `frozen` jobs are not served."""
     groups: dict[object, list[JobLike]] = defaultdict(list)
     for member in members:
-        if key := _group(member):
+        if not member.is_sdist and (key := _group(member)):
             groups[key].append(member)
     served: dict[str, str] = {}
     for group in groups.values():
@@ -80,6 +86,13 @@ def serving_jobs(members: Sequence[JobLike], frozen: Collection[str] = ()) -> di
             else:
                 chosen.append(member)
     return served
+
+
+def for_sdist(member: JobLike) -> tuple[object, ...]:
+    """The key that sorts first the target on which an sdist is best tried."""
+    python, variant = member.target.python, member.target.variant
+    unusual = python.row is not CPYTHON or python.free_threaded
+    return not member.required, variant.accelerator != CPU, unusual, _preference(member)
 
 
 def _group(member: JobLike) -> object:

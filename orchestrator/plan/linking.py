@@ -34,6 +34,7 @@ def job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
         upstreams=found.upstreams,
         blocked=found.blocked,
         axes=cell.axes,
+        is_sdist=cell.is_sdist,
     )
 
 

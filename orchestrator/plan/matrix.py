@@ -1,7 +1,7 @@
 """Python by platform by accelerator by any further axes, for every recipe. Touches no source."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from packaging.utils import canonicalize_name
@@ -51,6 +51,12 @@ class Cell:
         """Its id; for an sdist, that of the cell on whose target it is tried."""
         return f"{self.recipe}/{self.target}"
 
+    @property
+    def sdist_job(self) -> str | None:
+        """The id of the cell from whose sdist it is built, if it is."""
+        from_sdist = self.settings.build.from_sdist and not self.is_sdist
+        return f"{self.recipe}/{SDIST}" if from_sdist else None
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -67,7 +73,7 @@ class Matrix:
         found = set(job_ids)
         for cell in reversed(self.cells.values()):
             if cell.id in found:
-                found.update(cell.needs)
+                found.update(filter(None, (*cell.needs, cell.sdist_job)))
         return found
 
 
@@ -75,16 +81,27 @@ def expand(config: Config) -> Matrix:
     """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS or for a mistake."""
     matrix, recipes = Matrix(), config.recipes
     for recipe in recipes.values():
+        own: list[Cell] = []
         for cell in _cells(recipe, config):
             if reason := _left_out(recipe, cell) or missing_need(cell, matrix.cells.__contains__):
                 matrix.skipped.append(Skipped(id=cell.id, reason=reason))
             else:
-                matrix.cells[cell.id] = cell
-            if len(matrix.cells) + len(matrix.skipped) > MOST_COMBINATIONS:
+                own.append(cell)
+            if len(own) + len(matrix.cells) + len(matrix.skipped) > MOST_COMBINATIONS:
                 raise UsageError(f"the recipes have more than {MOST_COMBINATIONS:,} combinations")
+        if sdist := sdist_cell(own):
+            optional = any_matches(recipe.matrix.experimental, sdist.id)
+            own.insert(0, replace(sdist, required=sdist.required and not optional))
+        matrix.cells.update((cell.id, cell) for cell in own)
     if found := list(dict.fromkeys(_mistakes(matrix, config))):
         raise ConfigError(found)
     return matrix
+
+
+def sdist_cell(cells: Iterable[Cell]) -> Cell | None:
+    """The sdist of one recipe's cells, if any of them asks for one."""
+    asking = [c for c in cells if c.settings.build.sdist or c.settings.build.from_sdist]
+    return replace(min(asking, key=kinds.for_sdist), is_sdist=True) if asking else None
 
 
 def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
@@ -129,6 +146,9 @@ def _cells(recipe: Recipe, config: Config) -> Iterator[Cell]:
 def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
     for cell in matrix.cells.values():
         recipe = config.recipes[cell.recipe]
+        if cell.is_sdist and cell.publish_as:
+            problem = "an sdist builds under the project's own name, so it cannot have publish-as"
+            yield f"{recipe.path}: build.sdist: {problem}"
         if recipe.axes or cell.upstreams:
             found = mistakes(recipe, cell.target, cell.axes, config.site.pools)
             yield from (f"{recipe.path}: {mistake}" for mistake in found)

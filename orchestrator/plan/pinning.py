@@ -43,7 +43,8 @@ def needed_recipes(jobs: Iterable[Job]) -> set[str]:
 
 def needs_differ(config: Config, cell: Cell, job: Job) -> bool:
     """Whether the recipe's `needs` were edited since the job was planned."""
-    return set(as_needs(config, cell, needed_recipes([job])).needs) != set(job.needs)
+    needs = as_needs(config, cell, needed_recipes([job])).needs
+    return cell.target == job.target and set(needs) != set(job.needs)
 
 
 def pinned(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 
@@ -20,7 +20,7 @@ from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.model.run_id import RunId
 from orchestrator.plan import changes, linking, pinning, renaming, snapshots, sources
-from orchestrator.plan.matrix import Cell, Matrix
+from orchestrator.plan.matrix import Cell, Matrix, sdist_cell
 from orchestrator.plan.past import Past
 from orchestrator.plan.source_reader import Question, Reading, SourceReader
 from orchestrator.plan.upstreams import ResolvedUpstreams, Upstreams
@@ -320,6 +320,9 @@ def _link(draft: _Draft, name: str, cells: Sequence[Cell]) -> list[Job]:
             draft.skipped[cell.id] = Skipped(id=cell.id, reason=reason)
         else:
             wanted.append(cell)
+    # The target on which the sdist was to be tried may be one that the project does not have.
+    if cells and cells[0].is_sdist and cells[0] not in wanted[:1] and (other := sdist_cell(wanted)):
+        wanted.insert(0, replace(other, required=cells[0].required))
     if recipe.error:
         return [
             linking.job_of(cell, recipe, ResolvedUpstreams(blocked=recipe.error)) for cell in wanted
@@ -357,7 +360,7 @@ def _needs_first(by_id: dict[str, Job]) -> list[Job]:
 
     def visit(job: Job) -> None:
         if job.id not in ordered:
-            for other in (*job.needs, job.served_by):
+            for other in (*job.needs, job.served_by, job.sdist_job):
                 if other in by_id:
                     visit(by_id[other])
             ordered[job.id] = job

@@ -27,8 +27,8 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX 
 
 # A build notes itself in the control folder, and obeys the files that the test leaves there.
 _SCRIPT = """
-control = Path(os.environ["CONTROL"])
-me = NAME + "-" + os.environ["VARIANT"]
+control = Path(os.environ.get("CONTROL") or ".")
+me = NAME + "-" + os.environ.get("VARIANT", "")
 with open(control / "builds", "a") as builds:
     builds.write(me + "\\n")
 (control / (me + ".pid")).write_text(str(os.getpid()))

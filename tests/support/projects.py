@@ -21,10 +21,22 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "_native", NULL, 0, m
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&module); }
 """
 _QUICK_BACKEND = """\
-import base64, hashlib, json, os, platform, re, subprocess, sys, sysconfig, time, zipfile
+import base64, hashlib, json, os, platform, re, subprocess, sys, sysconfig, tarfile
+import time, zipfile
 from pathlib import Path
 
 NAME, VERSION, NATIVE = {facts!r}
+if Path("PKG-INFO").exists():
+    VERSION = re.search('^version = "(.*)"', Path("pyproject.toml").read_text(), re.MULTILINE)[1]
+
+
+def build_sdist(sdist_directory, config_settings=None):
+    info = "Metadata-Version: 2.1\\nName: %s\\nVersion: %s\\n" % (NAME, VERSION)
+    Path("PKG-INFO").write_text(info)
+    with tarfile.open(Path(sdist_directory, "made.tar.gz"), "w:gz") as archive:
+        for path in Path().glob("[!._]*"):
+            archive.add(path, "made/" + path.name)
+    return "made.tar.gz"
 
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):

@@ -41,12 +41,18 @@ class Condition:
     refusal: str = ""
     mended: bool = False
 
+    @property
+    def is_good(self) -> bool:
+        """Whether the job has done its part. An sdist then still waits for a complete version."""
+        return self.installable or (self.state in LISTED and not self.withdrawn)
+
 
 class ProjectFiles:
     """A project's files, by name and by version."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.by_name = catalog.by_name()
+        self.complete = set(catalog.complete)
         self._live: dict[str, list[File]] = {}
         for file in sorted(
             catalog.files, key=lambda f: (f.name.version, f.name.build), reverse=True
@@ -116,6 +122,8 @@ def read_conditions(store: Store, night: Night) -> dict[str, Condition]:
 
 
 def _installs_on(file: File, job: Job) -> bool:
+    if job.is_sdist or file.is_sdist:
+        return job.is_sdist == file.is_sdist
     if job.axes and file.built_as not in (None, str(job.target.variant)):
         return False
     target = job.index_target
@@ -154,7 +162,13 @@ def _by_catalog(
     if not condition.installable or not wheel:
         return condition
     own = files.by_name.get(wheel.filename)
+    if job.is_sdist and record.state in LISTED and _lost_its_name(wheel, own):
+        reason = "this version has no sdist: other source had its name, and no name is used twice"
+        return replace(condition, installable=False, wheel=None, reason=reason)
     if own and own.live and own.name.version == Version(job.version):
+        if job.is_sdist and own.version not in files.complete:
+            reason = condition.reason or "an sdist is listed once its version is complete"
+            return replace(condition, installable=False, reason=reason)
         return condition
     other = files.live(job, job.version)
     if record.state not in LISTED:
@@ -173,6 +187,10 @@ def _by_catalog(
         reason = "it was not built, because its last wheel was yanked when the night began"
         return replace(gone, state="failed", reason=reason, withdrawn="yanked")
     return replace(gone, reason="its wheel has been pruned", withdrawn="pruned")
+
+
+def _lost_its_name(sdist: Wheel, own: File | None) -> bool:
+    return own is not None and (own.sha256 != sdist.sha256 or own.replaced)
 
 
 def _as_served(job: Job, condition: Condition, others: Mapping[str, Condition]) -> Condition:

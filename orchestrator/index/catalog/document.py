@@ -1,10 +1,11 @@
 """The catalog: one document for each project, and the truth about what is published."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -12,6 +13,7 @@ from pydantic import Field
 
 from orchestrator.index.catalog import tags
 from orchestrator.model.base import Document, Value, now
+from orchestrator.model.formats import SinceEnding
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import is_platform_wheel
@@ -19,6 +21,7 @@ from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.system.environment import who
 from orchestrator.text.terminal import blanked
+from orchestrator.verify.sdist import SUFFIX
 
 _version = lru_cache(maxsize=1 << 12)(Version)
 
@@ -44,15 +47,20 @@ class Yank(Note):
     replaced_by: str | None = None
     because_of: str | None = None
 
+    @property
+    def by_discard(self) -> bool:
+        """Whether the file left with a run that was discarded."""
+        return bool(re.match(r"the run \S+ was discarded", self.reason))
+
 
 class File(Value):
-    """A published wheel. Without `variants` it is listed under all of them.
+    """A published wheel or sdist. Without `variants` it is listed under all of them.
 
     `night` built it, and `used` is the last night that reused it. `targets` is empty for a wheel
     that was built elsewhere. Retention sets `unlisted`, and `deleting` once there is no way back.
     """
 
-    filename: str
+    filename: Annotated[str, SinceEnding(2, SUFFIX)]
     version: str
     sha256: str
     size: int
@@ -84,6 +92,11 @@ class File(Value):
     def name(self) -> tags.WheelName:
         """The parts of the file name: project, version, build number and tags."""
         return tags.parse(self.filename)
+
+    @property
+    def is_sdist(self) -> bool:
+        """Whether it is a source distribution."""
+        return self.filename.endswith(SUFFIX)
 
     @property
     def public_version(self) -> str:
@@ -184,11 +197,11 @@ class Catalog(Document):
         """Every file, unlisted ones too, by file name."""
         return {file.filename: file for file in self.files}
 
-    def by_version(self) -> defaultdict[Version, list[File]]:
-        """The files that are not unlisted, by version without local part."""
+    def by_version(self, *, sdists: bool = False) -> defaultdict[Version, list[File]]:
+        """The wheels that are not unlisted, by version without local part."""
         found = defaultdict(list)
         for file in self.files:
-            if not file.unlisted:
+            if not file.unlisted and (sdists or not file.is_sdist):
                 found[_version(file.public_version)].append(file)
         return found
 

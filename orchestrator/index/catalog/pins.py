@@ -14,7 +14,7 @@ class PinnedProject:
 
     def __init__(self, catalog: Catalog) -> None:
         self.project = catalog.project
-        self._by_version = catalog.by_version()
+        self._by_version = catalog.by_version(sdists=True)
 
     def files_of(self, version: str) -> list[File]:
         """The listed files that `==version` accepts, yanked ones too."""

@@ -7,13 +7,14 @@ from functools import cache, lru_cache
 from itertools import product
 
 from packaging.tags import Tag
-from packaging.utils import BuildTag, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from orchestrator.model.families import family_named
 from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
 from orchestrator.model.tags import python_named, split_name, split_platform
 from orchestrator.model.target import PLATFORMS, Python
+from orchestrator.verify.sdist import SUFFIX
 
 #: A Python and a platform as a target spells them: `("cp314t", "manylinux_x86_64")`.
 PythonPlatform = tuple[str, str]
@@ -26,7 +27,7 @@ _ANY_IMPLEMENTATION = re.compile(r"py3(\d*)")
 
 @dataclass(frozen=True)
 class WheelName:
-    """The parts of a wheel's file name."""
+    """The parts of a wheel's file name. An sdist's has no build number and no tags."""
 
     project: str
     version: Version
@@ -36,7 +37,9 @@ class WheelName:
 
 @lru_cache(maxsize=1 << 16)
 def parse(filename: str) -> WheelName:
-    """Split a wheel's file name into its parts. Raises ValueError."""
+    """Split the file name of a wheel or an sdist into its parts. Raises ValueError."""
+    if filename.endswith(SUFFIX):
+        return WheelName(*parse_sdist_filename(filename), (), frozenset())
     return WheelName(*parse_wheel_filename(filename))
 
 

@@ -16,7 +16,7 @@ from orchestrator.model.base import now
 from orchestrator.store import layout
 from orchestrator.store.base import Entry, MissingKeyError, Store, in_parallel
 
-_WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.whl)")
+_WHEEL = re.compile(rf"{layout.FILES}[0-9a-f]{{64}}/([^/]+\.(?:whl|tar\.gz))")
 _DAMAGED = "it is damaged"
 
 #: The wheels under `files/`, by project and key.
@@ -24,7 +24,7 @@ Stored = dict[str, dict[str, Entry]]
 
 
 def stored_wheels(store: Store) -> Stored:
-    """Every wheel under `files/`, whether a catalog has it or not."""
+    """Every wheel and sdist under `files/`, whether a catalog has it or not."""
     found: Stored = {}
     for entry in store.list(layout.FILES):
         with suppress(ValueError):

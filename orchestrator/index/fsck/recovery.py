@@ -29,15 +29,17 @@ from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from orchestrator.store.base import ABSENT, Entry, Store
 from orchestrator.text.logs import log
+from orchestrator.verify.sdist import SUFFIX
 
 
 @dataclass
 class _Pages:
-    """What a project's surviving pages say. `links` are by variant and key, from `nightly`."""
+    """What a project's surviving pages say. `links` are by variant and key."""
 
     revision: int = 0
     links: dict[str, dict[str, Any]] = field(default_factory=dict)
     complete: set[str] = field(default_factory=set)
+    sdists: dict[str, Any] = field(default_factory=dict)
 
 
 def recover(store: Store, project: str, stored: Stored) -> None:
@@ -84,10 +86,14 @@ def _read_pages(store: Store, project: str) -> _Pages:
             continue
         with suppress(ValueError, LookupError, TypeError):
             page = json.loads(data)
+            links = {unquote(f["url"]).lstrip("./"): f for f in page["files"]}
             if channel == COMPLETE.name:
                 pages.complete.update(Version(version).public for version in page["versions"])
+                pages.sdists |= {key: links[key] for key in links if key.endswith(SUFFIX)}
             elif channel == NIGHTLY.name:
-                pages.links[variant] = {unquote(f["url"]).lstrip("./"): f for f in page["files"]}
+                pages.links[variant] = links
+    for links in pages.links.values():
+        links |= pages.sdists
     return pages
 
 
@@ -140,7 +146,7 @@ def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
         file = file.replace(variants=tuple(map(str, variants_in(name.version) or ())) or None)
     pins = {
         project: str(version)
-        for project, version in exact_pins(name, metadata)
+        for project, version in exact_pins(name, b"" if file.is_sdist else metadata)
         if project != name.project and (project, version.public) in ours
     }
     return described(file, metadata).replace(pins=pins)
@@ -179,6 +185,7 @@ def _unlist_unseen(catalog: Catalog, pages: _Pages) -> Catalog:
         file
         for file in catalog.files
         if file.live and not any(file.key in links for links in pages.links.values())
+        if not file.is_sdist or file.version in pages.complete
     ]
     ranked = yank_replaced(catalog, {file.filename: "" for file in unseen})
     files = ranked.by_name()

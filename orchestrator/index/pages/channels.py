@@ -22,7 +22,8 @@ def _of_complete_versions(catalog: Catalog, files: list[File]) -> list[File]:
     return [file for file in files if file.public_version in complete]
 
 
-NIGHTLY = Channel("nightly", lambda _, files: files)
+#: Given an sdist, pip would compile it for a target that failed, and pass over yesterday's wheel.
+NIGHTLY = Channel("nightly", lambda _, files: [file for file in files if not file.is_sdist])
 COMPLETE = Channel("complete", _of_complete_versions)
 CHANNELS = {channel.name: channel for channel in (NIGHTLY, COMPLETE)}
 

@@ -46,7 +46,8 @@ def _link(file: File) -> Link:
         url=_ROOT + quote(file.key),
         version=file.version,
         sha256=file.sha256,
-        metadata_sha256=file.metadata_sha256,
+        # An sdist's requirements are known only once it is built.
+        metadata_sha256=None if file.is_sdist else file.metadata_sha256,
         requires_python=file.requires_python,
         size=file.size,
         uploaded=file.uploaded,

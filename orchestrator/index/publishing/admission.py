@@ -15,8 +15,6 @@ from orchestrator.model.finding import Finding
 from orchestrator.store.base import Store
 from orchestrator.verify.consistency import compare_metadata
 
-_NEW_NAME = "give the wheel a higher build number or a new version"
-
 
 class Names:
     """Every file name that a project has had. Two spellings of one name count as the same."""
@@ -41,11 +39,12 @@ class Names:
         if known and (known.sha256, known.filename) != (file.sha256, file.filename):
             raise RefusedError(
                 f"{known.filename} is already published, with SHA-256 {known.sha256}, "
-                f"and published bytes never change; {_NEW_NAME}"
+                f"and published bytes never change; {_new_name(file)}"
             )
         if known.deleting if known else self._was_removed(file):
             raise RefusedError(
-                f"retention removed a file of this name, and no name is used twice; {_NEW_NAME}"
+                "retention removed a file of this name, and no name is used twice; "
+                + _new_name(file)
             )
         entry = self.files[file.filename] = _merged(known, file) if known else file
         self._by_version.setdefault(file.version, []).append(entry)
@@ -59,6 +58,12 @@ class Names:
     def _was_removed(self, file: File) -> bool:
         removed = self._removed(Version(file.public_version))
         return removed.sealed or file.name in map(tags.parse, removed.hashes)
+
+
+def _new_name(file: File) -> str:
+    if file.is_sdist:
+        return "an sdist has no build number, so it takes a new version"
+    return "give the wheel a higher build number or a new version"
 
 
 def _is_rival(file: File, other: File) -> bool:
@@ -94,6 +99,9 @@ def check_pin(file: File, need: PinnedProject, variants: Sequence[str]) -> File:
 
 def _merged(known: File, again: File) -> File:
     variants = known.variants and tuple(sorted({*known.variants, *(again.variants or ())}))
+    if known.is_sdist and known.yanked and known.yanked.by_discard:
+        # A wheel would come back under a higher build number, which an sdist cannot have.
+        known = known.replace(yanked=None, night=again.night, used=again.used)
     return known.replace(
         variants=variants,
         targets=tuple(sorted({*known.targets, *again.targets})),
@@ -116,7 +124,8 @@ def inconsistencies(
     by_version = _distinct(catalog)
     findings = {}
     for name in arrivals.keys() & files.keys():
-        file = files[name]
+        if (file := files[name]).is_sdist:
+            continue
         distinct = by_version.get(file.version, {})
         differing = (other for sha256, other in distinct.items() if sha256 != file.metadata_sha256)
         others = {
@@ -132,6 +141,6 @@ def _distinct(catalog: Catalog) -> dict[str, dict[str, File]]:
     """For each version, one live file for each different METADATA."""
     found: dict[str, dict[str, File]] = {}
     for file in catalog.files:
-        if file.live:
+        if file.live and not file.is_sdist:
             found.setdefault(file.version, {}).setdefault(file.metadata_sha256, file)
     return found

@@ -19,11 +19,14 @@ from orchestrator.index.catalog.pins import PinnedProject
 from orchestrator.index.publishing.publish import Candidate, Listing, publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
+from orchestrator.model.finding import Finding
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import split_name
 from orchestrator.model.target import Python
 from orchestrator.store.base import Store
+from orchestrator.system.files import sha256_of
 from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.sdist import SUFFIX, sdist_metadata
 from orchestrator.verify.wheel import Report, verify_wheel
 
 
@@ -43,8 +46,12 @@ class ImportOptions:
 def import_wheels(
     store: Store, wheels: Sequence[Path], options: ImportOptions
 ) -> list[tuple[Report, Listing]]:
-    """Verify each wheel, and publish those that pass."""
-    reports = [verify_wheel(wheel, options.expectations) for wheel in wheels]
+    """Verify each wheel or sdist, and publish those that pass."""
+    expectations = options.expectations
+    reports = [
+        _sdist_report(file) if file.name.endswith(SUFFIX) else verify_wheel(file, expectations)
+        for file in wheels
+    ]
     is_ours = _ours(store, [tags.parse(report.file) for report in reports if report.ok])
     candidates: dict[str, Candidate] = {}
     refusals: dict[Path, Listing] = {}
@@ -89,6 +96,16 @@ def exact_pins(name: tags.WheelName, metadata: bytes) -> Iterator[tuple[str, Ver
                 yield canonicalize_name(requirement.name), Version(exact[0])
 
 
+def _sdist_report(file: Path) -> Report:
+    report = Report(file=file.name, findings=(), sha256=sha256_of(file), size=file.stat().st_size)
+    try:
+        with file.open("rb") as content:
+            return replace(report, metadata=sdist_metadata(file.name, content))
+    except RefusedError as error:
+        fault = Finding(rule="archive", severity="error", path="", message=str(error))
+        return replace(report, findings=(fault,))
+
+
 def _candidate(
     wheel: Path, report: Report, options: ImportOptions, is_ours: Callable[[str, Version], bool]
 ) -> Candidate:
@@ -106,7 +123,7 @@ def _candidate(
         raise RefusedError(f"its local label {error}, or give --variant") from None
     pins = {
         project: str(version)
-        for project, version in exact_pins(name, report.metadata)
+        for project, version in exact_pins(name, report.metadata if name.tags else b"")
         if project not in options.external and (night_in(version) or is_ours(project, version))
     }
     night = night_in(name.version) or RunId(now().date())

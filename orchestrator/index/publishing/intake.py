@@ -6,7 +6,7 @@ import re
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store, is_key
+from orchestrator.verify.sdist import sdist_metadata
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Candidate:
     origin: Path | str
     night: RunId
     variants: tuple[Variant, ...] | None = None
-    targets: tuple[Target, ...] = ()
+    targets: Sequence[Target | str] = ()
     pins: dict[str, str] = field(default_factory=dict)
     reason: str = ""
 
@@ -138,6 +139,8 @@ def _confirm(file: File, pieces: Iterable[bytes]) -> None:
 
 
 def _metadata_of(file: File, wheel: BinaryIO) -> bytes:
+    if file.is_sdist:
+        return sdist_metadata(file.filename, wheel)
     try:
         with zipfile.ZipFile(wheel) as archive:
             found = [info for info in archive.infolist() if _METADATA.fullmatch(info.filename)]

@@ -12,11 +12,14 @@ from orchestrator.index.catalog import registry
 from orchestrator.index.catalog.commit import commit, read_intact, read_sound
 from orchestrator.index.catalog.complete import is_whole, with_complete
 from orchestrator.index.catalog.conditions import ProjectFiles, conditions_of
-from orchestrator.index.catalog.document import Catalog, File
+from orchestrator.index.catalog.document import Catalog, File, Yank
+from orchestrator.index.catalog.lookup import removed_files
 from orchestrator.index.catalog.pins import needs_first
+from orchestrator.index.catalog.tags import parse
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.constraints import NightVersions
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.attempt import Wheel
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -77,6 +80,28 @@ def keep(
     return {file.filename: file for file in files if file.filename in names and not file.unlisted}
 
 
+def supersede_sdist(store: Store, project: str, sdist: Wheel, *, unless_of: RunId | None) -> bool:
+    """Whether other bytes have had the sdist's name. If they are still live they are yanked.
+
+    A live file of the run `unless_of` stays as it is, and the answer is no.
+    """
+    taken = False
+
+    def edit(catalog: Catalog) -> Catalog:
+        nonlocal taken
+        old = catalog.by_name().get(sdist.filename)
+        if not old:
+            taken = sdist.filename in removed_files(store, project, parse(sdist.filename).version)
+            return catalog
+        other = old.sha256 != sdist.sha256 or old.deleting
+        taken = other and not (old.live and old.night == unless_of)
+        mark = Yank.made("it was built again from other source", replaced_by=sdist.filename)
+        return catalog.with_files([old.replace(yanked=mark)]) if taken and old.live else catalog
+
+    commit(store, project, edit)
+    return taken
+
+
 def settle(store: Store, night: Night) -> None:
     """Enter the night's versions into `complete`, and write its constraints files.
 
@@ -135,13 +160,13 @@ def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Cata
     if not jobs or night.is_future or overtaken:
         return catalog
     built = {target for file in catalog.files for target in file.targets}
-    gone = sorted(built - {str(job.target) for job in jobs})
+    gone = sorted(built - {job.target_name for job in jobs})
     return catalog.replace(planned=night, dropped={t: catalog.dropped.get(t, night) for t in gone})
 
 
 def _required(jobs: Sequence[Job]) -> tuple[str, ...]:
     """The targets to build: a shared wheel stands for all that it serves."""
-    serving = {job.serving_job for job in jobs if job.required}
+    serving = {job.serving_job for job in jobs if job.required and not job.is_sdist}
     return tuple(sorted(job_id.rpartition("/")[2] for job_id in serving))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from orchestrator.errors import NightwheelError
 from orchestrator.model.record import JobRecord
+from orchestrator.model.target import SDIST
 from orchestrator.night.records import leases, transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.store import layout
@@ -44,7 +45,8 @@ def deliver(command: str, ledger: Ledger, job_ids: Collection[str]) -> None:
 
     A lease on each record keeps two overlapping runs from delivering one wheel twice.
     """
-    due = [job_id for job_id in job_ids if transitions.is_undelivered(ledger[job_id])]
+    wheel_jobs = (job_id for job_id in job_ids if not job_id.endswith(f"/{SDIST}"))
+    due = [job_id for job_id in wheel_jobs if transitions.is_undelivered(ledger[job_id])]
     batches, too_large = _batches([ledger[job_id] for job_id in due])
     for batch in batches:
         take = partial(transitions.begin_delivery, lease=leases.lease(2 * _TIMEOUT))

@@ -22,7 +22,7 @@ def install_commands(store: Store, site: Site, digest: Digest) -> dict[str, str]
 
     Beside another index the versions are pinned, or a newer release would win.
     """
-    listed = [(row.job, row.condition.wheel) for row in digest.rows.values() if row.listed]
+    listed = [(row.job, row.condition.wheel) for row in digest.wheel_rows if row.listed]
     wheels = {job.project: wheel for job, wheel in listed if wheel}
     alone = site.third_party or not any(_needs_others(store, w, wheels) for w in wheels.values())
     wanted: dict[str, dict[str, None]] = defaultdict(dict)

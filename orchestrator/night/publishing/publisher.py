@@ -86,13 +86,16 @@ class Publisher:
             origin=wheel.key,
             night=self._plan.night,
             variants=self._folders[job.id] or None,
-            targets=(job.target, *job.covers),
+            targets=job.listed_for,
             pins=wheel.pins,
             reason=record.rebuilds[-1].reason if record.rebuilds else "",
         )
 
     def _enter(self, record: JobRecord, listing: Listing) -> None:
         wheel = _wheel(record)
+        if listing.refusal and self._outlives_its_name(record):
+            self._ledger.change(record.id, partial(transitions.publish, wheel=wheel, findings=()))
+            return
         if listing.refusal:
             self._refuse(
                 record, "pending" if self._was_overtaken(record) else "rejected", listing.refusal
@@ -103,12 +106,23 @@ class Publisher:
         log.info("published", job=record.id, wheel=wheel.filename)
         self._store.delete(wheel.key)
 
+    def _outlives_its_name(self, record: JobRecord) -> bool:
+        """Whether it is an sdist of other source than the one that took its name for good.
+
+        That one is withdrawn, and the version goes without. Wheels are still built from this one.
+        """
+        job, moved = self._graph.jobs[record.id], respin.was_respun(record) and record.source
+        if not job.is_sdist or (record.kept and not moved):
+            return False
+        night = None if moved else self._plan.night
+        return nightly.supersede_sdist(self._store, job.project, _wheel(record), unless_of=night)
+
     def _was_overtaken(self, record: JobRecord) -> bool:
         """Two nights share a reused version, and the other one listed this file name first."""
         job, wheel = self._graph.jobs[record.id], _wheel(record)
         targets = (job.target, *job.covers)
         free = lookup.next_build_number(self._store, job.project, job.version, targets)
-        return free > wheel.build_number
+        return free > wheel.build_number and not job.is_sdist
 
     def _refuse(self, record: JobRecord, state: State, reason: str) -> None:
         change = partial(transitions.refuse, wheel=_wheel(record), state=state, reason=reason)

@@ -102,7 +102,8 @@ def _build_number(night: OpenNight, record: JobRecord) -> int:
     """Above every file that the index has had for this job, or may be about to get."""
     job = night.job(record.id)
     staged = [a.build_number for a in record.attempts if a.outcome and a.outcome.wheel]
-    if night.trial or (not staged and not record.rebuilds and night.is_new_version(job)):
+    is_first = not staged and not record.rebuilds
+    if night.trial or job.is_sdist or (is_first and night.is_new_version(job)):
         return 0
     targets = (job.target, *job.covers)
     listed = lookup.next_build_number(night.store, job.project, job.version, targets)
@@ -114,6 +115,7 @@ def _assignment(
 ) -> Assignment:
     job = record.job or night.graph.jobs[record.id]
     last = night.last_good(job)
+    sdist = night.ledger.fetch(job.sdist_job) if job.sdist_job else None
     return Assignment(
         night=night.plan.night,
         job=job,
@@ -123,7 +125,8 @@ def _assignment(
         build_number=attempt.build_number,
         needs=needs,
         inherited_upstreams=_inherited(night, job),
-        last_size=last.wheel.size if last and last.wheel else None,
+        last_size=last.wheel.size if last and last.wheel and not job.is_sdist else None,
+        sdist=sdist.wheel if sdist and sdist.state in BUILT else None,
         cores=retries.reduced_cores(record),
         profile=night.profile,
         triage_rules=night.site.triage_rules,

@@ -16,6 +16,7 @@ from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
 from orchestrator.night import run_ids
 from orchestrator.store.base import Store
+from orchestrator.verify.sdist import SUFFIX
 
 
 def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> list[str]:
@@ -23,7 +24,7 @@ def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> lis
     found: list[str] = []
     for word in map(str.strip, words):
         name = unquote(word.partition("#")[0]).replace("\\", "/").rpartition("/")[2]
-        if name.endswith(".whl"):
+        if name.endswith((".whl", SUFFIX)):
             found.append(name)
         elif re.search(r"[=<>]", word):
             found += _matching(store, word)
@@ -62,7 +63,7 @@ def _of_jobs(store: Store, selector: str, run_id: RunId) -> list[str]:
         record = night.record(night.jobs[job_id])
         condition = conditions[record.id]
         wheel = record.kept.made.wheel if record.kept else condition.wheel
-        if wheel and (condition.installable or condition.withdrawn == "yanked"):
+        if wheel and (condition.is_good or condition.withdrawn == "yanked"):
             found.append(wheel.filename)
     if not found:
         raise UsageError(f"no job that '{selector}' selects has a listed wheel on {run_id}")

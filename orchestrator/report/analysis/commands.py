@@ -7,6 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from orchestrator.model.plan import NEEDS_A_NEW_NIGHT
+from orchestrator.model.target import SDIST
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.report.analysis.groups import Group
 from orchestrator.report.analysis.rows import Row
@@ -46,9 +47,10 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
     if row.look == "yanked" and any(each.unlisted for each in group.rows):
         return [command("Build again", "rebuild", *selected)]
     if row.look == "yanked":
+        same = [command("Build the same source again", "rebuild", *selected)]
         return [
             *(command(*words) for words in _respin(row)),
-            command("Build the same source again", "rebuild", *selected),
+            *(() if row.job.is_sdist else same),
             command("Take the yank back", "yank", "--undo", *selected),
         ]
     ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
@@ -82,9 +84,13 @@ def _respin(row: Row) -> list[tuple[str, ...]]:
 def selectors(rows: Iterable[Row], digest: Digest) -> list[str]:
     """Short selectors that choose exactly these jobs."""
     by_recipe: dict[str, list[str]] = {}
+    sdists = []
     for row in rows:
-        by_recipe.setdefault(row.job.recipe, []).append(str(row.job.target))
-    return [f"{name}/{_glob(name, targets, digest)}" for name, targets in by_recipe.items()]
+        if row.job.is_sdist:
+            sdists.append(row.id)
+        else:
+            by_recipe.setdefault(row.job.recipe, []).append(str(row.job.target))
+    return [*sdists, *(f"{name}/{_glob(name, own, digest)}" for name, own in by_recipe.items())]
 
 
 def quoted(word: str) -> str:
@@ -110,7 +116,8 @@ def _glob(recipe: str, targets: list[str], digest: Digest) -> str:
         matched = product(*(choice[part] for choice, part in zip(choices, parts, strict=True)))
         others = (name for name in map("-".join, matched) if name not in wanted)
         if not any(f"{recipe}/{name}" in digest.rows for name in others):
-            return "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
+            glob = "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
+            return "*-*" if glob == "*" and f"{recipe}/{SDIST}" in digest.rows else glob
     return _any_of(targets)
 
 

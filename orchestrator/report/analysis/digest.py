@@ -80,6 +80,11 @@ class Digest:
         return found
 
     @cached_property
+    def wheel_rows(self) -> list[Row]:
+        """The rows without the sdists."""
+        return [row for row in self.rows.values() if not row.job.is_sdist]
+
+    @cached_property
     def axes(self) -> dict[str, list[set[str]]]:
         """By recipe, the Pythons, platforms and variants, as they are written in job ids."""
         return {

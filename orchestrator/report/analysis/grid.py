@@ -51,8 +51,8 @@ class Grid:
 
 
 def grids_of(rows: Iterable[Row]) -> list[Grid]:
-    """One recipe's grids. They have the same columns, so that they line up."""
-    cells = {row.job.target: row for row in rows}
+    """One recipe's grids. They have the same columns, so that they line up, and lack the sdist."""
+    cells = {row.job.target: row for row in rows if not row.job.is_sdist}
     pythons = sorted({target.python for target in cells})
     platforms: dict[Variant, set[Platform]] = {}
     for target in cells:

@@ -56,9 +56,10 @@ def pool_loads(digest: Digest, pools: Mapping[str, PoolSettings]) -> list[PoolLo
     for row in digest.rows.values():
         if row.job.served_by:
             continue
+        names = row.id, row.job.target_id
         if row.look == "running" and row.record.attempts:
             name = row.record.attempts[-1].pool
             loads.setdefault(name, PoolLoad(name=name, engine="unknown")).running.append(row.id)
-        elif row.look in ("pending", "lost") and (taker := pool_name(pools, row.id)):
+        elif row.look in ("pending", "lost") and (taker := pool_name(pools, *names)):
             loads[taker].waiting.append(row.id)
     return list(loads.values())

@@ -98,6 +98,8 @@ class Row:
         found = list(record.made.warnings)
         if record.failed_rebuild:
             found.insert(0, record.failed_rebuild)
+        elif self.job.is_sdist and not self.condition.wheel:
+            found.insert(0, self.condition.reason)
         if record.state != "reused":
             found += _near_timeout(self.job, record.made) + _second_try(record)
         return found
@@ -115,7 +117,7 @@ def rows_of(
     for job, record in night:
         condition = conditions[job.id]
         lost = record.state == "running" and not is_held(record)
-        needs = job.needs
+        needs = (*job.needs, *filter(None, [job.sdist_job]))
         if job.served_by and condition.state == "blocked":
             needs += night.jobs[job.served_by].needs if job.served_by in night.jobs else ()
         broken_needs = [need for need in dict.fromkeys(needs) if need in rows and rows[need].broken]

@@ -36,6 +36,8 @@ class Traits:
 
     def common(self, jobs: list[Job]) -> str:
         """The fewest shared traits that rule out as many other jobs as all of them do."""
+        if any(job.is_sdist for job in jobs):
+            return ""
         columns = enumerate(map(set, zip(*map(_traits, jobs), strict=True)))
         shared = {at: values.pop() for at, values in columns if len(values) == 1 and all(values)}
         minors = [job.target.python.minor for job in jobs]

@@ -19,14 +19,15 @@ def picker_data(digest: Digest, public_url: str | None) -> dict[str, Any]:
         inherited = (index for need in row.job.needs for index in indexes.get(need, ()))
         own = (upstream.index for upstream in row.job.upstreams)
         indexes[row.id] = list(dict.fromkeys((*own, *inherited)))
+    recipes = dict.fromkeys(row.job.recipe for row in digest.wheel_rows)
     return {
         "root": public_url and public_url.rstrip("/") + "/",
-        "recipes": {name: _recipe(digest, name, indexes) for name in digest.recipes},
+        "recipes": {name: _recipe(digest, name, indexes) for name in recipes},
     }
 
 
 def _recipe(digest: Digest, name: str, indexes: dict[str, list[str]]) -> dict[str, Any]:
-    rows = digest.recipes[name]
+    rows = [row for row in digest.wheel_rows if row.job.recipe == name]
     targets = [row.job.target for row in rows]
     variants = sorted({target.variant for target in targets}, key=variant_order)
     return {

@@ -26,12 +26,12 @@ def project_statuses(
         if project not in renamed:
             targets.setdefault(project, {})[status.target] = status
     rows: dict[str, list[Row]] = {}
-    for row in digest.rows.values():
+    for row in digest.wheel_rows:
         rows.setdefault(row.job.project, []).append(row)
         targets.setdefault(row.job.project, {})[row.job.target] = _planned(row, digest)
     folders = digest.plan.index_folders()
     # `check` asks by the index folder, where any one of the wheels that it lists will do.
-    for row in sorted(digest.rows.values(), key=lambda row: not row.listed):
+    for row in sorted(digest.wheel_rows, key=lambda row: not row.listed):
         found, own = targets[row.job.project], row.job.target
         for variant in folders[row.id] or [CPU]:
             if (asked := Target(own.python, own.platform, variant)) not in found:
