@@ -64,7 +64,9 @@ def test_every_command_and_flag_that_a_page_shows_exists():
         assert set(re.findall(r"(?<= )--[a-z-]+", rest)) <= flags[name], name + rest
 
 
-@pytest.mark.parametrize("example", blocks("toml", "recipes", "nights", "setting-up"), ids=len)
+@pytest.mark.parametrize(
+    "example", blocks("toml", "recipes", "nights", "setting-up", "sdists", "releasing"), ids=len
+)
 def test_the_examples_load(tmp_path, example):
     name = "nightwheel.toml" if example.startswith("# recipes/nightwheel.toml") else "kernels.toml"
 

@@ -13,8 +13,23 @@ on:
       failed:
         description: Build again the jobs that have no wheel
         type: boolean
+      again:
+        description: Make a further run today, with higher versions
+        type: boolean
+      commit:
+        description: Build one commit into its own index, as RECIPE=REF
+        type: string
+      release:
+        description: Versions to build into the channel test, such as core==1.2.0 app==2.0.0
+        type: string
+      refs:
+        description: The sources of a release, such as core=v1.2.0. Default, the night's
+        type: string
+      promote:
+        description: Versions to list in the channel release
+        type: string
       date:
-        description: The night, as YYYY-MM-DD. Default for a rebuild, the latest
+        description: The night, as YYYY-MM-DD, or a run's id. Default for a rebuild or a release, the latest
         type: string
       reason:
         description: Why; it is recorded
@@ -36,6 +51,7 @@ defaults:
 
 jobs:
   plan:
+    if: ${{ !inputs.promote }}
     runs-on: ubuntu-24.04
     environment: nightly
     timeout-minutes: 60
@@ -58,6 +74,10 @@ jobs:
         env:
           REBUILD: ${{ inputs.rebuild }}
           FAILED: ${{ inputs.failed }}
+          AGAIN: ${{ inputs.again }}
+          COMMIT: ${{ inputs.commit }}
+          RELEASE: ${{ inputs.release }}
+          REFS: ${{ inputs.refs }}
           DATE: ${{ inputs.date }}
           REASON: ${{ inputs.reason }}
           STAGES: "4"
@@ -67,7 +87,14 @@ jobs:
           words=(--plan-only --json)
           if [ -n "$DATE" ]; then words+=("--date=$DATE"); fi
           if [ "$FAILED" = true ]; then words+=(--failed); fi
-          if [ -n "$REBUILD" ] || [ "$FAILED" = true ]; then
+          if [ "$AGAIN" = true ]; then words+=(--again); fi
+          if [ -n "$COMMIT" ]; then words+=("--commit=$COMMIT"); fi
+          read -ra refs <<< "$REFS"
+          for ref in "${refs[@]}"; do words+=("--ref=$ref"); done
+          if [ -n "$RELEASE" ]; then
+            read -ra versions <<< "$RELEASE"
+            words=(release "${words[@]}" "--reason=$REASON" -- "${versions[@]}")
+          elif [ -n "$REBUILD" ] || [ "$FAILED" = true ]; then
             words=(rebuild "${words[@]}" "--reason=$REASON" -- ${REBUILD:+"$REBUILD"})
           else
             words=(run "${words[@]}")
@@ -155,6 +182,27 @@ jobs:
         env:
           NIGHT: ${{ needs.plan.outputs.night }}
         run: nightwheel run --date "$NIGHT" --no-build
+
+  promote:
+    if: ${{ inputs.promote }}
+    runs-on: ubuntu-24.04
+    environment: nightly
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: ./.github/workflows/nightly-setup
+        with:
+          role: ${{ vars.NIGHTWHEEL_COORDINATOR_ROLE }}
+          region: ${{ vars.AWS_REGION }}
+      - name: List the tested files in the channel release
+        env:
+          PROMOTE: ${{ inputs.promote }}
+          REASON: ${{ inputs.reason }}
+        run: |
+          read -ra versions <<< "$PROMOTE"
+          nightwheel promote "--reason=$REASON" -- "${versions[@]}"
 
   # In a public repository GitHub disables a schedule after 60 days without activity.
   stay-enabled:

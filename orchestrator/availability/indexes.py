@@ -9,6 +9,7 @@ from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.releases import Release, group
 from orchestrator.errors import FormatError, UnreachableError
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.channels import RELEASE
 from orchestrator.network.fetch import DeniedError, Fetcher
 from orchestrator.network.urls import as_url, local_path
 from orchestrator.store import layout
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from orchestrator.model.status import ProjectStatus
 
 VARIANT = "{variant}"
-_STORE_PAGES = re.compile(r"(.*/)(?:whl|json)/(?:nightly|complete)/([^/]+)/")
+_STORE_PAGES = re.compile(
+    r"(.*/)(?:whl|json)/(?:(?P<night>nightly|complete)|test|release|commit/[0-9a-f]+)/(?P<variant>[^/]+)/"
+)
 _NIGHTLY = re.compile(r"[/.-]nightl(y|ies)[/.-]")
 _ACCELERATOR = re.compile(r".*/(cpu|xpu|cu\d{3}|rocm\d+(?:\.\d+){1,2})/")
 
@@ -53,7 +56,7 @@ class Index:
         """The accelerator that the URL ends in."""
         store, other = _STORE_PAGES.fullmatch(self.url), _ACCELERATOR.fullmatch(self.url)
         try:
-            return Variant.parse(store[2] if store else other[1] if other else "")
+            return Variant.parse(store["variant"] if store else other[1] if other else "")
         except ValueError:
             return None
 
@@ -62,7 +65,9 @@ class Index:
         """Whether its address shows that it holds nightlies, so that pre-releases count."""
         # Of a folder's path only the end counts; the rest is wherever it happens to lie.
         name = "/" + "/".join(self.url.split("/")[-4:]) if local_path(self.url) else self.url
-        return bool(_STORE_PAGES.fullmatch(self.url) or _NIGHTLY.search(name))
+        if _STORE_PAGES.fullmatch(self.url):
+            return self.url.split("/")[-3] != RELEASE
+        return bool(_NIGHTLY.search(name))
 
     def files(self, project: str, fetcher: Fetcher) -> list[RemoteFile]:
         """The files that it lists for a project; none if it lacks the project."""
@@ -80,9 +85,9 @@ class Index:
         return []
 
     def status_url(self, project: str) -> str | None:
-        """Where a Nightwheel store would have a project's status; None for another layout."""
+        """Where a Nightwheel store would have a project's status; None if no night fills it."""
         store = _STORE_PAGES.fullmatch(self.url)
-        return store[1] + layout.project_status(project) if store else None
+        return store[1] + layout.project_status(project) if store and store["night"] else None
 
     def status(self, project: str, fetcher: Fetcher) -> "ProjectStatus | None":
         """A Nightwheel store's public word on a project. Other indexes have the same layout."""

@@ -26,7 +26,7 @@ from orchestrator.model.target import Platform, Python, Target
 
 T = TypeVar("T")
 
-Channel = Literal["nightly", "complete"]
+Channel = Literal["nightly", "complete", "test", "release"]
 
 
 @dataclass(frozen=True, kw_only=True)

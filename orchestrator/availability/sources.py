@@ -8,6 +8,7 @@ from orchestrator.availability.indexes import VARIANT, Index
 from orchestrator.availability.question import Question
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import IndexEntry, IndexSettings, UvIndexes
 from orchestrator.network.urls import local_path
@@ -104,7 +105,7 @@ def _store_index(location: str, channel: str, fetcher: Fetcher) -> str:
     store = open_store(location)
     root = fetcher.admit(store.url.rstrip("/") + "/")
     if not local_path(root):
-        home = f"whl/{channel}/{CPU}/"
+        home = f"whl/{NIGHTLY}/{CPU}/"
         try:
             store.get(home)
             fetcher.mount(root, store)

@@ -24,6 +24,8 @@ COMMANDS = {
     "build": "Build and verify outside any night.",
     "run": "Plan the night or take it up; build, verify and publish.",
     "rebuild": "Build chosen jobs of a night again.",
+    "release": "Build exact versions into the channel `test`.",
+    "promote": "List a tested release in the channel `release`.",
     "status": "Show a night.",
     "logs": "Print a job's log.",
     "cancel": "Stop jobs of a night.",

@@ -47,7 +47,7 @@ def command(
         repair and not context.store.stat(f"{layout.STATUS}index.html")
     ):
         coordinator = Coordinator(store=context.store, site=context.site)
-        coordinator.reporter.refresh(nights.run_ids(context.store))
+        coordinator.reporter.refresh(nights.run_ids(context.store, None))
     if as_json:
         print_json({"ok": checked.ok, **asdict(checked)})
     else:

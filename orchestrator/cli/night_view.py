@@ -33,7 +33,7 @@ def print_digest(digest: Digest, flags: Sequence[str] = ()) -> None:
     for group in digest.groups:
         lines += [Text(), *_group(group, digest, flags)]
     counts = ", ".join(f"{count} {look}" for look, count in digest.counts.items())
-    verdict = Text(f"Night {digest.night}. {digest.headline}", _HEALTH.get(digest.health, "bold"))
+    verdict = Text(f"{digest.plan.title}. {digest.headline}", _HEALTH.get(digest.health, "bold"))
     lines += [Text(), Text.assemble(verdict, f" ({counts or 'no jobs'})")]
     console.print(Text("\n").join(lines[1:]))
 
@@ -78,6 +78,9 @@ def _word(row: Row, spelt: bool = True) -> str:
 def _asides(digest: Digest) -> Iterator[Text]:
     lost = [row.id for row in digest.rows.values() if row.look == "lost"]
     found = [("note", note) for note in digest.notes]
+    for what, action in digest.decisions:
+        why = f": {action.reason}" * bool(action.reason)
+        found.append(("note", f"{what} by {action.by} on {action.at:%Y-%m-%d}{why}"))
     for warning, rows in digest.warnings.items():
         found.append(("warning", f"{some([row.id for row in rows], 2)}: {warning}"))
     if lost:

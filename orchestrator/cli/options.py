@@ -30,7 +30,8 @@ StoreOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 DateOption = Annotated[
-    str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="The night, in UTC.")
+    str | None,
+    typer.Option("--date", metavar="YYYY-MM-DD", help="The night in UTC, or a run's id."),
 ]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be done and change nothing.")
@@ -45,6 +46,10 @@ ProfileOption = Annotated[
 SelectorsArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[SEL]...", help="Globs over jobs, such as 'torch/cp313-*'."),
+]
+VersionsArgument = Annotated[
+    list[str],
+    typer.Argument(metavar="NAME==VERSION...", help="A project or recipe, and a version."),
 ]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A selector that matches one job.")]
 

@@ -16,10 +16,10 @@ from orchestrator.cli.wheel_paths import wheels_at
 from orchestrator.errors import NightwheelError, RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.lookup import index_url
-from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.index.publishing.imports import ImportOptions, import_wheels, variants_in
 from orchestrator.index.publishing.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.settings import VerifySettings
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.sdist import SUFFIX
@@ -80,9 +80,9 @@ def command(
 
         Coordinator(store=context.store, site=context.site).reporter.refresh_for(new)
     if after_publish := context.site.after_publish:
-        from orchestrator.night.publishing.after_publish import hand_over
+        from orchestrator.night.publishing.after_publish import Hook, hand_over
 
-        hand_over(after_publish, list({path.name: path for path in listed}.values()))
+        hand_over(Hook(after_publish), list({path.name: path for path in listed}.values()))
     if refused := [listing for _, listing in results if listing.refusal]:
         damaged = any(listing.damaged for listing in refused)
         raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)

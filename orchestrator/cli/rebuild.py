@@ -20,6 +20,7 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import print_json
 from orchestrator.index.catalog.conditions import Condition
 from orchestrator.model.record import JobRecord
+from orchestrator.model.site import AlertSettings
 from orchestrator.night.coordinator import RunResult
 from orchestrator.night.rebuild import RebuildRequest, rebuild
 from orchestrator.report.alerts.faults import alerting
@@ -75,7 +76,9 @@ def command(
     context = Context(recipes, store)
     config = context.config
     coordinator = working.coordinator_of(context, here=here, slots=slots)
-    with alerting("rebuild", config.site.alerts, config.site.dashboard.title):
+    is_nightly = not request.run_id or request.run_id.is_nightly
+    alerts = config.site.alerts if is_nightly else AlertSettings()
+    with alerting("rebuild", alerts, config.site.dashboard.title):
         result = rebuild(coordinator, config, request)
         if dry_run or (not result.chosen and not as_json):
             _print_choice(result, as_json)
@@ -87,7 +90,10 @@ def command(
 
 
 def _is_rebuilt(record: JobRecord, condition: Condition) -> bool:
-    return condition.state == "published" and condition.is_good and not record.failed_rebuild
+    """A release's file stays staged for as long as another required target lacks one."""
+    waits = condition.state == "staged" and record.night.purpose == "release"
+    listed = condition.state == "published" and condition.is_good
+    return (waits or listed) and not record.failed_rebuild
 
 
 def _print_choice(result: RunResult, as_json: bool) -> None:

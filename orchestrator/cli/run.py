@@ -24,6 +24,8 @@ from orchestrator.index.catalog.conditions import Condition
 from orchestrator.index.catalog.lookup import root_url
 from orchestrator.model.base import now
 from orchestrator.model.record import BUILT, JobRecord
+from orchestrator.model.site import AlertSettings
+from orchestrator.night.coordinator import Coordinator
 from orchestrator.night.publishing.install_commands import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.report.alerts.faults import alerting
@@ -39,6 +41,13 @@ def command(
         typer.Option(
             "--ref", metavar="[RECIPE=]REF", help="Freeze from this commit; may be repeated."
         ),
+    ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Make a further run of the day, with higher versions.")
+    ] = False,
+    commit: Annotated[
+        str | None,
+        typer.Option(metavar="[RECIPE=]REF", help="Build one commit, into an index of its own."),
     ] = None,
     dry_run: DryRunOption = False,
     plan_only: Annotated[
@@ -82,23 +91,38 @@ def command(
         adopt_store=adopt_store,
         confirm=working.ask if working.has_terminal() else None,
         hosted_job=bool(only) and no_publish,
+        again=again,
+        commit=commit,
     )
+    if commit is not None and (again or refs or force or not commit.strip()):
+        raise UsageError("--commit takes one ref, and goes with none of --again, --ref and --force")
+    if (again or commit) and request.run_id and request.run_id.serial:
+        raise UsageError(f"`nightwheel run --date {request.run_id}` alone takes that run up")
     if no_build and no_publish:
         raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
     context = Context(recipes, store)
-    config, started = context.config, now()
     coordinator = working.coordinator_of(
         context, here=here, stands_in=request.hosted_job, slots=slots
     )
-    good = partial(_is_built, started) if no_publish else _is_listed
-    with alerting("run", config.site.alerts, config.site.dashboard.title):
+    carry_out(context, coordinator, request, copy_flags(recipes, store), as_json)
+
+
+def carry_out(
+    context: Context, coordinator: Coordinator, request: RunRequest, flags: list[str], as_json: bool
+) -> None:
+    """Make the run, show it, and exit by it. Only a night's faults are worth an alert."""
+    config, run_id = context.config, request.run_id
+    good = _is_listed if request.publish else partial(_is_built, now())
+    is_nightly = not (request.commit or request.release) and (not run_id or run_id.is_nightly)
+    alerts = config.site.alerts if is_nightly else AlertSettings()
+    with alerting("run", alerts, config.site.dashboard.title):
         result = run_night(coordinator, config, request)
-        digest = working.show(result, context.store, copy_flags(recipes, store), as_json)
-        if not as_json and dry_run:
+        digest = working.show(result, context.store, flags, as_json)
+        if not as_json and request.dry_run:
             typer.echo("This was a dry run: nothing was stored.")
         elif not as_json:
             _print_addresses(digest, context)
-        working.conclude(result, lambda *job: dry_run or plan_only or good(*job))
+        working.conclude(result, lambda *job: request.dry_run or request.plan_only or good(*job))
 
 
 def _is_listed(_: JobRecord, condition: Condition) -> bool:
@@ -113,6 +137,9 @@ def _is_built(started: datetime, record: JobRecord, condition: Condition) -> boo
 
 def _print_addresses(digest: Digest, context: Context) -> None:
     store, site = context.store, context.site
-    typer.echo(f"\nDashboard: {root_url(store, site.public_url)}{layout.STATUS}index.html")
+    folder = layout.STATUS if digest.night.is_nightly else layout.night_pages(digest.night)
+    typer.echo(f"\nDashboard: {root_url(store, site.public_url)}{folder}index.html")
+    if digest.plan.release and digest.health == "broken" and "staged" in digest.counts:
+        typer.echo("The staged files are listed in `test` once every required target has passed.")
     for variant, line in install_commands(store, site, digest).items():
         typer.echo(f"Install ({variant}):\n  {line}")

@@ -13,8 +13,8 @@ from orchestrator.cli.output import print_json
 from orchestrator.errors import NightwheelError
 from orchestrator.index.catalog.lookup import index_url
 from orchestrator.index.catalog.registry import read_registry
-from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.index.pages.server import PublicSite
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.store.base import Store
 
 

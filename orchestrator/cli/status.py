@@ -109,7 +109,7 @@ def command(
 
 
 def _read(store: Store, wanted: RunId | None, as_json: bool) -> Night:
-    dates = nights.run_ids(store)
+    dates = nights.run_ids(store, None if wanted else "nightly")
     chosen = wanted or latest(dates)
     if chosen and (night := nights.read_night(store, chosen)):
         return night

@@ -26,6 +26,13 @@ class ReuseSettings(Table):
     """Wheels this old are built anew although nothing changed; 0 builds every night."""
 
 
+class ReleaseSettings(Table):
+    """What follows `promote`."""
+
+    after_promote: Text | None = None
+    """A shell command that is given the promoted files, as `{files}` or at its end."""
+
+
 class Site(Table):
     """Nightwheel's site file."""
 
@@ -48,4 +55,5 @@ class Site(Table):
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
     third_party: ThirdPartySettings | None = None
+    release: ReleaseSettings = Field(default_factory=ReleaseSettings)
     defaults: Defaults = Field(default_factory=Defaults)

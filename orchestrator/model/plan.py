@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from orchestrator.model import channels
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Document, Value
 from orchestrator.model.formats import Since
@@ -73,10 +74,25 @@ class Respin(Value):
     reason: str = ""
 
 
+class Release(Value):
+    """What a release run was asked for: `versions` by recipe, and by whom and why.
+
+    `source_night` lent the sources that no ref names. `unlabelled` is, by recipe, the variant that
+    gets no local label. `listed` is when the run had done all of its work.
+    """
+
+    versions: dict[str, str]
+    request: Action
+    source_night: RunId | None = None
+    unlabelled: dict[str, Variant] = Field(default={})
+    listed: datetime | None = None
+
+
 class Plan(Document):
     """Everything that a night is to build.
 
-    `jobs` is in dependency order. `notes` are warnings from planning.
+    `jobs` is in dependency order. `notes` are warnings from planning. A commit run has its
+    `commit`, and a release run its `release`.
     """
 
     night: RunId
@@ -86,6 +102,26 @@ class Plan(Document):
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     respins: tuple[Respin, ...] = ()
+    commit: Annotated[str | None, Since(2)] = None
+    release: Annotated[Release | None, Since(2)] = None
+
+    @property
+    def channel(self) -> str:
+        """The channel in which the run lists its wheels."""
+        if self.commit:
+            return channels.of_commit(self.commit)
+        return channels.TEST if self.release else channels.NIGHTLY
+
+    @property
+    def title(self) -> str:
+        """What reports call the run."""
+        if self.commit:
+            return f"Commit {self.commit[:10]}, run {self.night}"
+        return f"Release run {self.night}" if self.release else f"Night {self.night}"
+
+    def borrows(self, recipe: str) -> bool:
+        """Whether the recipe's wheels are another run's, which this one may not build."""
+        return not self.night.is_nightly and self.recipes[recipe].reused_from is not None
 
     def index_folders(self) -> dict[str, tuple[Variant, ...]]:
         """For each job, the variants that list its wheel; none stands for all.

@@ -3,14 +3,22 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Self
+from typing import Literal, Self
 
 from orchestrator.model.text import TextValue
+
+Purpose = Literal["nightly", "release", "commit"]
+_PURPOSES: tuple[Purpose, ...] = ("nightly", "release", "commit")
+#: The serials that each purpose has in a day.
+SERIALS = 1000
 
 
 @dataclass(frozen=True, order=True)
 class RunId(TextValue):
-    """A day and a serial: `2026-12-25` is that day's night, and `2026-12-25.1` a further run."""
+    """A day and a serial: `2026-12-25` is that day's night, and `2026-12-25.1` a further run.
+
+    Releases count from 1001 and commit runs from 2001, so a listing tells a run's purpose.
+    """
 
     day: date
     serial: int = 0
@@ -20,11 +28,26 @@ class RunId(TextValue):
         """Read `2026-12-25` or `2026-12-25.1`. Raises ValueError."""
         day, dot, serial = text.strip().partition(".")
         try:
-            if dot and not (serial.isdecimal() and len(serial) < 7):
+            if dot and not (serial.isdecimal() and int(serial[:9]) < SERIALS * len(_PURPOSES)):
                 raise ValueError
             return cls(date.fromisoformat(day), int(serial or 0))
         except ValueError:
             raise ValueError(f"'{text}' is not a date; write it like 2026-12-25") from None
+
+    @classmethod
+    def first(cls, day: date, purpose: Purpose) -> Self:
+        """The day's first run of that purpose."""
+        return cls(day, SERIALS * _PURPOSES.index(purpose) + (purpose != "nightly"))
+
+    @property
+    def purpose(self) -> Purpose:
+        """What the run is for, which decides its versions and its channel."""
+        return _PURPOSES[self.serial // SERIALS]
+
+    @property
+    def is_nightly(self) -> bool:
+        """Whether it is a night or a further run of one. Only those make history and alerts."""
+        return self.purpose == "nightly"
 
     @property
     def format(self) -> int:

@@ -135,6 +135,8 @@ class RetentionSettings(Table):
     """A wheel expires when the last night that built or reused it is older than this."""
     max_nights: Annotated[int, Field(ge=1)] | None = None
     """Wheels beyond this many of a project's newest nights expire too."""
+    commit_max_age: Age = 14 * _DAY
+    """The wheels of `run --commit` expire at this age, and their index with them."""
     grace: Duration = _DAY
     """The time between unlisting a file and deleting it."""
     retire_after: Age = 30 * _DAY

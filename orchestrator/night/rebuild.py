@@ -6,7 +6,7 @@ from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
-from orchestrator.index.catalog.conditions import read_conditions
+from orchestrator.index.catalog.conditions import CatalogReader, read_conditions
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -19,12 +19,14 @@ from orchestrator.night.cancel import abandon_attempts
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
-from orchestrator.plan import pinning
+from orchestrator.night.scheduling.graph import Graph
+from orchestrator.plan import pinning, purposes
 from orchestrator.plan.past import Past
 from orchestrator.plan.revision import replanned, with_todays_settings
 from orchestrator.plan.sites import require_same_site, under_frozen_names
 from orchestrator.plan.snapshots import at_refs, sharing_source
 from orchestrator.plan.source_reader import SourceReader
+from orchestrator.store.base import Store
 from orchestrator.system.environment import who
 
 
@@ -59,11 +61,13 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     before = run_ids.read_night(store, request.run_id)
     require_same_site(store, config)
     run_id, config = before.plan.night, under_frozen_names(config, before.plan)
+    config = purposes.config_for(config, run_id)
     past, reader = (
         Past(store, run_id),
         SourceReader(store=store, night=run_id, dry_run=request.dry_run),
     )
     selected = _selected(before, request)
+    selected = _own_jobs(store, before, selected, request)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
     had = before.jobs.keys()
@@ -119,6 +123,33 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     return job_ids
 
 
+def _own_jobs(
+    store: Store, night: Night, selected: list[str], request: RebuildRequest
+) -> list[str]:
+    """Those of the jobs that the run may build again: in a night, all."""
+    if (plan := night.plan).night.is_nightly:
+        return selected
+    own = [job_id for job_id in selected if not plan.borrows(night.jobs[job_id].recipe)]
+    if selected and not own:
+        lender = plan.recipes[night.jobs[selected[0]].recipe].reused_from
+        raise UsageError(
+            f"{selected[0]} is taken from another run; rebuild it with --date {lender}"
+        )
+    if request.respins and plan.commit:
+        raise UsageError("a commit run keeps its commit; `nightwheel run --commit` builds another")
+    if request.respins and any(record.state == "published" or record.kept for _, record in night):
+        raise RefusedError(f"{plan.night} is listed, so other source needs another version")
+    listings = CatalogReader(store).listings(night)
+    affected = Graph(plan.jobs).with_dependents(own, lambda _: request.dependents)
+    for job in map(night.jobs.__getitem__, affected):
+        file = listings[job.project].live(job, job.version) if job.project in listings else None
+        if file and file.promoted:
+            raise RefusedError(
+                f"{file.filename} is promoted; yank it first, or release another version"
+            )
+    return own
+
+
 def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
     """Rebuilds that were asked for and have not ended: `--failed`, repeated, finishes them."""
     if request.respins or not request.failed:
@@ -158,7 +189,8 @@ def _recipes_to_respin(config: Config, night: Night, selected: Sequence[str]) ->
 
 
 def _is_planned(night: Night, job: Job) -> bool:
-    return not night.plan.recipes[job.recipe].error and not pinning.waits(job)
+    is_own = not night.plan.borrows(job.recipe)
+    return is_own and not night.plan.recipes[job.recipe].error and not pinning.waits(job)
 
 
 def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:

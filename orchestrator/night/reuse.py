@@ -30,7 +30,8 @@ def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, O
     for name in dict.fromkeys(job.recipe for job in plan.jobs):
         if _is_unchanged(plan, name, past, unchanged):
             unchanged.add(name)
-    former = {name: past.former_name(plan, name) for name in plan.recipes}
+    is_nightly = plan.night.is_nightly
+    former = {name: past.former_name(plan, name) if is_nightly else None for name in plan.recipes}
     offers: dict[str, list[Outcome]] = {}
     for job in plan.jobs:
         record = night.records.get(job.id)
@@ -76,8 +77,8 @@ def _stays_yanked(file: File, need_is_withheld: bool) -> bool:
 
 def _is_unchanged(plan: Plan, name: str, past: Past, needs: set[str]) -> bool:
     """Also a recipe that has a new version only because its wheels were old, or by `--force`."""
-    if plan.recipes[name].reused_from:
-        return True
+    if plan.recipes[name].reused_from or not plan.night.is_nightly:
+        return bool(plan.recipes[name].reused_from)
     last = None if plan.recipes[name].error else past.last_night(name)
     jobs = [job for job in plan.jobs if job.recipe == name]
     return last is not None and changes.difference(name, plan.recipes, jobs, last, needs) is None

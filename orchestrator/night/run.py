@@ -7,12 +7,13 @@ from functools import partial
 from packaging.version import Version
 
 from orchestrator.config.load import Config
-from orchestrator.errors import FormatError
+from orchestrator.errors import FormatError, UsageError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.catalog.conditions import Listings
 from orchestrator.index.catalog.document import File
 from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.index.publishing import nightly
+from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import LISTED, JobRecord
@@ -22,15 +23,18 @@ from orchestrator.night import reuse, run_ids, stages
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
+from orchestrator.plan import commits, purposes, releases
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.pinning import needs_differ
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.refs import parse_refs, require_frozen_from
+from orchestrator.plan.releases import ReleaseRequest
 from orchestrator.plan.sites import require_same_site
 from orchestrator.plan.snapshots import at_refs
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import nights
+from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
 from orchestrator.text.logs import log
 
@@ -42,6 +46,7 @@ class RunRequest:
     A `hosted_job` is one job of hosted CI. It takes the night as it is frozen: it must not add
     its own machine's targets, nor try other recipes' sources again. `confirm` puts a question
     to the person at the terminal, if there is one. `refs` are the values of `--ref`.
+    `again`, `commit` and `release` each ask for a run other than the day's night.
     """
 
     run_id: RunId | None = None
@@ -55,11 +60,17 @@ class RunRequest:
     hosted_job: bool = False
     adopt_store: bool = False
     confirm: Callable[[str], bool] | None = None
+    again: bool = False
+    commit: str | None = None
+    release: ReleaseRequest | None = None
 
 
 def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> RunResult:
     """Freeze a night or take it up, then build, publish, report and tidy."""
-    night = _freeze(coordinator, config, request)
+    if not request.adopt_store and not request.hosted_job:
+        require_same_site(coordinator.store, config)
+    plan = _further_run(coordinator.store, config, request)
+    night = _open(coordinator, plan) if plan else _freeze(coordinator, config, request)
     chosen = select(request.only, night.graph.jobs)
     if request.dry_run:
         foreseen = _foreseen(night)
@@ -80,9 +91,45 @@ def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> 
     return night.result(chosen)
 
 
+def _further_run(store: Store, config: Config, request: RunRequest) -> Plan | None:
+    """The plan of a commit run or a release run. Nothing is added to one that is frozen."""
+    run_id, dry_run = request.run_id, request.dry_run
+    if request.release:
+        return releases.of_release(store, config, request.release, dry_run=dry_run)
+    if request.commit:
+        day = run_id.day if run_id else now().date()
+        if day > now().date():
+            raise UsageError(f"--date {day} lies in the future")
+        return commits.of_commit(store, config, request.commit, day, dry_run=dry_run)
+    if not run_id or not run_id.serial:
+        return None
+    if not (plan := nights.read_plan(store, run_id)):
+        raise UsageError(f"there is no run {run_id} to take up")
+    require_frozen_from(plan, parse_refs(config, request.refs))
+    return None if run_id.is_nightly else plan
+
+
+def _open(coordinator: Coordinator, plan: Plan) -> OpenNight:
+    store, run_id = coordinator.store, plan.night
+    night = OpenNight(
+        coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=Past(store, run_id)
+    )
+    night.ledger.refresh()
+    log.info("working on", run=str(run_id), jobs=len(plan.jobs))
+    if any(record.state in ("failed", "rejected", "cancelled") for _, record in night.view()):
+        log.warning(
+            f"failed jobs are not repeated; `nightwheel rebuild --failed --date {run_id}` does that"
+        )
+    return night
+
+
 def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> OpenNight:
     store, matrix = coordinator.store, expand(config)
-    run_id = request.run_id or run_ids.night_to_run(store)
+    if request.again:
+        purposes.require_further_versions(config)
+        run_id = run_ids.further_night(store, request.run_id.day if request.run_id else None)
+    else:
+        run_id = request.run_id or run_ids.night_to_run(store)
     stored = nights.read_plan(store, run_id)
     confirm = None if stored or request.dry_run else request.confirm
     run_ids.check_date(store, run_id, is_new=not stored, force=request.force, confirm=confirm)
@@ -104,8 +151,6 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
     )
     if stored:
         require_frozen_from(stored, refs)
-    if not request.adopt_store and not request.hosted_job:
-        require_same_site(store, config)
     plan = _plan(planner, stored, request)
     require_frozen_from(plan, refs)  # another run may have frozen it meanwhile
     night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
@@ -139,9 +184,10 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
 
 def _mark_reused(night: OpenNight) -> None:
     def keep(project: str, filenames: Collection[str]) -> dict[str, File]:
-        versions = {job.public_version for job in night.plan.jobs if job.project == project}
+        plan = night.plan
+        versions = {job.public_version for job in plan.jobs if job.project == project}
         try:
-            return nightly.keep(night.store, project, filenames, night.plan.night, versions)
+            return nightly.keep(night.store, project, filenames, plan.night, versions, plan.channel)
         except FormatError as error:
             night.note(error)
             variants = (str(j.target.variant) for j in night.plan.jobs if j.project == project)
@@ -210,7 +256,9 @@ def _warn_of_higher_versions(plan: Plan, listings: Listings) -> None:
         if not planned.declared or project not in listings:
             continue
         files = listings[project].by_name.values()
-        earlier = {f.public_version for f in files if f.live and f.night < plan.night}
+        earlier = {
+            f.public_version for f in files if f.live and f.is_nightly and f.night < plan.night
+        }
         highest = max(map(Version, earlier), default=None)
         is_noted = any(f"is lower than {highest} " in note for note in plan.notes)
         if highest and highest > Version(planned.version) and not is_noted:

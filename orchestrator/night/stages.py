@@ -10,7 +10,7 @@ from orchestrator.model.base import now
 from orchestrator.model.site import RetentionSettings
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight, Scope
-from orchestrator.night.publishing import after_publish
+from orchestrator.night.publishing import after_publish, releasing
 from orchestrator.night.publishing.publisher import Publisher
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.scheduler import schedule
@@ -49,20 +49,25 @@ def report(night: OpenNight) -> None:
 
 
 def deliver(night: OpenNight, scope: Scope) -> None:
-    """Give the site's `after-publish` command the wheels that it has not had."""
-    if night.site.after_publish:
-        command = night.site.after_publish
-        night.persevere(partial(after_publish.deliver, command, night.ledger, scope.job_ids))
+    """Give `after-publish` the nightlies that it has not had, or note that a release is listed."""
+    if night.plan.release and not night.errors:
+        night.persevere(partial(releasing.mark_listed, night))
+    if night.site.after_publish and night.plan.night.is_nightly:
+        hook = after_publish.Hook(
+            night.site.after_publish, again=f"nightwheel run --date {night.plan.night}"
+        )
+        wheels = [job_id for job_id in scope.job_ids if not night.job(job_id).is_sdist]
+        night.persevere(partial(after_publish.deliver, hook, night.ledger, wheels))
 
 
 def tidy(night: OpenNight) -> None:
     """Refresh the third-party pages and prune, where the site file asks for these."""
-    if night.site.third_party:
+    if night.site.third_party and night.plan.night.is_nightly:
         from orchestrator.night.publishing import third_party
 
         settings = night.site.third_party
         night.persevere(partial(third_party.refresh, night.store, settings, night.view()))
-    if night.site.retention:
+    if night.site.retention and not night.plan.release:
         night.persevere(partial(_prune, night, night.site.retention))
 
 

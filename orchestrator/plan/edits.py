@@ -113,6 +113,8 @@ class Edits:
             )
         elif self.changes_version(name) and not moves:
             yield f"the version or project of {name} was edited; {afresh} plans it again"
+        if not self.night.plan.night.is_nightly:
+            return
         if not moves and (key := self._of_source(recipe)):
             yield (
                 f"`{key}` of {name} is not what the night was frozen from, and a rebuild keeps "

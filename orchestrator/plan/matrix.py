@@ -1,6 +1,6 @@
 """Python by platform by accelerator by any further axes, for every recipe. Touches no source."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -67,6 +67,13 @@ class Matrix:
 
     cells: dict[str, Cell] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+
+    def only(self, recipes: Collection[str]) -> "Matrix":
+        """The combinations of these recipes."""
+        return Matrix(
+            {job_id: cell for job_id, cell in self.cells.items() if cell.recipe in recipes},
+            [each for each in self.skipped if each.id.partition("/")[0] in recipes],
+        )
 
     def with_needs(self, job_ids: Iterable[str]) -> set[str]:
         """These ids, and those of all that their cells need."""

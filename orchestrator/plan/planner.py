@@ -19,7 +19,7 @@ from orchestrator.model.base import now
 from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import changes, linking, pinning, renaming, snapshots, sources
+from orchestrator.plan import changes, linking, pinning, purposes, renaming, snapshots, sources
 from orchestrator.plan.matrix import Cell, Matrix, sdist_cell
 from orchestrator.plan.past import Past
 from orchestrator.plan.source_reader import Question, Reading, SourceReader
@@ -32,6 +32,7 @@ _NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
 
 @dataclass
 class _Draft:
+    plan: Plan
     recipes: dict[str, PlannedRecipe]
     jobs: dict[str, Job]
     skipped: dict[str, Skipped]
@@ -48,6 +49,7 @@ class Planner:
     `relink` are laid out afresh; their source and version stay. The recipes in `reread` are
     planned afresh. The sources of those in `chosen` were named on the command line, so an error in
     one is raised. With `apart`, they need not keep to the commit of those that are frozen.
+    The sources of the recipes in `readings` are not read again.
     """
 
     config: Config
@@ -59,9 +61,9 @@ class Planner:
     reread: frozenset[str] = frozenset()
     chosen: frozenset[str] = frozenset()
     apart: bool = False
+    readings: dict[str, Reading] = field(default_factory=dict)
     errors: dict[str, NightwheelError] = field(default_factory=dict)
     _anew: dict[str, str] = field(default_factory=dict)
-    _already_read: dict[str, Reading] = field(default_factory=dict)
 
     @property
     def night(self) -> RunId:
@@ -85,9 +87,7 @@ class Planner:
     def extend(self, plan: Plan | None) -> Plan:
         """The plan, or a new one, with the recipes and jobs that it still lacks."""
         plan = plan or Plan(night=self.night, frozen_at=now())
-        cells: dict[str, list[Cell]] = defaultdict(list)
-        for cell in self.matrix.cells.values():
-            cells[cell.recipe].append(cell)
+        cells = self._cells()
         draft = self._draft(plan, cells)
         while stale := self._not_reusable(draft):
             self._anew |= stale
@@ -96,6 +96,16 @@ class Planner:
         if not draft.jobs:
             raise UsageError(f"there is nothing to build: {'; '.join(draft.notes)}")
         return _close(plan, draft)
+
+    def read(self, names: Collection[str]) -> None:
+        """Read these recipes' sources now, into `readings`."""
+        self._read_sources({name: cells for name, cells in self._cells().items() if name in names})
+
+    def _cells(self) -> dict[str, list[Cell]]:
+        cells: dict[str, list[Cell]] = defaultdict(list)
+        for cell in self.matrix.cells.values():
+            cells[cell.recipe].append(cell)
+        return cells
 
     def _draft(self, plan: Plan, cells: Mapping[str, list[Cell]]) -> _Draft:
         draft = self._open(plan, cells)
@@ -111,6 +121,8 @@ class Planner:
         relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
         draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
         draft.jobs = renaming.followed(draft.jobs, laid_out)
+        for job_id in draft.jobs.keys() - laid_out.keys() if plan.release else ():
+            draft.jobs[job_id] = purposes.for_release(plan, draft.jobs[job_id])
         return draft
 
     def _required_pins(self, plan: Plan, draft: _Draft, name: str) -> set[str]:
@@ -119,7 +131,7 @@ class Planner:
             return set()
         if name in draft.recipes:
             return pinning.needed_recipes(job for job in plan.jobs if job.recipe == name)
-        projects, order = self._already_read[name].dependencies, list(self.config.recipes)
+        projects, order = self.readings[name].dependencies, list(self.config.recipes)
         earlier = draft.recipes.keys() & order[: order.index(name)]
         return {other for other in earlier if draft.recipes[other].project in projects}
 
@@ -158,6 +170,7 @@ class Planner:
             if not moves and snapshots.is_like(recipe, frozen):
                 self.reader.commits.remember(recipe, frozen)
         draft = _Draft(
+            plan=plan,
             recipes=recipes,
             jobs={
                 job.id: job
@@ -183,6 +196,14 @@ class Planner:
             raise ConfigError(mistakes)
 
     def _read_sources(self, cells: Mapping[str, Sequence[Cell]]) -> None:
+        for name in cells if self.night.is_nightly and self.night.serial else ():
+            # A further run of the day cannot give such a recipe another version.
+            last = self.past.last_plan(name)
+            is_dated = (
+                self.config.recipes[name].version.scheme == "date" and name not in self.chosen
+            )
+            if is_dated and last and last.night.day == self.night.day:
+                self.readings.setdefault(name, purposes.as_frozen(last, name))
         questions = [
             Question(
                 self.config.recipes[name],
@@ -191,16 +212,20 @@ class Planner:
                 {cell.target.python.minor for cell in own},
             )
             for name, own in cells.items()
-            if name not in self._already_read
+            if name not in self.readings
         ]
         self._check_sources([question.recipe for question in questions])
         for name, found in self.reader.read_all(questions).items():
-            self._already_read[name] = (
+            self.readings[name] = (
                 found if isinstance(found, Reading) else Reading(self._unplanned(name, found))
             )
 
     def _add_recipe(self, draft: _Draft, name: str, cells: Sequence[Cell]) -> None:
-        draft.recipes[name] = self._already_read[name].planned
+        draft.recipes[name] = self.readings[name].planned
+        if not self.night.is_nightly:
+            draft.recipes[name] = purposes.versioned(draft.plan, name, draft.recipes[name])
+            _enter(draft, name, _link(draft, name, cells))
+            return
         twin = _twin(draft, name, cells)
         if twin and twin not in self.config.recipes:
             project = draft.recipes.pop(name).project
@@ -215,9 +240,10 @@ class Planner:
         except NightwheelError as error:
             draft.recipes[name] = self._unplanned(name, error)
             jobs = _link(draft, name, cells)
-        draft.notes += self._already_read[name].notes
+        draft.notes += self.readings[name].notes
         if draft.recipes[name].declared and (last := self.past.last_plan(name)):
-            draft.recipes[name] = recipe = self._reused(draft, name, jobs) or draft.recipes[name]
+            recipe = self._reused(draft, name, jobs) or self._anew_today(name, draft.recipes[name])
+            draft.recipes[name] = recipe
             draft.notes += changes.warnings(name, recipe, jobs, last)
             jobs = [linking.with_version(job, recipe.version) for job in jobs]
         if sibling := _frozen_sibling(draft, name):
@@ -254,12 +280,18 @@ class Planner:
         kept = {"version": old.version, "built_on": old.built_on, "reused_from": last.plan.night}
         return draft.recipes[name].replace(**kept)
 
+    def _anew_today(self, name: str, new: PlannedRecipe) -> PlannedRecipe:
+        last = self.past.last_night(name) if self.night.serial else None
+        if not last or last.plan.night.day != self.night.day:
+            return new
+        return purposes.again(self.reader.store, name, new.replace(built_on=self.night), last)
+
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
         if name in self.chosen:
             raise error
         log.error("cannot plan", recipe=name, why=str(error))
         self.errors[name] = error
-        read = self._already_read.get(name)
+        read = self.readings.get(name)
         known = read.planned if read else self.past.last_recipe(name)
         named = self.config.recipes[name].source.project or name
         is_ours, reason = isinstance(error, UsageError | ProjectError), str(error)

@@ -32,13 +32,23 @@ def replanned(
     that cannot apply is a warning that says why.
     """
     matrix, plan = expand(config), night.plan
+    if not plan.night.is_nightly:
+        own = {name for name in plan.recipes if not plan.borrows(name)}
+        matrix = matrix.only(own)
     names = config.recipes.keys() & {night.jobs[job_id].recipe for job_id in job_ids}
     edits = Edits(night, config, matrix)
-    relink = edits.jobs_to_lay_out(matrix.with_needs(job_ids))
+    relink = edits.jobs_to_lay_out(
+        [
+            j
+            for j in matrix.with_needs(job_ids)
+            if j in night.jobs and not plan.borrows(night.jobs[j].recipe)
+        ]
+    )
     for name in names:
         if _has_another_kind(night, name, config):
             relink |= {job.id for job in plan.jobs if job.recipe == name}
     reread = {name for name in moving if edits.changes_version(name) and edits.is_free(name)}
+    reread = reread if plan.night.is_nightly else set()
     for warning in edits.unapplied(job_ids, relink, moving):
         log.warning(warning)
     waiting = any(plan.recipes[name].error for name in {*names, *moving}) or any(

@@ -7,6 +7,7 @@ is known by the projects that it builds.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from packaging.utils import canonicalize_name
 
@@ -59,6 +60,15 @@ def require_same_site(store: Store, config: Config) -> None:
     )
 
 
+def known_projects(store: Store, config: Config) -> dict[str, set[str]]:
+    """By recipe, the names of its project, as far as they are known without fetching anything."""
+    found = {name: set(filter(None, [_stated_project(r)])) for name, r in config.recipes.items()}
+    for plan in islice(_recent_plans(store), 3):
+        for job in (job for job in plan.jobs if job.recipe in found):
+            found[job.recipe] |= {job.project, job.own_name}
+    return found
+
+
 def under_frozen_names(config: Config, plan: Plan) -> Config:
     """The configuration, in which a recipe that was renamed since the freeze has its old name."""
     old_names: dict[str, str] = {}
@@ -85,7 +95,7 @@ def under_frozen_names(config: Config, plan: Plan) -> Config:
 
 
 def _recent_plans(store: Store) -> Iterator[Plan]:
-    for run_id in reversed(nights.run_ids(store)[-_LOOK_BACK:]):
+    for run_id in reversed(nights.run_ids(store, None)[-_LOOK_BACK:]):
         with suppress(FormatError):
             if plan := nights.read_plan(store, run_id):
                 yield plan

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import time
+from datetime import date, time
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -11,10 +11,11 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.recipe import VersionTable
 from orchestrator.model.accelerator import CPU
 from orchestrator.model.axes import AxisValue, label_of
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import SERIALS, RunId
 from orchestrator.model.target import Target
 
 _TAG = re.compile(r"(?:(?P<prefix>.*?)(?:[-_/@]|==))??[vV]?(?P<version>\d+\.\d[\w.!-]*)")
+_FIRST_DAY = date(2020, 1, 1)
 _PLAIN_PREFIXES = ("", "rel", "release", "releases", "version")
 
 
@@ -66,6 +67,26 @@ def nightly(
         return declared.public
     clock = f"{frozen_at:%H%M}" if table.scheme == "time" else ""
     return f"{_base(declared, table.base, releases)}.dev{night.day:%Y%m%d}{clock}"
+
+
+def of_commit(nightly_version: str, run_id: RunId) -> str:
+    """A commit run's version, for a project whose nightly would have that one.
+
+    Its number has seven digits: the day's and the run's. So no two runs share it, and it sorts
+    below the nightlies, to which `install -U` leads back.
+    """
+    version = Version(nightly_version)
+    base = heading_for(nightly_version) if version.is_devrelease else base_of(version)
+    return f"{base}.dev{(run_id.day - _FIRST_DAY).days * SERIALS + run_id.serial % SERIALS}"
+
+
+def above(version: str, taken: Iterable[Version]) -> str:
+    """A version of the scheme `time`, later by as many minutes as put it above the day's others."""
+    own = Version(version)
+    assert own.dev
+    alike = (each.dev or 0 for each in taken if heading_for(each.public) == heading_for(version))
+    same_day = [number for number in alike if number // 10_000 == own.dev // 10_000]
+    return f"{heading_for(version)}.dev{max([own.dev, *(number + 1 for number in same_day)])}"
 
 
 def _base(declared: Version, choice: str, releases: Sequence[Version]) -> str:

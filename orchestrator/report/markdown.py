@@ -20,7 +20,7 @@ _MOST_CELLS = 1000
 
 def markdown(digest: Digest, settings: ReportSettings) -> str:
     """The night's summary in Markdown, as for the page of a CI run."""
-    blocks = [f"## Night {digest.night}. {digest.headline}"]
+    blocks = [f"## {digest.plan.title}. {digest.headline}"]
     blocks.append(
         ", ".join(f"{SYMBOLS[look].glyph} {n} {look}" for look, n in digest.counts.items())
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.conditions import CatalogReader
+from orchestrator.index.catalog.document import read_catalog
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.run_id import RunId, latest
@@ -75,11 +76,14 @@ class Reporter:
         digest = front = None
         with self._lock, _logged("the dashboard was not updated"):
             digest = self._publish(night)
-            front = self._latest(digest)
-            self._tidy(front.history)
+            if night.plan.night.is_nightly:
+                front = self._latest(digest)
+                self._tidy(front.history)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             with _logged("the step summary was not written"):
                 self._summarise(digest or Digest(night), Path(path))
+        if not night.plan.night.is_nightly:
+            return
         if self._settings.alerts.urls:
             with _logged("no alert was sent"):
                 self._alert(front or read_digest(self._store, night))
@@ -94,33 +98,50 @@ class Reporter:
             known = self._history_store.sheets()
             front = latest(known)
             self._dashboard.keep_only(shown := self._shown_nights())
+            paged = {run_id for run_id in shown if run_id in known or not run_id.is_nightly}
             for run_id in [
-                *sorted((shown & known.keys() - {front}).intersection(run_ids)),
+                *sorted((paged - {front}).intersection(run_ids)),
                 *filter(None, [front]),
             ]:
                 self._publish_stored(run_id)
 
     def refresh_for(self, filenames: Iterable[str]) -> None:
         """Refresh the nights that have the version of any of these files."""
-        versions = {str(name.version) for name in map(tags.parse, filenames)}
+        names = {filename: tags.parse(filename) for filename in filenames}
+        versions = {str(name.version) for name in names.values()}
         with _logged("the dashboard was not updated"):
-            self.refresh(
+            runs = {
                 night
                 for night, sheet in self._history_store.sheets().items()
                 if any(mark.version in versions for mark in sheet.marks.values())
-            )
+            }
+            if self._dashboard.has_further_runs():
+                for project in {name.project for name in names.values()}:
+                    files = (
+                        f for f in read_catalog(self._store, project).files if f.filename in names
+                    )
+                    runs.update(run for file in files for run in (file.night, *file.lent.values()))
+            self.refresh(runs)
 
     def forget(self, run_id: RunId) -> None:
         """Take a run out of the history and the dashboard."""
         self._history_store.replace(run_id, None)
         self._dashboard.remove([run_id])
         if rest := self._history_store.sheets():
-            self.refresh(rest)
-        else:
+            self.refresh(
+                [*rest, *nights.run_ids(self._store, "commit")] if run_id.is_nightly else ()
+            )
+        elif not nights.run_ids(self._store, None):
             delete_below(self._store, layout.STATUS)
+        else:
+            self._dashboard.remove_front()
 
     def _publish(self, night: Night) -> Digest:
         """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
+        if not night.plan.night.is_nightly:
+            digest = Digest(night, (), self._catalogs.listings(night))
+            self._dashboard.write(digest, latest=False)
+            return digest
         if self._seen is None:
             self._history_store.mend(night.plan.night)
         for _ in range(_ROUNDS):
@@ -157,7 +178,8 @@ class Reporter:
     def _shown_nights(self) -> set[RunId]:
         """A night without a plan could not be written again when its wheels go."""
         real = [night for night in sorted(self._history_store.sheets()) if not night.is_future]
-        return {n for n in nights.run_ids(self._store) if n.is_future or n not in real[:-WINDOW]}
+        planned = nights.run_ids(self._store, None)
+        return {night for night in planned if night.is_future or night not in real[:-WINDOW]}
 
     def _publish_stored(self, run_id: RunId) -> None:
         if night := nights.unless_damaged(nights.read_night, self._store, run_id):

@@ -7,6 +7,7 @@ from orchestrator.model.run_id import RunId
 STATE = "state/"
 PLANS = "state/plans/"
 PLAN_COPIES = "state/plan-copies/"
+COMMITS = "state/commits/"
 INTAKE = "state/intake/"
 HISTORY = "state/history/"
 ALERTS = "state/alerts.json"
@@ -36,6 +37,11 @@ def plan(night: RunId) -> str:
 def plan_copy(night: RunId) -> str:
     """The key of the spare copy of a run's plan."""
     return f"{PLAN_COPIES}{night}.json"
+
+
+def commit_run(night: RunId, commit: str) -> str:
+    """The key by which a commit's run is found."""
+    return f"{COMMITS}{night}/{commit}"
 
 
 def records(night: RunId) -> str:

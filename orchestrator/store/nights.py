@@ -7,7 +7,7 @@ from typing import TypeVar
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import Purpose, RunId
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.text.logs import log
@@ -15,13 +15,23 @@ from orchestrator.text.logs import log
 T = TypeVar("T")
 
 
-def run_ids(store: Store) -> list[RunId]:
-    """The runs that have a plan, oldest first."""
+def run_ids(store: Store, purpose: Purpose | None = "nightly") -> list[RunId]:
+    """The runs of that purpose, or with None of any, that have a plan. Oldest first."""
     found = []
     for entry in store.list(layout.PLANS):
         with suppress(ValueError):
             found.append(RunId.parse(entry.key[len(layout.PLANS) :].removesuffix(".json")))
-    return sorted(found)
+    return sorted(run_id for run_id in found if purpose in (None, run_id.purpose))
+
+
+def commit_runs(store: Store) -> dict[str, list[RunId]]:
+    """By commit, the runs that were about to be frozen for it, newest first. Plans confirm it."""
+    found: dict[str, list[RunId]] = {}
+    for entry in store.list(layout.COMMITS):
+        run_id, _, commit = entry.key.removeprefix(layout.COMMITS).partition("/")
+        with suppress(ValueError):
+            found.setdefault(commit, []).append(RunId.parse(run_id))
+    return {commit: sorted(each, reverse=True) for commit, each in found.items()}
 
 
 def read_plan(store: Store, night: RunId) -> Plan | None:

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.index.publishing.yank import yank
 from orchestrator.index.retention.prune import prune
@@ -67,7 +67,7 @@ def outcome(store):
     catalogs = [read_catalog(store, project) for project in ("core", "app")]
     for catalog, index in ((c, index) for c in catalogs for index in c.pages):
         for key in page_keys(store, f"{index}/{catalog.project}"):
-            assert store.get(key).data == content(page_of(catalog, index), key)
+            assert store.get(key).data == content(pages_of(catalog)(index), key)
     files = {file.filename: file.live for catalog in catalogs for file in catalog.files}
     return [entry.key for entry in store.list("")], files, [c.complete for c in catalogs]
 

@@ -152,6 +152,19 @@ def test_the_workflow_builds_a_night_then_a_rebuild_then_a_quiet_night(project):
 
 
 @posix_only
+def test_the_workflow_builds_a_commit_and_a_release_from_a_tag_and_promotes_it(project):
+    git(project.add("core"), "tag", "v1.0")
+    actions = Actions(project)
+
+    for inputs in ({"COMMIT": "core=main"}, {"RELEASE": "core==1.0", "REFS": "core=v1.0"}):
+        stages, last = actions.night(**inputs)
+        assert (stages, last.returncode) == ([[job("core")]], 0), last.stderr
+    done = actions._step("nightly", "promote", PROMOTE="core==1.0", REASON="it is good")
+    assert done.returncode == 0, done.stderr
+    assert project.install("core", channel="release").versions() == {"core": "1.0"}
+
+
+@posix_only
 def test_a_runner_leaves_a_recipe_that_could_not_be_planned_to_the_coordinator(project):
     project.add("core")
     source, recipe = project.add("late"), project.recipes / "late.toml"

@@ -23,6 +23,12 @@ class Installed:
     python: Path
     ok: bool
     output: str
+    command: tuple
+
+    def upgrade(self, *requirements):
+        """`install -U`, by the same installer and from the same index."""
+        done = _call(*self.command, "--upgrade", *requirements)
+        assert done.returncode == 0, done.stdout
 
     def run(self, code):
         """What `code` prints in the environment."""
@@ -48,9 +54,10 @@ def install(installer, folder, index_url, *arguments, python=sys.executable, ok=
         "pip": [sys.executable, "-m", "pip", "--python", inside, "install", "--no-compile"],
         "uv": [find_uv_bin(), "pip", "install", "--python", inside],
     }[installer]
-    done = _call(*command, "--pre", "--index-url", index_url, *arguments)
+    command = (*command, "--pre", "--index-url", index_url)
+    done = _call(*command, *arguments)
     assert ok in (None, done.returncode == 0), done.stdout
-    return Installed(inside, done.returncode == 0, done.stdout)
+    return Installed(inside, done.returncode == 0, done.stdout, command)
 
 
 def _call(*command):

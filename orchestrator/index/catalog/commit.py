@@ -14,9 +14,10 @@ from orchestrator.index.catalog.document import (
     read_catalog,
 )
 from orchestrator.index.pages.channels import indexes
-from orchestrator.index.pages.views import next_revision, page_of
+from orchestrator.index.pages.views import next_revision, pages_of
 from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
+from orchestrator.model.channels import is_of_commit
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.text.logs import log
@@ -56,7 +57,7 @@ def commit(store: Store, project: str, edit: Edit, *, check_all_pages: bool = Fa
     catalog = documents.update(store, catalog_key(project), Catalog, change)
     if catalog is None:
         return Catalog(project=project)
-    _write_pages(store, catalog, since=0 if check_all_pages else rendered.revision)
+    _write_pages(store, catalog, rendered.revision, check_all_pages)
     if catalog.revision > rendered.revision:
         _mark_rendered(store, catalog)
     return catalog
@@ -119,13 +120,16 @@ def _shown_revision(store: Store, catalog: Catalog) -> int:
     return max(in_parallel(partial(stored_revision, store), paths))
 
 
-def _write_pages(store: Store, catalog: Catalog, since: int) -> None:
+def _write_pages(store: Store, catalog: Catalog, since: int, check_all: bool) -> None:
+    """There may be thousands of pages of commits, so only `fsck` checks those."""
     behind = {
         f"{index}/{catalog.project}": mark.revision
         for index, mark in catalog.pages.items()
-        if mark.revision > since
+        if mark.revision > since or (check_all and not is_of_commit(index))
     }
-    write_pages(store, behind, lambda path: page_of(catalog, path.rpartition("/")[0]))
+    if behind:
+        page = pages_of(catalog)
+        write_pages(store, behind, lambda path: page(path.rpartition("/")[0]))
 
 
 def _mark_rendered(store: Store, catalog: Catalog) -> None:

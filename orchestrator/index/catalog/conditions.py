@@ -15,6 +15,7 @@ from orchestrator.index.catalog.document import Catalog, File, catalog_key
 from orchestrator.index.catalog.registry import despite_damage
 from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.model.attempt import Outcome, Tested, Wheel
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
@@ -48,17 +49,21 @@ class Condition:
 
 
 class ProjectFiles:
-    """A project's files, by name and by version."""
+    """A project's files by name, and by version those that are live in a channel."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.by_name = catalog.by_name()
-        self.complete = set(catalog.complete)
+    def __init__(self, catalog: Catalog, channel: str = NIGHTLY) -> None:
+        self.by_name, self.channel = catalog.by_name(), channel
+        self._complete = set(catalog.complete)
         self._live: dict[str, list[File]] = {}
         for file in sorted(
             catalog.files, key=lambda f: (f.name.version, f.name.build), reverse=True
         ):
-            if file.live:
+            if file.live and channel in file.channels:
                 self._live.setdefault(file.version, []).append(file)
+
+    def awaits_complete(self, file: File) -> bool:
+        """Whether it is a nightly sdist that no page shows yet."""
+        return file.is_sdist and file.is_nightly and file.version not in self._complete
 
     def live(self, job: Job, version: str) -> File | None:
         """The file of that version which an installer takes on the job's target."""
@@ -75,7 +80,7 @@ class CatalogReader:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: dict[str, tuple[str | None, ProjectFiles | None]] = {}
+        self._read: dict[tuple[str, str], tuple[str | None, ProjectFiles | None]] = {}
 
     def listings(self, night: Night) -> Listings:
         """Call it after the records were read, or a wheel that is new would seem to be gone."""
@@ -90,16 +95,17 @@ class CatalogReader:
 
     def _files(self, night: Night, project: str, stamp: str | None) -> ProjectFiles | None:
         """The pages stand in for a catalog that is damaged, lost, or older than they are."""
-        if project not in self._read or self._read[project][0] != stamp:
+        key = project, (channel := night.plan.channel)
+        if key not in self._read or self._read[key][0] != stamp:
             catalog = None
             with despite_damage(f"the catalog of {project}"):
                 catalog = read_intact(self._store, project)
             if catalog is None:
                 variants = (str(j.target.variant) for j in night.plan.jobs if j.project == project)
-                catalog = catalog_shown(self._store, project, variants)
-                return ProjectFiles(catalog) if catalog.files else None
-            self._read[project] = (stamp, ProjectFiles(catalog) if stamp else None)
-        return self._read[project][1]
+                catalog = catalog_shown(self._store, project, variants, channel)
+                return ProjectFiles(catalog, channel) if catalog.files else None
+            self._read[key] = (stamp, ProjectFiles(catalog, channel) if stamp else None)
+        return self._read[key][1]
 
 
 def conditions_of(night: Night, listings: Listings) -> dict[str, Condition]:
@@ -162,11 +168,13 @@ def _by_catalog(
     if not condition.installable or not wheel:
         return condition
     own = files.by_name.get(wheel.filename)
-    if job.is_sdist and record.state in LISTED and _lost_its_name(wheel, own):
+    if job.is_sdist and record.state in LISTED and _lost_its_name(wheel, own, files):
         reason = "this version has no sdist: other source had its name, and no name is used twice"
         return replace(condition, installable=False, wheel=None, reason=reason)
+    if own and files.channel not in own.channels:
+        own = None  # it was only lent, and the loan has ended
     if own and own.live and own.name.version == Version(job.version):
-        if job.is_sdist and own.version not in files.complete:
+        if files.awaits_complete(own):
             reason = condition.reason or "an sdist is listed once its version is complete"
             return replace(condition, installable=False, reason=reason)
         return condition
@@ -189,8 +197,10 @@ def _by_catalog(
     return replace(gone, reason="its wheel has been pruned", withdrawn="pruned")
 
 
-def _lost_its_name(sdist: Wheel, own: File | None) -> bool:
-    return own is not None and (own.sha256 != sdist.sha256 or own.replaced)
+def _lost_its_name(sdist: Wheel, own: File | None, files: ProjectFiles) -> bool:
+    return own is not None and (
+        own.sha256 != sdist.sha256 or own.replaced or own.channel != files.channel
+    )
 
 
 def _as_served(job: Job, condition: Condition, others: Mapping[str, Condition]) -> Condition:

@@ -13,7 +13,8 @@ from pydantic import Field
 
 from orchestrator.index.catalog import tags
 from orchestrator.model.base import Document, Value, now
-from orchestrator.model.formats import SinceEnding
+from orchestrator.model.channels import NIGHTLY, RELEASE
+from orchestrator.model.formats import Since, SinceEnding
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import is_platform_wheel
@@ -58,6 +59,9 @@ class File(Value):
 
     `night` built it, and `used` is the last night that reused it. `targets` is empty for a wheel
     that was built elsewhere. Retention sets `unlisted`, and `deleting` once there is no way back.
+
+    `channel` is that of the run that built it. It is also `lent` to the channels of the commit
+    runs that pin it, and is in `release` once it is `promoted`.
     """
 
     filename: Annotated[str, SinceEnding(2, SUFFIX)]
@@ -77,6 +81,19 @@ class File(Value):
     unlisted: datetime | None = None
     times_unlisted: int = 0
     deleting: bool = False
+    channel: Annotated[str, Since(2)] = NIGHTLY
+    lent: Annotated[dict[str, RunId], Since(2)] = Field(default={})
+    promoted: Annotated[Note | None, Since(2)] = None
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The channels that list it, less `complete`, which goes by its version."""
+        return (self.channel, *self.lent, *[RELEASE] * bool(self.promoted))
+
+    @property
+    def is_nightly(self) -> bool:
+        """Whether a night built it, or `publish` brought it."""
+        return self.channel == NIGHTLY
 
     @property
     def key(self) -> str:
@@ -197,11 +214,11 @@ class Catalog(Document):
         """Every file, unlisted ones too, by file name."""
         return {file.filename: file for file in self.files}
 
-    def by_version(self, *, sdists: bool = False) -> defaultdict[Version, list[File]]:
-        """The wheels that are not unlisted, by version without local part."""
+    def by_version(self, *, all_files: bool = False) -> defaultdict[Version, list[File]]:
+        """The nightly wheels, or all files, that are not unlisted, by version less local part."""
         found = defaultdict(list)
         for file in self.files:
-            if not file.unlisted and (sdists or not file.is_sdist):
+            if not file.unlisted and (all_files or (file.is_nightly and not file.is_sdist)):
                 found[_version(file.public_version)].append(file)
         return found
 

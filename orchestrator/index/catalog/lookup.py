@@ -12,7 +12,6 @@ from pydantic import Field
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import File, read_catalog
 from orchestrator.index.catalog.registry import despite_damage
-from orchestrator.index.pages.channels import Channel
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Document
 from orchestrator.model.formats import Since
@@ -46,9 +45,7 @@ def listed_files(store: Store, project: str) -> dict[str, File]:
     return {file.filename: file for file in files if not file.unlisted}
 
 
-def index_url(
-    store: Store, public_url: str | None, channel: Channel, variant: Variant | str
-) -> str:
+def index_url(store: Store, public_url: str | None, channel: str, variant: Variant | str) -> str:
     """The address of one index, as pip and uv are given it."""
     return f"{root_url(store, public_url)}{layout.HTML}{channel}/{variant}/"
 

@@ -14,7 +14,7 @@ class PinnedProject:
 
     def __init__(self, catalog: Catalog) -> None:
         self.project = catalog.project
-        self._by_version = catalog.by_version(sdists=True)
+        self._by_version = catalog.by_version(all_files=True)
 
     def files_of(self, version: str) -> list[File]:
         """The listed files that `==version` accepts, yanked ones too."""
@@ -27,7 +27,8 @@ class PinnedProject:
         return [
             file
             for file in self.files_of(dependent.pins[self.project])
-            if tags.overlap(file.name.tags, dependent.name.tags)
+            if dependent.channel in file.channels
+            and tags.overlap(file.name.tags, dependent.name.tags)
             and (dependent.variants is None or any(map(file.is_under, dependent.variants)))
         ]
 

@@ -7,10 +7,11 @@ from orchestrator.errors import FormatError
 from orchestrator.index.catalog.commit import commit, read_sound
 from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.pins import needs_first
-from orchestrator.index.pages.channels import NIGHTLY, indexes
-from orchestrator.index.pages.render import root_page
+from orchestrator.index.pages.channels import indexes, is_standing
+from orchestrator.index.pages.render import Page, root_page
 from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
@@ -60,6 +61,25 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
         page = root_page(registry.projects, registry.revision)
         write_pages(store, dict.fromkeys(indexes(registry.variants), page.revision), lambda _: page)
         _update(store, lambda stored: {"rendered": max(stored.rendered, page.revision)})
+
+
+def further_roots(catalogs: Iterable[Catalog]) -> dict[str, Page]:
+    """The root page of each index that is not a standing one.
+
+    A project never leaves such an index, so the number of projects serves as the revision.
+    """
+    projects: dict[str, list[str]] = {}
+    for catalog in catalogs:
+        for index in (index for index in catalog.pages if not is_standing(index)):
+            projects.setdefault(index, []).append(catalog.project)
+    return {index: root_page(sorted(names), len(names)) for index, names in projects.items()}
+
+
+def write_roots(store: Store, channel: str) -> None:
+    """Bring the root pages of `test`, of `release` or of a commit up to the catalogs."""
+    pages = further_roots(read_sound(store).values())
+    ours = {i: page.revision for i, page in pages.items() if i.rpartition("/")[0] == channel}
+    write_pages(store, ours, pages.__getitem__)
 
 
 @contextmanager

@@ -8,21 +8,23 @@ from typing import Any
 
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import Catalog, File, Yank
-from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.run_id import RunId
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 
 
-def catalog_shown(store: Store, project: str, variants: Iterable[str]) -> Catalog:
+def catalog_shown(
+    store: Store, project: str, variants: Iterable[str], channel: str = NIGHTLY
+) -> Catalog:
     """The files on the project's pages under these variants. It has no pins, so never store it."""
     files: dict[str, File] = {}
     for variant in sorted(set(variants)):
-        page = store.get(f"{layout.JSON}{NIGHTLY}/{variant}/{project}/index.json")
+        page = store.get(f"{layout.JSON}{channel}/{variant}/{project}/index.json")
         with suppress(ValueError, LookupError, TypeError):
             for file in map(_file, json.loads(page.data)["files"] if page else ()):
                 under = files.get(file.filename, file).variants or ()
-                files[file.filename] = file.replace(variants=(*under, variant))
+                files[file.filename] = file.replace(variants=(*under, variant), channel=channel)
     return Catalog(project=project, files=tuple(files.values()))
 
 

@@ -11,7 +11,7 @@ from orchestrator.index.fsck import derived, files
 from orchestrator.index.fsck.kinds import INDEX_KINDS, DocumentKind, check_documents
 from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.fsck.recovery import recover
-from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.documents import NewerFormatError

@@ -12,6 +12,7 @@ from orchestrator.index.catalog.registry import (
     REGISTRY,
     Registry,
     declare_variants,
+    further_roots,
     read_registry,
     register,
 )
@@ -19,7 +20,7 @@ from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.channels import indexes
 from orchestrator.index.pages.render import Page, revision_of, root_page
-from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.store import documents
 from orchestrator.store.base import ABSENT, Store, in_parallel
@@ -53,13 +54,20 @@ def check_pages(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repai
         variants.update(read_registry(store).variants)
     for project in needs_first(catalogs):
         catalog = read_catalog(store, project)
-        wrong = _wrong(store, {f"{i}/{project}": page_of(catalog, i) for i in catalog.pages})
+        page = pages_of(catalog)
+        wrong = _wrong(store, {f"{index}/{project}": page(index) for index in catalog.pages})
         for index in indexes(sorted(variants - set(catalog.variants))):
             wrong[page_keys(store, f"{index}/{project}")[0]] = None
         # Pages that a publisher is writing just now are not wrong.
         if wrong and read_catalog(store, project).revision == catalog.revision:
             rewrite = partial(commit, store, project, partial(_outdated, wrong, variants))
             yield from ((_page_problem(key, data), rewrite) for key, data in wrong.items())
+    roots = further_roots(catalogs.values())
+    for key, data in _wrong(store, roots).items():
+        page_there = roots["/".join(key.split("/")[1:-1])]
+        # One that names more projects is newer than these catalogs, or has a damaged one's.
+        if data is None or revision_of(data) <= page_there.revision:
+            yield _page_problem(key, data), partial(store.put, key, content(page_there, key))
 
 
 def check_nights(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:
@@ -139,7 +147,7 @@ def _highest(wrong: Wrong) -> int:
 
 def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
     """Makes the wrong pages new in a revision that is above whatever they claim to be."""
-    stale = {"/".join(key.split("/")[1:3]) for key in wrong}
+    stale = {"/".join(key.split("/")[1:-2]) for key in wrong}
     marks = {
         i: mark.replace(digest="") if i in stale else mark for i, mark in catalog.pages.items()
     }

@@ -1,6 +1,6 @@
 """Read the store at its public address without credentials, as an installer does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
@@ -18,9 +18,10 @@ from orchestrator.errors import UnreachableError
 from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
 from orchestrator.index.catalog.lookup import root_url
 from orchestrator.index.fsck.problem import Problem
-from orchestrator.index.pages.channels import NIGHTLY
-from orchestrator.index.pages.views import page_of
+from orchestrator.index.pages.render import Page
+from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.finding import Severity
 from orchestrator.store import layout
 from orchestrator.store.base import Store, in_parallel
@@ -68,7 +69,9 @@ class _PublicReader:
 
     def check(self, catalog: Catalog) -> Iterator[Problem]:
         listed = [file for file in catalog.files if not file.unlisted]
-        for found in in_parallel(partial(self._pages, catalog), catalog.pages):
+        for found in in_parallel(
+            partial(self._pages, catalog.project, pages_of(catalog)), catalog.pages
+        ):
             yield from found
         for found in in_parallel(self._file, listed):
             yield from found
@@ -84,10 +87,10 @@ class _PublicReader:
     def exposes(self, key: str) -> bool:
         return not self._folder and b'"revision"' in self._read("GET", key).body
 
-    def _pages(self, catalog: Catalog, index: str) -> list[Problem]:
-        page, found = page_of(catalog, index), []
+    def _pages(self, project: str, page_of: Callable[[str], Page], index: str) -> list[Problem]:
+        page, found = page_of(index), []
         for tree in (layout.HTML, layout.JSON):
-            key = f"{tree}{index}/{catalog.project}/"
+            key = f"{tree}{index}/{project}/"
             if fault := _page_fault(key, self._read("GET", key), content(page, key)):
                 # Installers do not need the JSON pages unless they are given their address.
                 severity: Severity = "error" if tree == layout.HTML else "warning"

@@ -1,10 +1,12 @@
 """Rebuild a catalog from the stored wheels, its pages, and whatever is left of it."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from email.parser import BytesHeaderParser
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,33 +15,40 @@ from packaging.version import Version
 from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
-from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
+from orchestrator.index.catalog.document import Catalog, File, Note, catalog_key, read_catalog
 from orchestrator.index.catalog.lookup import record_removal, removed_files
 from orchestrator.index.catalog.shown import yank_shown
 from orchestrator.index.fsck.files import Stored
 from orchestrator.index.fsck.problem import set_aside
-from orchestrator.index.pages.channels import COMPLETE, NIGHTLY
 from orchestrator.index.pages.render import revision_of
 from orchestrator.index.pages.views import next_revision
 from orchestrator.index.publishing.imports import exact_pins, night_in, variants_in
 from orchestrator.index.publishing.intake import described, read_metadata
 from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
+from orchestrator.model.channels import COMPLETE, NIGHTLY, RELEASE, TEST, is_of_commit, of_commit
 from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from orchestrator.store.base import ABSENT, Entry, Store
 from orchestrator.text.logs import log
 from orchestrator.verify.sdist import SUFFIX
 
+_PAGE = re.compile(
+    r"\w+/(?P<channel>commit/\w+|(?!commit/)\w+)/(?P<variant>[^/]+)/(?P<project>[^/]+)/[^/]*"
+)
+
 
 @dataclass
 class _Pages:
-    """What a project's surviving pages say. `links` are by variant and key."""
+    """What a project's surviving pages say. `links` are by a file's key, then channel and variant.
+
+    `variants` are those that have a page in `nightly`.
+    """
 
     revision: int = 0
-    links: dict[str, dict[str, Any]] = field(default_factory=dict)
+    links: dict[str, dict[tuple[str, str], Any]] = field(default_factory=dict)
+    variants: set[str] = field(default_factory=set)
     complete: set[str] = field(default_factory=set)
-    sdists: dict[str, Any] = field(default_factory=dict)
 
 
 def recover(store: Store, project: str, stored: Stored) -> None:
@@ -61,7 +70,7 @@ def recover(store: Store, project: str, stored: Stored) -> None:
         holds=tuple(dict.fromkeys((*old.holds, *rendered.holds))),
         required=dict.fromkeys(complete, ()) | old.required,
         complete=tuple(complete),
-    ).with_variants([*pages.links, *(variant for f in files for variant in f.variants or ())])
+    ).with_variants([*pages.variants, *(variant for f in files for variant in f.variants or ())])
     catalog = _unlist_unseen(_without_deleted(store, catalog, pages, stored), pages)
     set_aside(store, key)
     store.put(key, documents.encode(next_revision(catalog)), expect=blob.etag if blob else ABSENT)
@@ -86,22 +95,22 @@ def _read_pages(store: Store, project: str) -> _Pages:
             continue
         with suppress(ValueError, LookupError, TypeError):
             page = json.loads(data)
-            links = {unquote(f["url"]).lstrip("./"): f for f in page["files"]}
-            if channel == COMPLETE.name:
+            for link in page["files"]:
+                key = unquote(link["url"]).lstrip("./")
+                if channel != COMPLETE or key.endswith(SUFFIX):
+                    pages.links.setdefault(key, {})[channel, variant] = link
+            if channel == COMPLETE:
                 pages.complete.update(Version(version).public for version in page["versions"])
-                pages.sdists |= {key: links[key] for key in links if key.endswith(SUFFIX)}
-            elif channel == NIGHTLY.name:
-                pages.links[variant] = links
-    for links in pages.links.values():
-        links |= pages.sdists
+            elif channel == NIGHTLY:
+                pages.variants.add(variant)
     return pages
 
 
 def _stored_pages(store: Store, project: str) -> Iterator[tuple[str, str, str, bytes]]:
     for entry in (*store.list(layout.HTML), *store.list(layout.JSON)):
-        parts = entry.key.split("/")
-        if parts[3:-1] == [project] and (blob := store.get(entry.key)):
-            yield parts[1], parts[2], entry.key, blob.data
+        match = _PAGE.fullmatch(entry.key)
+        if match and match["project"] == project and (blob := store.get(entry.key)):
+            yield match["channel"], match["variant"], entry.key, blob.data
 
 
 def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) -> list[File]:
@@ -111,10 +120,9 @@ def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) ->
         for project, entries in stored.items()
         for key in entries
     }
-    listed = {key for links in pages.links.values() for key in links}
     files = old.by_name()
     entries = stored.get(old.project, {}).values()
-    for entry in sorted(entries, key=lambda entry: (entry.key not in listed, entry.modified)):
+    for entry in sorted(entries, key=lambda entry: (entry.key not in pages.links, entry.modified)):
         filename = entry.key.rpartition("/")[2]
         removed = removed_files(store, old.project, tags.parse(filename).version)
         if filename not in files and filename not in removed:
@@ -149,18 +157,50 @@ def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
         for project, version in exact_pins(name, b"" if file.is_sdist else metadata)
         if project != name.project and (project, version.public) in ours
     }
-    return described(file, metadata).replace(pins=pins)
+    return described(_run_of(file, metadata), metadata).replace(pins=pins)
+
+
+def _run_of(file: File, metadata: bytes) -> File:
+    """A wheel that a run has stamped names that run, and its commit."""
+    stamped = BytesHeaderParser().parsebytes(metadata)
+    with suppress(ValueError):
+        run_id = RunId.parse(stamped.get("Nightwheel-Run", ""))
+        channel = {
+            "nightly": NIGHTLY,
+            "release": TEST,
+            "commit": of_commit(stamped.get("Nightwheel-Commit", "").strip()),
+        }[run_id.purpose]
+        return file.replace(night=run_id, used=run_id, channel=channel)
+    return file
+
+
+def _in_channels(file: File, shown_in: set[str], known: bool) -> File:
+    commits = sorted(filter(is_of_commit, shown_in))
+    if not known and shown_in.isdisjoint((NIGHTLY, COMPLETE)):
+        channel = commits[0] if commits else TEST
+        first = RunId.first(file.night.day, "commit" if commits else "release")
+        night = file.night if file.night.purpose == first.purpose else first
+        file = file.replace(channel=channel, night=night, used=night)
+    elif not known:
+        file = file.replace(channel=NIGHTLY)
+    today = RunId.first(now().date(), "commit")
+    lent = {
+        channel: file.lent.get(channel, today) for channel in commits if channel != file.channel
+    }
+    promoted = RELEASE in shown_in and not file.promoted
+    note = Note.made("").replace(by="somebody") if promoted else file.promoted
+    return file.replace(lent=lent, promoted=note)
 
 
 def _as_listed(file: File, pages: _Pages, known: bool) -> File:
-    under = sorted(variant for variant, links in pages.links.items() if file.key in links)
-    if not under:
+    if not (links := pages.links.get(file.key)):
         return file
-    link = pages.links[under[0]][file.key]
+    under, link = {variant for _, variant in links}, next(iter(links.values()))
+    file = _in_channels(file, {channel for channel, _ in links}, known)
     if not known:
-        everywhere = file.variants is None and len(under) == len(pages.links)
+        everywhere = file.variants is None and under >= pages.variants
         file = file.replace(
-            variants=None if everywhere else tuple(under),
+            variants=None if everywhere else tuple(sorted(under)),
             uploaded=datetime.fromisoformat(link["upload-time"]),
         )
     if not link["yanked"]:
@@ -171,10 +211,7 @@ def _as_listed(file: File, pages: _Pages, known: bool) -> File:
 
 def _without_deleted(store: Store, catalog: Catalog, pages: _Pages, stored: Stored) -> Catalog:
     """A file that is neither stored nor shown was pruned after a backup. Its name stays taken."""
-    known = {
-        *stored.get(catalog.project, ()),
-        *(k for links in pages.links.values() for k in links),
-    }
+    known = {*stored.get(catalog.project, ()), *pages.links}
     record_removal(store, (file for file in catalog.files if file.key not in known))
     return catalog.replace(files=tuple(file for file in catalog.files if file.key in known))
 
@@ -184,13 +221,13 @@ def _unlist_unseen(catalog: Catalog, pages: _Pages) -> Catalog:
     unseen = [
         file
         for file in catalog.files
-        if file.live and not any(file.key in links for links in pages.links.values())
-        if not file.is_sdist or file.version in pages.complete
+        if file.live and file.key not in pages.links
+        if not (file.is_sdist and file.is_nightly) or file.version in pages.complete
     ]
     ranked = yank_replaced(catalog, {file.filename: "" for file in unseen})
     files = ranked.by_name()
     return ranked.with_files(
         file.unlist(now())
         for file in unseen
-        if files[file.filename].live and any(map(file.is_under, pages.links))
+        if files[file.filename].live and any(map(file.is_under, pages.variants))
     )

@@ -1,40 +1,38 @@
-"""The channels of the index. Each lists some of a catalog's files, under every variant."""
+"""What each index lists. An index is `<channel>/<variant>`, a folder below `whl/` and `json/`."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
 
 from orchestrator.index.catalog.document import Catalog, File
+from orchestrator.model.channels import COMPLETE, NIGHTLY
 
-
-@dataclass(frozen=True)
-class Channel:
-    """A folder below `whl/` and `json/`. `lists` picks its files from a catalog's listed ones."""
-
-    name: str
-    lists: Callable[[Catalog, list[File]], list[File]]
-
-    def __str__(self) -> str:
-        return self.name
-
-
-def _of_complete_versions(catalog: Catalog, files: list[File]) -> list[File]:
-    complete = set(catalog.complete)
-    return [file for file in files if file.public_version in complete]
-
-
-#: Given an sdist, pip would compile it for a target that failed, and pass over yesterday's wheel.
-NIGHTLY = Channel("nightly", lambda _, files: [file for file in files if not file.is_sdist])
-COMPLETE = Channel("complete", _of_complete_versions)
-CHANNELS = {channel.name: channel for channel in (NIGHTLY, COMPLETE)}
+#: Every project has a page in these, under every variant. In others it has one once it has a file.
+STANDING = (NIGHTLY, COMPLETE)
 
 
 def indexes(variants: Iterable[str]) -> list[str]:
-    """The path `<channel>/<variant>` of every index of these variants."""
-    return [f"{channel}/{variant}" for variant in variants for channel in CHANNELS]
+    """The standing indexes of these variants."""
+    return [f"{channel}/{variant}" for variant in variants for channel in STANDING]
 
 
-def files_in(catalog: Catalog, index: str) -> list[File]:
-    """The files that `<channel>/<variant>` lists, yanked ones too."""
-    channel, _, variant = index.rpartition("/")
-    files = [file for file in catalog.files if not file.unlisted and file.is_under(variant)]
-    return CHANNELS[channel].lists(catalog, files)
+def is_standing(index: str) -> bool:
+    """Whether every project has a page in the index."""
+    return index.rpartition("/")[0] in STANDING
+
+
+def files_by_index(catalog: Catalog) -> dict[str, list[File]]:
+    """The files, yanked ones too, of each index in which the project has a page."""
+    by_channel, complete = defaultdict(list), set(catalog.complete)
+    for file in catalog.files:
+        for channel in () if file.unlisted else file.channels:
+            # From an sdist pip would compile a target that failed, and pass over yesterday's wheel.
+            if channel != NIGHTLY or not file.is_sdist:
+                by_channel[channel].append(file)
+            if channel == NIGHTLY and file.public_version in complete:
+                by_channel[COMPLETE].append(file)
+    found: dict[str, list[File]] = {i: [] for i in (*indexes(catalog.variants), *catalog.pages)}
+    for channel, files in by_channel.items():
+        for variant in catalog.variants:
+            if under := [file for file in files if file.is_under(variant)]:
+                found[f"{channel}/{variant}"] = under
+    return found

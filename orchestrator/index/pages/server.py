@@ -8,7 +8,7 @@ from urllib.parse import quote
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from orchestrator.errors import NightwheelError
-from orchestrator.index.pages.channels import NIGHTLY
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.store import layout
 from orchestrator.store.base import Store, is_key
 from orchestrator.text.logs import log

@@ -37,13 +37,23 @@ def discard_wheels(store: Store, run_id: RunId, reason: str, *, dry_run: bool) -
         for file, then in zip(catalogs[project].files, after[project].files, strict=True)
         if then.unlisted and not file.unlisted
     ]
+    if released := [file.filename for file in leaving if file.promoted]:
+        raise RefusedError(
+            f"{some(released, 3)} is promoted, and a release stays; `nightwheel yank` withdraws it"
+        )
     if held := [file.filename for file in leaving if catalogs[file.name.project].is_held(file)]:
         raise RefusedError(f"{some(held, 3)} is held; `nightwheel hold --release` ends a hold")
     if dry_run:
         return leaving
     require_conditional_writes(store)
+
+    def unless_promoted(stored: Catalog) -> Catalog:
+        if any(file.promoted and file.night == run_id for file in stored.files):
+            raise RefusedError(f"{run_id} was promoted just now, and a release stays")
+        return with_complete(edit(after, stored), after)
+
     for project in order:
-        commit(store, project, lambda stored: with_complete(edit(after, stored), after))
+        commit(store, project, unless_promoted)
     restore_complete(store, read_all(store))
     delete_below(store, f"{layout.CONSTRAINTS}{run_id}/")
     constraints.change_nights(store, lambda known: {n: known[n] for n in known if n != run_id})
@@ -68,6 +78,8 @@ def _without_run(
         return any(need.lacking(file, catalog.variants) for need in mine)
 
     def without(file: File) -> File:
+        if run_id in file.lent.values():
+            file = file.replace(lent={c: run for c, run in file.lent.items() if run != run_id})
         if file.used == run_id:
             file = file.replace(
                 used=max(file.night, last_named.get(file.public_version, file.night))

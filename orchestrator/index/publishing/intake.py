@@ -20,6 +20,7 @@ from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.document import File
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 from orchestrator.store import layout
@@ -51,6 +52,7 @@ class Candidate:
     targets: Sequence[Target | str] = ()
     pins: dict[str, str] = field(default_factory=dict)
     reason: str = ""
+    channel: str = NIGHTLY
 
 
 def entry_for(candidate: Candidate) -> File:
@@ -75,6 +77,7 @@ def entry_for(candidate: Candidate) -> File:
         uploaded=now(),
         night=candidate.night,
         used=candidate.night,
+        channel=candidate.channel,
         variants=tuple(sorted(set(map(str, candidate.variants or ())))) or None,
         targets=tuple(sorted(map(str, candidate.targets))),
         pins={project: pin for project, pin in pins.items() if project != name.project},

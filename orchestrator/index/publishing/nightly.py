@@ -1,4 +1,4 @@
-"""What a night does to the index, besides publishing."""
+"""What a run does to the index, besides publishing."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -20,6 +20,7 @@ from orchestrator.index.pages import constraints
 from orchestrator.index.pages.constraints import NightVersions
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.attempt import Wheel
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
@@ -61,20 +62,30 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
 
 
 def keep(
-    store: Store, project: str, filenames: Iterable[str], night: RunId, versions: Collection[str]
+    store: Store,
+    project: str,
+    filenames: Iterable[str],
+    night: RunId,
+    versions: Collection[str],
+    channel: str = NIGHTLY,
 ) -> dict[str, File]:
-    """Mark those of the files as used on `night` that are of its `versions`; return the listed.
+    """Mark those of the files as used by the run that are of its versions; return the listed.
 
     A yanked one is marked whatever its version, so that its yank outlasts retention.
     """
     names = set(filenames)
+
+    def used(file: File) -> File:
+        if channel not in file.channels:
+            return file.replace(lent=file.lent | {channel: night})
+        return file.replace(used=max(file.used, night)) if night.is_nightly else file
 
     def edit(catalog: Catalog) -> Catalog:
         named = (
             f for f in catalog.files if f.filename in names and not f.unlisted and not f.replaced
         )
         reused = [file for file in named if file.yanked or file.public_version in versions]
-        return catalog.with_files(file.replace(used=max(file.used, night)) for file in reused)
+        return catalog.with_files(map(used, reused))
 
     files = commit(store, canonicalize_name(project), edit).files
     return {file.filename: file for file in files if file.filename in names and not file.unlisted}
@@ -96,7 +107,8 @@ def supersede_sdist(store: Store, project: str, sdist: Wheel, *, unless_of: RunI
         other = old.sha256 != sdist.sha256 or old.deleting
         taken = other and not (old.live and old.night == unless_of)
         mark = Yank.made("it was built again from other source", replaced_by=sdist.filename)
-        return catalog.with_files([old.replace(yanked=mark)]) if taken and old.live else catalog
+        yanks = taken and old.live and old.is_nightly
+        return catalog.with_files([old.replace(yanked=mark)]) if yanks else catalog
 
     commit(store, project, edit)
     return taken
@@ -107,6 +119,9 @@ def settle(store: Store, night: Night) -> None:
 
     The catalogs say what is listed, so a failed rebuild or a yank counts for what it is.
     """
+    if not night.plan.night.is_nightly:
+        registry.write_roots(store, night.plan.channel)
+        return
     jobs = _by_project(job for job, _ in night)
     catalogs = read_sound(store)
     conditions = conditions_of(
@@ -157,9 +172,9 @@ def _widened(
 
 def _planned(catalog: Catalog, night: RunId, jobs: Sequence[Job] | None) -> Catalog:
     overtaken = catalog.planned and night < catalog.planned and not catalog.planned.is_future
-    if not jobs or night.is_future or overtaken:
+    if not jobs or night.is_future or overtaken or not night.is_nightly:
         return catalog
-    built = {target for file in catalog.files for target in file.targets}
+    built = {target for file in catalog.files if file.is_nightly for target in file.targets}
     gone = sorted(built - {job.target_name for job in jobs})
     return catalog.replace(planned=night, dropped={t: catalog.dropped.get(t, night) for t in gone})
 

@@ -15,21 +15,30 @@ def yank_replaced(catalog: Catalog, arrivals: Mapping[str, str]) -> Catalog:
     `arrivals` gives each one's reason by file name.
     """
     versions = {tags.parse(name).version for name in arrivals}
-    by_version = catalog.by_version()
-    yanked: list[File] = []
+    by_version = catalog.by_version(all_files=True)
+    changed: list[File] = []
     for version in versions:
-        same = by_version[Version(version.public)]
-        yanked += _replaced([f for f in same if f.live and f.name.version == version], arrivals)
-    return catalog.with_files(yanked)
+        same = [f for f in by_version[Version(version.public)] if f.name.version == version]
+        same = [_with_loans(file, same) if file.filename in arrivals else file for file in same]
+        changed += (*same, *_replaced([file for file in same if file.live], arrivals))
+    return catalog.with_files(changed)
+
+
+def _with_loans(new: File, same_version: Sequence[File]) -> File:
+    """The commits' indexes that had the earlier build need this one in its place."""
+    earlier = (file for file in same_version if file.lent and _succeeds(new, file))
+    loans = {channel: run for file in earlier for channel, run in file.lent.items()}
+    return new.replace(lent=loans | new.lent) if loans else new
+
+
+def _succeeds(new: File, old: File) -> bool:
+    is_later = new.name.build > old.name.build and new.channel == old.channel
+    return is_later and tags.overlap(new.name.tags, old.name.tags)
 
 
 def _replaced(live: Sequence[File], arrivals: Mapping[str, str]) -> Iterator[File]:
     for old in live:
-        newer = [
-            file
-            for file in live
-            if file.name.build > old.name.build and tags.overlap(file.name.tags, old.name.tags)
-        ]
+        newer = [file for file in live if _succeeds(file, old) and not old.promoted]
         involved = any(file.filename in arrivals for file in (old, *newer))
         if newer and involved and not Coverage(newer).lacks(old):
             name = max(newer, key=lambda file: file.name.build).filename
@@ -39,13 +48,13 @@ def _replaced(live: Sequence[File], arrivals: Mapping[str, str]) -> Iterator[Fil
 
 def without_superseded(catalog: Catalog, files: Iterable[File]) -> list[File]:
     """`files` less the yanked ones whose place a rebuild has taken, before their yank or after."""
-    by_version = catalog.by_version()
+    by_version = catalog.by_version(all_files=True)
 
     def is_superseded(old: File) -> bool:
         newer = [
             file
             for file in by_version[Version(old.public_version)]
-            if file.version == old.version and file.name.build > old.name.build
+            if file.version == old.version and _succeeds(file, old)
         ]
         return old.replaced or bool(old.yanked and newer and not Coverage(newer).lacks(old))
 

@@ -109,8 +109,8 @@ def _held(catalog: Catalog, hold: Hold) -> Held:
 
 def _list_again(store: Store, files: Iterable[File]) -> dict[str, Catalog]:
     candidates = [
-        Candidate(file.filename, file.sha256, file.size, file.key, file.night, pins=file.pins)
-        for file in _with_needs(files, read_all(store))
+        Candidate(f.filename, f.sha256, f.size, f.key, f.night, pins=f.pins, channel=f.channel)
+        for f in _with_needs(files, read_all(store))
     ]
     for filename, listing in publish(store, candidates).items():
         if listing.refusal:

@@ -15,7 +15,7 @@ from orchestrator.store import layout, nights
 from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
-_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.PLAN_COPIES, layout.PLANS)
+_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.COMMITS, layout.PLAN_COPIES, layout.PLANS)
 # Anything younger may belong to a run that has not yet stored what refers to it.
 _SETTLED = timedelta(days=1)
 
@@ -71,7 +71,7 @@ class WorkingFiles:
     ) -> Expired:
         """Those of the working files that retention no longer keeps."""
         ended = _ended(named, policy.catalogs)
-        newest = latest(self.snapshots)
+        newest = latest(night for night in self.snapshots if night.is_nightly)
         listed = (
             f for catalog in policy.catalogs.values() for f in catalog.files if not f.unlisted
         )
@@ -122,7 +122,7 @@ def working_files(store: Store) -> WorkingFiles:
     # Listed before the plans are read, so that nothing newer than they are is judged by them.
     prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, layout.INTAKE, *_BY_NIGHT)
     entries = {prefix: list(store.list(prefix)) for prefix in prefixes}
-    snapshots = {night: _snapshots_of(store, night) for night in nights.run_ids(store)}
+    snapshots = {night: _snapshots_of(store, night) for night in nights.run_ids(store, None)}
     return WorkingFiles(entries=entries, snapshots=snapshots, unfinished=list(store.unfinished()))
 
 

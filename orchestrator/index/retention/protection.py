@@ -31,18 +31,35 @@ class RetentionPolicy:
     last_complete: Mapping[str, str]
 
     def is_old(self, night: RunId) -> bool:
-        """Whether the night is further back than `max-age`."""
-        return (self.today - night.day).days * _DAY > self.settings.max_age
+        """Whether the run is further back than its purpose's `max-age`."""
+        settings = self.settings
+        limit = settings.commit_max_age if night.purpose == "commit" else settings.max_age
+        return (self.today - night.day).days * _DAY > limit
 
     def expired(self, catalog: Catalog) -> list[File]:
         """The files that are past what retention keeps, oldest first."""
-        listed = sorted((file for file in catalog.files if not file.unlisted), key=_age)
         # A night in the future must not push a real one out.
-        nights = {file.used for file in listed if not self._is_ahead(file.used)}
-        newest = sorted(nights, reverse=True)[: self.settings.max_nights]
+        listed = [f for f in catalog.files if not f.unlisted and not self._is_ahead(f.used)]
+        days = {file.used.day for file in listed if file.is_nightly}
+        surplus = days.difference(sorted(days, reverse=True)[: self.settings.max_nights])
         return [
-            f for f in listed if f.used in nights and (f.used < newest[-1] or self.is_old(f.used))
+            file
+            for file in sorted(listed, key=_age)
+            if not file.promoted
+            if self.is_old(file.used) or (file.is_nightly and file.used.day in surplus)
         ]
+
+    def without_old_loans(self, catalog: Catalog) -> Catalog:
+        """The catalog, in which no file is lent any more to a commit whose wheels have gone."""
+        lending = [file for file in catalog.files if any(map(self.is_old, file.lent.values()))]
+        files = (f for other in self.catalogs.values() for f in other.files) if lending else ()
+        in_use = {file.channel for file in files if not file.unlisted}
+        return catalog.with_files(
+            f.replace(
+                lent={c: run for c, run in f.lent.items() if c in in_use or not self.is_old(run)}
+            )
+            for f in lending
+        )
 
     def protected(self, catalog: Catalog, expired: Iterable[File]) -> dict[str, str]:
         """Why each of `expired` that must stay does, by file name."""
@@ -71,8 +88,10 @@ class RetentionPolicy:
     def _reasons(self, catalog: Catalog, expired: list[File]) -> KeptFiles:
         need = PinnedProject(catalog)
         yield from ((file, "held") for file in expired if catalog.is_held(file))
-        yield from self._last_good(catalog)
-        yield from _still_withheld(catalog, expired)
+        yield from ((file, "needed in a commit's index") for file in expired if file.lent)
+        nightly = catalog.replace(files=[file for file in catalog.files if file.is_nightly])
+        yield from self._last_good(nightly)
+        yield from _still_withheld(nightly, expired)
         yield from self._last_complete(catalog, need)
         yield from self._pinned(need, {Version(file.public_version) for file in expired})
         yield from self._about_to_be_pinned(catalog, need)
@@ -123,7 +142,7 @@ class RetentionPolicy:
 
 def _still_withheld(catalog: Catalog, expired: list[File]) -> KeptFiles:
     """After a long pause the next night must still find the yank, or it builds the same again."""
-    latest = max(file.used for file in catalog.files)
+    latest = max((file.used for file in catalog.files), default=None)
     for file in expired:
         if file.yanked and not file.replaced and file.targets and file.used == latest:
             yield file, "its yank keeps the same source from being built again"

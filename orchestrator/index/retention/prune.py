@@ -10,6 +10,7 @@ from orchestrator.index.catalog.lookup import record_removal
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.pages import constraints
 from orchestrator.index.retention import housekeeping
+from orchestrator.index.retention.commits import close_empty_commits
 from orchestrator.index.retention.protection import RetentionPolicy
 from orchestrator.model.base import now
 from orchestrator.model.site import RetentionSettings
@@ -63,6 +64,8 @@ def prune(
     for step in (pruner.unlist, pruner.delete):
         for project in reversed(needs_first(catalogs)):
             step(project)
+    if not dry_run:
+        close_empty_commits(store, catalogs)
     expired = working.expired(policy, nights, clock)
     if not dry_run:
         expired.clear(store)
@@ -94,6 +97,7 @@ class _Pruner:
 
         def edit(catalog: Catalog) -> Catalog:
             nonlocal kept, doomed
+            catalog = self._policy.without_old_loans(catalog)
             expired = self._policy.expired(catalog)
             kept = self._policy.protected(catalog, expired)
             doomed = [file for file in expired if file.filename not in kept]

@@ -8,7 +8,6 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.config.site import Site
 from orchestrator.index.catalog.lookup import index_url
-from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.requirements import readable_requirements
 from orchestrator.report.analysis.digest import Digest
@@ -24,10 +23,15 @@ def install_commands(store: Store, site: Site, digest: Digest) -> dict[str, str]
     """
     listed = [(row.job, row.condition.wheel) for row in digest.wheel_rows if row.listed]
     wheels = {job.project: wheel for job, wheel in listed if wheel}
-    alone = site.third_party or not any(_needs_others(store, w, wheels) for w in wheels.values())
+    has_others = site.third_party and digest.night.is_nightly
+    alone = has_others or not any(_needs_others(store, w, wheels) for w in wheels.values())
     wanted: dict[str, dict[str, None]] = defaultdict(dict)
     for job, _ in listed:
-        requirement = job.project if alone else f"{job.project}=={job.public_version}"
+        requirement = (
+            job.project
+            if alone and digest.night.is_nightly
+            else f"{job.project}=={job.public_version}"
+        )
         wanted[str(job.index_target.variant)][requirement] = None
     flag = "--index-url" if alone else "--extra-index-url"
     return {
@@ -37,7 +41,7 @@ def install_commands(store: Store, site: Site, digest: Digest) -> dict[str, str]
                 "install",
                 "--pre",
                 flag,
-                index_url(store, site.public_url, NIGHTLY, variant),
+                index_url(store, site.public_url, digest.plan.channel, variant),
                 *names,
             ]
         )

@@ -12,6 +12,7 @@ from orchestrator.model.attempt import Wheel
 from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight, Scope
+from orchestrator.night.publishing import releasing
 from orchestrator.night.records import transitions
 from orchestrator.text.logs import log
 
@@ -27,6 +28,7 @@ class Publisher:
         self._ledger, self._store = night.ledger, night.store
         self._folders = night.plan.index_folders()
         self._job_ids = set(scope.job_ids)
+        self._judged: set[str] = set()
         self._unfinished = self._unfinished_recipes()
 
     def publish(self) -> None:
@@ -52,6 +54,8 @@ class Publisher:
         return {job.recipe for job, record in night if job.required and record.state not in LISTED}
 
     def _ready(self) -> list[JobRecord]:
+        if self._plan.release and not self._may_release():
+            return []
         ready = []
         for record in self._ledger.records().values():
             if record.state != "staged" or record.held_back or not self._is_ours(record):
@@ -65,9 +69,21 @@ class Publisher:
                 ready.append(record)
         return ready
 
+    def _may_release(self) -> bool:
+        """Each staged file is judged at once, so that a fault shows before the others are built."""
+        for record in self._ledger.records().values():
+            job = self._graph.jobs.get(record.id)
+            if job and record.state == "staged" and _wheel(record).sha256 not in self._judged:
+                if fault := releasing.fault(self._store, job, _wheel(record)):
+                    self._refuse(record, "rejected", fault)
+                else:
+                    self._judged.add(_wheel(record).sha256)
+        return releasing.has_passed(self._ledger.view(self._plan))
+
     def _is_ours(self, record: JobRecord) -> bool:
         respun = respin.was_respun(record) and record.id in self._graph.needs
-        return record.id in self._job_ids or respun
+        waited = self._plan.release is not None and record.id in self._graph.needs
+        return record.id in self._job_ids or respun or waited
 
     def _publish(self, records: Sequence[JobRecord]) -> dict[str, str]:
         """Returns the jobs that stay staged, because their project's catalog is damaged."""
@@ -88,6 +104,7 @@ class Publisher:
             variants=self._folders[job.id] or None,
             targets=job.listed_for,
             pins=wheel.pins,
+            channel=self._plan.channel,
             reason=record.rebuilds[-1].reason if record.rebuilds else "",
         )
 
@@ -112,7 +129,7 @@ class Publisher:
         That one is withdrawn, and the version goes without. Wheels are still built from this one.
         """
         job, moved = self._graph.jobs[record.id], respin.was_respun(record) and record.source
-        if not job.is_sdist or (record.kept and not moved):
+        if not job.is_sdist or self._plan.release or (record.kept and not moved):
             return False
         night = None if moved else self._plan.night
         return nightly.supersede_sdist(self._store, job.project, _wheel(record), unless_of=night)

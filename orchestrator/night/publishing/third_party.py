@@ -157,7 +157,7 @@ def _planned_projects(plan: Plan) -> set[str]:
 
 def _own_requirements(store: Store, catalog: Catalog) -> list[Requirement]:
     """Those of the project's newest night."""
-    live = [file for file in catalog.files if file.live and not file.is_sdist]
+    live = [file for file in catalog.files if file.live and file.is_nightly and not file.is_sdist]
     newest = max((file.used for file in live), default=None)
     keys = {file.metadata_sha256: file.metadata_key for file in live if file.used == newest}
     blobs = filter(None, map(store.get, keys.values()))

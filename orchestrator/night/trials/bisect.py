@@ -1,11 +1,13 @@
 """Find the commit that broke a job, after making sure that a commit did."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from orchestrator.config.load import Config
 from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.index.catalog.conditions import read_conditions
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit
@@ -107,8 +109,26 @@ class _CommitSearch:
         low, high = 0, len(suspects)
         while low < high:
             middle = (low + high - 1) // 2
-            low, high = (middle + 1, high) if self._builds(suspects[middle].sha) else (low, middle)
+            low, high = (middle + 1, high) if self._is_good(suspects[middle].sha) else (low, middle)
         return suspects[low] if low < len(suspects) else None
+
+    def _is_good(self, commit: str) -> bool:
+        """A commit run that has passed this very job saves building it."""
+        store = self.coordinator.store
+        for run_id in self._commit_runs.get(commit, ()):
+            run = nights.unless_damaged(nights.read_night, store, run_id)
+            if run and run.plan.commit == commit and (job := run.jobs.get(self.job.id)):
+                condition = read_conditions(store, run)[job.id]
+                same = (run.record(job).job or job).settings == self.job.settings
+                if same and condition.installable and not run.plan.borrows(job.recipe):
+                    self.steps.append(TriedCommit(commit, True, f"the run {run_id} has its wheel"))
+                    log.info("good", commit=commit[:10], wheel_of=str(run_id))
+                    return True
+        return self._builds(commit)
+
+    @cached_property
+    def _commit_runs(self) -> dict[str, list[RunId]]:
+        return nights.commit_runs(self.coordinator.store)
 
     def _check_out(self, ref: str) -> sources.Checkout:
         recipe = self.config.recipes[self.job.recipe]

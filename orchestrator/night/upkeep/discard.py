@@ -15,7 +15,7 @@ def discard(coordinator: Coordinator, run_id: RunId, reason: str, *, dry_run: bo
     """Returns the files that leave the pages. After a kill, the same call finishes the work."""
     store = coordinator.store
     if not any(map(store.stat, (layout.plan(run_id), layout.discarding(run_id)))):
-        known = some(nights.run_ids(store)[::-1], 3) or "none"
+        known = some(nights.run_ids(store, None)[::-1], 3) or "none"
         raise UsageError(f"no night ran on {run_id}; the newest are {known}")
     keys = [entry.key for entry in store.list(layout.records(run_id))]
     records = nights.read_records(store, keys).values()

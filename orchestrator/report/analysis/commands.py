@@ -37,12 +37,9 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
     if row.unread_source:
         return [command("After a fix" if row.misplanned else "Try again", "run")]
     selected = selectors(group.rows, digest)
-    if row.record.damaged:
+    if elsewhere := _outside_the_run(row, digest):
         return [
-            Suggestion(
-                "Repair the store",
-                " ".join(map(quoted, ("nightwheel", "fsck", "--repair", *flags))),
-            )
+            Suggestion(elsewhere[0], " ".join(map(quoted, ("nightwheel", *elsewhere[1:], *flags))))
         ]
     if row.look == "yanked" and any(each.unlisted for each in group.rows):
         return [command("Build again", "rebuild", *selected)]
@@ -69,13 +66,23 @@ def commands_for(group: Group, digest: Digest, flags: Sequence[str] = ()) -> lis
     return found
 
 
+def _outside_the_run(row: Row, digest: Digest) -> tuple[str, ...]:
+    """A purpose and a command, if the remedy is not this run's to give."""
+    if row.record.damaged:
+        return "Repair the store", "fsck", "--repair"
+    if digest.plan.borrows(row.job.recipe):
+        lender = str(digest.plan.recipes[row.job.recipe].reused_from)
+        return "Mend the run that it is taken from", "status", "--date", lender
+    return ()
+
+
 def _respin(row: Row) -> list[tuple[str, ...]]:
     """A plain rebuild would build the broken source once more. Nothing, if a respin cannot help."""
     source = row.source
     is_pinned = source.kind == "sdist" or bool(
         source.ref and (source.commit or "").startswith(source.ref)
     )
-    if is_pinned or row.condition.refusal:
+    if is_pinned or row.condition.refusal or row.record.night.purpose == "commit":
         return []
     anew = ("--ref", source.ref) if source.ref else ("--fresh-source",)
     return [("After a fix in the source", "rebuild", f"{row.job.recipe}/*", *anew)]

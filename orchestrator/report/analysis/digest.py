@@ -8,6 +8,7 @@ from typing import Literal
 
 from orchestrator.index.catalog.conditions import CatalogReader, Listings, conditions_of
 from orchestrator.model.night import Night
+from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.grid import SYMBOLS
 from orchestrator.report.analysis.groups import Group, groups_of
@@ -65,6 +66,20 @@ class Digest:
     def notes(self) -> list[str]:
         """The warnings that concern the whole night."""
         return [*(night.future_warning for night in self.history.future), *self.plan.notes]
+
+    @cached_property
+    def decisions(self) -> list[tuple[str, Action]]:
+        """For a release run: who asked for it, and who promoted each version, and why."""
+        if not (release := self.plan.release):
+            return []
+        asked = ", ".join(f"{name}=={version}" for name, version in release.versions.items())
+        found: dict[str, Action] = {f"release of {asked}": release.request}
+        for row in self.rows.values():
+            file = row.files.live(row.job, row.job.version) if row.files else None
+            if file and file.promoted and not self.plan.borrows(row.job.recipe):
+                what = f"promotion of {row.job.project}=={row.job.public_version}"
+                found.setdefault(what, file.promoted)
+        return list(found.items())
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -160,7 +175,8 @@ def read_digest(
 ) -> Digest:
     """The night with the store's history and catalogs. Writes nothing."""
     listings = CatalogReader(store).listings(night) if listings is None else listings
-    return Digest(night, HistoryStore(store).sheets().values(), listings, is_held)
+    sheets = HistoryStore(store).sheets().values() if night.plan.night.is_nightly else ()
+    return Digest(night, sheets, listings, is_held)
 
 
 def health_of(rows: list[Row]) -> Health:

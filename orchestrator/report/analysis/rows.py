@@ -52,7 +52,7 @@ class Row:
     @property
     def unread_source(self) -> bool:
         """Whether the job failed because its source could not be read."""
-        return self.look == "failed" and bool(self.job.blocked)
+        return self.look == "failed" and bool(self.job.blocked) and self.record.night.is_nightly
 
     @property
     def unlisted(self) -> bool:

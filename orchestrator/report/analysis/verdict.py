@@ -74,11 +74,8 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
     diagnosis = row.outcome.diagnosis if row.outcome else None
     if row.look == "cancelled":
         return "cancelled", f"Somebody stopped it.{since}"
-    if row.look == "yanked" and row.unlisted:
-        return "yanked", f"Its wheel has left the index. The next night builds it again.{since}"
     if row.look == "yanked":
-        until = "until its source, its needs or its settings change, or somebody rebuilds it"
-        return "yanked", f"It stays withdrawn {until}.{since}"
+        return "yanked", _after_a_yank(row) + since
     if row.look == "unroutable":
         return "infrastructure", f"Not your change: no machine could take the build.{since}"
     if row.unread_source and row.misplanned:
@@ -96,10 +93,21 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
     return None
 
 
+def _after_a_yank(row: Row) -> str:
+    if not row.record.night.is_nightly:
+        return "It stays withdrawn until somebody rebuilds it."
+    if row.unlisted:
+        return "Its wheel has left the index. The next night builds it again."
+    until = "until its source, its needs or its settings change, or somebody rebuilds it"
+    return f"It stays withdrawn {until}."
+
+
 def _by_inputs(
     row: Row, edited: list[str], commits: int, changes: tuple[Change, ...]
 ) -> tuple[Label, str]:
     good = row.last_passed
+    if not row.record.night.is_nightly:
+        return "new", f"It failed in this {row.record.night.purpose} run."
     if good is None:
         return "new", "It has had no good night yet."
     then = f"it last passed, on {good.night}"

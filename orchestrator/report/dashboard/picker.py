@@ -22,6 +22,7 @@ def picker_data(digest: Digest, public_url: str | None) -> dict[str, Any]:
     recipes = dict.fromkeys(row.job.recipe for row in digest.wheel_rows)
     return {
         "root": public_url and public_url.rstrip("/") + "/",
+        "channel": digest.plan.channel,
         "recipes": {name: _recipe(digest, name, indexes) for name in recipes},
     }
 

@@ -40,7 +40,8 @@ class Dashboard:
         Links never dangle.
         """
         logs = self._publish_logs(digest) if self._settings.dashboard.public_logs else {}
-        folders = sorted({*self._folders(), digest.night})
+        others = self._folders() if digest.night.is_nightly else ()
+        folders = sorted({*(night for night in others if night.is_nightly), digest.night})
         links = pages.Links(logs, [night for night in folders if night <= digest.night][-WINDOW:])
         try:
             self._put_all(dict(self._recipe_pages(digest, links)))
@@ -67,13 +68,26 @@ class Dashboard:
     def keep_only(self, nights: Collection[RunId]) -> None:
         """Put a note in place of every other night's pages, while some page may link to it."""
         folders = self._folders()
-        self.remove(sorted(folders)[: -2 * WINDOW])
-        for night in sorted(folders)[-2 * WINDOW :]:
+        nightly = sorted(night for night in folders if night.is_nightly)
+        ended = [run for run in folders if not run.is_nightly and run not in nights]
+        self.remove([*nightly[: -2 * WINDOW], *ended])
+        for night in nightly[-2 * WINDOW :]:
             index = f"{layout.night_pages(night)}index.html"
             if night not in nights and (others := [key for key in folders[night] if key != index]):
                 self._put(index, pages.gone_page(night, self._settings))
                 delete_below(self._store, f"{_LOGS}{night}/")
                 in_parallel(self._store.delete, others)
+
+    def remove_front(self) -> None:
+        """Take away all that tells of the latest night."""
+        keys = (entry.key for entry in self._store.list(layout.STATUS))
+        in_parallel(
+            self._store.delete, [key for key in keys if not key.startswith((_NIGHTS, _LOGS))]
+        )
+
+    def has_further_runs(self) -> bool:
+        """Whether a commit run or a release run has pages."""
+        return not all(run.is_nightly for run in self._folders())
 
     def is_superseded(self, night: RunId) -> bool:
         """Whether the night's page has been written since a newer night began, or is no more."""

@@ -70,7 +70,7 @@ function startPicker(form, data) {
   }
 
   function commandFor({ project, version, folder, indexes }) {
-    const urls = [`${root}whl/nightly/${folder}/`, ...indexes];
+    const urls = [`${root}whl/${data.channel}/${folder}/`, ...indexes];
     const [pip, flag] = field.installer.value === "uv" ? ["uv pip", "--index"] : ["pip", "--extra-index-url"];
     return [`${pip} install --pre`, ...urls.map((url) => `${flag} ${quoted(url)}`), quoted(`${project}==${version}`)].join(" ");
   }

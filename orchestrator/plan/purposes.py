@@ -1,0 +1,95 @@
+"""What a run's purpose makes of its recipes and versions. All else is planned as for a night."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from packaging.version import Version
+
+from orchestrator.config.load import Config
+from orchestrator.errors import RefusedError, UsageError
+from orchestrator.index.catalog import lookup
+from orchestrator.model.job import Job
+from orchestrator.model.night import Night
+from orchestrator.model.plan import Plan, PlannedRecipe
+from orchestrator.model.record import BUILT
+from orchestrator.model.run_id import RunId
+from orchestrator.plan import pinning, versions
+from orchestrator.plan.source_reader import Reading
+from orchestrator.store.base import Store
+
+#: A recipe's profile of this name is laid over it in every release run.
+RELEASE_PROFILE = "release"
+_USE_TIME = (
+    'set `version.scheme = "time"`, or keep the version and its requirements with '
+    "`nightwheel rebuild {name} --fresh-source`"
+)
+
+
+def config_for(config: Config, run_id: RunId) -> Config:
+    """The configuration as that run takes it."""
+    if run_id.purpose != "release":
+        return config
+    recipes = (replace(r, profile=RELEASE_PROFILE, _resolved={}) for r in config.recipes.values())
+    return replace(config, recipes={recipe.name: recipe for recipe in recipes})
+
+
+def as_frozen(plan: Plan, name: str) -> Reading:
+    """What reading a recipe's source would give, if that were still as the run froze it."""
+    needed = pinning.needed_recipes(job for job in plan.jobs if job.recipe == name)
+    projects = frozenset(plan.recipes[need].project for need in needed if need in plan.recipes)
+    return Reading(plan.recipes[name].replace(commits=(), reused_from=None), (), projects)
+
+
+def versioned(plan: Plan, name: str, planned: PlannedRecipe) -> PlannedRecipe:
+    """The recipe with the version that a commit run or a release run gives it."""
+    if plan.release:
+        return planned.replace(version=plan.release.versions[name], built_on=plan.night)
+    return planned.replace(
+        version=versions.of_commit(planned.version, plan.night), built_on=plan.night
+    )
+
+
+def for_release(plan: Plan, job: Job) -> Job:
+    """The job of a release run, without its label if it is the chosen variant's.
+
+    Raises RefusedError if it would pin a development version.
+    """
+    assert plan.release
+    for upstream in job.upstreams:
+        if upstream.pin and Version(upstream.version).is_devrelease:
+            raise RefusedError(
+                f"{job.id} would require {upstream.project}=={upstream.version}, and a release "
+                f"requires no .dev version; name a release under "
+                f"[profile.{RELEASE_PROFILE}.upstream.{upstream.project}]"
+            )
+    is_chosen = job.label and job.label == plan.release.unlabelled.get(job.recipe)
+    return job.replace(version=job.public_version) if is_chosen else job
+
+
+def require_further_versions(config: Config) -> None:
+    """Refuse `--again` where no recipe could get a second version in a day."""
+    if all(recipe.version.scheme == "date" for recipe in config.recipes.values()):
+        advice = _USE_TIME.format(name=next(iter(config.recipes)))
+        raise UsageError(f"--again: the scheme `date` has one version a day; {advice}")
+
+
+def again(store: Store, name: str, new: PlannedRecipe, last: Night) -> PlannedRecipe:
+    """A recipe that a further run of the day builds anew, with a version above the last one's.
+
+    Raises UsageError if its scheme has none.
+    """
+    old = last.plan.recipes[name]
+    if new.scheme == "time":
+        projects = {new.project, *(job.project for job in last.plan.jobs if job.recipe == name)}
+        taken: Iterable[Version] = (v for each in projects for v in lookup.versions(store, each))
+        return new.replace(version=versions.above(new.version, [Version(old.version), *taken]))
+    has_wheels = any(record.state in BUILT for job, record in last if job.recipe == name)
+    if Version(new.version) > Version(old.version) or not has_wheels:
+        return new
+    if new.scheme == "date":
+        problem = f"{name} must be built anew, and its scheme `date` has one version a day"
+        raise UsageError(f"--again: {problem}; {_USE_TIME.format(name=name)}")
+    if new.source.digest != old.source.digest:
+        problem = f"the source of {name} changed, and its version is not above {old.version}"
+        raise UsageError(f"--again: {problem}; raise it, or {_USE_TIME.format(name=name)}")
+    return new
