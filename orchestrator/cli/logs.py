@@ -25,6 +25,9 @@ def command(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Go on printing until the attempt ends.")
     ] = False,
+    test: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only the log of this further test.")
+    ] = None,
     day: DateOption = None,
     recipes: RecipesOption = DEFAULT_RECIPES,
     store: StoreOption = None,
@@ -32,7 +35,7 @@ def command(
 ) -> None:
     """Print the log of a job, wherever it is built."""
     night = parse_run_id(day)
-    pieces = read_log(Context(recipes, store).store, night, job, attempt, follow)
+    pieces = read_log(Context(recipes, store).store, night, job, attempt, follow, test)
     if as_json:
         print_json({"log": b"".join(pieces).decode(errors="replace")})
     for piece in pieces:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import filter as matching
 from functools import cache
 from pathlib import PureWindowsPath
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -17,6 +18,7 @@ from orchestrator.config.reading import Location, key_path
 from orchestrator.config.recipe import (
     AcceleratorTable,
     Defaults,
+    FurtherTestTable,
     Layer,
     Override,
     Profile,
@@ -27,6 +29,7 @@ from orchestrator.model import placeholders
 from orchestrator.model.axes import AxisValue
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.selector import Selector
+from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import PLATFORMS, Python
 
 Mistake = tuple[Location, str]
@@ -35,13 +38,15 @@ Mistake = tuple[Location, str]
 _STRICT_FILES = ("CMakeLists.txt", "meson.build", "Cargo.toml")
 
 
-def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
+def table_mistakes(
+    file: Defaults, pools: Mapping[str, PoolSettings], at: Location = ()
+) -> Iterator[str]:
     """The mistakes in the tables that a recipe and the site's `[defaults]` have in common."""
     tables = list(_tables(file, at))
     accelerators = [table for _, table in tables if isinstance(table, AcceleratorTable)]
     admitted = {arch.name for table in accelerators for arch in table.new_archs}
     for location, table in tables:
-        found = list(_device_pool(table, pools))
+        found = [*_device_pool(table, pools), *_further_tests(table, pools)]
         if isinstance(table, Layer):
             found += [*_archs(table, admitted), *_upstreams(table), *_selectors(table)]
         yield from (f"{key_path((*location, *key))}: {problem}" for key, problem in found)
@@ -138,7 +143,39 @@ def _selectors(layer: Layer) -> Iterator[Mistake]:
 
 def _device_pool(table: Layer | AcceleratorTable, pools: Collection[str]) -> Iterator[Mistake]:
     if table.test and (name := table.test.device_pool) and name not in pools:
-        yield ("test", "device-pool"), f"the site has no pool '{name}'{suggestion(name, pools)}"
+        yield ("test", "device-pool"), _no_pool(name, pools)
+
+
+def _no_pool(name: str, pools: Collection[str]) -> str:
+    return f"the site has no pool '{name}'{suggestion(name, pools)}"
+
+
+def _further_tests(
+    table: Layer | AcceleratorTable, pools: Mapping[str, PoolSettings]
+) -> Iterator[Mistake]:
+    taken = set()
+    for number, test in enumerate(table.test.also if table.test else ()):
+        at = ("test", "also", number)
+        # Names are folders, and some file systems ignore case.
+        if test.name.lower() in taken:
+            yield (*at, "name"), f"an earlier test is already called '{test.name}'"
+        taken.add(test.name.lower())
+        yield from (((*at, "select"), each) for each in selector_mistakes(test.select or ()))
+        yield from (((*at, key), problem) for key, problem in _place_of(test, pools))
+
+
+def _place_of(
+    test: FurtherTestTable, pools: Mapping[str, PoolSettings]
+) -> Iterator[tuple[str, str]]:
+    if test.image and test.pool:
+        yield "pool", "give an `image` or a `pool`, not both"
+    if test.before and not test.image:
+        yield "before", "it prepares an `image`, and this test has none; put it into `command`"
+    if test.pool and test.pool not in pools:
+        yield "pool", _no_pool(test.pool, pools)
+    elif test.pool and pools[test.pool].can.claims_own_work:
+        problem = f"the external pool '{test.pool}' cannot be sent a test"
+        yield "pool", f"{problem}; without `pool`, it runs in the hosted job that builds the wheel"
 
 
 def _source(source: SourceTable) -> Iterator[Mistake]:
@@ -236,14 +273,17 @@ def _placeholders(recipe: Recipe) -> Iterator[Mistake]:
     projects = [*recipe.needs, *(name for layer in recipe.layers for name in layer.upstream)]
     axes = {*recipe.axes, *(n for profile in recipe.file.profile.values() for n in profile.axis)}
     for location, table in _tables(recipe.file, ()):
-        written = table.model_dump(include={"build", "test"}, exclude_unset=True)
+        dumped = table.model_dump(include={"build", "test"}, exclude_unset=True)
+        written: dict[Location, dict[str, Any]] = {(name,): dumped[name] for name in dumped}
         for name, upstream in table.upstream.items() if isinstance(table, Layer) else ():
-            written[f"upstream.{name}"] = upstream.model_dump(exclude_unset=True)
-        for name, settings in written.items():
+            written["upstream", name] = upstream.model_dump(exclude_unset=True)
+        for number, test in enumerate(written.get(("test",), {}).pop("also", ())):
+            written["test", "also", number] = test | {"select": None}
+        for place, settings in written.items():
             for key, value in settings.items():
                 for text in placeholders.texts_in(value):
                     for problem in placeholders.mistakes(text, projects, axes):
-                        yield (*location, *name.split(".", 1), key), problem
+                        yield (*location, *place, key), problem
 
 
 #: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.

@@ -1,7 +1,7 @@
 """Defaults, a recipe and a profile laid over one another, and resolved for each job."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +10,7 @@ from orchestrator.config.recipe import (
     AcceleratorTable,
     AxisTable,
     Defaults,
+    FurtherTestTable,
     Layer,
     MatrixTable,
     Override,
@@ -24,7 +25,13 @@ from orchestrator.model.accelerator import Variant
 from orchestrator.model.axes import AxisValue, without
 from orchestrator.model.base import Table
 from orchestrator.model.selector import any_matches
-from orchestrator.model.settings import BuildSettings, Settings, TestSettings, VerifySettings
+from orchestrator.model.settings import (
+    BuildSettings,
+    FurtherTest,
+    Settings,
+    TestSettings,
+    VerifySettings,
+)
 from orchestrator.model.target import Target
 
 M = TypeVar("M", bound=Table)
@@ -57,6 +64,18 @@ class Resolved:
     settings: Settings
     upstreams: dict[str, UpstreamTable]
     publish_as: str | None = None
+
+    def with_tests_for(self, target: Target, names: Sequence[str]) -> "Resolved":
+        """With only the further tests that select the job, and without their selectors."""
+        test = self.settings.test
+        if not test.also:
+            return self
+        chosen = tuple(
+            FurtherTest(**table.model_dump(exclude={"select"}))
+            for table in test.also
+            if isinstance(table, FurtherTestTable) and _selects(table, target, names)
+        )
+        return replace(self, settings=self.settings.replace(test=test.replace(also=chosen)))
 
     def filled(self, target: Target, axes: Sequence[AxisValue]) -> "Resolved":
         """With the target's placeholders put into what planning needs."""
@@ -165,7 +184,7 @@ class Recipe:
         if key not in self._resolved:
             layers = [self.layers[n] for n in chosen]
             self._resolved[key] = _resolve(layers, accelerator, self.version)
-        return self._resolved[key].filled(target, axes)
+        return self._resolved[key].with_tests_for(target, names).filled(target, axes)
 
     @cached_property
     def _parts(self) -> list[Profile]:
@@ -190,6 +209,12 @@ def _resolve(layers: list[Layer], variant: Variant, version: VersionTable) -> Re
             upstreams[name] = overlay(upstreams.get(name, UpstreamTable()), table)
     names = (table.publish_as for table in reversed(tables))
     return Resolved(settings, upstreams, next(filter(None, names), None))
+
+
+def _selects(test: FurtherTestTable, target: Target, names: Sequence[str]) -> bool:
+    if test.select:
+        return any_matches(test.select, *names)
+    return not test.image or target.platform.row.in_container
 
 
 def _with_accelerator(layers: list[Layer], variant: Variant) -> Iterator[Layer | AcceleratorTable]:

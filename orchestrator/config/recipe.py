@@ -17,13 +17,18 @@ from pydantic import (
 from orchestrator.model.accelerator import GpuArch, Variant
 from orchestrator.model.base import Many, Table, Variable
 from orchestrator.model.selector import Selector
-from orchestrator.model.settings import BuildSettings, TestSettings, VerifySettings
+from orchestrator.model.settings import (
+    BuildSettings,
+    FurtherTest,
+    TestSettings,
+    VerifySettings,
+)
+from orchestrator.model.settings import Text as Text
 from orchestrator.model.target import Platform, Python
 
 OLDEST_PYTHON = Python(9)
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 AxisName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
 AxisText = Annotated[Variable, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$")]
 
@@ -206,11 +211,25 @@ class AxisTable(Table):
     """If false, its wheels share one version and one index, and must differ in their tags."""
 
 
+class FurtherTestTable(FurtherTest):
+    """A further test of the staged wheel, which is never built again for it."""
+
+    select: Annotated[Many[Selector], Field(min_length=1)] | None = None
+    """The jobs that get it. Default: all, and with an `image` all for Linux."""
+
+
+class TestTable(TestSettings):
+    """How a wheel is tried in a clean environment."""
+
+    also: Many[FurtherTestTable] = ()
+    """Further tests of the staged wheel."""
+
+
 class _JobTables(Table):
     publish_as: Text | None = None
     """Another name for the distribution, which then carries the variant in place of a label."""
     build: BuildSettings | None = None
-    test: TestSettings | None = None
+    test: TestTable | None = None
     verify: VerifySettings | None = None
 
 

@@ -11,10 +11,11 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.formats import KeepsUnknownKeys, Since
 from orchestrator.model.job import Job, Source, Upstream
 from orchestrator.model.run_id import RunId
+from orchestrator.model.settings import FurtherTest
 from orchestrator.model.target import Target
 
 Tested = Literal["run", "emulated", "inspected"]
-DeviceTests = Literal["passed", "failed", "not run"]
+Result = Literal["passed", "failed", "not run"]
 
 
 class Wheel(Value):
@@ -44,7 +45,9 @@ class Need(Value):
 class Assignment(Document):
     """Everything that one attempt needs. The runner writes only below `staging`.
 
-    With `device_test` set there is no build: the attempt runs `test.device-command` on that wheel.
+    With `device_test` set there is no build: that staged wheel gets the test `also`, or else
+    `test.device-command`.
+
     Build number 0 means no build tag. `cores` overrides the pool's share after running out of
     memory. `inherited_upstreams` are those of the needs: installed, not pinned. `triage_rules`
     is the text of the site's own rule files. `declared` is the project's own version, and is
@@ -67,6 +70,22 @@ class Assignment(Document):
     profile: str | None = None
     declared: Annotated[str, Since(2)] = ""
     sdist: Annotated[Wheel | None, Since(2)] = None
+    also: Annotated[FurtherTest | None, Since(2)] = None
+
+
+class TestResult(Value):
+    """How a `[[test.also]]` ended, and the target as which it was run."""
+
+    __test__ = False
+
+    name: str
+    result: Annotated[Result, Since(2, open=True)]
+    required: bool = True
+    reason: str = ""
+    target: Target
+    pool: str
+    image: str | None = None
+    seconds: float = 0
 
 
 class Outcome(Document):
@@ -91,7 +110,8 @@ class Outcome(Document):
     tested: (
         Annotated[Tested, Since(2, unless=("run", "emulated", "inspected"), open=True)] | None
     ) = None
-    device_tests: DeviceTests | None = None
+    device_tests: Result | None = None
+    further_tests: Annotated[tuple[TestResult, ...], Since(2)] = ()
     gpu_archs: tuple[str, ...] = ()
     dependencies: dict[str, str] = Field(default={})
     image: str | None = None
@@ -108,6 +128,10 @@ class Outcome(Document):
         if not self.wheel:
             return None
         return "run" if served_step(served) in self.steps else "inspected"
+
+    def further_tests_of(self, job: Job) -> list[TestResult]:
+        """All the wheel's results; for a served job, only those of tests that were run as it."""
+        return [t for t in self.further_tests if not job.served_by or t.target == job.target]
 
     def failure_on(self, served: Target) -> str | None:
         """Why the wheel did not work on an experimental target that it serves, if it did not."""

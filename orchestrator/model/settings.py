@@ -1,5 +1,6 @@
 """The tables that say how a job is built, tested and verified."""
 
+import re
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -26,6 +27,14 @@ def _requirement(text: str) -> str:
     return text
 
 
+def _test_name(text: str) -> str:
+    # It becomes a folder in the store.
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9])?", text):
+        raise ValueError(f"'{text}' is not a name of up to 64 letters, digits, '.', '_' and '-'")
+    return text
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
 RuleSetting = Annotated[Rule, Since(2, unless=FIRST_RULES)]
 OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]
@@ -72,6 +81,29 @@ class BuildSettings(Table):
     """Make the sdist, and build the wheels from it and not from the source."""
 
 
+class FurtherTest(Table):
+    """A further test of the staged wheel, which is never built again for it."""
+
+    name: Annotated[str, AfterValidator(_test_name)]
+    """What logs and reports call it."""
+    command: Text
+    """A shell command that must succeed, with the wheel installed in a new environment."""
+    image: Text | None = None
+    """A container image to run it in. Default: where the wheel was built."""
+    pool: Text | None = None
+    """A pool to run it on, if it has no `image`. Default: the one that built the wheel."""
+    required: bool = True
+    """Whether the wheel is listed only if it passes. If false, a failure is a warning."""
+    requires: Many[RequirementText] | None = None
+    """What the command needs, beyond the wheel's dependencies. Default: `test.requires`."""
+    before: Many[Text] = ()
+    """Shell commands run in its `image` first, such as one that installs Python."""
+    env: dict[str, Variable] = Field(default={})
+    """Variables set for it, besides those of the build."""
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """Its own limit. Default: as long again as `build.timeout`."""
+
+
 class TestSettings(Table):
     """How a wheel is tried in a clean environment."""
 
@@ -91,6 +123,8 @@ class TestSettings(Table):
     """The pool that runs `device-command`. Default: the one that built the wheel."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
     """How often a job is tried again after its tests fail."""
+    also: Annotated[Many[FurtherTest], Since(2)] = ()
+    """Further tests of the staged wheel."""
 
 
 class Waiver(Table):
@@ -100,7 +134,7 @@ class Waiver(Table):
     """The rule to waive."""
     path: str = "*"
     """A glob over the wheel's members."""
-    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    reason: Text
     """Why; it is recorded with the finding."""
 
 

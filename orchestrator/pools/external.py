@@ -13,6 +13,6 @@ class ExternalPool(Pool):
         super().__init__(name, settings, slots=8)
 
     def run(self, assignment: Assignment, stop: Stop) -> Outcome:
-        """Reached only by device tests, which no CI job can be sent."""
+        """Reached only by a test of a staged wheel, which no CI job can be sent."""
         reason = f"the external pool '{self.name}' cannot be sent work"
         return Outcome(state="unroutable", reason=reason, started=now(), finished=now())

@@ -95,6 +95,10 @@ def _build(row: Row) -> Json:
         "seconds": outcome and round(outcome.seconds, 1),
         "tested": row.condition.tested,
         "device_tests": outcome.device_tests if outcome and not row.job.served_by else None,
+        "further_tests": [
+            test.model_dump(mode="json")
+            for test in (outcome.further_tests_of(row.job) if outcome else ())
+        ],
         "gpu_archs": list(outcome.gpu_archs) if outcome else [],
         "cache_hit_rate": outcome and outcome.cache_hit_rate,
         "steps": outcome.steps if outcome else {},

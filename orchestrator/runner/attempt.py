@@ -12,9 +12,17 @@ from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.network import installers
-from orchestrator.runner import capability, failures, gate, own_version, sdist, variables
+from orchestrator.runner import (
+    capability,
+    failures,
+    further_tests,
+    gate,
+    own_version,
+    sdist,
+    variables,
+)
 from orchestrator.runner.delivery import Parcel, new_parcel
-from orchestrator.runner.inputs import fetch_needs, fetch_source, fetch_wheel
+from orchestrator.runner.inputs import Input, fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.served import read_served, try_served
 from orchestrator.runner.upstreams import fetch_upstreams
@@ -70,22 +78,17 @@ def _in_workspace(
 
 def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
     job, assignment = bench.job, bench.assignment
-    bench.journal.say(f"{job.id} {job.version}, attempt {assignment.attempt}, cores: {bench.cores}")
-    if refusal := capability.refusal(job, bench.pool):
-        raise StopError(refusal, "toolchain", "unroutable")
-    bench.warn(*variables.passing_warnings(bench.settings.build, bench.pool))
-    with bench.step("snapshot"):
-        fetch_source(store, bench)
-        inputs = [*fetch_needs(store, bench), *fetch_upstreams(bench)]
-        served = read_served(store, bench)
+    if assignment.device_test:
+        inputs = _begin(store, bench, further_tests.refusal(assignment, bench.pool))
+        further_tests.run(bench, fetch_wheel(store, bench, assignment.device_test), inputs)
+        return assignment.device_test
+    inputs = _begin(store, bench, capability.refusal(job, bench.pool))
+    served = read_served(store, bench)
     if job.is_sdist:
         file, metadata = sdist.made_and_tried(bench, inputs)
         with bench.step("upload"):
             return _pack(parcel, bench, file, metadata, sha256_of(file))
     with closing(capability.builder_for(job)(bench, inputs)) as builder:
-        if assignment.device_test:
-            builder.test(fetch_wheel(store, bench, assignment.device_test))
-            return assignment.device_test
         dated = own_version.commit_time(bench)
         if job.sdist_job:
             sdist.take_as_source(store, bench, inputs)
@@ -102,6 +105,20 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
     with bench.step("upload"):
         assert report.metadata, "verification rejects a wheel without METADATA"
         return _pack(parcel, bench, wheel, report.metadata, report.sha256)
+
+
+def _begin(store: Store, bench: Workbench, refusal: str | None) -> list[Input]:
+    job, assignment = bench.job, bench.assignment
+    test = f"test '{assignment.also.name}' of " if assignment.also else ""
+    bench.journal.say(
+        f"{test}{job.id} {job.version}, attempt {assignment.attempt}, cores: {bench.cores}"
+    )
+    if refusal:
+        raise StopError(refusal, "toolchain", "unroutable")
+    bench.warn(*variables.passing_warnings(bench.settings.build, bench.pool))
+    with bench.step("snapshot"):
+        fetch_source(store, bench)
+        return [*fetch_needs(store, bench), *fetch_upstreams(bench)]
 
 
 def _pack(parcel: Parcel, bench: Workbench, file: Path, metadata: bytes, sha256: str) -> Wheel:

@@ -18,7 +18,7 @@ from orchestrator.verify.provided import libraries_in, toolkit_libraries
 class Builder(ABC):
     """A way to turn a source into a wheel: host, cibuildwheel or cross.
 
-    Each attempt has its own. `test` may come without `build`, for device tests on another pool.
+    Each attempt has its own. `test` may come without `build`, for a test of a staged wheel.
     """
 
     def __init__(self, bench: Workbench, inputs: Sequence[Input]) -> None:

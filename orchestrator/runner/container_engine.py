@@ -21,6 +21,7 @@ SETTINGS = (
     *("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", "STORAGE_DRIVER", "STORAGE_OPTS"),
 )
 _NAMES = ("docker", "podman")
+_FOR_BUILDS = "cibuildwheel needs docker or podman to build for Linux"
 _OWNER, _PLACE = "nightwheel.owner", "nightwheel.place"
 
 
@@ -32,7 +33,7 @@ class ContainerEngine:
     pool: PoolSettings
 
     @classmethod
-    def find(cls, pool: PoolSettings) -> Self | str:
+    def find(cls, pool: PoolSettings, purpose: str = _FOR_BUILDS) -> Self | str:
         """The container engine that the pool names or the first that answers; else why none."""
         problems = []
         for name in (pool.container_engine,) if pool.container_engine else _likeliest_first():
@@ -41,7 +42,7 @@ class ContainerEngine:
             if not (problem := _problem(name, settings, minute=int(time.monotonic() // 60))):
                 return found
             problems.append(problem)
-        return f"cibuildwheel needs docker or podman to build for Linux: {'; '.join(problems)}"
+        return f"{purpose}: {'; '.join(problems)}"
 
     @classmethod
     def used_before(cls, pool: PoolSettings) -> list[Self]:

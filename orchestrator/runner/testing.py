@@ -49,10 +49,12 @@ def run_tests(
             bench.notes.tested = "inspected"
             bench.journal.say("the wheel cannot run on this machine, so it was only inspected")
             return
+        if bench.assignment.also:
+            bench.notes.tested = place.tested  # a wheel that does not install there has failed
         with_device = _runs_device_tests(place)
         environment = _TestEnvironment(place, wheel, inputs, venv)
         environment.install(for_commands=with_device or bool(bench.settings.test.command))
-    if not bench.assignment.device_test:
+    if bench.assignment.also or not bench.assignment.device_test:
         environment.run_tests()
     if with_device:
         environment.run_device_tests()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from orchestrator.model.attempt import Assignment, DeviceTests, Tested
+from orchestrator.model.attempt import Assignment, Result, Tested
 from orchestrator.model.base import format_duration
 from orchestrator.model.diagnosis import FailureKind
 from orchestrator.model.finding import Finding
@@ -49,7 +49,7 @@ class Notes:
     findings: tuple[Finding, ...] = ()
     warnings: list[str] = field(default_factory=list)
     tested: Tested | None = None
-    device_tests: DeviceTests | None = None
+    device_tests: Result | None = None
     gpu_archs: tuple[str, ...] = ()
     dependencies: dict[str, str] = field(default_factory=dict)
     image: str | None = None
@@ -124,9 +124,9 @@ class Workbench:
             )
         if time.monotonic() >= self._deadline:
             limit = format_duration(self.settings.build.timeout)
-            raise StopError(
-                f"timed out during {self.current_step}: build.timeout is {limit}", "timeout"
-            )
+            also = self.assignment.also
+            key = "its timeout" if also and also.timeout else "build.timeout"
+            raise StopError(f"timed out during {self.current_step}: {key} is {limit}", "timeout")
 
     def warn(self, *warnings: str) -> None:
         """Add warnings to the log and the outcome, each once and without secrets."""

@@ -171,7 +171,7 @@ attempt.run_assignment = lambda *_, **__: time.sleep(600)"""
     assert "hung past build.timeout" in entry["reason"]
 
 
-def test_device_tests_go_to_another_pool_which_compiles_nothing(fleet, tmp_path):
+def test_device_and_further_tests_go_to_another_pool_which_compiles_nothing(fleet, tmp_path):
     fleet.pool("select = []", after="[pools.here]")
     mark = tmp_path / "tested"
     tests = f"""
@@ -180,6 +180,13 @@ def test_device_tests_go_to_another_pool_which_compiles_nothing(fleet, tmp_path)
         device-check = 'test -n "$GPU"'
         device-command = 'python -c "import core" && echo "$GPU" >> {mark}'
     """
+    tests += """
+        [[test.also]]
+        name = "far"
+        select = "*-cpu"
+        pool = "farm"
+        command = 'python -c "import core" && test -n "$GPU"'
+    """
     fleet.add("core", variants=["cpu", "xpu"], more=tests)
     fleet.worker('env.GPU = "the farm\'s"')
     assert set(fleet.states("run").values()) == {"published"}
@@ -187,6 +194,8 @@ def test_device_tests_go_to_another_pool_which_compiles_nothing(fleet, tmp_path)
     assert mark.read_text() == "the farm's\n"
     assert sorted(fleet.builds()) == ["core-cpu", "core-xpu"]
     assert fleet.record(job("core", "xpu")).made.device_tests == "passed"
+    (far,) = fleet.record(job("core")).made.further_tests
+    assert (far.result, far.pool) == ("passed", "farm")
 
 
 @pytest.mark.parametrize(

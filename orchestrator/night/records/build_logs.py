@@ -1,9 +1,12 @@
 """An attempt's log, read from the store, also while it grows."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.errors import RefusedError, UsageError
+from orchestrator.model.further_tests import ALSO
+from orchestrator.model.further_tests import DEVICE_TESTS as DEVICE_TESTS
 from orchestrator.model.record import Attempt, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select_one
@@ -13,21 +16,30 @@ from orchestrator.night.records.ledger import Ledger
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 
-#: Below an attempt's staging prefix: its second part, on a device pool.
-DEVICE_TESTS = "device/"
-
 _POLL = 1.0
 
 
-def log_keys(attempt: Attempt) -> tuple[str, str]:
-    """The build's log, and that of its tests on a device pool."""
-    return attempt.staging + layout.LOG, attempt.staging + DEVICE_TESTS + layout.LOG
+def prefixes_of_tests(store: Store, staging: str) -> list[str]:
+    """Where the tests of an attempt's staged wheel are staged, as far as they have begun."""
+    below = staging + ALSO
+    names = {entry.key.removeprefix(below).partition("/")[0] for entry in store.list(below)}
+    return [*(f"{below}{name}/" for name in sorted(names)), staging + DEVICE_TESTS]
+
+
+def log_keys(store: Store, staging: str) -> list[str]:
+    """The build's log, and those of the tests of its staged wheel. Some may not exist."""
+    return [prefix + layout.LOG for prefix in (staging, *prefixes_of_tests(store, staging))]
 
 
 def read_log(
-    store: Store, run_id: RunId | None, selector: str, number: int | None, follow: bool
+    store: Store,
+    run_id: RunId | None,
+    selector: str,
+    number: int | None,
+    follow: bool,
+    test: str | None = None,
 ) -> Iterator[bytes]:
-    """The log of one attempt, in pieces; with `follow`, until the attempt ends."""
+    """The log of one attempt, or of one further test, in pieces; with `follow`, until it ends."""
     night = run_ids.read_night(store, run_id)
     record = night.record(night.jobs[select_one(selector, night.jobs)])
     ledger = Ledger(store, night.plan.night)
@@ -36,32 +48,44 @@ def read_log(
         record = ledger.fetch(record.id)
     if record.state == "reused" and not record.attempts and record.wheel:
         # The wheel was staged beside the log of the attempt that made it.
-        yield from _Tail(store, record.wheel.key.rpartition("/")[0] + f"/{layout.LOG}").whole()
+        yield from _Logs(store, record.wheel.key.rpartition("/")[0] + "/", test).rest()
         return
     attempt = _attempt(record, number)
-    tails = [_Tail(store, key) for key in log_keys(attempt)]
+    logs = _Logs(store, attempt.staging, test)
     while follow and _is_under_way(store, ledger.fetch(record.id), attempt):
-        yield from (piece for tail in tails for piece in tail.more())
+        yield from logs.more()
         time.sleep(_POLL)
-    yield from tails[0].whole()
-    yield from tails[1].more()
+    yield from logs.rest()
 
 
-class _Tail:
-    def __init__(self, store: Store, key: str) -> None:
-        self._store, self._key, self._read = store, key, 0
+class _Logs:
+    def __init__(self, store: Store, staging: str, test: str | None) -> None:
+        self._store, self._staging, self._test = store, staging, test
+        self._first = staging + (f"{ALSO}{test}/" if test else "") + layout.LOG
+        self._read: Counter[str] = Counter()
 
     def more(self) -> Iterator[bytes]:
-        entry = self._store.stat(self._key)
-        if entry and entry.size > self._read:
-            for piece in self._store.stream(self._key, self._read):
-                self._read += len(piece)
-                yield piece
+        keys = log_keys(self._store, self._staging)
+        for key in (key for key in keys if not self._test or key == self._first):
+            entry = self._store.stat(key)
+            if entry and entry.size > self._read[key]:
+                for piece in self._store.stream(key, self._read[key]):
+                    self._read[key] += len(piece)
+                    yield piece
 
-    def whole(self) -> Iterator[bytes]:
+    def rest(self) -> Iterator[bytes]:
         yield from self.more()
-        if not self._read:
-            raise RefusedError(f"{self._key} is not in the store: not written yet, or pruned")
+        if self._read[self._first]:
+            return
+        if self._test:
+            begun = [
+                key.split("/")[-2] for key in prefixes_of_tests(self._store, self._staging)[:-1]
+            ]
+            raise UsageError(
+                f"--test: the attempt has no log of a test '{self._test}'; "
+                f"it has {', '.join(begun) or 'none'}"
+            )
+        raise RefusedError(f"{self._first} is not in the store: not written yet, or pruned")
 
 
 def _attempt(record: JobRecord, number: int | None) -> Attempt:
@@ -84,6 +108,6 @@ def _is_under_way(store: Store, record: JobRecord, attempt: Attempt) -> bool:
         return False
     if leases.is_held(record):
         return True
-    entry = store.stat(log_keys(attempt)[0])
+    entry = store.stat(attempt.staging + layout.LOG)
     recent = entry is not None and time.time() - entry.modified.timestamp() < 60
     return recent and not store.stat(attempt.staging + layout.OUTCOME)

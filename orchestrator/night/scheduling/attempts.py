@@ -3,22 +3,22 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 
 from orchestrator.errors import UnreachableError
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import format_duration, now
+from orchestrator.model.further_tests import StagedTest, concluded
 from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import OpenNight
 from orchestrator.night.records import leases, retries, transitions
-from orchestrator.night.records.build_logs import DEVICE_TESTS
-from orchestrator.night.scheduling import assignments
+from orchestrator.night.scheduling import assignments, staged_tests
 from orchestrator.night.scheduling.routing import Router
 from orchestrator.pools.base import Pool, Stop
 from orchestrator.store import documents, layout
-from orchestrator.store.base import StoreError
+from orchestrator.store.base import MissingKeyError, StoreError
 from orchestrator.text.logs import log
 
 #: Failures are recorded one at a time, so that they cannot overspend the retry budget together.
@@ -26,13 +26,13 @@ _SPENDING = threading.Lock()
 
 
 class Underway:
-    """An attempt in one of our threads. It holds a slot of its pool until its build has ended."""
+    """An attempt in one of our threads. It holds a slot of the pool on which it builds or tests."""
 
     def __init__(self, night: OpenNight, router: Router, job_id: str, pool: Pool) -> None:
         self.job_id, self.stop, self.started = job_id, Stop(), time.monotonic()
         self._night, self._router, self._pool = night, router, pool
         self._number: int | None = None  # set for as long as the claim is ours
-        self._has_slot = True
+        self._slot_of: Pool | None = pool
 
     def carry_out(self) -> None:
         """Claim the job and build it, or take up the attempt of a coordinator that is gone."""
@@ -73,7 +73,7 @@ class Underway:
             self._number = assignment.attempt
             log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
             with self._outlasting(self._pool):
-                outcome = self._late_outcome() or self._pool.run(assignment, self.stop)
+                outcome = self._earlier_build(assignment) or self._pool.run(assignment, self.stop)
                 self._conclude(assignment, outcome)
 
     def _take_over(self) -> None:
@@ -84,14 +84,18 @@ class Underway:
                 lost = _cancelled("its coordinator stopped during the build")
                 self._conclude(assignment, self._existing(self._pool, assignment) or lost)
 
-    def _late_outcome(self) -> Outcome | None:
-        """The wheel of the attempt before, if that was given up for lost and has come since."""
-        for lost in self._night.ledger[self.job_id].recent_attempts[-2:-1]:
-            if lost.outcome and not lost.outcome.runner:
-                late = documents.read(self._night.store, lost.staging + layout.OUTCOME, Outcome)
-                if late and late.state == "staged":
+    def _earlier_build(self, assignment: Assignment) -> Outcome | None:
+        """The wheel of the attempt before, if that came late or only its further tests failed."""
+        store = self._night.store
+        for last in self._night.ledger[self.job_id].recent_attempts[-2:-1]:
+            if last.outcome and last.outcome.state != "staged":
+                built = documents.read(store, last.staging + layout.OUTCOME, Outcome)
+                if built and built.state == "staged":
                     log.info("taking the wheel of an earlier attempt", job=self.job_id)
-                    return late
+                    with suppress(MissingKeyError):
+                        store.copy(last.staging + layout.LOG, assignment.staging + layout.LOG)
+                    documents.write(store, assignment.staging + layout.OUTCOME, built)
+                    return built
         return None
 
     def _existing(self, pool: Pool, assignment: Assignment) -> Outcome | None:
@@ -102,35 +106,59 @@ class Underway:
             or documents.read(store, key, Outcome)
         )
 
-    def _conclude(self, assignment: Assignment, outcome: Outcome) -> None:
-        self._free_slot()
-        if outcome.state == "staged" and (pool := self._device_pool(assignment)):
+    def _conclude(self, build: Assignment, outcome: Outcome) -> None:
+        tests = staged_tests.tests_of(self._night, build.job) if outcome.state == "staged" else []
+        tried: list[tuple[StagedTest, str, Outcome]] = []
+        for test in tests:
+            name = staged_tests.pool_for(self._night, test, build.job, self._pool.name)
+            pool, tested = self._router.pool(name), None
             with self._outlasting(pool):
-                self._record_or_leave(assignment, self._test_on(pool, assignment, outcome), True)
+                tested = self._try(test, pool, build, outcome)
+            if tested is None:
+                return
+            if tested.state == "cancelled" and self.stop.event.is_set():
+                outcome, tried = tested, []
+                break
+            tried.append((test, name, tested))
+        self._free_slot()
+        lasts = bool(tests) or self._pool.settings.can.has_workers
+        self._record_or_leave(build, concluded(outcome, tried), lasts)
+
+    def _try(self, test: StagedTest, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
+        assignment = staged_tests.assignment_for(self._night, test, build, built)
+        if assignment is None:
+            tested = _unroutable(f"the wheel was built without the needs of {test.job.id}")
+        elif not self._take_slot(pool):
+            return _cancelled("the run was interrupted")
         else:
-            self._record_or_leave(assignment, outcome, self._pool.settings.can.has_workers)
+            tested = self._test_on(pool, test, assignment)
+        store, key = self._night.store, build.staging + test.folder + layout.LOG
+        if tested.state == "unroutable" and not store.stat(key):
+            store.put(key, f"{test.title} could not run: {tested.reason}\n".encode())
+        return tested
 
-    def _device_pool(self, assignment: Assignment) -> Pool | None:
-        test = assignment.job.settings.test
-        wanted = test.device_command and assignment.job.is_for_device
-        name = test.device_pool if wanted else None
-        return self._router.pool(name) if name and name in self._night.coordinator.pools else None
-
-    def _test_on(self, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
-        assignment = build.replace(staging=build.staging + DEVICE_TESTS, device_test=built.wheel)
-        slots = self._router.slots(pool)
-        while not slots.acquire(timeout=0.2):
-            if self.stop.event.is_set():
-                return _cancelled("the run was interrupted")
+    def _test_on(self, pool: Pool, test: StagedTest, assignment: Assignment) -> Outcome:
+        doing = f"running the {test.title}" if test.also else "testing on a device"
+        log.info(doing, job=self.job_id, pool=pool.name)
         try:
-            log.info("testing on a device", job=self.job_id, pool=pool.name)
             tested = self._existing(pool, assignment)
             if not tested or (tested.state == "cancelled" and not self.stop.event.is_set()):
                 tested = pool.run(assignment, self.stop)
-        finally:
-            slots.release()
-            self._night.ledger.news.put(self.job_id)
-        return _with_device_tests(built, tested)
+        except UnreachableError as error:
+            if test.required or isinstance(error, StoreError):
+                raise
+            return _unroutable(str(error))
+        return tested
+
+    def _take_slot(self, pool: Pool) -> bool:
+        """One that we hold is kept, or the test would wait behind every build of the night."""
+        if self._slot_of is not pool:
+            self._free_slot()
+            while not self._router.slots(pool).acquire(timeout=0.2):
+                if self.stop.event.is_set():
+                    return False
+            self._slot_of = pool
+        return True
 
     def _record_or_leave(self, assignment: Assignment, outcome: Outcome, lasts: bool) -> None:
         """If we were told to stop, what `lasts` is left for the next owner to take up."""
@@ -172,22 +200,14 @@ class Underway:
         self._night.ledger.change(self.job_id, lambda record: transitions.renew(record, None))
 
     def _free_slot(self) -> None:
-        if self._has_slot:
-            self._has_slot = False
-            self._router.slots(self._pool).release()
+        if pool := self._slot_of:
+            self._slot_of = None
+            self._router.slots(pool).release()
             self._night.ledger.news.put(self.job_id)
 
 
-def _with_device_tests(built: Outcome, tested: Outcome) -> Outcome:
-    changes: dict[str, object] = {
-        "device_tests": tested.device_tests or "not run",
-        "steps": built.steps | {"device-test": tested.seconds},
-    }
-    if tested.state != "staged":
-        reason = f"device tests: {tested.reason}"
-        changes |= {"state": tested.state, "reason": reason, "diagnosis": tested.diagnosis}
-        changes["wheel"] = None
-    return built.replace(**changes)
+def _unroutable(reason: str) -> Outcome:
+    return Outcome(state="unroutable", reason=reason, started=now(), finished=now())
 
 
 def _cancelled(reason: str, started: datetime | None = None) -> Outcome:

@@ -28,6 +28,7 @@ from orchestrator.night.scheduling.next_step import (
 from orchestrator.night.scheduling.outage import LONGEST_TRY, PAUSE
 from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.night.scheduling.routing import Router
+from orchestrator.night.scheduling.staged_tests import tests_of
 from orchestrator.store.base import StoreError, in_parallel
 from orchestrator.text.logs import log
 
@@ -219,7 +220,8 @@ class _Scheduler:
     def _pool_of(self, record: JobRecord) -> PoolState | None:
         router = self._router
         if attempt := record.open_attempt:
-            involved = (attempt.pool, self._night.job(record.id).settings.test.device_pool)
+            tests = tests_of(self._night, self._night.job(record.id)) if router.down else []
+            involved = (attempt.pool, *(test.pool for test in tests if test.required))
             fault = next((str(router.down[name]) for name in involved if name in router.down), None)
             return PoolState(
                 name=attempt.pool, settings=router.settings(attempt.pool), refusal=fault

@@ -42,7 +42,7 @@ class BuildRequest:
 
 
 def log_file(out: Path, job_id: str) -> Path:
-    """Where the log of a failed job is left."""
+    """Where the log of a job that failed, or whose further test did, is left."""
     return out / "logs" / f"{job_id}.log"
 
 
@@ -107,7 +107,8 @@ def _redirected(recipe: Recipe, request: BuildRequest) -> Recipe:
 def _needs_the_store(coordinator: Coordinator, matrix: Matrix) -> bool:
     """Only workers on other machines do; a build on this one leaves the store alone."""
     names = {pool_name(coordinator.pools, c.id, c.target_id) for c in matrix.cells.values()}
-    names |= {cell.settings.test.device_pool for cell in matrix.cells.values()}
+    for test in (cell.settings.test for cell in matrix.cells.values()):
+        names |= {test.device_pool, *(also.pool for also in test.also)}
     return any(coordinator.pools[name].can.remote for name in names if name)
 
 
@@ -115,9 +116,13 @@ def _collect(store: Store, night: Night, out: Path) -> None:
     for record in night.records.values():
         if record.wheel:
             store.download(record.wheel.key, out / record.wheel.filename)
-        elif record.state in BROKEN and record.attempts:
+        results = record.made.further_tests if record.made else ()
+        if record.attempts and (
+            record.state in BROKEN or any(test.result != "passed" for test in results)
+        ):
             file = log_file(out, record.id)
             file.parent.mkdir(parents=True, exist_ok=True)
-            with file.open("wb") as copy, suppress(MissingKeyError):
-                for key in log_keys(record.attempts[-1]):
-                    copy.writelines(store.stream(key))
+            with file.open("wb") as copy:
+                for key in log_keys(store, record.attempts[-1].staging):
+                    with suppress(MissingKeyError):
+                        copy.writelines(store.stream(key))

@@ -69,6 +69,7 @@ class Builds:
         assignment = self._assignment(order)
         job = assignment.job.id
         doing = "testing on a device" if assignment.device_test else "building"
+        doing = f"running the test '{assignment.also.name}'" if assignment.also else doing
         log.info(doing, job=job, night=str(assignment.night), attempt=assignment.attempt)
         outcome = run_assignment(
             self._store, assignment, self._pool, cores=self._cores, cancel=cancel

@@ -69,7 +69,7 @@ class CibuildwheelBuilder(Builder):
             return ThisMachine(self.bench, Path(Path(hook.python_file(place)).read_text("utf-8")))
         if found := find_interpreters(self.bench.pool.interpreters).get(target.python):
             return ThisMachine(self.bench, found)
-        raise StopError(f"device tests need Python {target.python} on this runner", "toolchain")
+        raise StopError(f"the tests need Python {target.python} on this runner", "toolchain")
 
     def close(self) -> None:
         if isinstance(place := vars(self).get("_place"), Container):
