@@ -122,7 +122,7 @@ def test_a_shared_wheel_is_tested_once_and_as_a_job_that_the_test_selects(projec
 def test_an_image_is_searched_for_the_python_and_one_without_it_passes_nothing(project):
     engine, bare = containers(), "localhost/nightwheel-test-server:1"
     engine.import_image(bare, 'ENTRYPOINT ["/bin/false"]')
-    project.site(engine.site_file())
+    project.site(f'{engine.site_file()}cache-dir = "{project.folder}/cache"')
     moved = "mv /opt/python/{python_tag}-{python_tag} /tmp/own"
     # The image has this machine's /usr, whose Pythons must be hidden too.
     hidden = (
