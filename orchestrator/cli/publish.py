@@ -21,8 +21,8 @@ from orchestrator.index.publishing.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.settings import VerifySettings
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.verify.expectations import Expectations
-from orchestrator.verify.sdist import SUFFIX
 from orchestrator.verify.wheel import Report
 
 
@@ -66,7 +66,7 @@ def command(
     listed = {
         path: report
         for path, (report, listing) in zip(paths, results, strict=True)
-        if not listing.refusal and not report.file.endswith(SUFFIX)
+        if not listing.refusal and not report.file.endswith(SDIST_SUFFIX)
     }
     variants = sorted({v for report in listed.values() for v in _variants(report, options)})
     urls = [index_url(context.store, public_url, NIGHTLY, each) for each in variants]
@@ -110,7 +110,7 @@ def _json(report: Report, listing: Listing) -> dict[str, object]:
 def _lines(report: Report, listing: Listing) -> Iterator[str]:
     yield ": ".join(filter(None, [report.file, _state(listing), listing.refusal]))
     yield from finding_lines(listing.findings)
-    if report.file.endswith(SUFFIX) and not listing.refusal:
+    if report.file.endswith(SDIST_SUFFIX) and not listing.refusal:
         yield "  An sdist is shown in `complete`, while a night has made its version complete."
     if listing.refusal and listing.refusal.startswith("it pins"):
         yield "  If that nightly comes from another index, name its project with --external."

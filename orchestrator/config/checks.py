@@ -30,7 +30,7 @@ from orchestrator.model.axes import AxisValue
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.selector import Selector
 from orchestrator.model.site import PoolSettings
-from orchestrator.model.target import PLATFORMS, Python
+from orchestrator.model.target import PLATFORMS, SDIST, Python
 
 Mistake = tuple[Location, str]
 
@@ -307,6 +307,8 @@ def selector_mistakes(selectors: Iterable[Selector]) -> Iterator[str]:
 @cache
 def _can_match(glob: str) -> bool:
     target = glob.rpartition("/")[2].lower()
+    if target == SDIST:
+        return True
     if not target.endswith("*") and matching(_IDENTIFIERS, target):
         return False  # cibuildwheel's spelling, which ends where the variant should begin
     # Any word may be a variant, so it is enough that what stands before one fits.

@@ -170,6 +170,8 @@ class VersionTable(Table):
     """More files, from the package's folder, in which the nightly's version replaces its own."""
     tell: bool = True
     """Whether the build backend is told the nightly's version, and `__version__` is checked."""
+    unlabelled: Variant | None = None
+    """The one variant that `release` builds without a local label, as public indexes require."""
 
 
 class UpstreamTable(Table):

@@ -22,6 +22,7 @@ from orchestrator.model.text import TextValue
 
 #: What stands in a job's id, and among a file's targets, for the source distribution.
 SDIST = "sdist"
+SDIST_SUFFIX = ".tar.gz"
 
 _PYTHON = re.compile(r"([a-z]*)[ -]?3\.?(\d{1,2})(?:\.\d+)?(t?)")
 #: cibuildwheel writes GraalPy's own release after the Python, as in `gp312_250`.

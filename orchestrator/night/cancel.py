@@ -14,7 +14,7 @@ from orchestrator.model.selector import select
 from orchestrator.night import respin, run_ids
 from orchestrator.night.coordinator import Coordinator, RunResult
 from orchestrator.night.records import transitions
-from orchestrator.night.records.build_logs import DEVICE_TESTS
+from orchestrator.night.records.build_logs import prefixes_of_tests
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
 from orchestrator.night.scheduling.routing import Router
@@ -81,7 +81,9 @@ def abandon_attempts(coordinator: Coordinator, records: Iterable[JobRecord]) -> 
     attempts = [record.open_attempt for record in records if record.open_attempt]
     devices = [name for name, pool in coordinator.pools.items() if pool.can.has_workers]
     places = [(attempt.pool, attempt.staging) for attempt in attempts]
-    places += [(name, attempt.staging + DEVICE_TESTS) for attempt in attempts for name in devices]
+    for attempt in attempts if devices else ():
+        tests = prefixes_of_tests(coordinator.store, attempt.staging)
+        places += [(name, staging) for staging in tests for name in devices]
     with closing(Router(coordinator.pools, coordinator.store)) as router:
         for name, staging in places:
             try:

@@ -61,6 +61,7 @@ class Edits:
         differs = {
             "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
+            "test.also": bool(job.served_by) and cell.settings.test.also != job.settings.test.also,
             "axis": cell.axes != job.axes,
             "publish-as": cell.publish_as != job.publish_as,
             "upstream": not job.blocked and not _has_its_upstreams(job, cell),

@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.config.load import Config
-from orchestrator.errors import RefusedError, UsageError, suggestion
+from orchestrator.errors import RefusedError, UsageError, choice_hint, suggestion
 from orchestrator.index.catalog.commit import read_intact
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan, Release
@@ -62,6 +62,11 @@ def of_release(store: Store, config: Config, request: ReleaseRequest, *, dry_run
     planner = replace(planner, matrix=planner.matrix.only(versions))
     foreseen = planner.extend(seed)
     _require_unlisted(store, foreseen)
+    for name, variant in release.unlabelled.items():
+        labels = {str(job.label) for job in foreseen.jobs if job.recipe == name and job.label}
+        if str(variant) not in labels:
+            hint = choice_hint(str(variant), sorted(labels)) if labels else ""
+            raise UsageError(f"version.unlabelled: {name} has no variant '{variant}'{hint}")
     seed = seed.replace(notes=tuple(_release_notes(foreseen)))
 
     def is_same(stored: Plan) -> bool:

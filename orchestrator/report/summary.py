@@ -28,6 +28,9 @@ def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
     document = {
         "format": FORMAT,
         "night": digest.night,
+        "purpose": digest.night.purpose,
+        "channel": digest.plan.channel,
+        "decisions": [{"what": what, **action.model_dump()} for what, action in digest.decisions],
         "frozen_at": digest.plan.frozen_at,
         "updated": digest.updated,
         "health": digest.health,

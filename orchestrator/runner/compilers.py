@@ -53,6 +53,8 @@ def compiler_cache(place: Place) -> Iterator[Cache]:
     """
     bench, here = place.bench, isinstance(place, ThisMachine)
     wanted = bench.pool.compiler_cache and bench.settings.build.kind != "pure"
+    # Whatever was built on this machine before, a pull request too, may have filled the cache.
+    wanted = wanted and bench.assignment.night.purpose != "release"
     if not wanted or (here and not shutil.which("ccache")):
         yield Cache()
         return

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_version, parse_wheel_filename
 from orchestrator.errors import RefusedError
 from orchestrator.model.job import Job
 from orchestrator.model.settings import TestSettings
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.runner import capability, gate, own_version, pyproject
 from orchestrator.runner.host import HostBuilder
 from orchestrator.runner.inputs import Input, fetch_wheel
@@ -25,7 +26,7 @@ from orchestrator.runner.workspace import remove_tree
 from orchestrator.store.base import Store
 from orchestrator.system.files import unpack_tar
 from orchestrator.system.interpreters import find_interpreters
-from orchestrator.verify.sdist import SUFFIX, sdist_metadata
+from orchestrator.verify.sdist import sdist_metadata
 
 #: The date of an sdist's files where there is no commit to go by: the first that zip has.
 _UNDATED = "315619200"
@@ -82,7 +83,7 @@ class _Maker(HostBuilder):
             made.unlink()
             _stamp(bench, folder)
             name = f"{bench.job.project.replace('-', '_')}-{bench.job.version}"
-            file = out / (name + SUFFIX)
+            file = out / (name + SDIST_SUFFIX)
             _pack(folder, file, name, int(dated.get("SOURCE_DATE_EPOCH", _UNDATED)))
         try:
             with file.open("rb") as content:

@@ -16,7 +16,6 @@ from packaging.utils import (
 
 from orchestrator.errors import RefusedError
 
-SUFFIX = ".tar.gz"
 _LARGEST_METADATA = 32 << 20
 
 

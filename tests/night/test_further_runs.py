@@ -146,9 +146,7 @@ def test_a_commit_follows_its_need_through_a_rebuild_a_lost_catalog_and_a_yank(p
 
 
 def test_a_failed_commit_run_colours_nothing_and_is_rebuilt_like_any_other(project, listener):
-    project.site(
-        f'[alerts]\nurls = "{listener.webhook}"\nheartbeat = "{listener.heartbeat}"'
-    )
+    project.site(f'[alerts]\nurls = "{listener.webhook}"\nheartbeat = "{listener.heartbeat}"')
     project.add("core")
     sha = commit(project.add("app", needs=["core"]))
     project.fail("app-cpu")

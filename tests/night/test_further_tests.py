@@ -118,6 +118,19 @@ def test_a_shared_wheel_is_tested_once_and_as_a_job_that_the_test_selects(projec
     assert project.builds() == ["core-cpu"]
 
 
+def test_a_rebuild_takes_the_edited_test_of_a_served_job(project):
+    project.site("dashboard.public-logs = true")
+    project.add("core", more=also("windows", select="*-win_amd64-*") + also("own", "exit 7"))
+    with_matrix(project, python=PYTHON, platform=["host", "win_amd64"])
+    assert set(project.states("run", code=1).values()) == {"failed"}
+    logs = [project.store.get(entry.key).data for entry in project.store.list("status/logs/")]
+    assert logs[0].startswith(b"test 'own' of core/")
+    project.recipe("core")
+    with_matrix(project, python=PYTHON, platform=["host", "win_amd64"])
+
+    assert set(project.states("rebuild", "--failed").values()) == {"published"}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs podman")
 def test_an_image_is_searched_for_the_python_and_one_without_it_passes_nothing(project):
     engine, bare = containers(), "localhost/nightwheel-test-server:1"

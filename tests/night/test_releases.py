@@ -34,7 +34,9 @@ def uploading(project, more=""):
     notes = project.folder / "uploaded"
     notes.write_text("")
     script = "print(*map(os.path.basename, sys.argv[1:]), file=open('uploaded', 'a'))"
-    (project.folder / "upload.py").write_text(f"import os, sys\n{script}\nsys.exit(os.path.exists('down'))")
+    (project.folder / "upload.py").write_text(
+        f"import os, sys\n{script}\nsys.exit(os.path.exists('down'))"
+    )
     command = json.dumps(f'"{sys.executable}" upload.py {{files}}')
     project.site(f"release.after-promote = {command}\n{more}")
     return lambda: notes.read_text().split()

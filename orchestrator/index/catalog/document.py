@@ -18,11 +18,11 @@ from orchestrator.model.formats import Since, SinceEnding
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import is_platform_wheel
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.system.environment import who
 from orchestrator.text.terminal import blanked
-from orchestrator.verify.sdist import SUFFIX
 
 _version = lru_cache(maxsize=1 << 12)(Version)
 
@@ -64,7 +64,7 @@ class File(Value):
     runs that pin it, and is in `release` once it is `promoted`.
     """
 
-    filename: Annotated[str, SinceEnding(2, SUFFIX)]
+    filename: Annotated[str, SinceEnding(2, SDIST_SUFFIX)]
     version: str
     sha256: str
     size: int
@@ -113,7 +113,7 @@ class File(Value):
     @property
     def is_sdist(self) -> bool:
         """Whether it is a source distribution."""
-        return self.filename.endswith(SUFFIX)
+        return self.filename.endswith(SDIST_SUFFIX)
 
     @property
     def public_version(self) -> str:

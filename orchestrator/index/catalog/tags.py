@@ -13,8 +13,7 @@ from packaging.version import Version
 from orchestrator.model.families import family_named
 from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
 from orchestrator.model.tags import python_named, split_name, split_platform
-from orchestrator.model.target import PLATFORMS, Python
-from orchestrator.verify.sdist import SUFFIX
+from orchestrator.model.target import PLATFORMS, SDIST_SUFFIX, Python
 
 #: A Python and a platform as a target spells them: `("cp314t", "manylinux_x86_64")`.
 PythonPlatform = tuple[str, str]
@@ -38,7 +37,7 @@ class WheelName:
 @lru_cache(maxsize=1 << 16)
 def parse(filename: str) -> WheelName:
     """Split the file name of a wheel or an sdist into its parts. Raises ValueError."""
-    if filename.endswith(SUFFIX):
+    if filename.endswith(SDIST_SUFFIX):
         return WheelName(*parse_sdist_filename(filename), (), frozenset())
     return WheelName(*parse_wheel_filename(filename))
 

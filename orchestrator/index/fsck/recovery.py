@@ -28,10 +28,10 @@ from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
 from orchestrator.model.channels import COMPLETE, NIGHTLY, RELEASE, TEST, is_of_commit, of_commit
 from orchestrator.model.run_id import RunId
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.store import documents, layout
 from orchestrator.store.base import ABSENT, Entry, Store
 from orchestrator.text.logs import log
-from orchestrator.verify.sdist import SUFFIX
 
 _PAGE = re.compile(
     r"\w+/(?P<channel>commit/\w+|(?!commit/)\w+)/(?P<variant>[^/]+)/(?P<project>[^/]+)/[^/]*"
@@ -97,7 +97,7 @@ def _read_pages(store: Store, project: str) -> _Pages:
             page = json.loads(data)
             for link in page["files"]:
                 key = unquote(link["url"]).lstrip("./")
-                if channel != COMPLETE or key.endswith(SUFFIX):
+                if channel != COMPLETE or key.endswith(SDIST_SUFFIX):
                     pages.links.setdefault(key, {})[channel, variant] = link
             if channel == COMPLETE:
                 pages.complete.update(Version(version).public for version in page["versions"])

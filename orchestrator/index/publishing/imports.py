@@ -22,11 +22,11 @@ from orchestrator.model.base import now
 from orchestrator.model.finding import Finding
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import split_name
-from orchestrator.model.target import Python
+from orchestrator.model.target import SDIST_SUFFIX, Python
 from orchestrator.store.base import Store
 from orchestrator.system.files import sha256_of
 from orchestrator.verify.expectations import Expectations
-from orchestrator.verify.sdist import SUFFIX, sdist_metadata
+from orchestrator.verify.sdist import sdist_metadata
 from orchestrator.verify.wheel import Report, verify_wheel
 
 
@@ -49,7 +49,9 @@ def import_wheels(
     """Verify each wheel or sdist, and publish those that pass."""
     expectations = options.expectations
     reports = [
-        _sdist_report(file) if file.name.endswith(SUFFIX) else verify_wheel(file, expectations)
+        _sdist_report(file)
+        if file.name.endswith(SDIST_SUFFIX)
+        else verify_wheel(file, expectations)
         for file in wheels
     ]
     is_ours = _ours(store, [tags.parse(report.file) for report in reports if report.ok])

@@ -8,7 +8,7 @@ from orchestrator.config.site import SITE_FILE, Site
 from orchestrator.errors import MissingExtraError, UsageError, suggestion
 from orchestrator.model.record import JobRecord
 from orchestrator.model.site import PoolSettings
-from orchestrator.night.records.build_logs import DEVICE_TESTS
+from orchestrator.night.records.build_logs import prefixes_of_tests
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 
@@ -51,9 +51,9 @@ def census(
     from orchestrator.pools.fleet.census import take_census
 
     attempts = {
-        record.open_attempt.staging + part: record.id
+        staging: record.id
         for record in records
-        if record.open_attempt
-        for part in ("", DEVICE_TESTS)
+        if (attempt := record.open_attempt)
+        for staging in (attempt.staging, *prefixes_of_tests(store, attempt.staging))
     }
     return take_census(remote, store, attempts)

@@ -23,10 +23,14 @@ class Permits:
         self._pool, self._held = pool, 0
         self._released = threading.Condition()
 
-    def acquire(self, *, blocking: bool = True, timeout: float = _LOOK_AGAIN) -> bool:
-        """Take a permit, if there is one within `timeout` seconds."""
+    def acquire(
+        self, *, blocking: bool = True, timeout: float = _LOOK_AGAIN, sparing: int = 0
+    ) -> bool:
+        """Take a permit, if within `timeout` seconds there is one beyond those to be spared."""
         with self._released:
-            free = self._released.wait_for(self._is_free, timeout if blocking else 0)
+            free = self._released.wait_for(
+                lambda: self._held + sparing < self._pool.room(), timeout if blocking else 0
+            )
             self._held += free
             return free
 
@@ -35,9 +39,6 @@ class Permits:
         with self._released:
             self._held -= 1
             self._released.notify()
-
-    def _is_free(self) -> bool:
-        return self._held < self._pool.room()
 
 
 class Router:

@@ -27,6 +27,7 @@ from orchestrator.night.scheduling.next_step import (
 )
 from orchestrator.night.scheduling.outage import LONGEST_TRY, PAUSE
 from orchestrator.night.scheduling.periodic import Periodic
+from orchestrator.night.scheduling.precedence import Precedence
 from orchestrator.night.scheduling.routing import Router
 from orchestrator.night.scheduling.staged_tests import tests_of
 from orchestrator.store.base import StoreError, in_parallel
@@ -67,6 +68,8 @@ class _Scheduler:
         self._started, self._next_tick = now(), 0.0
         self._claim_deadlines: dict[tuple[str, int, int], float] = {}
         self._first_expiry: dict[str, datetime] = {}
+        gives_way = night.plan.commit is not None
+        self._precedence = Precedence(night.store, night.coordinator.pools) if gives_way else None
 
     def run(self) -> None:
         with (
@@ -247,7 +250,10 @@ class _Scheduler:
     def _fill(self, name: str) -> None:
         pool = self._router.pool(name)
         slots = self._router.slots(pool)
-        while slots.acquire(blocking=False):
+        taken = (
+            self._precedence.claimed(name) if self._precedence and self._backlog.queues[name] else 0
+        )
+        while slots.acquire(blocking=False, sparing=taken):
             job_id = self._backlog.take(name)
             if job_id and name not in self._router.down:
                 attempt = Underway(self._night, self._router, job_id, pool)

@@ -14,9 +14,9 @@ from orchestrator.index.publishing.replacement import without_superseded
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.night import run_ids
 from orchestrator.store.base import Store
-from orchestrator.verify.sdist import SUFFIX
 
 
 def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> list[str]:
@@ -24,7 +24,7 @@ def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> lis
     found: list[str] = []
     for word in map(str.strip, words):
         name = unquote(word.partition("#")[0]).replace("\\", "/").rpartition("/")[2]
-        if name.endswith((".whl", SUFFIX)):
+        if name.endswith((".whl", SDIST_SUFFIX)):
             found.append(name)
         elif re.search(r"[=<>]", word):
             found += _matching(store, word)

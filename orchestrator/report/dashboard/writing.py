@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from orchestrator.errors import FormatError
+from orchestrator.model.further_tests import ALSO
 from orchestrator.model.run_id import RunId
 from orchestrator.report.analysis.digest import Digest
+from orchestrator.report.analysis.rows import Row
 from orchestrator.report.dashboard import pages
 from orchestrator.report.dashboard.badges import badge, retired_badge
 from orchestrator.report.dashboard.projects import project_statuses
@@ -23,6 +25,12 @@ _BADGES = f"{layout.STATUS}badges/"
 _NIGHTS = f"{layout.STATUS}nights/"
 #: In the head of a night's page once it says that there is a newer one.
 _SUPERSEDED = b"nightwheel:superseded"
+
+
+def _failing_part(row: Row) -> str:
+    """The folder of the further test that cost the job its wheel; empty if none did."""
+    tests = row.outcome.further_tests if row.outcome else ()
+    return next((f"{ALSO}{t.name}/" for t in tests if t.required and t.result != "passed"), "")
 
 
 class Dashboard:
@@ -150,7 +158,7 @@ class Dashboard:
                 key = f"{_LOGS}{digest.night}/{row.record.id}-{attempt.number}.log"
                 with suppress(MissingKeyError):
                     if key not in self._logs and not self._store.stat(key):
-                        self._store.copy(attempt.staging + layout.LOG, key)
+                        self._store.copy(attempt.staging + _failing_part(row) + layout.LOG, key)
                     self._logs.add(key)
                     found[row.id] = key
         return found
