@@ -181,6 +181,8 @@ jobs:
       - name: Publish what is staged, and report what is missing
         env:
           NIGHT: ${{ needs.plan.outputs.night }}
+          # For [provenance]. Keep it in the environment `nightly`, which no build runs in.
+          NIGHTWHEEL_SIGNING_KEY: ${{ secrets.NIGHTWHEEL_SIGNING_KEY }}
         run: nightwheel run --date "$NIGHT" --no-build
 
   promote:
@@ -199,6 +201,7 @@ jobs:
       - name: List the tested files in the channel release
         env:
           PROMOTE: ${{ inputs.promote }}
+          NIGHTWHEEL_SIGNING_KEY: ${{ secrets.NIGHTWHEEL_SIGNING_KEY }}
           REASON: ${{ inputs.reason }}
         run: |
           read -ra versions <<< "$PROMOTE"

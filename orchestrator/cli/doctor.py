@@ -61,6 +61,7 @@ def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterato
         yield from readiness.coordinator_store(store)
     if not joining:
         yield from readiness.alerts(site.alerts)
+        yield from readiness.provenance(site.provenance)
     yield from readiness.temporal(pools, store, joining=bool(joining))
 
 

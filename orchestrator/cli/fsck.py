@@ -11,6 +11,7 @@ from orchestrator.cli.output import print_json
 from orchestrator.errors import UsageError
 from orchestrator.index.fsck.check import Checked, fsck
 from orchestrator.night.coordinator import Coordinator
+from orchestrator.night.publishing.site_keys import trusted_keys
 from orchestrator.night.upkeep.damage import NIGHT_KINDS
 from orchestrator.store import layout, nights
 from orchestrator.text.words import counted
@@ -41,7 +42,12 @@ def command(
     context = Context(recipes, store)
     public_url = public_url or context.site.public_url
     checked = fsck(
-        context.store, repair=repair, quick=quick, public_url=public_url, others=NIGHT_KINDS
+        context.store,
+        repair=repair,
+        quick=quick,
+        public_url=public_url,
+        others=NIGHT_KINDS,
+        keys=trusted_keys(context.site.provenance) if context.site.provenance else (),
     )
     if any(problem.repaired for problem in checked.problems) or (
         repair and not context.store.stat(f"{layout.STATUS}index.html")

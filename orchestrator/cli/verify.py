@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +19,8 @@ from orchestrator.cli.wheel_paths import wheels_at
 from orchestrator.errors import RefusedError, UsageError, choice_hint
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.finding import RULES
-from orchestrator.model.target import Target
+from orchestrator.model.target import SDIST_SUFFIX, Target
+from orchestrator.text.terminal import printable
 from orchestrator.verify.consistency import compare_metadata
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.findings import settle
@@ -27,6 +28,7 @@ from orchestrator.verify.provided import libraries_in
 from orchestrator.verify.wheel import Report, verify_wheel
 
 if TYPE_CHECKING:
+    from orchestrator.cli.provenance_check import Verdict
     from orchestrator.model.settings import VerifySettings
 
 
@@ -74,6 +76,14 @@ def command(
         list[str] | None,
         _option("--error", "RULE", "Count this rule's warnings as errors. Repeats."),
     ] = None,
+    key: Annotated[
+        Path | None,
+        _option("--key", "FILE", "Also check their signed provenance, with this public key."),
+    ] = None,
+    provenance: Annotated[
+        Path | None,
+        _option("--provenance", "FILE", "The provenance. Default: WHEEL.sigstore.json."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Judge any wheels, for any platform, without installing them. Exits 1 if one is rejected."""
@@ -93,14 +103,40 @@ def command(
         ),
     )
     _require_one_toolkit(expected)
-    reports = list(_compared([verify_wheel(path, expected) for path in paths], expected))
+    verdicts = _verdicts(paths, provenance, key)
+    reports = [_report(path, expected, or_sdist=bool(key)) for path in paths]
+    results = list(zip(_compared(reports, expected), verdicts, strict=True))
     if as_json:
-        print_json({"wheels": list(map(_json, reports))})
+        print_json({"wheels": [_json(*result) for result in results]})
     else:
-        for report in reports:
-            typer.echo("\n".join(_lines(report)))
-    if not all(report.ok for report in reports):
+        for result in results:
+            typer.echo("\n".join(_lines(*result)))
+    if not all(_is_ok(*result) for result in results):
         raise typer.Exit(1)
+
+
+def _verdicts(
+    paths: list[Path], provenance: Path | None, key: Path | None
+) -> Sequence[Verdict | None]:
+    if key:
+        from orchestrator.cli.provenance_check import verdicts
+
+        return verdicts(paths, provenance, key)
+    if provenance:
+        raise UsageError("--provenance needs --key, the public key of whoever signed it")
+    return [None] * len(paths)
+
+
+def _report(path: Path, expected: Expectations, *, or_sdist: bool) -> Report:
+    if or_sdist and path.name.endswith(SDIST_SUFFIX):
+        from orchestrator.index.publishing.imports import sdist_report
+
+        return replace(sdist_report(path), metadata=None)  # which is compared with no wheel's
+    return verify_wheel(path, expected)
+
+
+def _is_ok(report: Report, verdict: Verdict | None) -> bool:
+    return report.ok and (verdict is None or verdict.ok)
 
 
 def _archs(texts: list[str]) -> tuple[GpuArch, ...]:
@@ -162,20 +198,23 @@ def _compared(reports: list[Report], expected: Expectations) -> Iterator[Report]
         yield report
 
 
-def _json(report: Report) -> dict[str, object]:
+def _json(report: Report, verdict: Verdict | None) -> dict[str, object]:
     return {
         "file": report.file,
-        "ok": report.ok,
+        "ok": _is_ok(report, verdict),
         "sha256": report.sha256,
         "size": report.size,
         "gpu_archs": report.gpu_archs,
         "profile": report.profile,
         "findings": list(map(asdict, report.findings)),
+        **({"provenance": asdict(verdict)} if verdict else {}),
     }
 
 
-def _lines(report: Report) -> Iterator[str]:
-    yield f"{report.file}: {'ok' if report.ok else 'rejected'}"
+def _lines(report: Report, verdict: Verdict | None) -> Iterator[str]:
+    yield f"{report.file}: {'ok' if _is_ok(report, verdict) else 'rejected'}"
+    if verdict:
+        yield f"  provenance{'' if verdict.ok else ' refused'}: {printable(verdict.message)}"
     if report.gpu_archs:
         yield f"  device code: {', '.join(report.gpu_archs)}"
     yield from finding_lines(report.findings)

@@ -11,7 +11,8 @@ from orchestrator.config.reading import key_path, read_model, read_text
 from orchestrator.config.recipe import RecipeFile
 from orchestrator.config.site import SITE_FILE, Site
 from orchestrator.errors import ConfigError, UsageError, suggestion
-from orchestrator.model.site import PoolSettings
+from orchestrator.model.site import PoolSettings, ProvenanceSettings
+from orchestrator.system import keys
 
 RECIPE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 
@@ -31,7 +32,10 @@ class Config:
 
 
 def load_site(folder: Path) -> Site:
-    """The site file with its paths made absolute, and the text of its rule files."""
+    """The site file with its paths made absolute, and the text of its rule files.
+
+    From then on this process keeps the site's signing key from builds, logs and snapshots.
+    """
     mistakes: list[str] = []
     site = _read_site(folder, mistakes)
     if mistakes:
@@ -113,7 +117,18 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
     }
     if "store" in site.model_fields_set and "://" not in site.store:
         changes["store"] = str(beside(path, site.store))
+    if site.provenance:
+        changes["provenance"] = provenance = _keys_beside(path, site.provenance)
+        keys.guard(provenance.key)
     return site.replace(**changes)
+
+
+def _keys_beside(file: Path, settings: ProvenanceSettings) -> ProvenanceSettings:
+    def placed(setting: str) -> str:
+        return str(beside(file, setting)) if keys.is_path(setting) else setting
+
+    public_keys = tuple(map(placed, settings.public_keys))
+    return settings.replace(key=placed(settings.key), public_keys=public_keys)
 
 
 def _pool_beside(file: Path, pool: PoolSettings) -> PoolSettings:

@@ -10,6 +10,7 @@ from orchestrator.model.site import (
     AlertSettings,
     DashboardSettings,
     PoolSettings,
+    ProvenanceSettings,
     RetentionSettings,
     RetrySettings,
     ThirdPartySettings,
@@ -55,5 +56,6 @@ class Site(Table):
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
     third_party: ThirdPartySettings | None = None
+    provenance: ProvenanceSettings | None = None
     release: ReleaseSettings = Field(default_factory=ReleaseSettings)
     defaults: Defaults = Field(default_factory=Defaults)

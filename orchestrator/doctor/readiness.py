@@ -9,7 +9,8 @@ from orchestrator.config.load import Config
 from orchestrator.doctor import tools
 from orchestrator.errors import NightwheelError, UnreachableError
 from orchestrator.model.job import Job
-from orchestrator.model.site import AlertSettings, PoolSettings, pool_name
+from orchestrator.model.site import AlertSettings, PoolSettings, ProvenanceSettings, pool_name
+from orchestrator.night.publishing import site_keys
 from orchestrator.night.scheduling import fleet
 from orchestrator.plan import kinds
 from orchestrator.plan.matrix import Cell, expand
@@ -88,6 +89,21 @@ def alerts(settings: AlertSettings) -> Iterator[Check]:
     """Check that the settings for alerts are understood, without sending one."""
     if settings.urls or settings.heartbeat:
         yield _trying("alerts", lambda: check_settings(settings), "understood; none was sent")
+
+
+def provenance(settings: ProvenanceSettings | None) -> Iterator[Check]:
+    """Check that the signing key and the further public keys can be read."""
+    if not settings:
+        return
+    try:
+        from orchestrator.verify.signing import fingerprint
+
+        key = site_keys.signing_key(settings).public_key()
+        site_keys.trusted_keys(settings)
+    except NightwheelError as error:
+        yield _fault("provenance", error)
+    else:
+        yield Check("provenance", "ok", f"signs with the key {fingerprint(key)}")
 
 
 def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:

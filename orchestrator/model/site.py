@@ -17,6 +17,7 @@ from orchestrator.model.base import (
     parse_duration,
 )
 from orchestrator.model.selector import Selector, any_matches
+from orchestrator.model.settings import Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,15 @@ class AlertSettings(Table):
     """A URL that is fetched after each run that publishes."""
     stale_after: Duration = 2 * 86400
     """A required target without a good wheel for this long is stale."""
+
+
+class ProvenanceSettings(Table):
+    """With this table, each file that a run lists gets signed provenance beside it."""
+
+    key: Text = Field(repr=False)
+    """The private key: a PEM file or its text. `$NAME` is read from the environment."""
+    public_keys: Many[Text] = ()
+    """Further public keys whose signatures `fsck` accepts, such as those of earlier keys."""
 
 
 class DashboardSettings(Table):

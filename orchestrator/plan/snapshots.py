@@ -15,7 +15,9 @@ from orchestrator.model.job import SecondSource, Source
 from orchestrator.plan import sources
 from orchestrator.plan.sources import Checkout, Origin
 from orchestrator.store.base import Store
+from orchestrator.system import keys
 from orchestrator.system.folders import make_room
+from orchestrator.system.paths import long_path
 from orchestrator.text.logs import log
 
 
@@ -76,7 +78,7 @@ class Snapshots:
     """The sources that one thread has fetched into `scratch`, each once.
 
     With `dry_run` nothing is stored, and neither are the snapshots in `kept` if they are still
-    there. A folder's snapshot holds neither the store nor `without`.
+    there. A folder's snapshot holds neither the store, the signing key nor `without`.
     """
 
     store: Store
@@ -135,6 +137,7 @@ class Snapshots:
         # In a project's top folder, setuptools would take the recipes for a second package.
         recipes = recipe.path.parent.glob("*.toml")
         without = [path.resolve() for path in (Path(self.store.location), *recipes, *self.without)]
+        without += keys.guarded_files()
         log.info("reading the source", recipe=recipe.name)
         into = self.scratch / str(len(self._fetched)) / "source"
         with self.commits.deciding(key := sources.origin_of(table, recipe.path)) as commit:
@@ -143,6 +146,11 @@ class Snapshots:
             )
             if table.git and checkout.source.commit:
                 self.commits.by_origin[key] = checkout.source.commit
+        if copy := keys.copy_below(root := long_path(checkout.root)):
+            raise UsageError(
+                f"the source holds the signing key, in {copy.relative_to(root).as_posix()}, and "
+                "every build would get it; take it out, and change the key if git has had it"
+            )
         snapshot = checkout.source.snapshot
         if not self.dry_run and not (snapshot in self.kept and self.store.stat(snapshot)):
             sources.upload(self.store, checkout, self.scratch)

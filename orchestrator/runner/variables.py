@@ -137,7 +137,7 @@ def resolved(variables: Mapping[str, str]) -> dict[str, str]:
 def passing_warnings(build: BuildSettings, pool: PoolSettings) -> list[str]:
     """Warnings about variables that are named for a build and will not reach it."""
     names = (*pool.pass_env, *build.pass_env, *build.secrets)
-    withheld = environment.matching(environment.WITHHELD, dict.fromkeys(names, ""))
+    withheld = environment.withheld(dict.fromkeys(names, ""))
     return [
         *(
             f"{name} is never passed to a build; give it a key under another name"

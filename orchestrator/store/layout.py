@@ -14,6 +14,7 @@ ALERTS = "state/alerts.json"
 RECORDS = "state/records/"
 STAGING = "state/staging/"
 SNAPSHOTS = "state/snapshots/"
+PROVENANCE_COPIES = "state/provenance/"
 FILES = "files/"
 STATUS = "status/"
 CATALOG = "state/catalog/"
@@ -21,6 +22,9 @@ HTML = "whl/"
 JSON = "json/"
 CONSTRAINTS = "constraints/"
 PUBLIC = (HTML, JSON, FILES, CONSTRAINTS, STATUS)
+
+#: What follows a published file's name in that of its provenance.
+PROVENANCE_SUFFIX = ".sigstore.json"
 
 # Below an attempt's staging prefix, beside its wheel:
 ASSIGNMENT = "assignment.json"

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -41,11 +41,14 @@ PACKAGE_INDEX = (
     "UV_PYTHON_INSTALL_DIR",
 )
 _ALLOWED = (*_SYSTEM, *_WINDOWS, *PROXY, *CERTIFICATES, *PACKAGE_INDEX)
-#: The keys to the store and the engine, which no recipe can ask for.
-WITHHELD = (
+#: The keys to the store and the engine, and the signing key, which no recipe can ask for.
+_WITHHELD = {
     *("AWS_ACCESS_KEY_ID", "AWS_SECRET_*", "AWS_SE*_TOKEN", "AWS_WEB_IDENTITY_*"),
     *("AWS_CONTAINER_*", "AWS_SHARED_CREDENTIALS_FILE", "ACTIONS_ID_TOKEN_*", "TEMPORAL_*"),
-)
+    "NIGHTWHEEL_SIGNING_KEY",
+}
+#: The lines of the signing key.
+_masked: set[str] = set()
 #: Passed on only by their full names, never by a glob.
 _GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
 
@@ -62,23 +65,36 @@ def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ)
     }
 
 
+def withhold(name: str | None, values: Iterable[str]) -> None:
+    """From now on, give no build this variable, and show these values in no log."""
+    _WITHHELD.update([name] if name else ())
+    _masked.update(values)
+
+
+def withheld(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those of the variables that no build ever gets."""
+    return matching(tuple(_WITHHELD), environ)
+
+
 def allowed(environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables that every build gets: locale, proxy, certificate and package-index settings,
     and what a system needs to run.
     """
-    return matching((*_ALLOWED, *_ONLY_ON.get(sys.platform, ())), environ)
+    found = matching((*_ALLOWED, *_ONLY_ON.get(sys.platform, ())), environ)
+    refused = withheld(found)
+    return {name: value for name, value in found.items() if name not in refused}
 
 
 def passed(patterns: tuple[str, ...]) -> dict[str, str]:
     """The variables that a recipe or a pool asks for, as far as it may have them."""
     found = matching(patterns)
-    refused = {*(matching(_GUARDED, found).keys() - set(patterns)), *matching(WITHHELD, found)}
+    refused = {*(matching(_GUARDED, found).keys() - set(patterns)), *withheld(found)}
     return {name: value for name, value in found.items() if name not in refused}
 
 
 def credentials(environ: Mapping[str, str] = os.environ) -> set[str]:
-    """Values that no log may show: store, engine and git keys, and passwords inside URLs."""
-    found = {value for name, value in environ.items() if _CREDENTIAL.match(name)}
+    """Values that no log may show: store, engine, git and signing keys, and passwords in URLs."""
+    found = {value for name, value in environ.items() if _CREDENTIAL.match(name)} | _masked
     for value in matching((*PROXY, *PACKAGE_INDEX), environ).values():
         found |= url_passwords(value)
     # Masking a very short value would blank out ordinary words all over the log.

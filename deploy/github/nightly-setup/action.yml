@@ -23,7 +23,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         # Name a tag or a commit, so that all jobs of a night run the same version.
-        REQUIREMENT: nightwheel[alerts] @ git+https://github.com/your-org/nightwheel@main
+        REQUIREMENT: nightwheel[alerts,provenance] @ git+https://github.com/your-org/nightwheel@main
       run: |
         home="$RUNNER_TEMP/nightwheel"
         "$PYTHON" -m venv "$home"

@@ -61,7 +61,8 @@ class File(Value):
     that was built elsewhere. Retention sets `unlisted`, and `deleting` once there is no way back.
 
     `channel` is that of the run that built it. It is also `lent` to the channels of the commit
-    runs that pin it, and is in `release` once it is `promoted`.
+    runs that pin it, and is in `release` once it is `promoted`. One that is `signed` has
+    provenance beside it.
     """
 
     filename: Annotated[str, SinceEnding(2, SDIST_SUFFIX)]
@@ -84,6 +85,7 @@ class File(Value):
     channel: Annotated[str, Since(2)] = NIGHTLY
     lent: Annotated[dict[str, RunId], Since(2)] = Field(default={})
     promoted: Annotated[Note | None, Since(2)] = None
+    signed: Annotated[bool, Since(2)] = False
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -104,6 +106,22 @@ class File(Value):
     def metadata_key(self) -> str:
         """Where the wheel's METADATA lies in the store."""
         return f"{self.key}.metadata"
+
+    @property
+    def provenance_key(self) -> str:
+        """Where the file's signed provenance lies in the store."""
+        return self.key + layout.PROVENANCE_SUFFIX
+
+    @property
+    def provenance_copy_key(self) -> str:
+        """Where the spare copy of its provenance lies, from which `fsck` restores it."""
+        return layout.PROVENANCE_COPIES + self.provenance_key.removeprefix(layout.FILES)
+
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        """The file's key, and those of all that goes with it."""
+        provenance = (self.provenance_key, self.provenance_copy_key) if self.signed else ()
+        return (self.key, self.metadata_key, *provenance)
 
     @property
     def name(self) -> tags.WheelName:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import FormatError, RefusedError
 from orchestrator.index.catalog.commit import RENDERED, read_intact
@@ -10,12 +11,16 @@ from orchestrator.index.catalog.document import Catalog, catalog_key, projects_b
 from orchestrator.index.fsck import derived, files
 from orchestrator.index.fsck.kinds import INDEX_KINDS, DocumentKind, check_documents
 from orchestrator.index.fsck.problem import Problem, Repairable
+from orchestrator.index.fsck.provenance import check_provenance
 from orchestrator.index.fsck.recovery import recover
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.documents import NewerFormatError
 from orchestrator.store.probe import require_conditional_writes
+
+if TYPE_CHECKING:
+    from orchestrator.verify.signing import PublicKey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +49,13 @@ def fsck(
     quick: bool = False,
     public_url: str | None = None,
     others: Sequence[DocumentKind] = (),
+    keys: Sequence["PublicKey"] = (),
 ) -> Checked:
     """Compare the catalogs, files and pages of a store.
 
     Without `repair` it writes nothing. With `quick` it reads no wheel. `others` are the kinds
-    of document that lie in the store and are not the index's own.
+    of document that lie in the store and are not the index's own. `keys` are those whose
+    signatures count.
     """
     stored = files.stored_wheels(store)
     projects = sorted({*_projects(store), *stored})
@@ -57,6 +64,7 @@ def fsck(
     problems += _handle(store, _check_catalogs(store, projects, stored, catalogs), repair)
     for check in (
         partial(files.check_files, stored=stored, quick=quick),
+        partial(check_provenance, keys=keys),
         files.check_pins,
         derived.check_registry,
         derived.check_pages,

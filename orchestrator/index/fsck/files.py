@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -40,15 +40,21 @@ def check_files(
     for project, catalog in catalogs.items():
         entries = stored.get(project, {})
         listed = [file for file in catalog.files if not file.unlisted]
-        results = in_parallel(partial(_check_file, store, entries, quick), listed)
-        faulty = {f.filename: found for f, found in zip(listed, results, strict=True) if found}
-        # A prune may have removed a file in the meantime.
-        for file in read_catalog(store, project).files if faulty else ():
-            if file.filename in faulty and not file.unlisted:
-                yield faulty[file.filename]
+        yield from faults_among(store, project, listed, partial(_check_file, store, entries, quick))
         for key in sorted(entries.keys() - {file.key for file in catalog.files}):
             message = "is in no catalog: its publish is running, was interrupted or was refused"
             yield Problem("orphan", key, message, "warning"), None
+
+
+def faults_among(
+    store: Store, project: str, files: Sequence[File], check: Callable[[File], Repairable | None]
+) -> Iterator[Repairable]:
+    """What a check finds in a project's files, less those that a prune has removed meanwhile."""
+    results = in_parallel(check, files)
+    faulty = {f.filename: found for f, found in zip(files, results, strict=True) if found}
+    for file in read_catalog(store, project).files if faulty else ():
+        if file.filename in faulty and not file.unlisted:
+            yield faulty[file.filename]
 
 
 def check_pins(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Repairable]:

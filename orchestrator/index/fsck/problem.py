@@ -9,7 +9,16 @@ from orchestrator.store import layout
 from orchestrator.store.base import Store
 
 ProblemKind = Literal[
-    "catalog", "file", "metadata", "orphan", "pin", "page", "constraints", "public", "document"
+    "catalog",
+    "file",
+    "metadata",
+    "orphan",
+    "pin",
+    "page",
+    "constraints",
+    "public",
+    "document",
+    "provenance",
 ]
 
 

@@ -99,7 +99,8 @@ class _PublicReader:
 
     def _file(self, file: File) -> list[Problem]:
         found = []
-        for key, size in ((file.key, file.size), (file.metadata_key, None)):
+        for key in (key for key in file.all_keys if key.startswith(layout.PUBLIC)):
+            size = file.size if key == file.key else None
             answer = self._read("HEAD", key)
             if answer.status != 200:
                 found.append(Problem("public", self._root + quote(key), f"answers {answer.status}"))

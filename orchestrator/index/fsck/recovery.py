@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from email.parser import BytesHeaderParser
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -30,7 +31,7 @@ from orchestrator.model.channels import COMPLETE, NIGHTLY, RELEASE, TEST, is_of_
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.store import documents, layout
-from orchestrator.store.base import ABSENT, Entry, Store
+from orchestrator.store.base import ABSENT, Entry, Store, in_parallel
 from orchestrator.text.logs import log
 
 _PAGE = re.compile(
@@ -132,7 +133,13 @@ def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) ->
                 log.warning("not recovered", key=entry.key, reason=str(error))
     known = old.by_name()
     recovered = (_as_listed(file, pages, file.filename in known) for file in files.values())
-    return sorted(recovered, key=lambda file: (file.uploaded, file.filename))
+    signed = in_parallel(partial(_with_provenance, store), recovered)
+    return sorted(signed, key=lambda file: (file.uploaded, file.filename))
+
+
+def _with_provenance(store: Store, file: File) -> File:
+    keys = (file.provenance_key, file.provenance_copy_key)
+    return file.replace(signed=file.signed or any(map(store.stat, keys)))
 
 
 def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:

@@ -106,6 +106,7 @@ def _merged(known: File, again: File) -> File:
         variants=variants,
         targets=tuple(sorted({*known.targets, *again.targets})),
         unlisted=None,
+        signed=known.signed or again.signed,
     )
 
 

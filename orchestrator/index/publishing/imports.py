@@ -49,9 +49,7 @@ def import_wheels(
     """Verify each wheel or sdist, and publish those that pass."""
     expectations = options.expectations
     reports = [
-        _sdist_report(file)
-        if file.name.endswith(SDIST_SUFFIX)
-        else verify_wheel(file, expectations)
+        sdist_report(file) if file.name.endswith(SDIST_SUFFIX) else verify_wheel(file, expectations)
         for file in wheels
     ]
     is_ours = _ours(store, [tags.parse(report.file) for report in reports if report.ok])
@@ -98,7 +96,8 @@ def exact_pins(name: tags.WheelName, metadata: bytes) -> Iterator[tuple[str, Ver
                 yield canonicalize_name(requirement.name), Version(exact[0])
 
 
-def _sdist_report(file: Path) -> Report:
+def sdist_report(file: Path) -> Report:
+    """What `verify_wheel` would say, for an sdist: whether it is sound and is what it is named."""
     report = Report(file=file.name, findings=(), sha256=sha256_of(file), size=file.stat().st_size)
     try:
         with file.open("rb") as content:

@@ -24,7 +24,7 @@ from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Target
 from orchestrator.store import layout
-from orchestrator.store.base import MissingKeyError, Store, is_key
+from orchestrator.store.base import ABSENT, ConflictError, MissingKeyError, Store, is_key
 from orchestrator.verify.sdist import sdist_metadata
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Candidate:
     """A verified wheel. `origin` is a local file or a key of the store.
 
     Without `variants` it is listed under all. `pins` are versions of this store's projects.
-    `reason` goes into the yank of a file that it replaces.
+    `reason` goes into the yank of a file that it replaces. `provenance` is its signed bundle.
     """
 
     filename: str
@@ -53,6 +53,7 @@ class Candidate:
     pins: dict[str, str] = field(default_factory=dict)
     reason: str = ""
     channel: str = NIGHTLY
+    provenance: bytes | None = None
 
 
 def entry_for(candidate: Candidate) -> File:
@@ -112,6 +113,17 @@ def take_in(store: Store, file: File, origin: Path | str) -> bytes:
             store.delete(copy)
     store.put(file.metadata_key, metadata)
     return metadata
+
+
+def store_provenance(store: Store, file: File, bundle: bytes) -> File:
+    """Put a bundle beside the file and keep a spare copy, and return the entry that says so.
+
+    One that is there stays, since caches keep it for good and no two signatures are alike.
+    """
+    with suppress(ConflictError):
+        store.put(file.provenance_key, bundle, expect=ABSENT)
+    store.copy(file.provenance_key, file.provenance_copy_key)
+    return file.replace(signed=True)
 
 
 def read_metadata(store: Store, file: File, key: str) -> bytes:

@@ -1,4 +1,4 @@
-"""List verified wheels: the bytes, then the pins, then the catalog, then the pages."""
+"""List verified wheels: the bytes and provenance, then the pins, the catalog and the pages."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,13 @@ from orchestrator.index.catalog.commit import commit, read_intact
 from orchestrator.index.catalog.document import Catalog, File, Pin
 from orchestrator.index.catalog.pins import PinnedProject, in_order
 from orchestrator.index.publishing.admission import Names, check_pin, inconsistencies
-from orchestrator.index.publishing.intake import Candidate, described, entry_for, take_in
+from orchestrator.index.publishing.intake import (
+    Candidate,
+    described,
+    entry_for,
+    store_provenance,
+    take_in,
+)
 from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
 from orchestrator.model.finding import Finding
@@ -80,6 +86,7 @@ class _Batch:
         for need in self._needs():
             self._keep(partial(self._check_pin, PinnedProject(read_intact(self._store, need))))
         self._keep(self._store_bytes, threads=4)
+        self._keep(self._store_provenance, threads=4)
         if not self._files:
             return self._refused
         wanted = {variant for file in self._files for variant in file.variants or ()}
@@ -130,6 +137,10 @@ class _Batch:
         metadata = take_in(self._store, file, self._candidates[file.filename].origin)
         self._metadata[file.filename] = metadata
         return described(file, metadata)
+
+    def _store_provenance(self, file: File) -> File:
+        bundle = self._candidates[file.filename].provenance
+        return store_provenance(self._store, file, bundle) if bundle and not file.signed else file
 
     def _record_pins(self, need: Catalog) -> Catalog:
         self._keep(partial(self._check_pin, PinnedProject(need)))

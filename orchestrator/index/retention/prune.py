@@ -142,7 +142,7 @@ class _Pruner:
     def _erase(self, project: str, files: list[File]) -> None:
         if not self._dry_run:
             record_removal(self._store, files)
-            in_parallel(self._store.delete, (k for f in files for k in (f.key, f.metadata_key)))
+            in_parallel(self._store.delete, (k for f in files for k in f.all_keys))
         self._change(project, _without(set(_names(files))))
         self.report.deleted += _names(files)
         self.report.freed_bytes += sum(file.size for file in files)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from orchestrator.errors import FormatError
+from orchestrator.errors import FormatError, UsageError
 from orchestrator.index.catalog import lookup
 from orchestrator.index.publishing import nightly
 from orchestrator.index.publishing.publish import Candidate, Listing, publish
@@ -12,9 +12,13 @@ from orchestrator.model.attempt import Wheel
 from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight, Scope
-from orchestrator.night.publishing import releasing
+from orchestrator.night.publishing import provenance, releasing, site_keys
 from orchestrator.night.records import transitions
 from orchestrator.text.logs import log
+
+
+class SigningError(UsageError):
+    """The site asks for provenance, and this process cannot sign."""
 
 
 class Publisher:
@@ -24,12 +28,13 @@ class Publisher:
     """
 
     def __init__(self, night: OpenNight, scope: Scope) -> None:
-        self._plan, self._graph = night.plan, night.graph
+        self._night, self._plan, self._graph = night, night.plan, night.graph
         self._ledger, self._store = night.ledger, night.store
         self._folders = night.plan.index_folders()
         self._job_ids = set(scope.job_ids)
         self._judged: set[str] = set()
         self._unfinished = self._unfinished_recipes()
+        self._cannot_sign = False
 
     def publish(self) -> None:
         """List each staged wheel whose needs are listed, until none is left."""
@@ -43,7 +48,12 @@ class Publisher:
 
     def publish_meanwhile(self) -> None:
         """Publish while others build, so that a complete version need not wait for them."""
-        self.publish()
+        try:
+            self.publish()
+        except SigningError as error:
+            if not self._cannot_sign:
+                log.warning("could not publish", why=str(error))
+            self._cannot_sign = True
         unfinished = self._unfinished_recipes()
         if unfinished and self._unfinished - unfinished:
             nightly.settle(self._store, self._ledger.view(self._plan))
@@ -87,7 +97,7 @@ class Publisher:
 
     def _publish(self, records: Sequence[JobRecord]) -> dict[str, str]:
         """Returns the jobs that stay staged, because their project's catalog is damaged."""
-        listings = publish(self._store, map(self._candidate, records))
+        listings = publish(self._store, list(map(self._candidate, records)))
         answers = [(record, listings[_wheel(record).filename]) for record in records]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda a: self._enter(*a), (a for a in answers if not a[1].damaged)))
@@ -106,7 +116,23 @@ class Publisher:
             pins=wheel.pins,
             channel=self._plan.channel,
             reason=record.rebuilds[-1].reason if record.rebuilds else "",
+            provenance=self._signed_provenance(record),
         )
+
+    def _signed_provenance(self, record: JobRecord) -> bytes | None:
+        if not (settings := self._night.site.provenance):
+            return None
+        try:
+            key = site_keys.signing_key(settings)
+        except UsageError as error:
+            raise SigningError(
+                f"nothing can be signed, so nothing is listed: {error}. The files stay staged, and "
+                f"`nightwheel run --date {self._plan.night}` lists them without building again"
+            ) from None
+        from orchestrator.verify.signing import sign
+
+        wheel = _wheel(record)
+        return sign(key, wheel.filename, wheel.sha256, provenance.predicate(self._night, record))
 
     def _enter(self, record: JobRecord, listing: Listing) -> None:
         wheel = _wheel(record)
