@@ -28,13 +28,17 @@ def test_the_manuals_extension_has_a_job_for_each_torch_with_its_architectures(t
     assert (first["accelerator"], first["axis"]) == ("cu129", {"torch": "2.8"})
 
 
-def test_the_manuals_mac_has_two_jobs(tmp_path):
-    jobs, _ = matrix(tmp_path, arrays=ARRAYS)
+def test_the_manuals_mac_has_two_jobs_beside_pypy_and_pyodide(tmp_path):
+    jobs, skipped = matrix(tmp_path, arrays=ARRAYS)
     assert {name: job["axes"] for name, job in jobs.items()} == {
         f"arrays/{LINUX}-cpu": {},
         "arrays/cp313-macosx_arm64-cpu.openblas": {"blas": "openblas"},
         "arrays/cp313-macosx_arm64-cpu.accelerate": {"blas": "accelerate"},
+        "arrays/cp313-pyodide_wasm32-cpu": {},
+        "arrays/pp311-manylinux_x86_64-cpu": {},
+        "arrays/pp311-macosx_arm64-cpu": {},
     }
+    assert list(skipped) == ["arrays/pp311-pyodide_wasm32-cpu"]
 
 
 def test_the_manuals_names_give_a_job_each(tmp_path):
