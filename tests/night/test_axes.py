@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 
 import pytest
 
@@ -9,6 +10,7 @@ from orchestrator.index.catalog.document import read_catalog
 from orchestrator.model.target import Platform
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.nights import HERE, PYTHON, Project, commit, job
+from tests.support.processes import has_ended
 from tests.support.projects import quick_project, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the libraries are for Linux")
@@ -24,6 +26,11 @@ def site(tmp_path):
 
 def live(site, project):
     return sorted(file.filename for file in read_catalog(site.store, project).files if file.live)
+
+
+def prefix(site, name, text):
+    file = site.recipes / f"{name}.toml"
+    file.write_text(f"{text}\n{file.read_text()}")
 
 
 def native(site, name, tag, more):
@@ -83,15 +90,11 @@ def test_a_value_fails_is_rebuilt_and_is_yanked_by_itself(site):
 
 
 def test_a_renamed_plugin_is_required_pinned_reused_and_yanked_under_its_new_name(site):
-    def prefix(name, text):
-        file = site.recipes / f"{name}.toml"
-        file.write_text(f"{text}\n{file.read_text()}")
-
     site.add("plugin", variants=["cpu", "xpu"])
-    prefix("plugin", 'publish-as = "Plugin_{accelerator}"')
+    prefix(site, "plugin", 'publish-as = "Plugin_{accelerator}"')
     site.add("app", variants=["cpu", "xpu"], needs=["plugin"], dependencies=["plugin>=0.5"])
     site.add("front", dependencies=['plugin-xpu==1.0; extra == "xpu"'])
-    prefix("front", 'pins = "plugin"\npublish-as = "front-nightly"')
+    prefix(site, "front", 'pins = "plugin"\npublish-as = "front-nightly"')
     site.call("run", *FIRST)
 
     version = "1.0.1.dev20260301"
@@ -108,6 +111,37 @@ def test_a_renamed_plugin_is_required_pinned_reused_and_yanked_under_its_new_nam
     assert [states[job(name, "xpu")] for name in ("plugin", "app")] == ["failed", "blocked"]
     site.call("prune", "--date", "2026-09-01", "--grace", "0")
     assert live(site, "plugin-cpu") == [f"plugin_cpu-{version}-1-py3-none-any.whl"]
+    site.call("fsck")
+
+
+def test_after_kill_9_each_value_is_finished_under_its_own_name(site):
+    both = TORCH + '["2.8", "2.9"]'
+    site.add("core")
+    site.add("plugin", needs=["core"], more=both)
+    prefix(site, "plugin", 'publish-as = "plugin-torch{axis.torch}"')
+    site.add("app", needs=["plugin"], more=both)
+    site.hold(held := "plugin-cpu.torch2.9")
+    with site.started("run", *FIRST, "--slots", "2") as first:
+        orphan = site.pid_of(held)
+        first.wait_for(f"published job={job('app', 'cpu.torch2.8')}")
+        first.kill()
+    site.hold(held)
+    with site.started("run", *FIRST) as second:
+        site.pid_of(held)
+        assert has_ended(orphan)
+        site.release(held)
+        second.finish()
+
+    assert Counter(site.builds()) - Counter(set(site.builds())) == {held: 1}
+    version = "1.0.1.dev20260301"
+    for installer, value in (("pip", "8"), ("uv", "9")):
+        variant = f"cpu.torch2.{value}"
+        installed = site.install("app", installer=installer, variant=variant, channel="complete")
+        assert installed.versions() == {
+            "app": f"{version}+{variant}",
+            f"plugin-torch2-{value}": version,
+            "core": version,
+        }
     site.call("fsck")
 
 
