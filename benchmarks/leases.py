@@ -41,11 +41,12 @@ def far_from_the_store() -> None:
     nightwheel()
 
 
-def oldest_record(location: str, jobs: int, run: subprocess.Popen) -> float:
+def oldest_record(location: str, jobs: int, run: subprocess.Popen, log: Path) -> float:
     """The greatest age of a record, from the first claim until all have run for two leases."""
     store, oldest, end = open_store(location), 0.0, float("inf")
     while time.monotonic() < end:
-        assert run.poll() is None, "the run ended"
+        if run.poll() is not None:
+            sys.exit(f"the run ended with {run.returncode}:\n{log.read_text()[-5000:]}")
         asked = now()
         written = [entry.modified for entry in store.list(layout.records(RunId(DAY)))]
         oldest = max(oldest, (asked - min(written, default=asked)).total_seconds())
@@ -66,9 +67,12 @@ def main(wanted: int = 2010) -> None:
         recipes, store = write_recipes(folder / "recipes", count, pool), public_bucket(minio)
         flags = ["--date", str(DAY), "--recipes", str(recipes), "--store", store]
         command = [sys.executable, "-m", "benchmarks.leases", "run", *flags]
-        run = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        log = folder / "run.log"
+        run = stack.enter_context(
+            subprocess.Popen(command, stderr=stack.enter_context(log.open("w")))
+        )
         stack.callback(run.kill)
-        oldest = oldest_record(store, jobs, run)
+        oldest = oldest_record(store, jobs, run, log)
     what = f"The most of a lease that passed without renewal, of {jobs} jobs"
     figure(what, oldest / LEASE * 100, "%", at_most=100, detail=f"{oldest:.0f}s of {LEASE:.0f}s")
 
