@@ -22,11 +22,11 @@ PLATFORMS = ["manylinux_x86_64", "manylinux_aarch64", "musllinux_x86_64"]
 WORKERS, SLOTS = 2, 4
 
 
-def write_recipes(folder: Path, count: int, pool: str) -> Path:
+def write_recipes(folder: Path, count: int, site: str) -> Path:
     matrix = (
         f"[defaults.matrix]\npython = {json.dumps(PYTHONS)}\nplatform = {json.dumps(PLATFORMS)}"
     )
-    files = {"nightwheel.toml": f"[pools.farm]\n{pool}\n{matrix}"}
+    files = {"nightwheel.toml": f"{site}\n{matrix}"}
     for name in (f"p{number}" for number in range(count)):
         quick_project(folder / name, name)
         files[f"{name}.toml"] = f'source.path = "{name}"'
@@ -50,11 +50,11 @@ def main(wanted: int = 300) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         minio = stack.enter_context(running_minio(folder / "minio"))
         os.environ.update(aws_environment(minio))
-        recipes = write_recipes(folder / "local", count, f"slots = {WORKERS * SLOTS}")
+        recipes = write_recipes(folder / "local", count, f"[pools.farm]\nslots = {WORKERS * SLOTS}")
         local = night(recipes, public_bucket(minio), jobs)
 
         os.environ.update(stack.enter_context(running_temporal(folder / "temporal")).environment)
-        recipes = write_recipes(folder / "fleet", count, 'engine = "temporal"')
+        recipes = write_recipes(folder / "fleet", count, '[pools.farm]\nengine = "temporal"')
         store = public_bucket(minio)
         for _ in range(WORKERS):
             flags = ["--recipes", recipes, "--store", store]

@@ -63,8 +63,14 @@ def main(wanted: int = 2010) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         minio = stack.enter_context(running_minio(folder / "minio"))
         os.environ.update(aws_environment(minio))
-        pool = f'slots = {jobs}\n[defaults.build.env]\nSECONDS = "3000"'
-        recipes, store = write_recipes(folder / "recipes", count, pool), public_bucket(minio)
+        # A pool has at most 1,000 slots, so each platform gets its own.
+        slots = jobs // len(PLATFORMS)
+        site = "".join(
+            f'[pools.farm{number}]\nselect = "*-{platform}-*"\nslots = {slots}\n'
+            for number, platform in enumerate(PLATFORMS)
+        )
+        site += '[defaults.build.env]\nSECONDS = "3000"'
+        recipes, store = write_recipes(folder / "recipes", count, site), public_bucket(minio)
         flags = ["--date", str(DAY), "--recipes", str(recipes), "--store", store]
         command = [sys.executable, "-m", "benchmarks.leases", "run", *flags]
         log = folder / "run.log"
