@@ -16,13 +16,13 @@ from orchestrator.cli.wheel_paths import wheels_at
 from orchestrator.errors import NightwheelError, RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.lookup import index_url
-from orchestrator.index.pages.channels import NIGHTLY
 from orchestrator.index.publishing.imports import ImportOptions, import_wheels, variants_in
 from orchestrator.index.publishing.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
+from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.settings import VerifySettings
+from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.verify.expectations import Expectations
-from orchestrator.verify.sdist import SUFFIX
 from orchestrator.verify.wheel import Report
 
 
@@ -66,7 +66,7 @@ def command(
     listed = {
         path: report
         for path, (report, listing) in zip(paths, results, strict=True)
-        if not listing.refusal and not report.file.endswith(SUFFIX)
+        if not listing.refusal and not report.file.endswith(SDIST_SUFFIX)
     }
     variants = sorted({v for report in listed.values() for v in _variants(report, options)})
     urls = [index_url(context.store, public_url, NIGHTLY, each) for each in variants]
@@ -80,9 +80,9 @@ def command(
 
         Coordinator(store=context.store, site=context.site).reporter.refresh_for(new)
     if after_publish := context.site.after_publish:
-        from orchestrator.night.publishing.after_publish import hand_over
+        from orchestrator.night.publishing.after_publish import Hook, hand_over
 
-        hand_over(after_publish, list({path.name: path for path in listed}.values()))
+        hand_over(Hook(after_publish), list({path.name: path for path in listed}.values()))
     if refused := [listing for _, listing in results if listing.refusal]:
         damaged = any(listing.damaged for listing in refused)
         raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)
@@ -110,7 +110,7 @@ def _json(report: Report, listing: Listing) -> dict[str, object]:
 def _lines(report: Report, listing: Listing) -> Iterator[str]:
     yield ": ".join(filter(None, [report.file, _state(listing), listing.refusal]))
     yield from finding_lines(listing.findings)
-    if report.file.endswith(SUFFIX) and not listing.refusal:
+    if report.file.endswith(SDIST_SUFFIX) and not listing.refusal:
         yield "  An sdist is shown in `complete`, while a night has made its version complete."
     if listing.refusal and listing.refusal.startswith("it pins"):
         yield "  If that nightly comes from another index, name its project with --external."

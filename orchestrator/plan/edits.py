@@ -61,6 +61,7 @@ class Edits:
         differs = {
             "needs": pinning.needs_differ(self.config, cell, job),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
+            "test.also": bool(job.served_by) and cell.settings.test.also != job.settings.test.also,
             "axis": cell.axes != job.axes,
             "publish-as": cell.publish_as != job.publish_as,
             "upstream": not job.blocked and not _has_its_upstreams(job, cell),
@@ -113,6 +114,8 @@ class Edits:
             )
         elif self.changes_version(name) and not moves:
             yield f"the version or project of {name} was edited; {afresh} plans it again"
+        if not self.night.plan.night.is_nightly:
+            return
         if not moves and (key := self._of_source(recipe)):
             yield (
                 f"`{key}` of {name} is not what the night was frozen from, and a rebuild keeps "

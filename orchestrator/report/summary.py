@@ -28,6 +28,9 @@ def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
     document = {
         "format": FORMAT,
         "night": digest.night,
+        "purpose": digest.night.purpose,
+        "channel": digest.plan.channel,
+        "decisions": [{"what": what, **action.model_dump()} for what, action in digest.decisions],
         "frozen_at": digest.plan.frozen_at,
         "updated": digest.updated,
         "health": digest.health,
@@ -95,6 +98,10 @@ def _build(row: Row) -> Json:
         "seconds": outcome and round(outcome.seconds, 1),
         "tested": row.condition.tested,
         "device_tests": outcome.device_tests if outcome and not row.job.served_by else None,
+        "further_tests": [
+            test.model_dump(mode="json")
+            for test in (outcome.further_tests_of(row.job) if outcome else ())
+        ],
         "gpu_archs": list(outcome.gpu_archs) if outcome else [],
         "cache_hit_rate": outcome and outcome.cache_hit_rate,
         "steps": outcome.steps if outcome else {},
