@@ -259,7 +259,7 @@ def test_any_file_loads_or_is_refused_in_words(tmp_path_factory, table):
     assert set(found) == {"app"}
 
 
-@pytest.mark.parametrize("name", [".", "spacy", "gpu", "cross", "pytorch"])
+@pytest.mark.parametrize("name", [".", "spacy", "gpu", "cross", "pytorch", "axes", "plugins"])
 def test_shipped_recipes_load_and_fit_the_schema(name):
     assert load_config(ROOT / "recipes" / name).recipes
     for path in (ROOT / "recipes" / name).glob("*.toml"):

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.model.target import Platform
+from orchestrator.store import layout
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.nights import HERE, PYTHON, Project, commit, job
 from tests.support.processes import has_ended
@@ -112,6 +113,24 @@ def test_a_renamed_plugin_is_required_pinned_reused_and_yanked_under_its_new_nam
     site.call("prune", "--date", "2026-09-01", "--grace", "0")
     assert live(site, "plugin-cpu") == [f"plugin_cpu-{version}-1-py3-none-any.whl"]
     site.call("fsck")
+
+
+def test_a_renamed_projects_status_has_its_skipped_and_retired_targets(site):
+    def night(day, variants):
+        site.recipe("plugin", variants=variants)
+        prefix(site, "plugin", 'publish-as = "plugin-{accelerator}"\nmatrix.exclude = ["*-tpu"]')
+        site.call("run", *day)
+
+    def states(project):
+        status = json.loads(site.store.get(layout.project_status(project)).data)
+        return {each["target"].rpartition("-")[2]: each["state"] for each in status["targets"]}
+
+    site.add("plugin")
+    night(FIRST, ["xpu", "npu"])
+    night(SECOND, ["xpu", "tpu"])
+
+    assert states("plugin-xpu") == {"xpu": "reused", "tpu": "skipped"}
+    assert states("plugin-npu") == {"npu": "retired"}
 
 
 def test_after_kill_9_each_value_is_finished_under_its_own_name(site):

@@ -40,6 +40,7 @@ def test_again_gives_a_higher_version_in_the_same_minute_with_other_dependencies
         source,
         {"pyproject.toml": settings.replace("dependencies = []", 'dependencies = ["extra"]')},
     )
+    project.recipe("core", needs=["extra"])
     report = json.loads(project.call("run", "--again", *day(1), "--json").stdout)
 
     jobs = {entry["id"]: entry for entry in report["jobs"]}

@@ -23,6 +23,8 @@ from orchestrator.text.logs import log
 
 #: Failures are recorded one at a time, so that they cannot overspend the retry budget together.
 _SPENDING = threading.Lock()
+#: Thousands of threads that ask the store at once starve each other, and the renewals too.
+_CLAIMING = threading.Semaphore(24)
 
 
 class Underway:
@@ -69,7 +71,11 @@ class Underway:
             self.stop.leave()
 
     def _begin(self) -> None:
-        if assignment := assignments.claim(self._night, self.job_id, self._pool.name):
+        with _CLAIMING:
+            if self.stop.event.is_set():
+                return
+            assignment = assignments.claim(self._night, self.job_id, self._pool.name)
+        if assignment:
             self._number = assignment.attempt
             log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
             with self._outlasting(self._pool):
@@ -77,7 +83,9 @@ class Underway:
                 self._conclude(assignment, outcome)
 
     def _take_over(self) -> None:
-        if assignment := assignments.take_over(self._night, self.job_id):
+        with _CLAIMING:
+            assignment = assignments.take_over(self._night, self.job_id)
+        if assignment:
             self._number = assignment.attempt
             log.info("taking over", job=self.job_id, attempt=self._number)
             with self._outlasting(self._pool):

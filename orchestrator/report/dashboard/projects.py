@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from orchestrator.model.accelerator import CPU
+from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.run_id import RunId
 from orchestrator.model.site import RetentionSettings
 from orchestrator.model.status import ProjectStatus, TargetStatus
@@ -21,10 +21,8 @@ def project_statuses(
 ) -> Iterator[ProjectStatus]:
     """The status document of each project that is built tonight or that was built before."""
     targets: dict[str, dict[Target, TargetStatus]] = {}
-    renamed = {job.own_name for job in digest.plan.jobs} - {job.project for job in digest.plan.jobs}
     for project, status in (*_skipped(digest), *_retired(digest)):
-        if project not in renamed:
-            targets.setdefault(project, {})[status.target] = status
+        targets.setdefault(project, {})[status.target] = status
     rows: dict[str, list[Row]] = {}
     for row in digest.wheel_rows:
         rows.setdefault(row.job.project, []).append(row)
@@ -74,13 +72,20 @@ def _planned(row: Row, digest: Digest) -> TargetStatus:
 
 
 def _skipped(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
+    names: dict[str, dict[Variant, str]] = {}
+    for job in digest.plan.jobs:
+        names.setdefault(job.recipe, {})[job.target.variant] = job.project
     for skipped in digest.plan.skipped:
         recipe, _, name = skipped.id.partition("/")
         with suppress(ValueError, KeyError):
             reason = digest.clean(skipped.reason)
             target = Target.parse(name)
             status = TargetStatus(target=target, state="skipped", required=False, reason=reason)
-            yield digest.plan.recipes[recipe].project, status
+            # A skipped target has no name: it takes its variant's, or else each of its recipe's.
+            built = names.get(recipe) or {target.variant: digest.plan.recipes[recipe].project}
+            own = built.get(target.variant)
+            for project in [own] if own else sorted(set(built.values())):
+                yield project, status
 
 
 def _retired(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
@@ -91,7 +96,8 @@ def _retired(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
         if good and (target := _known(job_id.partition("/")[2])):
             recipe = job_id.partition("/")[0]
             reason = digest.clean(reasons.get(job_id, "no longer in the matrix"))
-            yield good.sheet.projects[recipe], _gone(target, reason, left, good)
+            project = good.sheet.published_as.get(job_id, good.sheet.projects[recipe])
+            yield project, _gone(target, reason, left, good)
 
 
 def _known(name: str) -> Target | None:

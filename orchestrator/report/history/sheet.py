@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from orchestrator.index.catalog.conditions import Condition
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import Document, Value
+from orchestrator.model.formats import Since
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Commit
@@ -50,6 +51,7 @@ class Sheet(Document):
     """What the history keeps of one night.
 
     `broken` counts required jobs. `projects` and the night's new `commits` are by recipe.
+    `published_as` has the name of each job that has another than its project's.
     """
 
     DISPOSABLE = True
@@ -59,6 +61,7 @@ class Sheet(Document):
     broken: int = 0
     complete: bool = False
     projects: dict[str, str] = Field(default={})
+    published_as: Annotated[dict[str, str], Since(2)] = Field(default={})
     commits: dict[str, tuple[Commit, ...]] = Field(default={})
     marks: dict[str, Mark] = Field(default={})
     inputs: dict[str, Inputs] = Field(default={})
@@ -90,6 +93,7 @@ def sheet_of(night: Night, conditions: Mapping[str, Condition]) -> Sheet:
         broken=sum(job.required and marks[job.id].state in BROKEN for job in plan.jobs),
         complete=all(conditions[job.id].state in LISTED for job in plan.jobs if job.required),
         projects={name: recipe.project for name, recipe in plan.recipes.items()},
+        published_as={job.id: job.project for job in plan.jobs if job.publish_as},
         commits={name: recipe.commits for name, recipe in plan.recipes.items()},
         marks=marks,
         inputs=inputs,
