@@ -12,13 +12,20 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import requests
 
 from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.model.attempt import Outcome
+from orchestrator.model.base import now
 from orchestrator.model.job import Source
 from orchestrator.night.publishing import provenance
+from orchestrator.store.location import open_store
+from orchestrator.system.files import sha256_of
 from tests.support.dying import killed_at
-from tests.support.nights import PYTHON, commit, git, job, posix_only
+from tests.support.nights import PYTHON, Project, commit, git, job, posix_only
 from tests.support.projects import quick_project, write_files
+from tests.support.roles import credentials, template
+from tests.support.servers import s3_client
 from tests.support.tools import ROOT, missing, need
 from tests.support.wheels import make_wheel
 
@@ -255,6 +262,43 @@ def test_releases_and_commit_runs_are_signed_and_foreign_wheels_are_not(project,
     project.call("publish", make_wheel(project.folder, name="foreign"))
     assert stored(project, "foreign*.sigstore.json") == []
     assert json.loads(project.store.get(catalog_key("foreign")).data)["format"] == 1
+
+
+def test_anyone_reads_a_statement_under_the_templates_policies(tmp_path, s3_location, minio):
+    deployed = template(BucketName="signed-wheels")
+    policy = deployed["Resources"]["BucketPolicy"]["Properties"]["PolicyDocument"]
+    policy["Statement"] = [s for s in policy["Statement"] if s["Effect"] == "Allow"]  # no TLS here
+    with s3_client(minio) as client:
+        client.create_bucket(Bucket="signed-wheels")
+        client.put_bucket_policy(Bucket="signed-wheels", Policy=json.dumps(policy))
+    project = Project(tmp_path, open_store("s3://signed-wheels"))
+    project.site(f"[provenance]\nkey = {json.dumps(make_key(tmp_path / 'keys'))}")
+    (page := tmp_path / "theirs/base").mkdir(parents=True)
+    base = make_wheel(page, name="base")
+    link = f"{base.as_uri()}#sha256={sha256_of(base)}"
+    (page / "index.html").write_text(f'<a href="{link}">{base.name}</a>')
+    second = commit(project.add("extra"))
+    (project.recipes / "extra.toml").unlink()
+    more = f'[upstream.base]\nindex = "{page.parent.as_uri()}"\n'
+    project.add("core", more=more + '[checkout.extra]\ngit = "../sources/extra"\ninto = "extra"')
+    rights = {"env": credentials(project.store, "CoordinatorPolicy")}
+    project.call("run", **rights)
+
+    (entry,) = read_catalog(project.store, "core").files
+    file = tmp_path / entry.filename
+    for path, key in ((file, entry.key), (beside(file), entry.provenance_key)):
+        path.write_bytes(requests.get(project.store.url + key, timeout=30).content)
+    assert "provenance: signed" in verify(project, file)
+    assert inputs(file, "checkout")[0]["digest"] == {"gitCommit": second}
+    assert inputs(file, "upstream")[0]["digest"] == {"sha256": sha256_of(base)}
+    assert tmp_path.name not in json.dumps(statement(file))
+    assert problems(project, "--public-url", project.store.url, **rights) == []
+
+
+@pytest.mark.parametrize("image", ["example.org/a:1 (sha256:abc)", "example.org/a@sha256:abc"])
+def test_an_image_is_given_by_its_digest(image):
+    made = Outcome(state="staged", started=now(), finished=now(), image=image)
+    assert [each["digest"] for each in provenance._environment(made)] == [{"sha256": "abc"}]
 
 
 @pytest.mark.parametrize(
