@@ -5,8 +5,6 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import working
-from orchestrator.cli.context import Context
-from orchestrator.cli.night_view import copy_flags
 from orchestrator.cli.options import (
     DEFAULT_RECIPES,
     DryRunOption,
@@ -57,7 +55,5 @@ def command(
     release = ReleaseRequest(
         versions=versions, night=parse_run_id(day), refs=refs or (), reason=reason
     )
-    context = Context(recipes, store)
-    coordinator = working.coordinator_of(context, here=here, slots=slots)
     request = RunRequest(release=release, dry_run=dry_run, plan_only=plan_only)
-    carry_out(context, coordinator, request, copy_flags(recipes, store), as_json)
+    carry_out(request, recipes, store, here=here, slots=slots, as_json=as_json)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,7 +26,6 @@ from orchestrator.index.catalog.lookup import root_url
 from orchestrator.model.base import now
 from orchestrator.model.record import BUILT, JobRecord
 from orchestrator.model.site import AlertSettings
-from orchestrator.night.coordinator import Coordinator
 from orchestrator.night.publishing.install_commands import install_commands
 from orchestrator.night.run import RunRequest, run_night
 from orchestrator.report.alerts.faults import alerting
@@ -100,24 +100,30 @@ def command(
         raise UsageError(f"`nightwheel run --date {request.run_id}` alone takes that run up")
     if no_build and no_publish:
         raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
-    context = Context(recipes, store)
-    coordinator = working.coordinator_of(
-        context, here=here, stands_in=request.hosted_job, slots=slots
-    )
-    carry_out(context, coordinator, request, copy_flags(recipes, store), as_json)
+    carry_out(request, recipes, store, here=here, slots=slots, as_json=as_json)
 
 
 def carry_out(
-    context: Context, coordinator: Coordinator, request: RunRequest, flags: list[str], as_json: bool
+    request: RunRequest,
+    recipes: Path,
+    store: str | None,
+    *,
+    here: bool,
+    slots: int | None,
+    as_json: bool,
 ) -> None:
     """Make the run, show it, and exit by it. Only a night's faults are worth an alert."""
+    context = Context(recipes, store)
     config, run_id = context.config, request.run_id
+    coordinator = working.coordinator_of(
+        context, here=here, stands_in=request.hosted_job, slots=slots
+    )
     good = _is_listed if request.publish else partial(_is_built, now())
     is_nightly = not (request.commit or request.release) and (not run_id or run_id.is_nightly)
     alerts = config.site.alerts if is_nightly else AlertSettings()
     with alerting("run", alerts, config.site.dashboard.title):
         result = run_night(coordinator, config, request)
-        digest = working.show(result, context.store, flags, as_json)
+        digest = working.show(result, context.store, copy_flags(recipes, store), as_json)
         if not as_json and request.dry_run:
             typer.echo("This was a dry run: nothing was stored.")
         elif not as_json:
