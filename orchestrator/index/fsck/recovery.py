@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from email.parser import BytesHeaderParser
+from email.message import Message
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -24,7 +24,7 @@ from orchestrator.index.fsck.problem import set_aside
 from orchestrator.index.pages.render import revision_of
 from orchestrator.index.pages.views import next_revision
 from orchestrator.index.publishing.imports import exact_pins, night_in, variants_in
-from orchestrator.index.publishing.intake import described, read_metadata
+from orchestrator.index.publishing.intake import described, read_metadata, read_stamp
 from orchestrator.index.publishing.replacement import yank_replaced
 from orchestrator.model.base import now
 from orchestrator.model.channels import COMPLETE, NIGHTLY, RELEASE, TEST, is_of_commit, of_commit
@@ -132,6 +132,13 @@ def _recover_files(store: Store, old: Catalog, pages: _Pages, stored: Stored) ->
             except RefusedError as error:
                 log.warning("not recovered", key=entry.key, reason=str(error))
     known = old.by_name()
+    wheels = {file.public_version: file for file in files.values() if not file.is_sdist}
+    for file in [file for file in files.values() if file.is_sdist and file.filename not in known]:
+        # An sdist names no run, so it goes with its wheels.
+        wheel = wheels.get(file.version, file)
+        files[file.filename] = file.replace(
+            night=wheel.night, used=wheel.used, channel=wheel.channel
+        )
     recovered = (_as_listed(file, pages, file.filename in known) for file in files.values())
     signed = in_parallel(partial(_with_provenance, store), recovered)
     return sorted(signed, key=lambda file: (file.uploaded, file.filename))
@@ -164,12 +171,11 @@ def _read_file(store: Store, entry: Entry, ours: set[tuple[str, str]]) -> File:
         for project, version in exact_pins(name, b"" if file.is_sdist else metadata)
         if project != name.project and (project, version.public) in ours
     }
-    return described(_run_of(file, metadata), metadata).replace(pins=pins)
+    file = file if file.is_sdist else _with_run(file, read_stamp(store, file))
+    return described(file, metadata).replace(pins=pins)
 
 
-def _run_of(file: File, metadata: bytes) -> File:
-    """A wheel that a run has stamped names that run, and its commit."""
-    stamped = BytesHeaderParser().parsebytes(metadata)
+def _with_run(file: File, stamped: Message) -> File:
     with suppress(ValueError):
         run_id = RunId.parse(stamped.get("Nightwheel-Run", ""))
         channel = {
@@ -188,8 +194,10 @@ def _in_channels(file: File, shown_in: set[str], known: bool) -> File:
         first = RunId.first(file.night.day, "commit" if commits else "release")
         night = file.night if file.night.purpose == first.purpose else first
         file = file.replace(channel=channel, night=night, used=night)
-    elif not known:
-        file = file.replace(channel=NIGHTLY)
+    elif not known and not file.is_nightly:
+        # Somebody has published it as a nightly.
+        night = RunId(file.night.day)
+        file = file.replace(channel=NIGHTLY, night=night, used=night)
     today = RunId.first(now().date(), "commit")
     lent = {
         channel: file.lent.get(channel, today) for channel in commits if channel != file.channel

@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from email.message import Message
+from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -130,6 +132,15 @@ def read_metadata(store: Store, file: File, key: str) -> bytes:
     """The METADATA of the stored wheel, which must have the entry's hash. Raises RefusedError."""
     _confirm(file, store.stream(key))
     return _metadata_of(file, io.BufferedReader(_StoredFile(store, key, file.size), 1 << 20))
+
+
+def read_stamp(store: Store, file: File) -> Message:
+    """The WHEEL file of a sound stored wheel, in which the run that built it names itself."""
+    stored = io.BufferedReader(_StoredFile(store, file.key, file.size), 1 << 20)
+    with zipfile.ZipFile(stored) as archive:
+        names = (name for name in archive.namelist() if name.endswith(".dist-info/WHEEL"))
+        name = min(names, key=lambda name: name.count("/"), default=None)
+        return BytesHeaderParser().parsebytes(archive.read(name) if name else b"")
 
 
 def described(file: File, metadata: bytes) -> File:
