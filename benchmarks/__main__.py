@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NOT_BENCHMARKS = {"__init__", "__main__", "measure", "trivial_runner"}
+NOT_BENCHMARKS = {"__init__", "__main__", "measure", "relay", "trivial_runner"}
 
 
 def main() -> int:

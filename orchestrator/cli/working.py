@@ -18,6 +18,7 @@ from orchestrator.model.record import JobRecord
 from orchestrator.night.coordinator import Coordinator, RunResult
 from orchestrator.report.analysis.digest import Digest, read_digest
 from orchestrator.report.summary import digest_json
+from orchestrator.store import nights
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
@@ -80,7 +81,12 @@ def coordinator_of(
 
 def show(result: RunResult, store: Store, flags: Sequence[str], as_json: bool) -> Digest:
     """Print the night, as JSON or for a person. `flags` go into the commands to copy."""
-    digest = read_digest(store, result.night, result.listings)
+    whole = (
+        nights.read_night(store, result.night.plan.night) if as_json and result.is_partial else None
+    )
+    digest = (
+        read_digest(store, whole) if whole else read_digest(store, result.night, result.listings)
+    )
     if as_json:
         print_json(digest_json(digest))
     else:

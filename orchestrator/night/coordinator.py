@@ -1,5 +1,6 @@
 """What a command works with, and the night that it has open."""
 
+import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -93,12 +94,14 @@ class RunResult:
     """How a command leaves a night. `chosen` are the jobs that it was asked for.
 
     `errors` did not stop the work, but must not go unseen. `listings` are what the index has now.
+    A night that `is_partial` has only the jobs that the command watched.
     """
 
     night: Night
     chosen: list[str]
     errors: list[NightwheelError] = field(default_factory=list)
     listings: Listings = field(default_factory=dict)
+    is_partial: bool = False
 
 
 @dataclass(kw_only=True)
@@ -118,6 +121,7 @@ class OpenNight:
     errors: list[NightwheelError] = field(default_factory=list)
     _withdrawn: set[str] = field(default_factory=set)
     _versions: dict[str, set[Version]] = field(default_factory=dict)
+    _asking: dict[str, threading.Lock] = field(default_factory=dict)
 
     @property
     def store(self) -> Store:
@@ -167,18 +171,23 @@ class OpenNight:
         """
         if self.plan.recipes[job.recipe].built_on != self.plan.night:
             return False
-        if job.project not in self._versions:
-            self._versions[job.project] = lookup.versions(self.store, job.project)
+        with self._asking.setdefault(job.project, threading.Lock()):
+            if job.project not in self._versions:
+                self._versions[job.project] = lookup.versions(self.store, job.project)
         return Version(job.version) not in self._versions[job.project]
 
     def view(self) -> Night:
-        """The night at this moment."""
-        return self.ledger.view(self.plan)
+        """The night at this moment, as far as the ledger watches it."""
+        if (only := self.ledger.only) is None:
+            return self.ledger.view(self.plan)
+        jobs = tuple(job for job in self.plan.jobs if job.serving_job in only)
+        return self.ledger.view(self.plan.replace(jobs=jobs))
 
     def result(self, chosen: list[str]) -> RunResult:
         """What the command has to show."""
         view = self.view()
-        return RunResult(view, chosen, self.errors, self.coordinator.catalogs.listings(view))
+        listings = self.coordinator.catalogs.listings(view)
+        return RunResult(view, chosen, self.errors, listings, self.ledger.only is not None)
 
     def note(self, error: NightwheelError) -> None:
         """Keep an error for the end of the command, once."""

@@ -19,7 +19,9 @@ from orchestrator.plan.past import Past
 StillListed = Callable[[str, Collection[str]], Mapping[str, File]]
 
 
-def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, Outcome]:
+def reusable(
+    night: Night, past: Past, still_listed: StillListed, only: Collection[str] | None = None
+) -> dict[str, Outcome]:
     """The earlier outcome that each job can take over, if nobody has started it, by job id.
 
     A job whose wheel is gone is built again. One whose wheel somebody yanked takes that wheel over,
@@ -33,7 +35,7 @@ def reusable(night: Night, past: Past, still_listed: StillListed) -> dict[str, O
     is_nightly = plan.night.is_nightly
     former = {name: past.former_name(plan, name) if is_nightly else None for name in plan.recipes}
     offers: dict[str, list[Outcome]] = {}
-    for job in plan.jobs:
+    for job in (job for job in plan.jobs if only is None or job.id in only):
         record = night.records.get(job.id)
         untouched = record is None or transitions.is_untouched(record)
         if untouched and not job.served_by and job.recipe in unchanged:

@@ -23,6 +23,7 @@ from orchestrator.night import reuse, run_ids, stages
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
+from orchestrator.night.scheduling.graph import Graph
 from orchestrator.plan import commits, purposes, releases
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
@@ -70,7 +71,11 @@ def run_night(coordinator: Coordinator, config: Config, request: RunRequest) -> 
     if not request.adopt_store and not request.hosted_job:
         require_same_site(coordinator.store, config)
     plan = _further_run(coordinator.store, config, request)
-    night = _open(coordinator, plan) if plan else _freeze(coordinator, config, request)
+    night = (
+        _open(coordinator, plan, _watched(plan, request))
+        if plan
+        else _freeze(coordinator, config, request)
+    )
     chosen = select(request.only, night.graph.jobs)
     if request.dry_run:
         foreseen = _foreseen(night)
@@ -109,10 +114,13 @@ def _further_run(store: Store, config: Config, request: RunRequest) -> Plan | No
     return None if run_id.is_nightly else plan
 
 
-def _open(coordinator: Coordinator, plan: Plan) -> OpenNight:
+def _open(coordinator: Coordinator, plan: Plan, only: set[str] | None) -> OpenNight:
     store, run_id = coordinator.store, plan.night
     night = OpenNight(
-        coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=Past(store, run_id)
+        coordinator=coordinator,
+        plan=plan,
+        ledger=Ledger(store, run_id, only),
+        past=Past(store, run_id, only),
     )
     night.ledger.refresh()
     log.info("working on", run=str(run_id), jobs=len(plan.jobs))
@@ -153,7 +161,11 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
         require_frozen_from(stored, refs)
     plan = _plan(planner, stored, request)
     require_frozen_from(plan, refs)  # another run may have frozen it meanwhile
-    night = OpenNight(coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id), past=past)
+    only = _watched(plan, request) if stored and _is_frozen(stored, request.only) else None
+    past = Past(store, run_id, only) if only else past
+    night = OpenNight(
+        coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id, only), past=past
+    )
     night.ledger.refresh()
     _announce(night.view(), config, matrix, frozen_before=stored is not None, force=request.force)
     if not stored:
@@ -177,6 +189,15 @@ def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
     return planner.freeze()
 
 
+def _watched(plan: Plan, request: RunRequest) -> set[str] | None:
+    """The jobs whose records a job of hosted CI goes by. Any other run watches all."""
+    if not request.hosted_job or request.dry_run or request.plan_only:
+        return None
+    graph = Graph(plan.jobs)
+    own = graph.with_needs(select(request.only, graph.jobs))
+    return set(graph.with_needs([*own, *(need for job in own for need in graph.awaits(job))]))
+
+
 def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
     frozen = [job.id for job in plan.jobs if not plan.recipes[job.recipe].error]
     return all(any(map(Selector.parse(text).matches, frozen)) for text in selectors)
@@ -185,17 +206,22 @@ def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
 def _mark_reused(night: OpenNight) -> None:
     def keep(project: str, filenames: Collection[str]) -> dict[str, File]:
         plan = night.plan
-        versions = {job.public_version for job in plan.jobs if job.project == project}
+        jobs = [job for job in plan.jobs if job.project == project]
+        versions = {job.public_version for job in jobs}
         try:
-            return nightly.keep(night.store, project, filenames, plan.night, versions, plan.channel)
+            return nightly.keep(
+                night.store, project, filenames, plan.night, versions, plan.channel, jobs
+            )
         except FormatError as error:
             night.note(error)
             variants = (str(j.target.variant) for j in night.plan.jobs if j.project == project)
             shown = catalog_shown(night.store, project, variants).files
             return {file.filename: file for file in shown if file.yanked}
 
-    for job_id, made in reuse.reusable(night.view(), night.past, keep).items():
-        night.ledger.change(job_id, partial(transitions.reuse, made=made))
+    ledger = night.ledger
+    found = reuse.reusable(ledger.view(night.plan), night.past, keep, ledger.only)
+    for job_id, made in found.items():
+        ledger.change(job_id, partial(transitions.reuse, made=made), blindly=True)
 
 
 def _foreseen(night: OpenNight) -> Night:

@@ -1,5 +1,6 @@
 """The nights before the one being planned."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 from orchestrator.model.attempt import Outcome
@@ -16,11 +17,14 @@ _LOOK_BACK = 14
 class Past:
     """The nights before the one that is being planned.
 
-    Reads each earlier plan and night at most once. Without a store there is no past.
+    Reads each earlier plan and night at most once. Without a store there is no past. With `only`,
+    a night has just the records of those jobs.
     """
 
-    def __init__(self, store: Store | None, before: RunId) -> None:
-        self._store, self._before = store, before
+    def __init__(
+        self, store: Store | None, before: RunId, only: Collection[str] | None = None
+    ) -> None:
+        self._store, self._before, self._only = store, before, only
         self._plans: dict[RunId, Plan | None] = {}
         self._nights: dict[RunId, Night | None] = {}
 
@@ -58,7 +62,9 @@ class Past:
         """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
             plan = self._plan(run_id)
-            self._nights[run_id] = nights.with_records(self._store, plan) if plan else None
+            self._nights[run_id] = (
+                nights.with_records(self._store, plan, self._only) if plan else None
+            )
         return self._nights.get(run_id)
 
     def staged(self, run_id: RunId, job_id: str) -> list[Outcome]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from orchestrator.index.catalog.conditions import CatalogReader
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
+from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.site import AlertSettings, DashboardSettings, RetentionSettings
 from orchestrator.report.analysis.digest import Digest, read_digest
@@ -22,12 +24,14 @@ from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.history.timeline import WINDOW, History
 from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
-from orchestrator.store import layout, nights
+from orchestrator.store import layout, nights, record_packs
 from orchestrator.store.base import Store, delete_below
 from orchestrator.text.logs import log
 
 #: Whoever disturbs the last round has rounds of their own still to come.
 _ROUNDS = 4
+#: Renewed leases are shown this often. Readers take a night for lost ten minutes after its leases.
+_SIGN_OF_LIFE = 180
 
 
 class Reporter:
@@ -59,14 +63,17 @@ class Reporter:
         self._lock = threading.Lock()
         self._seen: dict[RunId, Sheet] | None = None
         self._shown: object = None
+        self._sign_of_life = 0.0
 
     def update(self, night: Night) -> None:
         """Bring the history, the pages and the status documents up to this moment of the night."""
-        moment = (night.plan, dict(night.records), [*map(has_live_lease, night.records.values())])
+        records = night.records.values()
+        moment = (night.plan, [*map(_without_renewals, records)], [*map(has_live_lease, records)])
         with self._lock, _logged("the dashboard was not updated"):
-            if moment != self._shown:
+            is_due = time.monotonic() >= self._sign_of_life and any(moment[2])
+            if moment != self._shown or is_due:
                 self._publish(night)
-                self._shown = moment
+                self._shown, self._sign_of_life = moment, time.monotonic() + _SIGN_OF_LIFE
 
     def finish(self, night: Night) -> None:
         """Write the last report of a run, and send its alerts.
@@ -79,6 +86,9 @@ class Reporter:
             if night.plan.night.is_nightly:
                 front = self._latest(digest)
                 self._tidy(front.history)
+        with _logged("the job records were not packed"):
+            if len(night.records) >= record_packs.MANY:
+                record_packs.pack(self._store, night.plan.night)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
             with _logged("the step summary was not written"):
                 self._summarise(digest or Digest(night), Path(path))
@@ -195,6 +205,11 @@ class Reporter:
         # Measured in the night's own time, so that building an old night finds nothing stale.
         stale = staleness(digest, self._settings.alerts.stale_after, as_of(digest.night, now()))
         send_alerts(self._store, self._settings, digest, stale)
+
+
+def _without_renewals(record: JobRecord) -> JobRecord:
+    is_running = record.state == "running"
+    return record.replace(lease=None, revision=0, updated=None) if is_running else record
 
 
 @contextmanager

@@ -3,12 +3,14 @@
 import hashlib
 import tarfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.attempt import Wheel
+from orchestrator.runner import snapshot_cache
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.store import layout
@@ -47,8 +49,13 @@ def fetch_source(store: Store, bench: Workbench) -> None:
 
 def _unpack(store: Store, bench: Workbench, snapshot: str, folder: Path) -> None:
     archive = bench.workspace.root / "snapshot.tar.gz"
-    try:
+    kept = snapshot_cache.kept_at(store, bench, snapshot)
+
+    def download() -> None:
         save(store.stream(snapshot), archive, bench.check)
+
+    try:
+        snapshot_cache.fetch_once(bench, kept, archive, download) if kept else download()
         unpack_tar(archive, folder, bench.check)
     except MissingKeyError:
         raise StopError(f"the store no longer has {snapshot}", "unknown") from None
@@ -56,6 +63,9 @@ def _unpack(store: Store, bench: Workbench, snapshot: str, folder: Path) -> None
         advice = "rename the file, or leave this platform out of the matrix"
         raise StopError(f"the source's file {error}; {advice}", "unknown") from None
     except (tarfile.TarError, EOFError) as error:
+        if kept:
+            with suppress(OSError):
+                kept.unlink()
         raise StopError(f"the source's snapshot is damaged: {error}", "unknown") from None
     archive.unlink()
 

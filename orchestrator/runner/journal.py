@@ -1,6 +1,7 @@
 """An attempt's log: a masked file of bounded size, which is copied to the store while it grows."""
 
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,8 @@ from orchestrator.store.base import Store
 from orchestrator.system.process import Masker
 from orchestrator.text.logs import log
 
-_SHORTEST_PAUSE = 2
+#: The pause between two uploads is a third of the attempt's age, within these seconds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 2, 15
 #: An object cannot be appended to, so the pause grows with the log to hold the traffic at this.
 _BYTES_PER_SECOND = 200_000
 #: Of a log that passes its limit, at most so much of the beginning stays, and of the end.
@@ -31,7 +33,7 @@ class Journal:
         self.mask = Masker(self.secrets).mask_text
         self.overflowed = False
         self._store, self._key, self._limit = store, key, limit
-        self._uploaded = 0
+        self._uploaded, self._started = 0, time.monotonic()
         self._line_open = False
         self._writing = threading.Lock()
         self._closing = threading.Event()
@@ -73,8 +75,12 @@ class Journal:
         self._file.truncate(self._file.seek(kept))
         self._append(f"\n[{size - 2 * kept:,} bytes are left out]\n".encode() + tail)
 
+    def _pause(self) -> float:
+        by_age = min(_LONGEST_PAUSE, (time.monotonic() - self._started) / 3)
+        return max(_SHORTEST_PAUSE, by_age, self._uploaded / _BYTES_PER_SECOND)
+
     def _follow(self) -> None:
-        while not self._closing.wait(max(_SHORTEST_PAUSE, self._uploaded / _BYTES_PER_SECOND)):
+        while not self._closing.wait(self._pause()):
             try:
                 if self.path.stat().st_size > self._uploaded:
                     data = self.path.read_bytes()

@@ -1,5 +1,6 @@
 """What every store does."""
 
+import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +46,7 @@ class Blob:
 class Entry:
     """One key in a listing.
 
-    `stamp` changes whenever the content does; it is not the `etag` of a conditional put.
+    `stamp` changes whenever the content does. Only on S3 is it also the key's etag.
     """
 
     key: str
@@ -69,6 +70,16 @@ def is_key(key: str) -> bool:
     return not _UNSAFE.search(key) and all(part.strip(". ") for part in parts)
 
 
+def s3_etag(data: bytes) -> str:
+    """The etag that S3 gives these bytes, unless it encrypts them with a key of the owner's."""
+    return f'"{hashlib.md5(data, usedforsecurity=False).hexdigest()}"'
+
+
+def is_content_etag(stamp: str) -> bool:
+    """Whether a stamp has the form of an `s3_etag`, so that comparing the two may be of use."""
+    return bool(re.fullmatch('"[0-9a-f]{32}"', stamp))
+
+
 class Store(ABC):
     """A folder or bucket that holds all state and the index.
 
@@ -90,6 +101,14 @@ class Store(ABC):
     @abstractmethod
     def get(self, key: str) -> Blob | None:
         """A small object, or None if it does not exist."""
+
+    def get_changed(self, key: str, etag: str) -> Blob | None:
+        """Like `get`, but if the key still has this etag, its data may be left out."""
+        return self.get(key)
+
+    def get_start(self, key: str, size: int) -> Blob | None:
+        """Like `get`, but the data beyond the first `size` bytes may be left out."""
+        return self.get(key)
 
     @abstractmethod
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
@@ -158,6 +177,9 @@ def in_parallel(request: Callable[[T], R], items: Iterable[T], most: int = _THRE
 
     Raises the first error in that order.
     """
+    items = list(items)
+    if len(items) < 2:
+        return list(map(request, items))
     with ThreadPoolExecutor(most) as threads:
         return list(threads.map(request, items))
 

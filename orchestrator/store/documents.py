@@ -18,7 +18,8 @@ from tenacity import (
 from orchestrator.errors import FormatError
 from orchestrator.model.base import Document
 from orchestrator.model.formats import NEWEST
-from orchestrator.store.base import ABSENT, ConflictError, Store
+from orchestrator.store.base import ABSENT, ConflictError, Entry, Store
+from orchestrator.store.memory import Remembered, memory_of
 from orchestrator.text.logs import log
 
 D = TypeVar("D", bound=Document)
@@ -78,9 +79,20 @@ def read(store: Store, key: str, kind: type[D]) -> D | None:
     return _read(store, key, kind).document
 
 
+def recall(store: Store, listed: Entry, kind: type[D]) -> D | None:
+    """The document, without a request, if this process has seen it as the listing shows it."""
+    known = _known(store, listed.key, kind)
+    return known.document if known and known.etag == listed.stamp else None
+
+
+def read_listed(store: Store, listed: Entry, kind: type[D]) -> D | None:
+    """Like `read`, for a key that was listed just now."""
+    return recall(store, listed, kind) or read(store, listed.key, kind)
+
+
 def write(store: Store, key: str, document: Document) -> None:
     """Write without a condition: only for a key that has one writer."""
-    store.put(key, encode(document))
+    _put(store, key, document, None)
 
 
 def update(
@@ -111,9 +123,9 @@ def swap(
         changed = change(current)
         if changed is not None and current is not None and current.model_extra:
             changed = changed.model_copy(update=current.model_extra)
-        if changed is None or changed == current:
+        if changed is None or changed is current or changed == current:
             return stored
-        return Stored(changed, store.put(key, encode(changed), expect=stored.etag))
+        return Stored(changed, _put(store, key, changed, stored.etag))
 
     with suppress(ConflictError):
         if known and (written := attempt(known)) is not known:
@@ -133,16 +145,33 @@ def on_conflict_again() -> Retrying:
 
 
 def _read(store: Store, key: str, kind: type[D]) -> Stored[D]:
-    blob = store.get(key)
+    known = _known(store, key, kind)
+    blob = store.get_changed(key, known.etag) if known else store.get(key)
     if blob is None:
         return Stored(None, ABSENT)
+    if known and known.etag == blob.etag:
+        return known
     try:
-        return Stored(decode(key, blob.data, kind), blob.etag)
+        document = decode(key, blob.data, kind)
     except DamagedError as error:
         if not kind.DISPOSABLE:
             raise
         log.warning(f"doing without {key}, which is damaged ({error.how})")
         return Stored(None, blob.etag)
+    memory_of(store).keep(key, Remembered(document, blob.etag, len(blob.data)))
+    return Stored(document, blob.etag)
+
+
+def _known(store: Store, key: str, kind: type[D]) -> Stored[D] | None:
+    known = memory_of(store).recall(key)
+    return Stored(known.document, known.etag) if known and type(known.document) is kind else None
+
+
+def _put(store: Store, key: str, document: Document, expect: str | None) -> str:
+    data = encode(document)
+    etag = store.put(key, data, expect=expect)
+    memory_of(store).keep(key, Remembered(document, etag, len(data)))
+    return etag
 
 
 def _format_of(data: bytes) -> int:

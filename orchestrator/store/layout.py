@@ -12,6 +12,7 @@ INTAKE = "state/intake/"
 HISTORY = "state/history/"
 ALERTS = "state/alerts.json"
 RECORDS = "state/records/"
+RECORD_PACKS = "state/record-packs/"
 STAGING = "state/staging/"
 SNAPSHOTS = "state/snapshots/"
 PROVENANCE_COPIES = "state/provenance/"
@@ -56,6 +57,11 @@ def records(night: RunId) -> str:
 def record(night: RunId, job_id: str) -> str:
     """The key of one job's record."""
     return f"{records(night)}{job_id}.json"
+
+
+def record_pack(night: RunId) -> str:
+    """The key of the copy of a large run's job records in one document."""
+    return f"{RECORD_PACKS}{night}.json"
 
 
 def staging(night: RunId, job_id: str, attempt: int | str) -> str:

@@ -1,6 +1,6 @@
 """Plans and job records in a store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -8,8 +8,8 @@ from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import Purpose, RunId
-from orchestrator.store import documents, layout
-from orchestrator.store.base import Store, in_parallel
+from orchestrator.store import documents, layout, record_packs
+from orchestrator.store.base import Entry, Store, in_parallel
 from orchestrator.text.logs import log
 
 T = TypeVar("T")
@@ -74,6 +74,16 @@ def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
     return {record.id: record for record in in_parallel(read, keys) if record}
 
 
+def read_listed_records(
+    store: Store, night: RunId, listed: Sequence[Entry]
+) -> dict[str, JobRecord]:
+    """Like `read_records`, with no request for those that this process or the night's pack has."""
+    record_packs.unpack(store, night, listed)
+    known = {entry.key: documents.recall(store, entry, JobRecord) for entry in listed}
+    read = read_records(store, [key for key, record in known.items() if not record])
+    return {record.id: record for record in known.values() if record} | read
+
+
 def record_at(key: str) -> tuple[RunId, str]:
     """The run and the job whose record lies at `key`."""
     night, _, name = key.removeprefix(layout.RECORDS).partition("/")
@@ -95,7 +105,9 @@ def read_night(store: Store, night: RunId) -> Night | None:
     return with_records(store, plan) if plan else None
 
 
-def with_records(store: Store, plan: Plan) -> Night:
-    """The plan's night, with its records as they are now."""
-    keys = [entry.key for entry in store.list(layout.records(plan.night))]
-    return Night(plan, read_records(store, keys))
+def with_records(store: Store, plan: Plan, only: Collection[str] | None = None) -> Night:
+    """The plan's night, with its records as they are now, or `only` those of some jobs."""
+    if only is not None:
+        return Night(plan, read_records(store, [layout.record(plan.night, job) for job in only]))
+    listed = list(store.list(layout.records(plan.night)))
+    return Night(plan, read_listed_records(store, plan.night, listed))

@@ -58,8 +58,20 @@ class S3Store(Store):
         return f"{endpoint}/{self._bucket}/{quote(self._prefix)}"
 
     def get(self, key: str) -> Blob | None:
+        return self._get(key)
+
+    def get_changed(self, key: str, etag: str) -> Blob | None:
+        return self._get(key, unless=etag)
+
+    def get_start(self, key: str, size: int) -> Blob | None:
+        blob = self._get(key, last=size - 1)
+        # An empty object has no first byte, and the refusal does not give its etag.
+        return self._get(key) if blob and not blob.etag else blob
+
+    def _get(self, key: str, *, unless: str = "", last: int | None = None) -> Blob | None:
         def read() -> Blob:
-            with closing(_Download(self._client, self._at(key), 0)) as download:
+            request = self._at(key) | ({"IfNoneMatch": unless} if unless else {})
+            with closing(_Download(self._client, request, 0, last)) as download:
                 return Blob(b"".join(iter(download.read, b"")), download.etag)
 
         with suppress(MissingKeyError), self._trying("read", key):
@@ -199,6 +211,9 @@ class _Download:
                 self._body = None  # closing it would wait for the thread that still reads it
             self.close()
             if error_code(error) == "InvalidRange":
+                return b""
+            if error_code(error) in ("304", "NotModified"):
+                self.etag = self._request["IfNoneMatch"]
                 return b""
             raise
         self._offset += len(piece)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 from orchestrator.errors import FormatError
@@ -14,6 +14,8 @@ from orchestrator.index.catalog.document import (
     read_catalog,
 )
 from orchestrator.index.pages.channels import indexes
+from orchestrator.index.pages.render import Page
+from orchestrator.index.pages.survey import MANY_PAGES, Survey
 from orchestrator.index.pages.views import next_revision, pages_of
 from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
@@ -26,6 +28,7 @@ RENDERED = f"{layout.STATE}rendered/"
 
 #: By store and project, the revision at which this process last found a catalog sound.
 _sound_at: WeakKeyDictionary[Store, dict[str, int]] = WeakKeyDictionary()
+_first_survey: WeakKeyDictionary[Store, Survey] = WeakKeyDictionary()
 
 Edit = Callable[[Catalog], Catalog]
 
@@ -42,22 +45,30 @@ class Rendered(Document):
     holds: tuple[Hold, ...] = ()
 
 
-def commit(store: Store, project: str, edit: Edit, *, check_all_pages: bool = False) -> Catalog:
+def commit(
+    store: Store,
+    project: str,
+    edit: Edit,
+    *,
+    check_all_pages: bool = False,
+    survey: Survey | None = None,
+) -> Catalog:
     """Change a project's catalog with `edit`, and write the pages that differ.
 
     The edit is applied again if another writer came first. Also ends what a crash left undone.
+    Pages that a `survey` shows to be current are not asked for.
     """
     rendered = read_rendered(store, project)
 
     def change(stored: Catalog | None) -> Catalog | None:
         catalog = _intact(store, project, stored, rendered)
         edited = edit(catalog)
-        return None if edited == catalog else next_revision(edited)
+        return None if edited is catalog or edited == catalog else next_revision(edited)
 
     catalog = documents.update(store, catalog_key(project), Catalog, change)
     if catalog is None:
         return Catalog(project=project)
-    _write_pages(store, catalog, rendered.revision, check_all_pages)
+    _write_pages(store, catalog, rendered.revision, check_all_pages, survey)
     if catalog.revision > rendered.revision:
         _mark_rendered(store, catalog)
     return catalog
@@ -104,7 +115,7 @@ def _intact(store: Store, project: str, stored: Catalog | None, rendered: Render
     catalog, seen = stored or Catalog(project=project), _sound_at.setdefault(store, {})
     public = rendered.revision
     if catalog.revision < seen.get(project, math.inf) or not stored:
-        public = max(public, _shown_revision(store, catalog))
+        public = max(public, _shown_revision(store, catalog, is_first=project not in seen))
     # Another publisher may have written both since the catalog was read.
     if catalog.revision < public and read_catalog(store, project).revision < public:
         raise FormatError(
@@ -115,21 +126,36 @@ def _intact(store: Store, project: str, stored: Catalog | None, rendered: Render
     return catalog
 
 
-def _shown_revision(store: Store, catalog: Catalog) -> int:
-    paths = (f"{index}/{catalog.project}" for index in indexes(catalog.variants))
-    return max(in_parallel(partial(stored_revision, store), paths))
+def _shown_revision(store: Store, catalog: Catalog, *, is_first: bool) -> int:
+    """The highest revision among the pages that may not be this catalog's own."""
+    standing = indexes(catalog.variants)
+    paths = {
+        f"{i}/{catalog.project}": catalog.pages[i].revision for i in standing if i in catalog.pages
+    }
+    if is_first and len(paths) == len(standing) >= MANY_PAGES:
+        survey = _first_survey.get(store) or _first_survey.setdefault(store, Survey(store))
+        asked = list(survey.doubtful(paths, _renderer(catalog)))
+    else:
+        asked = [f"{index}/{catalog.project}" for index in standing]
+    return max(in_parallel(partial(stored_revision, store), asked), default=0)
 
 
-def _write_pages(store: Store, catalog: Catalog, since: int, check_all: bool) -> None:
+def _renderer(catalog: Catalog) -> Callable[[str], Page]:
+    pages = cache(partial(pages_of, catalog))
+    return lambda path: pages()(path.rpartition("/")[0])
+
+
+def _write_pages(
+    store: Store, catalog: Catalog, since: int, check_all: bool, survey: Survey | None
+) -> None:
     """There may be thousands of pages of commits, so only `fsck` checks those."""
     behind = {
         f"{index}/{catalog.project}": mark.revision
         for index, mark in catalog.pages.items()
         if mark.revision > since or (check_all and not is_of_commit(index))
     }
-    if behind:
-        page = pages_of(catalog)
-        write_pages(store, behind, lambda path: page(path.rpartition("/")[0]))
+    render = _renderer(catalog)
+    write_pages(store, survey.doubtful(behind, render) if survey else behind, render)
 
 
 def _mark_rendered(store: Store, catalog: Catalog) -> None:

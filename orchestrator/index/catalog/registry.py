@@ -9,6 +9,7 @@ from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.pages.channels import indexes, is_standing
 from orchestrator.index.pages.render import Page, root_page
+from orchestrator.index.pages.survey import Survey
 from orchestrator.index.pages.writing import stored_revision, write_pages
 from orchestrator.model.base import Document
 from orchestrator.model.channels import NIGHTLY
@@ -49,7 +50,13 @@ def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
     return _extend(store, "variants", registry.declared)
 
 
-def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool = False) -> None:
+def register(
+    store: Store,
+    catalogs: Iterable[Catalog],
+    *,
+    check_all_pages: bool = False,
+    survey: Survey | None = None,
+) -> None:
     """Put projects on the root pages. Call it after their catalogs are written."""
     known = {catalog.project: catalog.variants for catalog in catalogs if catalog.revision}
     registry = _extend(store, "projects", known)
@@ -59,7 +66,10 @@ def register(store: Store, catalogs: Iterable[Catalog], *, check_all_pages: bool
             _add_pages(store, project, registry)
     if check_all_pages or registry.rendered < registry.revision:
         page = root_page(registry.projects, registry.revision)
-        write_pages(store, dict.fromkeys(indexes(registry.variants), page.revision), lambda _: page)
+        roots = dict.fromkeys(indexes(registry.variants), page.revision)
+        write_pages(
+            store, survey.doubtful(roots, lambda _: page) if survey else roots, lambda _: page
+        )
         _update(store, lambda stored: {"rendered": max(stored.rendered, page.revision)})
 
 

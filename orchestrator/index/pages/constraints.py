@@ -12,7 +12,7 @@ from orchestrator.index.catalog.registry import despite_damage, read_registry
 from orchestrator.model.base import Document, Value
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Store
+from orchestrator.store.base import Store, s3_etag
 
 NIGHTS = f"{layout.STATE}constraints.json"
 _MOST_PASSES = 5
@@ -82,8 +82,8 @@ def write_constraints(store: Store, only: Iterable[RunId] | None = None) -> None
 def lack_a_variant(store: Store) -> bool:
     """Whether a variant has joined since the oldest night's files were written."""
     oldest = min(read_nights(store), default=None)
-    keys = (layout.constraints(oldest, variant) for variant in read_registry(store).variants)
-    return oldest is not None and not all(map(store.stat, keys))
+    keys = {layout.constraints(oldest, variant) for variant in read_registry(store).variants}
+    return oldest is not None and not keys <= {e.key for e in store.list(_folder(oldest))}
 
 
 def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str, bytes | None]:
@@ -113,7 +113,19 @@ def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str,
         for variant in read_registry(store).variants
         for address, night in addresses.items()
     }
-    return {key: text for key, text in wanted.items() if _stored(store, key) != text}
+    folders = [layout.CONSTRAINTS] if only is None else [_folder(each) for each in addresses]
+    stamps = {entry.key: entry.stamp for folder in folders for entry in store.list(folder)}
+
+    def is_right(key: str, text: bytes | None) -> bool:
+        if key not in stamps or text is None:
+            return key not in stamps and text is None
+        return stamps[key] == s3_etag(text) or _stored(store, key) == text
+
+    return {key: text for key, text in wanted.items() if not is_right(key, text)}
+
+
+def _folder(night: RunId | None) -> str:
+    return layout.constraints(night, "cpu").rpartition("/")[0] + "/"
 
 
 def nights_on_files(store: Store) -> dict[RunId, dict[str, str]]:

@@ -9,6 +9,9 @@ from orchestrator.store import layout
 from orchestrator.store.base import ABSENT, MissingKeyError, Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
 
+#: A page gives its revision within so many bytes.
+_START = 500
+
 
 def page_keys(store: Store, path: str) -> list[str]:
     """The keys of `<channel>/<variant>` or of `<channel>/<variant>/<project>`."""
@@ -24,7 +27,7 @@ def content(page: Page, key: str) -> bytes:
 def stored_revision(store: Store, path: str) -> int:
     """The revision that a page says it has, from its first bytes; 0 if there is no such page."""
     with suppress(MissingKeyError):
-        return revision_of(store.read_part(page_keys(store, path)[0], 0, 500))
+        return revision_of(store.read_part(page_keys(store, path)[0], 0, _START))
     return 0
 
 
@@ -43,6 +46,6 @@ def write_pages(store: Store, revisions: dict[str, int], render: Callable[[str],
 
 
 def _replace(store: Store, key: str, revision: int, page: Callable[[], Page]) -> None:
-    stored = store.get(key)
+    stored = store.get_start(key, _START)
     if stored is None or revision_of(stored.data) < max(revision, 1):
         store.put(key, content(page(), key), expect=stored.etag if stored else ABSENT)

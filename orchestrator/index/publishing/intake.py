@@ -34,6 +34,8 @@ T = TypeVar("T")
 _FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+!-]{0,240}")
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LARGEST_METADATA = 32 << 20
+#: Sending so few bytes again costs less than the requests of copying them within the store.
+_SENT_AGAIN = 64 << 10
 _IN_MEMORY = 8 << 20
 
 
@@ -90,11 +92,11 @@ def entry_for(candidate: Candidate) -> File:
 def take_in(store: Store, file: File, origin: Path | str) -> bytes:
     """Store the wheel and its METADATA, and return the latter. Raises RefusedError.
 
-    It judges a private copy, because a runner can still write to its staging key. A large wheel's
-    copy lies in the store, so that publishing needs no room on this machine.
+    It judges a private copy, because a runner can still write to its staging key. Unless the wheel
+    is tiny, that lies in the store: publishing needs no room on this machine, and sends no bytes.
     """
     source = _source(store, file, origin)
-    if file.size <= _IN_MEMORY:
+    if file.size <= (_IN_MEMORY if isinstance(source, Path) else _SENT_AGAIN):
         if isinstance(source, Path):
             data = source.read_bytes()
         else:
@@ -130,8 +132,13 @@ def store_provenance(store: Store, file: File, bundle: bytes) -> File:
 
 def read_metadata(store: Store, file: File, key: str) -> bytes:
     """The METADATA of the stored wheel, which must have the entry's hash. Raises RefusedError."""
+    if file.size <= _IN_MEMORY:
+        data = store.read_part(key, 0, 2 * _IN_MEMORY)
+        _confirm(file, [data])
+        return _metadata_of(file, io.BytesIO(data))
     _confirm(file, store.stream(key))
-    return _metadata_of(file, io.BufferedReader(_StoredFile(store, key, file.size), 1 << 20))
+    piece = 1 << 20 if file.is_sdist else _SENT_AGAIN
+    return _metadata_of(file, io.BufferedReader(_StoredFile(store, key, file.size), piece))
 
 
 def read_stamp(store: Store, file: File) -> Message:

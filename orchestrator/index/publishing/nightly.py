@@ -17,7 +17,9 @@ from orchestrator.index.catalog.lookup import removed_files
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.catalog.tags import parse
 from orchestrator.index.pages import constraints
+from orchestrator.index.pages.channels import indexes
 from orchestrator.index.pages.constraints import NightVersions
+from orchestrator.index.pages.survey import MANY_PAGES, Survey
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.channels import NIGHTLY
@@ -41,6 +43,7 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
     declared = registry.declare_variants(store, variants).declared
     jobs = _by_project(plan.jobs)
     catalogs = read_sound(store)
+    survey = Survey(store) if catalogs and len(indexes(declared)) >= MANY_PAGES else None
 
     def edit(catalog: Catalog) -> Catalog:
         catalog = _widened(catalog, jobs.get(catalog.project, ()), folders)
@@ -50,14 +53,16 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
     for project in dict.fromkeys([*needs_first(catalogs), *jobs]):
         try:
             if project in catalogs:
-                catalogs[project] = commit(store, project, edit, check_all_pages=project in jobs)
+                catalogs[project] = commit(
+                    store, project, edit, check_all_pages=project in jobs, survey=survey
+                )
             else:
                 read_intact(store, project)
         except FormatError as error:
             log.warning(f"passed over the pages of {project}", error=str(error))
             faults += [error] * (project in jobs)
     if catalogs:
-        registry.register(store, catalogs.values(), check_all_pages=True)
+        registry.register(store, catalogs.values(), check_all_pages=True, survey=survey)
     return faults
 
 
@@ -68,10 +73,12 @@ def keep(
     night: RunId,
     versions: Collection[str],
     channel: str = NIGHTLY,
+    jobs: Sequence[Job] = (),
 ) -> dict[str, File]:
     """Mark those of the files as used by the run that are of its versions; return the listed.
 
-    A yanked one is marked whatever its version, so that its yank outlasts retention.
+    A yanked one is marked whatever its version, so that its yank outlasts retention. The
+    project's `jobs` are declared in the same write, which spares `begin` one of its own.
     """
     names = set(filenames)
 
@@ -85,7 +92,8 @@ def keep(
             f for f in catalog.files if f.filename in names and not f.unlisted and not f.replaced
         )
         reused = [file for file in named if file.yanked or file.public_version in versions]
-        return catalog.with_files(map(used, reused))
+        kept = catalog.with_files(map(used, reused))
+        return catalog if kept == catalog else _planned(kept, night, jobs)
 
     files = commit(store, canonicalize_name(project), edit).files
     return {file.filename: file for file in files if file.filename in names and not file.unlisted}

@@ -1,5 +1,6 @@
 """Hand staged wheels to the index, needs first, and record what it says."""
 
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,6 +16,10 @@ from orchestrator.night.coordinator import OpenNight, Scope
 from orchestrator.night.publishing import provenance, releasing, site_keys
 from orchestrator.night.records import transitions
 from orchestrator.text.logs import log
+
+#: Seconds between two rounds of publishing, for each file of the night's projects, and at most.
+_PAUSE_PER_FILE, _LONGEST_PAUSE = 0.01, 300
+_FEW_FILES = 1000
 
 
 class SigningError(UsageError):
@@ -35,6 +40,7 @@ class Publisher:
         self._judged: set[str] = set()
         self._unfinished = self._unfinished_recipes()
         self._cannot_sign = False
+        self._last_round = self._pause = 0.0
 
     def publish(self) -> None:
         """List each staged wheel whose needs are listed, until none is left."""
@@ -47,7 +53,17 @@ class Publisher:
             raise FormatError(next(iter(damaged.values())))
 
     def publish_meanwhile(self) -> None:
-        """Publish while others build, so that a complete version need not wait for them."""
+        """Publish while others build, so that a complete version need not wait for them.
+
+        Each round writes whole catalogs and pages, so the larger those are, the more it gathers.
+        """
+        if time.monotonic() < self._last_round + self._pause:
+            return
+        if self._ready():
+            listings = self._night.coordinator.catalogs.listings(self._ledger.view(self._plan))
+            files = sum(len(project.by_name) for project in listings.values())
+            self._pause = min(_LONGEST_PAUSE, files * _PAUSE_PER_FILE) if files > _FEW_FILES else 0
+            self._last_round = time.monotonic()
         try:
             self.publish()
         except SigningError as error:

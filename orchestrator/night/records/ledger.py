@@ -2,7 +2,8 @@
 
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
@@ -10,19 +11,24 @@ from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout, nights
-from orchestrator.store.base import Store
+from orchestrator.store.base import ABSENT, Store
 
 Transition = Callable[[JobRecord], JobRecord | None]
+#: For more records than this, one listing tells which have changed.
+_ASKED_SINGLY = 4
 
 
 class Ledger:
     """A night's job records as this process knows them.
 
-    Keeps the newest revision seen of each record, and puts its id on `news`.
+    Keeps the newest revision seen of each record, and puts its id on `news`. With `only`, it
+    watches just those jobs. `disturbed` is when it last found another's change, by the monotonic
+    clock.
     """
 
-    def __init__(self, store: Store, night: RunId) -> None:
-        self.store, self.night = store, night
+    def __init__(self, store: Store, night: RunId, only: Collection[str] | None = None) -> None:
+        self.store, self.night, self.only = store, night, only
+        self.disturbed = time.monotonic()
         self.news: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._records: dict[str, JobRecord] = {}
         self._stamps: dict[str, str] = {}
@@ -56,7 +62,8 @@ class Ledger:
             return changed.replace(revision=record.revision + 1, updated=now())
 
         key = layout.record(self.night, job_id)
-        known = self._written.get(job_id) if blindly else None
+        unwritten = None if job_id in self._records else documents.Stored[JobRecord](None, ABSENT)
+        known = self._written.get(job_id, unwritten) if blindly else None
         stored = documents.swap(self.store, key, JobRecord, revise, known)
         if stored.document is None:
             return JobRecord(id=job_id, night=self.night)
@@ -70,19 +77,41 @@ class Ledger:
         """The record as it is stored now."""
         return self.change(job_id, lambda record: None)
 
-    def refresh(self) -> None:
-        """Read the records that changed since the last call."""
-        listed = {entry.key: entry.stamp for entry in self.store.list(layout.records(self.night))}
-        changed = [key for key, stamp in listed.items() if self._stamps.get(key) != stamp]
-        for record in nights.read_records(self.store, changed).values():
-            self._see(record)
-        self._stamps |= {key: listed[key] for key in changed}
+    def refresh(self, among: Collection[str] | None = None) -> None:
+        """Read the watched records that changed since the last call.
 
-    def _see(self, record: JobRecord) -> None:
+        If it watches only some, those that are not `among` these jobs are passed over.
+        """
+        if self.only is None:
+            self.refresh_all()
+            return
+        asked = [job for job in self.only if among is None or job in among]
+        keys = [layout.record(self.night, job_id) for job_id in asked]
+        if len(keys) > _ASKED_SINGLY:
+            self._read_changed(set(keys).__contains__)
+        else:
+            self._take(nights.read_records(self.store, keys))
+
+    def refresh_all(self) -> None:
+        """Read every record that has changed, also of jobs that are not watched."""
+        self._read_changed(lambda key: True)
+
+    def _read_changed(self, is_wanted: Callable[[str], bool]) -> None:
+        listed = (e for e in self.store.list(layout.records(self.night)) if is_wanted(e.key))
+        changed = [entry for entry in listed if self._stamps.get(entry.key) != entry.stamp]
+        self._take(nights.read_listed_records(self.store, self.night, changed))
+        self._stamps |= {entry.key: entry.stamp for entry in changed}
+
+    def _take(self, records: dict[str, JobRecord]) -> None:
+        if sum(map(self._see, records.values())):
+            self.disturbed = time.monotonic()
+
+    def _see(self, record: JobRecord) -> bool:
         with self._lock:
             known = self._records.get(record.id)
             # A damaged record has revision 0, so it never hides one that we have read.
             if known and record.revision <= known.revision:
-                return
+                return False
             self._records[record.id] = record
         self.news.put(record.id)
+        return True

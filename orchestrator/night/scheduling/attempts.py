@@ -76,7 +76,7 @@ class Underway:
                 return
             assignment = assignments.claim(self._night, self.job_id, self._pool.name)
         if assignment:
-            self._number = assignment.attempt
+            self._hold(assignment)
             log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
             with self._outlasting(self._pool):
                 outcome = self._earlier_build(assignment) or self._pool.run(assignment, self.stop)
@@ -86,11 +86,15 @@ class Underway:
         with _CLAIMING:
             assignment = assignments.take_over(self._night, self.job_id)
         if assignment:
-            self._number = assignment.attempt
+            self._hold(assignment)
             log.info("taking over", job=self.job_id, attempt=self._number)
             with self._outlasting(self._pool):
                 lost = _cancelled("its coordinator stopped during the build")
                 self._conclude(assignment, self._existing(self._pool, assignment) or lost)
+
+    def _hold(self, assignment: Assignment) -> None:
+        self._number = assignment.attempt
+        self.obey_record()  # the news of a cancel may have come since the claim
 
     def _earlier_build(self, assignment: Assignment) -> Outcome | None:
         """The wheel of the attempt before, if that came late or only its further tests failed."""
@@ -182,6 +186,8 @@ class Underway:
 
         def finish(record: JobRecord) -> JobRecord | None:
             retry = retries.deserves_retry(assignment.job, record, outcome, settings)
+            if retry and ledger.only is not None:
+                ledger.refresh_all()  # the budget is the whole night's
             if retry and retries.spent(ledger.records().values()) >= settings.budget:
                 spent = f"{outcome.reason} (not retried: the night's retry budget is spent)"
                 final = outcome.replace(reason=spent)

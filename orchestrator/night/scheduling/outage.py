@@ -39,6 +39,11 @@ class Outage:
             log.info("the store answers again")
 
     @property
+    def is_on(self) -> bool:
+        """Whether a request has failed, and no work has succeeded since."""
+        return self._since is not None
+
+    @property
     def is_too_long(self) -> bool:
         """Whether the store has just failed once more, after all our patience."""
         just_now = time.monotonic() - self.last < PAUSE

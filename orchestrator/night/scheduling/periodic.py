@@ -17,14 +17,20 @@ class Periodic:
 
     A fault is logged and the work tried again, because running builds must outlast a store's
     hiccup. `error` is the fault of the last round, if it had one. Work that is `punctual` never
-    rests longer than `every`.
+    rests longer than `every`, which may be a function that is asked before each rest.
     """
 
     def __init__(
-        self, what: str, work: Callable[[], object], every: float, *, punctual: bool = False
+        self,
+        what: str,
+        work: Callable[[], object],
+        every: float | Callable[[], float],
+        *,
+        punctual: bool = False,
     ) -> None:
         self.error: Exception | None = None
-        self._what, self._work, self._every, self._punctual = what, work, every, punctual
+        self._what, self._work, self._punctual = what, work, punctual
+        self._every = every if callable(every) else lambda: every
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._repeat, name=what, daemon=True)
 
@@ -37,7 +43,7 @@ class Periodic:
         self._thread.join()
 
     def _repeat(self) -> None:
-        rest = self._every
+        rest = self._every()
         while not self._stop.wait(rest):
             start = time.monotonic()
             try:
@@ -47,5 +53,5 @@ class Periodic:
                 expected = isinstance(error, NightwheelError | OSError)
                 log.warning(f"could not {self._what}", why=str(error), exc_info=not expected)
                 self.error = error
-            if not self._punctual:
-                rest = max(self._every, min(60, _REST * (time.monotonic() - start)))
+            worked = 0 if self._punctual else time.monotonic() - start
+            rest = max(self._every(), min(60, _REST * worked))

@@ -34,7 +34,8 @@ from orchestrator.store.base import StoreError, in_parallel
 from orchestrator.text.logs import log
 
 _TICK = 0.25
-_POLL = 1.0
+#: Seconds. Between these, the records are read after a tenth of the time since another wrote one.
+_SHORTEST_POLL, _LONGEST_POLL = 1.0, 5.0
 _TIME_TO_STOP = 90
 #: Enough to renew 2,000 leases in a tenth of their time, at 100 ms a request.
 _RENEWALS_AT_ONCE = 48
@@ -74,7 +75,7 @@ class _Scheduler:
     def run(self) -> None:
         with (
             Periodic("renew the claims", self._renew, self._night.site.lease / 4, punctual=True),
-            Periodic("read the job records", self._watch, _POLL),
+            Periodic("read the job records", self._watch, self._poll),
         ):
             try:
                 self._loop()
@@ -95,9 +96,13 @@ class _Scheduler:
                 self._error = self._error or outage.error
             changed = self._news()
 
+    def _poll(self) -> float:
+        quiet = 0 if self._night.outage.is_on else time.monotonic() - self._ledger.disturbed
+        return min(_LONGEST_POLL, max(_SHORTEST_POLL, quiet / 10))
+
     def _watch(self) -> None:
         try:
-            self._ledger.refresh()
+            self._ledger.refresh(among={*self._backlog.unfinished, *self._underway})
         except StoreError as error:
             self._night.outage.note(error)
             return
@@ -127,8 +132,8 @@ class _Scheduler:
             job_id, error = self._ended.get()
             del self._underway[job_id]
             changed += self._after_error(job_id, error) if error else [job_id]
-        for attempt, _ in self._underway.values():
-            attempt.obey_record()
+        for job_id in self._underway.keys() & changed:
+            self._underway[job_id][0].obey_record()
         # A job that ends may decide its dependents even though no record changes.
         waiting = list(reversed(dict.fromkeys(changed)))
         while waiting and not self._error:

@@ -18,13 +18,14 @@ from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import FORMAT, digest_json
 from orchestrator.store import layout
-from orchestrator.store.base import MissingKeyError, Store, delete_below, in_parallel
+from orchestrator.store.base import Blob, MissingKeyError, Store, delete_below, in_parallel, s3_etag
 
 _LOGS = f"{layout.STATUS}logs/"
 _BADGES = f"{layout.STATUS}badges/"
 _NIGHTS = f"{layout.STATUS}nights/"
 #: In the head of a night's page once it says that there is a newer one.
 _SUPERSEDED = b"nightwheel:superseded"
+_OUR_START = f'{{"format": {FORMAT},'.encode()
 
 
 def _failing_part(row: Row) -> str:
@@ -171,12 +172,18 @@ class Dashboard:
         fingerprint = hashlib.sha256(data).digest()
         if self._written.get(key) == fingerprint:
             return
-        stored = None if key in self._written else self._store.get(key)
+        stored = None if key in self._written else self._start_of(key)
         if stored and key.endswith(".json") and _is_newer(stored.data):
             raise FormatError(f"{key} is from a newer Nightwheel; upgrade it on this machine")
-        if not stored or stored.data != data:
+        if not stored or (stored.data != data and stored.etag != s3_etag(data)):
             self._store.put(key, data)
         self._written[key] = fingerprint
+
+    def _start_of(self, key: str) -> Blob | None:
+        """The key's first bytes, or all of a document that does not begin as ours do."""
+        start = self._store.get_start(key, len(_OUR_START))
+        is_foreign = start and key.endswith(".json") and not start.data.startswith(_OUR_START)
+        return self._store.get(key) if is_foreign else start
 
 
 def _front_documents(digest: Digest, settings: ReportSettings) -> Iterator[tuple[str, str]]:

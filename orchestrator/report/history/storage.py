@@ -10,7 +10,7 @@ from orchestrator.model.run_id import RunId
 from orchestrator.report.history.sheet import Sheet, sheet_of
 from orchestrator.report.history.timeline import WINDOW
 from orchestrator.store import documents, layout, nights
-from orchestrator.store.base import Store, in_parallel
+from orchestrator.store.base import Entry, Store, in_parallel
 from orchestrator.text.logs import log
 
 
@@ -22,11 +22,11 @@ class HistoryStore:
 
     def __init__(self, store: Store, catalogs: CatalogReader | None = None) -> None:
         self._store, self._catalogs = store, catalogs or CatalogReader(store)
-        self._read: dict[tuple[str, str], Sheet | None] = {}
+        self._read: dict[Entry, Sheet | None] = {}
 
     def sheets(self) -> dict[RunId, Sheet]:
         """Every sheet that can be read, by night."""
-        listed = [(entry.key, entry.stamp) for entry in self._store.list(layout.HISTORY)]
+        listed = list(self._store.list(layout.HISTORY))
         self._read = dict(zip(listed, in_parallel(self._sheet, listed), strict=True))
         return {sheet.night: sheet for sheet in self._read.values() if sheet}
 
@@ -68,11 +68,11 @@ class HistoryStore:
     def _sheet_of(self, night: Night) -> Sheet:
         return sheet_of(night, conditions_of(night, self._catalogs.listings(night)))
 
-    def _sheet(self, listed: tuple[str, str]) -> Sheet | None:
+    def _sheet(self, listed: Entry) -> Sheet | None:
         if listed in self._read:
             return self._read[listed]
         with _skipping():
-            return documents.read(self._store, listed[0], Sheet)
+            return documents.read_listed(self._store, listed, Sheet)
         return None
 
     def _caught_up(self, night: Night, mine: Sheet, stored: Sheet) -> Night | None:

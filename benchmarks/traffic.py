@@ -1,0 +1,224 @@
+"""Requests and bytes on a site of 465 jobs with 60 nights, through a relay that adds 50 ms.
+
+`python -m benchmarks.traffic nights` measures only that part; the others are `waiting` and `files`.
+The site is made once, and kept as `nightwheel-traffic` in the temporary folder.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from benchmarks.measure import NIGHTWHEEL, call, figure
+from benchmarks.relay import Traffic, relay
+from benchmarks.scale import ROOT, source
+from orchestrator.index.catalog.commit import commit
+from orchestrator.index.catalog.document import Catalog
+from orchestrator.index.pages import constraints
+from orchestrator.model.run_id import RunId
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+from orchestrator.store.location import open_store
+from tests.support.cli import wait_until
+from tests.support.projects import quick_project, write_files
+from tests.support.servers import aws_environment, public_bucket, running_minio
+
+TRIVIAL = [sys.executable, "-m", "benchmarks.trivial_runner"]
+KEPT = Path(tempfile.gettempdir(), "nightwheel-traffic")
+PROJECTS = ("torch", "torchaudio", "torchvision")
+NIGHTS, LAST = 60, date(2026, 3, 1)
+JOB = "torchvision/cp313-manylinux_x86_64-cu130"
+
+
+def day(number: int) -> RunId:
+    return RunId(LAST + timedelta(days=number))
+
+
+def write_recipes(folder: Path, build: str = "", slots: int = 8) -> Path:
+    """PyTorch's matrix, with a source that is one empty file."""
+    site = (ROOT / "recipes/pytorch/nightwheel.toml").read_text()
+    files = {
+        f"recipes/{name}.toml": 'needs = "torch"\n' * (name != "torch") + source(name) + build
+        for name in PROJECTS
+    }
+    files["recipes/nightwheel.toml"] = f"pools.local.slots = {slots}\n{site}"
+    return write_files(folder, {**files, "source/pyproject.toml": ""}) / "recipes"
+
+
+def earlier(text: str, back: int) -> str:
+    """A document of the last night, as it would be `back` nights before."""
+    then = day(-back).day
+    return text.replace(f"{LAST}", f"{then}").replace(f"{LAST:%Y%m%d}", f"{then:%Y%m%d}")
+
+
+def with_history(catalog: Catalog) -> Catalog:
+    nights = [
+        Catalog.model_validate_json(earlier(catalog.model_dump_json(), back))
+        for back in reversed(range(NIGHTS))
+    ]
+    files = [
+        file.replace(sha256=hashlib.sha256(file.filename.encode()).hexdigest())
+        for night in nights[:-1]
+        for file in night.files
+    ]
+    return catalog.replace(
+        files=(*files, *catalog.files),
+        required={v: targets for night in nights for v, targets in night.required.items()},
+        complete=tuple(version for night in nights for version in night.complete),
+    )
+
+
+def fabricate(store: Store) -> None:
+    """Copy the one real night's catalog entries, plan, sheet and constraints into the past."""
+    for project in PROJECTS:
+        commit(store, project, with_history)
+    for key_of, count in ((layout.plan, NIGHTS), (layout.sheet, 30)):
+        text = store.get(key_of(day(0))).data.decode()
+        for back in range(1, count):
+            store.put(key_of(day(-back)), earlier(text, back).encode())
+    last = constraints.read_nights(store)[day(0)]
+    past = {
+        day(-back): last.model_validate_json(earlier(last.model_dump_json(), back))
+        for back in range(NIGHTS)
+    }
+    constraints.change_nights(store, lambda _: past)
+    constraints.write_constraints(store)
+
+
+def make_site() -> None:
+    shutil.rmtree(KEPT, ignore_errors=True)
+    with running_minio(KEPT / "minio") as minio:
+        os.environ.update(aws_environment(minio))
+        location = public_bucket(minio)
+        flags = ["--recipes", write_recipes(KEPT), "--store", location]
+        call(*TRIVIAL, "run", "--date", day(0), *flags)
+        fabricate(open_store(location))
+    (KEPT / "location").write_text(location)
+
+
+@dataclass
+class Site:
+    """A copy of the kept site."""
+
+    minio: str
+    location: str
+    folder: Path
+
+    def command(self, recipes: Path, *words: object) -> list[str]:
+        return list(map(str, [*TRIVIAL, *words, "--recipes", recipes, "--store", self.location]))
+
+    def measure(self, command: list[object]) -> Traffic:
+        with relay(self.minio) as traffic:
+            call(*command, env=os.environ | aws_environment(traffic.endpoint))
+        print(traffic.table(), file=sys.stderr)
+        return traffic
+
+    @contextmanager
+    def running(self, command: list[str]) -> Iterator[Traffic]:
+        with relay(self.minio) as traffic:
+            environment = os.environ | aws_environment(traffic.endpoint)
+            with subprocess.Popen([*command, "--quiet"], env=environment) as process:
+                try:
+                    yield traffic
+                    assert process.poll() is None, "the run ended too early"
+                finally:
+                    process.kill()
+
+
+def nights(site: Site) -> None:
+    recipes = write_recipes(site.folder)
+    again = site.measure(site.command(recipes, "rebuild", JOB))
+    figure("rebuild of one job: requests", again.requests.total(), "", at_most=200)
+    figure("rebuild of one job: bytes", again.megabytes(), " MB", at_most=40)
+    same = site.measure(site.command(recipes, "run", "--date", day(1)))
+    detail = f"{same.requests.total()} requests"
+    figure("A night with no change", same.megabytes(), " MB", at_most=30, detail=detail)
+    whole = site.measure(site.command(recipes, "run", "--date", day(2), "--force"))
+    size, detail = (
+        whole.megabytes() - whole.megabytes("wheels"),
+        f"{whole.requests.total()} requests",
+    )
+    figure("A whole night: documents and pages", size, " MB", at_most=250, detail=detail)
+
+
+def in_a_minute(traffic: Traffic) -> int:
+    """The requests of the builds' second minute."""
+    wait_until(lambda: traffic.requests["PUT", "logs"], "the first build", timeout=300)
+    time.sleep(60)
+    before = traffic.requests.copy()
+    time.sleep(60)
+    during = traffic.requests - before
+    print(f"    {dict(during)}", file=sys.stderr)
+    return during.total()
+
+
+def hosted_runner(site: Site) -> None:
+    recipes = write_recipes(
+        site.folder / "silent", "build.env = { SECONDS = 900, PRINTS = 0 }", slots=149
+    )
+    run = site.command(recipes, "run", "--date", day(3))
+    call(*run, "--plan-only", "--force")
+    others = [*run, "--no-publish", "--only", "torch/*-{cpu,cu1{26,32,34},rocm*,xpu}"]
+    own = [*run, "--no-publish", "--only", JOB.replace("torchvision", "torch")]
+    with site.running(others), site.running(own) as traffic:
+        figure("A hosted runner, silent: requests a minute", in_a_minute(traffic), "", at_most=20)
+        jobs = {key.split("/", 3)[3] for key in traffic.keys if key.startswith(layout.RECORDS)}
+        figure("A hosted runner: jobs whose records it asks for", len(jobs), "", at_most=1)
+
+
+def coordinator(site: Site) -> None:
+    recipes = write_recipes(site.folder / "loud", "build.env = { SECONDS = 900, PRINTS = 1 }")
+    with site.running(site.command(recipes, "run", "--date", day(4), "--force")) as traffic:
+        what = "A coordinator with eight printing builds: requests a minute"
+        figure(what, in_a_minute(traffic), "", at_most=100)
+
+
+def waiting(site: Site) -> None:
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda measure: measure(site), (hosted_runner, coordinator)))
+
+
+def files(site: Site) -> None:
+    """The real runner, on three variants of a project with 20 MB that do not compress."""
+    folder = site.folder / "files"
+    script = 'files["large/data.bin"] = Path("data.bin").read_bytes()'
+    project = quick_project(folder / "large", "large", script=script)
+    (project / "data.bin").write_bytes(os.urandom(20_000_000))
+    recipe = 'source.path = "large"\nmatrix.accelerator = ["cpu", "npu", "tpu"]'
+    pool = f"pools.local.cache-dir = '{folder / 'cache'}'"
+    write_files(folder, {"large.toml": recipe, "nightwheel.toml": pool})
+    location = public_bucket(site.minio)
+    traffic = site.measure([*NIGHTWHEEL, "run", "--recipes", folder, "--store", location])
+    store = open_store(location)
+    wheels = sum(e.size for e in store.list(layout.FILES) if e.key.endswith(".whl"))
+    times = traffic.megabytes("wheels") * 1e6 / wheels
+    figure("A wheel's bytes over the wire", round(times, 2), at_most=2, detail=f"{wheels} bytes")
+    snapshot = sum(entry.size for entry in store.list(layout.SNAPSHOTS))
+    fetched = traffic.bytes["GET", "snapshots"] / snapshot
+    figure("Downloads of a snapshot, for three jobs on one machine", fetched, "", at_most=1)
+
+
+def main(*chosen: str) -> None:
+    if not (KEPT / "location").exists():
+        make_site()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with running_minio(shutil.copytree(KEPT / "minio", folder / "minio")) as minio:
+            os.environ.update(aws_environment(minio))
+            site = Site(minio, (KEPT / "location").read_text(), folder)
+            for part in (nights, waiting, files):
+                if not chosen or part.__name__ in chosen:
+                    part(site)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
