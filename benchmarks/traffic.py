@@ -71,6 +71,7 @@ def with_history(catalog: Catalog) -> Catalog:
         for file in night.files
     ]
     return catalog.replace(
+        planned=day(0),
         files=(*files, *catalog.files),
         required={v: targets for night in nights for v, targets in night.required.items()},
         complete=tuple(version for night in nights for version in night.complete),

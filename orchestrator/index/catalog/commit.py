@@ -1,7 +1,8 @@
 """Change a catalog by compare-and-swap, then bring its pages up to it."""
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,8 @@ RENDERED = f"{layout.STATE}rendered/"
 #: By store and project, the revision at which this process last found a catalog sound.
 _sound_at: WeakKeyDictionary[Store, dict[str, int]] = WeakKeyDictionary()
 _first_survey: WeakKeyDictionary[Store, Survey] = WeakKeyDictionary()
+_surveying = threading.Lock()
+_AT_ONCE = 16
 
 Edit = Callable[[Catalog], Catalog]
 
@@ -92,12 +95,41 @@ def read_all(store: Store) -> dict[str, Catalog]:
 def read_sound(store: Store) -> dict[str, Catalog]:
     """Every catalog that can be trusted. The others are passed over with a warning."""
     catalogs = {}
-    for project in projects_below(store):
-        try:
-            catalogs[project] = read_intact(store, project)
-        except FormatError as error:
-            log.warning(f"passed over the project {project}", error=str(error))
+    for project, found in read_each(store).items():
+        if isinstance(found, Catalog):
+            catalogs[project] = found
+        else:
+            log.warning(f"passed over the project {project}", error=str(found))
     return catalogs
+
+
+def read_each(
+    store: Store, projects: Iterable[str] | None = None
+) -> dict[str, Catalog | FormatError]:
+    """What `read_intact` gives or raises for these projects, or for all that have a catalog.
+
+    Two listings stand in for the requests for what this process has already read.
+    """
+    listed = {e.key: e for prefix in (RENDERED, layout.CATALOG) for e in store.list(prefix)}
+
+    def read(project: str) -> Catalog | FormatError:
+        mark, entry = listed.get(rendered_key(project)), listed.get(catalog_key(project))
+        try:
+            rendered = documents.read_listed(store, mark, Rendered) if mark else None
+            stored = documents.read_listed(store, entry, Catalog) if entry else None
+            if not stored:
+                return read_intact(store, project)
+            return _intact(store, project, stored, rendered or Rendered())
+        except FormatError as error:
+            return error
+
+    if projects is None:
+        names = (
+            key.removeprefix(layout.CATALOG) for key in listed if key.startswith(layout.CATALOG)
+        )
+        projects = (name.removesuffix(".json") for name in names if name.endswith(".json"))
+    projects = list(projects)
+    return dict(zip(projects, in_parallel(read, projects, _AT_ONCE), strict=True))
 
 
 def read_rendered(store: Store, project: str) -> Rendered:
@@ -133,7 +165,8 @@ def _shown_revision(store: Store, catalog: Catalog, *, is_first: bool) -> int:
         f"{i}/{catalog.project}": catalog.pages[i].revision for i in standing if i in catalog.pages
     }
     if is_first and len(paths) == len(standing) >= MANY_PAGES:
-        survey = _first_survey.get(store) or _first_survey.setdefault(store, Survey(store))
+        with _surveying:
+            survey = _first_survey.get(store) or _first_survey.setdefault(store, Survey(store))
         asked = list(survey.doubtful(paths, _renderer(catalog)))
     else:
         asked = [f"{index}/{catalog.project}" for index in standing]

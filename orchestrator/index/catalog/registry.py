@@ -41,8 +41,9 @@ def read_registry(store: Store) -> Registry:
 
 def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
     """Give every project its pages under each variant that is new."""
-    _require_current(store, read_registry(store))
-    registry = _extend(store, "declared", variants)
+    _require_current(store, registry := read_registry(store))
+    if new := set(variants) - set(registry.declared):
+        registry = _extend(store, "declared", new)
     if registry.declared == registry.variants:
         return registry
     for project in needs_first(read_sound(store)):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.version import Version
 from pydantic import Field
 
-from orchestrator.index.catalog.commit import read_intact
+from orchestrator.index.catalog.commit import read_each
 from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.registry import despite_damage, read_registry
 from orchestrator.model.base import Document, Value
@@ -96,9 +96,11 @@ def stale_constraints(store: Store, only: set[RunId] | None = None) -> dict[str,
         return {}
     projects = {project for night in nights.values() for project in night.versions}
     catalogs = {}
-    for project in projects:
+    for project, found in read_each(store, projects).items():
         with despite_damage(f"the files of {project}"):
-            catalogs[project] = read_intact(store, project)
+            if not isinstance(found, Catalog):
+                raise found
+            catalogs[project] = found
     texts = _Texts(nights, catalogs)
     addresses: dict[RunId | None, RunId | None] = {
         night: night

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog import registry
-from orchestrator.index.catalog.commit import commit, read_intact, read_sound
+from orchestrator.index.catalog.commit import commit, read_each, read_sound
 from orchestrator.index.catalog.complete import is_whole, with_complete
 from orchestrator.index.catalog.conditions import ProjectFiles, conditions_of
 from orchestrator.index.catalog.document import Catalog, File, Yank
@@ -50,14 +50,16 @@ def begin(store: Store, plan: Plan) -> list[FormatError]:
         return _planned(catalog, plan.night, jobs.get(catalog.project)).with_variants(declared)
 
     faults = []
+    lacking = [project for project in jobs if project not in catalogs]
+    others = read_each(store, lacking) if lacking else {}
     for project in dict.fromkeys([*needs_first(catalogs), *jobs]):
         try:
             if project in catalogs:
                 catalogs[project] = commit(
                     store, project, edit, check_all_pages=project in jobs, survey=survey
                 )
-            else:
-                read_intact(store, project)
+            elif isinstance(found := others[project], FormatError):
+                raise found
         except FormatError as error:
             log.warning(f"passed over the pages of {project}", error=str(error))
             faults += [error] * (project in jobs)

@@ -18,7 +18,16 @@ from orchestrator.report.markdown import markdown
 from orchestrator.report.settings import ReportSettings
 from orchestrator.report.summary import FORMAT, digest_json
 from orchestrator.store import layout
-from orchestrator.store.base import Blob, MissingKeyError, Store, delete_below, in_parallel, s3_etag
+from orchestrator.store.base import (
+    Blob,
+    Entry,
+    MissingKeyError,
+    Store,
+    delete_below,
+    in_parallel,
+    is_content_etag,
+    s3_etag,
+)
 
 _LOGS = f"{layout.STATUS}logs/"
 _BADGES = f"{layout.STATUS}badges/"
@@ -42,12 +51,15 @@ class Dashboard:
         self._written: dict[str, bytes] = {}
         self._rendered: dict[str, object] = {}
         self._logs: set[str] = set()
+        #: The stamps that the latest listings gave.
+        self._listed: dict[str, str] = {}
 
     def write(self, digest: Digest, *, latest: bool) -> None:
         """Write the night's own folder and, for the `latest` night, the front.
 
         Links never dangle.
         """
+        self._listed = {}
         logs = self._publish_logs(digest) if self._settings.dashboard.public_logs else {}
         others = self._folders() if digest.night.is_nightly else ()
         folders = sorted({*(night for night in others if night.is_nightly), digest.night})
@@ -58,6 +70,7 @@ class Dashboard:
             self.forget()
             raise
         self._put_all(dict(self._documents(digest, links, latest)))
+        self._listed = {}
 
     def forget(self) -> None:
         """Forget what has been written, because another writer has been at work and it may no
@@ -105,9 +118,14 @@ class Dashboard:
             return _SUPERSEDED in head
         return True
 
+    def _list(self, prefix: str) -> list[Entry]:
+        entries = list(self._store.list(prefix))
+        self._listed |= {entry.key: entry.stamp for entry in entries}
+        return entries
+
     def _folders(self) -> dict[RunId, list[str]]:
         found: dict[RunId, list[str]] = {}
-        for entry in self._store.list(_NIGHTS):
+        for entry in self._list(_NIGHTS):
             with suppress(ValueError):
                 found.setdefault(RunId.parse(entry.key.split("/")[2]), []).append(entry.key)
         return found
@@ -145,7 +163,7 @@ class Dashboard:
             yield f"{folder}summary.md", summary
         if latest:
             yield from _front_documents(digest, self._settings)
-            for entry in self._store.list(_BADGES):
+            for entry in self._list(_BADGES):
                 name = entry.key.removeprefix(_BADGES).removesuffix(".svg")
                 if name not in digest.recipes:
                     yield entry.key, retired_badge(name)
@@ -172,15 +190,18 @@ class Dashboard:
         fingerprint = hashlib.sha256(data).digest()
         if self._written.get(key) == fingerprint:
             return
-        stored = None if key in self._written else self._start_of(key)
+        stored = None if key in self._written else self._start_of(key, data)
         if stored and key.endswith(".json") and _is_newer(stored.data):
             raise FormatError(f"{key} is from a newer Nightwheel; upgrade it on this machine")
         if not stored or (stored.data != data and stored.etag != s3_etag(data)):
             self._store.put(key, data)
         self._written[key] = fingerprint
 
-    def _start_of(self, key: str) -> Blob | None:
-        """The key's first bytes, or all of a document that does not begin as ours do."""
+    def _start_of(self, key: str, wanted: bytes) -> Blob | None:
+        """As much of what is stored as it takes to decide whether `wanted` must replace it."""
+        stamp = self._listed.pop(key, "")
+        if is_content_etag(stamp) and (stamp == s3_etag(wanted) or not key.endswith(".json")):
+            return Blob(b"", stamp)
         start = self._store.get_start(key, len(_OUR_START))
         is_foreign = start and key.endswith(".json") and not start.data.startswith(_OUR_START)
         return self._store.get(key) if is_foreign else start
