@@ -22,6 +22,19 @@ def seconds(work: Callable[[], object], repeat: int = 1) -> float:
     return statistics.median(times)
 
 
+def in_turns(
+    ours: Callable[[], object], theirs: Callable[[], object], repeat: int
+) -> tuple[float, float]:
+    """The median wall times of two pieces of work. They take turns, so that noise hits both."""
+    pairs = [(seconds(ours), seconds(theirs)) for _ in range(repeat)]
+    return statistics.median(p[0] for p in pairs), statistics.median(p[1] for p in pairs)
+
+
+def ratio(what: str, ours: float, theirs: float, at_most: float | None = None) -> None:
+    """Print our time over a peer's. Every comparison goes this way round: below 1 we are faster."""
+    figure(what, ours / theirs, at_most=at_most, detail=f"{ours:.2f} s over {theirs:.2f} s")
+
+
 def call(*command: object, codes: tuple[int, ...] = (0,), **options) -> str:
     """Run a command quietly and return its output; stop if it fails."""
     words = [str(word) for word in command]
@@ -56,4 +69,4 @@ def figure(
         verdict = f"{'met' if value >= at_least else 'MISSED'}: at least {at_least:g}{unit}"
     if at_most is not None:
         verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:g}{unit}"
-    print(f"{what:<66} {value:>9.2f}{unit:<4} {verdict:<26} {detail}".rstrip(), flush=True)
+    print(f"{what:<66} {value:>9.3f}{unit:<4} {verdict:<26} {detail}".rstrip(), flush=True)

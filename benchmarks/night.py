@@ -1,19 +1,29 @@
-"""A real night of markupsafe on five Pythons against one cibuildwheel call, and a quiet night."""
+"""A real night of markupsafe on five Pythons, beside its bare floor and beside cibuildwheel.
+
+Each of them builds as many wheels at once as the machine has cores.
+"""
 
 import json
 import os
 import shlex
+import shutil
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from uv import find_uv_bin
 
-from benchmarks.measure import NIGHTWHEEL, call, figure, seconds
+from benchmarks.measure import NIGHTWHEEL, call, figure, in_turns, ratio, seconds
 from orchestrator.availability import lookup
+from orchestrator.model.target import Python
 from orchestrator.network.installers import user_variables, without_local_paths
+from orchestrator.pools.local import default_slots
 from orchestrator.system.files import unpack_tar
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.containers import containers
 from tests.support.projects import write_files
 
@@ -40,25 +50,42 @@ def night(recipes: Path, store: Path | None = None, day: int = 1) -> None:
     call(*NIGHTWHEEL, "run", "--recipes", recipes, "--store", store, "--date", f"2026-03-{day:02}")
 
 
-def peer(source: Path) -> None:
-    """It builds, repairs and imports each wheel, and neither verifies nor publishes."""
+def for_each_python(work: Callable[[str, Path], None], source: Path) -> None:
+    """Each Python gets a copy of the source, as a job does."""
+
+    def in_a_copy(python: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            work(python, copy := Path(shutil.copytree(source, Path(folder, "source"))))
+            assert len(list(copy.glob("wheelhouse/*.whl"))) == 1
+
+    with ThreadPoolExecutor(default_slots()) as threads:
+        list(threads.map(in_a_copy, PYTHONS))
+
+
+def floor(python: str, source: Path) -> None:
+    """Only what no wheel can do without: no test, no verification, no index."""
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    interpreter = find_interpreters()[Python.parse(python)]
+    call(find_uv_bin(), "build", "--wheel", "--python", interpreter, cwd=source, env=env)
+    wheels = source.glob("dist/*.whl")
+    call(sys.executable, "-m", "auditwheel", "repair", *wheels, cwd=source, env=env)
+
+
+def cibuildwheel(python: str, source: Path) -> None:
+    """It builds, repairs and imports the wheel, and neither verifies nor publishes."""
     boxes, passed = containers(), without_local_paths(user_variables())
     passed["PIP_CERT"] = os.environ.get("PIP_CERT", "")
     arguments = shlex.join(boxes.pool["container-args"])
     engine = f"podman; disable_host_mount: true; create_args: {arguments}"
     settings = {
-        "CIBW_BUILD": " ".join(
-            f"cp{python.replace('.', '')}-manylinux_x86_64" for python in PYTHONS
-        ),
+        "CIBW_BUILD": f"cp{python.replace('.', '')}-manylinux_x86_64",
         "CIBW_MANYLINUX_X86_64_IMAGE": boxes.image,
         "CIBW_CONTAINER_ENGINE": engine,
         "CIBW_ENVIRONMENT_PASS_LINUX": " ".join(passed),
         "CIBW_TEST_COMMAND": 'python -c "import markupsafe._speedups"',
     }
     env = os.environ | boxes.env | passed | settings
-    out = source.parent / f"wheels-{next(_numbers)}"
-    call(sys.executable, "-m", "cibuildwheel", "--output-dir", out, cwd=source, env=env)
-    assert len(list(out.glob("*.whl"))) == len(PYTHONS)
+    call(sys.executable, "-m", "cibuildwheel", cwd=source, env=env)
 
 
 def main() -> None:
@@ -68,18 +95,17 @@ def main() -> None:
         unpack_tar(sdist, folder / "source")
         host, boxed = (recipes_for(folder, sdist, builder) for builder in ("host", "cibuildwheel"))
         night(host, folder / "store")
-        theirs = seconds(lambda: peer(folder / "source/markupsafe-3.0.2"), REPEAT)
-        times = {recipes: seconds(lambda r=recipes: night(r), REPEAT) for recipes in (host, boxed)}
-        for (recipes, ours), target in zip(times.items(), (1.5, 1), strict=True):
-            what = f"markupsafe, five Pythons: `{recipes.name}` faster than one cibuildwheel call"
-            figure(
-                what, theirs / ours, at_least=target, detail=f"{ours:.1f} s against {theirs:.1f} s"
-            )
+        source = folder / "source/markupsafe-3.0.2"
+        cold, bare = in_turns(lambda: night(host), lambda: for_each_python(floor, source), 7)
+        ratio("markupsafe, `host`, over `uv build` and `auditwheel repair`", cold, bare, 1.15)
+        if "host" not in sys.argv:
+            times = in_turns(lambda: night(boxed), lambda: for_each_python(cibuildwheel, source), 3)
+            ratio("markupsafe, builder `cibuildwheel`, over cibuildwheel alone", *times)
         days = count(2)
         quiet = seconds(lambda: night(host, folder / "store", next(days)), REPEAT)
         start = seconds(lambda: call(*NIGHTWHEEL, "run", "--help"), REPEAT)
-        detail = f"{quiet:.2f} s against {times[host]:.1f} s, of which start-up {start:.2f} s"
-        share = (quiet - start) / (times[host] - start)
+        detail = f"{quiet:.2f} s against {cold:.1f} s, of which start-up {start:.2f} s"
+        share = (quiet - start) / (cold - start)
         figure("A night with nothing changed, of a cold one", share, at_most=0.1, detail=detail)
         figure("Start-up: `--version`", seconds(lambda: call(*NIGHTWHEEL, "--version"), 5), " s")
 

@@ -201,7 +201,6 @@ jobs:
       - name: List the tested files in the channel release
         env:
           PROMOTE: ${{ inputs.promote }}
-          NIGHTWHEEL_SIGNING_KEY: ${{ secrets.NIGHTWHEEL_SIGNING_KEY }}
           REASON: ${{ inputs.reason }}
         run: |
           read -ra versions <<< "$PROMOTE"

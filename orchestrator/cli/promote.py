@@ -34,7 +34,8 @@ def command(
     """
     context = Context(recipes, store)
     files = promote(working.coordinator_of(context), versions, reason, dry_run=dry_run)
-    variants = sorted({variant for file in files for variant in file.variants or [str(CPU)]})
+    wheels = (file for file in files if not file.is_sdist)
+    variants = sorted({variant for file in wheels for variant in file.variants or [str(CPU)]})
     urls = [index_url(context.store, context.site.public_url, RELEASE, v) for v in variants]
     if as_json:
         print_json({"dry_run": dry_run, "files": [*map(_json, files)], "indexes": urls})

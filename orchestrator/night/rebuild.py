@@ -28,6 +28,7 @@ from orchestrator.plan.snapshots import at_refs, sharing_source
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store.base import Store
 from orchestrator.system.environment import who
+from orchestrator.text.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     )
     selected = _selected(before, request)
     selected = _own_jobs(store, before, selected, request)
+    selected = selected if request.respins else _less_yanked_sdists(store, before, selected)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
     had = before.jobs.keys()
@@ -121,6 +123,15 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     if request.failed:
         return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
     return job_ids
+
+
+def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list[str]:
+    sdists = [job_id for job_id in selected if night.jobs[job_id].is_sdist]
+    conditions = read_conditions(store, night) if sdists else {}
+    yanked = [job_id for job_id in sdists if conditions[job_id].withdrawn == "yanked"]
+    for job_id in yanked:
+        log.warning(f"{job_id} stays yanked: it has no build number, so only `yank --undo` helps")
+    return [job_id for job_id in selected if job_id not in yanked]
 
 
 def _own_jobs(

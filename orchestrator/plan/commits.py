@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
@@ -12,9 +13,11 @@ from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.run_id import RunId
+from orchestrator.plan import purposes
 from orchestrator.plan.borrowing import Lenders, borrow
-from orchestrator.plan.further import freeze, lender_of, needs_of, planner_for
+from orchestrator.plan.further import freeze, lacking, lender_of, needs_of, planner_for
 from orchestrator.plan.matrix import expand
+from orchestrator.plan.planner import Planner
 from orchestrator.plan.refs import parse_refs
 from orchestrator.plan.snapshots import at_refs
 from orchestrator.store import nights
@@ -37,15 +40,24 @@ def of_commit(store: Store, config: Config, text: str, day: date, *, dry_run: bo
     assert commit
     if plan := _run_of(store, commit):
         return plan
-    seed, lenders = Plan(night=planner.night, frozen_at=now(), commit=commit), Lenders(store)
-    own = _with_those_between(config, refs)
+    seed, own = _with_needs(
+        planner, Plan(night=planner.night, frozen_at=now(), commit=commit), refs
+    )
+    planner = replace(planner, matrix=purposes.matrix_for(seed, matrix, own))
+    return freeze(planner, seed, partial(_run_of, store, commit))
+
+
+def _with_needs(planner: Planner, empty: Plan, built: Collection[str]) -> tuple[Plan, set[str]]:
+    """The plan with what the nights can lend, and the recipes that it must build itself."""
+    store, own, seed = planner.reader.store, _with_those_between(planner.config, built), empty
+    lenders = Lenders(store)
     for need, job_ids in needs_of(planner, own).items():
-        if lender := lender_of(store, seed, need) or lenders.night(need, job_ids):
-            seed = borrow(seed, lender, need, job_ids)
-        elif any(need in config.recipes[name].needs for name in own):
-            own.add(need)
-    planner = replace(planner, matrix=matrix.only(own - seed.recipes.keys()))
-    return freeze(planner, seed, lambda stored: stored.commit == commit)
+        lender = lender_of(store, seed, need) or lenders.night(need, job_ids)
+        can_lend = lender and not lacking(planner, lender, need, job_ids)
+        seed = borrow(seed, lender, need, job_ids) if lender and can_lend else seed
+        if not can_lend or own & seed.recipes.keys():
+            return _with_needs(planner, empty, {*own, need})
+    return seed, own
 
 
 def _run_of(store: Store, commit: str) -> Plan | None:
@@ -68,11 +80,11 @@ def _has_lost_wheels(store: Store, night: Night) -> bool:
 
 
 def _with_those_between(config: Config, named: Collection[str]) -> set[str]:
-    """The named recipes, and those of their needs that need one of them in turn."""
-    needed, stale = set(named), set(named)
-    for recipe in reversed(config.recipes.values()):
-        needed.update(recipe.needs if recipe.name in needed else ())
-    for recipe in config.recipes.values():
-        if recipe.name in needed and not stale.isdisjoint(recipe.needs):
-            stale.add(recipe.name)
+    """The named recipes, and those that they need or pin and that lead back to one of them."""
+    uses = {name: {*recipe.needs, *recipe.pins} for name, recipe in config.recipes.items()}
+    used, stale = set(named), set(named)
+    while more := {other for name in used for other in uses[name]} - used:
+        used |= more
+    while more := {name for name in used - stale if uses[name] & stale}:
+        stale |= more
     return stale

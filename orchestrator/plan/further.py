@@ -11,6 +11,7 @@ from orchestrator.model.run_id import SERIALS, RunId
 from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
+from orchestrator.plan.project import admits
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.store import layout, nights
 from orchestrator.store.base import Store
@@ -30,12 +31,20 @@ def planner_for(
     )
 
 
-def freeze(planner: Planner, seed: Plan, is_same: Callable[[Plan], bool]) -> Plan:
-    """Take the day's next free serial. A run of the same request that comes first is joined."""
-    store, first, purpose = planner.reader.store, planner.night, planner.night.purpose
-    last = max((r for r in nights.run_ids(store, purpose) if r.day == first.day), default=None)
-    for serial in range(last.serial + 1 if last else first.serial, first.serial + SERIALS - 1):
-        run_id = RunId(first.day, serial)
+def freeze(planner: Planner, seed: Plan, existing: Callable[[], Plan | None]) -> Plan:
+    """Store the plan under the day's next serial, unless the request has an `existing` run.
+
+    Of two requests at once, the later either finds the earlier's run or loses the serial to it.
+    """
+    store, first = planner.reader.store, planner.night
+    while True:
+        known = nights.run_ids(store, first.purpose)
+        if plan := existing():
+            return plan
+        serials = (run_id.serial + 1 for run_id in known if run_id.day == first.day)
+        run_id = RunId(first.day, max(serials, default=first.serial))
+        if run_id.serial % SERIALS == 0:
+            raise RefusedError(f"{first.day} has had its {SERIALS - 1} {first.purpose} runs")
         reader = replace(planner.reader, night=run_id)
         new = replace(planner, reader=reader).extend(seed.replace(night=run_id))
         if reader.dry_run:
@@ -44,9 +53,8 @@ def freeze(planner: Planner, seed: Plan, is_same: Callable[[Plan], bool]) -> Pla
         if new.commit:
             store.put(layout.commit_run(run_id, new.commit), b"")
         plan = nights.update_plan(store, run_id, partial(_unless_stored, new))
-        if plan and is_same(plan):
+        if plan and plan.frozen_at == new.frozen_at:
             return plan
-    raise RefusedError(f"{first.day} has had its {SERIALS - 1} {purpose} runs")
 
 
 def _unless_stored(new: Plan, stored: Plan | None) -> Plan:
@@ -70,3 +78,10 @@ def lender_of(store: Store, plan: Plan, recipe: str) -> Plan | None:
     """The run from which the recipe has already come, with another need."""
     lender = plan.recipes[recipe].reused_from if recipe in plan.recipes else None
     return nights.read_plan(store, lender) if lender else None
+
+
+def lacking(planner: Planner, lender: Plan, recipe: str, job_ids: Collection[str]) -> list[str]:
+    """Those of a recipe's jobs that have joined the matrix since the lender was frozen."""
+    allowed, had = lender.recipes[recipe].requires_python, {job.id for job in lender.jobs}
+    cells = (planner.matrix.cells[job_id] for job_id in sorted(job_ids) if job_id not in had)
+    return [cell.id for cell in cells if admits(allowed, cell.target.python.minor)]

@@ -1,6 +1,6 @@
 """What a run's purpose makes of its recipes and versions. All else is planned as for a night."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from packaging.version import Version
@@ -14,6 +14,7 @@ from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.record import BUILT
 from orchestrator.model.run_id import RunId
 from orchestrator.plan import pinning, versions
+from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.source_reader import Reading
 from orchestrator.store.base import Store
 
@@ -31,6 +32,13 @@ def config_for(config: Config, run_id: RunId) -> Config:
         return config
     recipes = (replace(r, profile=RELEASE_PROFILE, _resolved={}) for r in config.recipes.values())
     return replace(config, recipes={recipe.name: recipe for recipe in recipes})
+
+
+def matrix_for(plan: Plan, matrix: Matrix, own: Collection[str]) -> Matrix:
+    """What a commit run or a release run builds itself. A commit's index lists no sdist."""
+    cells = matrix.only(own).cells
+    wanted = {key: cell for key, cell in cells.items() if plan.release or not cell.is_sdist}
+    return Matrix(wanted, matrix.only(own).skipped)
 
 
 def as_frozen(plan: Plan, name: str) -> Reading:

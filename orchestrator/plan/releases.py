@@ -1,6 +1,6 @@
 """Freeze a release run, or find the one that the same request has begun."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
@@ -15,7 +15,7 @@ from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.plan import purposes
 from orchestrator.plan.borrowing import Lenders, borrow, release_plans
-from orchestrator.plan.further import freeze, lender_of, needs_of, planner_for
+from orchestrator.plan.further import freeze, lacking, lender_of, needs_of, planner_for
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.refs import parse_refs, require_frozen_from
@@ -24,6 +24,7 @@ from orchestrator.plan.snapshots import at_refs
 from orchestrator.store import nights
 from orchestrator.store.base import Store
 from orchestrator.system.environment import who
+from orchestrator.text.logs import log
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,20 @@ def of_release(store: Store, config: Config, request: ReleaseRequest, *, dry_run
     versions = _versions_asked(store, config, request.versions)
     named = replace(config, recipes={name: config.recipes[name] for name in versions})
     refs = parse_refs(named, [_by_recipe(store, named, text) for text in request.refs])
-    if plan := _unfinished_release(store, versions, request.night):
-        require_frozen_from(plan, refs)
+
+    def existing() -> Plan | None:
+        if plan := _unfinished_release(store, versions, request.night):
+            require_frozen_from(plan, refs)
+            frozen = (
+                f"{n} at {(plan.recipes[n].source.commit or 'its snapshot')[:12]}" for n in versions
+            )
+            log.warning(
+                f"taking up the run {plan.night}, which keeps {', '.join(frozen)}; "
+                f"`nightwheel rebuild NAME --ref REF --date {plan.night}` gives it other source"
+            )
+        return plan
+
+    if plan := existing():
         return plan
     planner = planner_for(store, at_refs(config, refs), expand(config), first, dry_run)
     lending = _source_night(store, request.night, versions.keys() - refs.keys())
@@ -61,39 +74,39 @@ def of_release(store: Store, config: Config, request: ReleaseRequest, *, dry_run
     seed = _with_released_needs(planner, Plan(night=first, frozen_at=now(), release=release))
     planner = replace(planner, matrix=planner.matrix.only(versions))
     foreseen = planner.extend(seed)
+    if plan := existing():
+        return plan
     _require_unlisted(store, foreseen)
     for name, variant in release.unlabelled.items():
         labels = {str(job.label) for job in foreseen.jobs if job.recipe == name and job.label}
         if str(variant) not in labels:
             hint = choice_hint(str(variant), sorted(labels)) if labels else ""
             raise UsageError(f"version.unlabelled: {name} has no variant '{variant}'{hint}")
-    seed = seed.replace(notes=tuple(_release_notes(foreseen)))
-
-    def is_same(stored: Plan) -> bool:
-        return stored.release is not None and stored.release.versions == versions
-
-    return freeze(planner, seed, is_same)
+    seed = seed.replace(notes=tuple(_release_notes(config, foreseen)))
+    return freeze(planner, seed, existing)
 
 
 def _with_released_needs(planner: Planner, seed: Plan) -> Plan:
     assert seed.release
-    store, versions = planner.reader.store, seed.release.versions
-    lenders, cells = Lenders(store), planner.matrix.cells
-    needed = planner.matrix.with_needs(
-        job for job, cell in cells.items() if cell.recipe in versions
-    )
+    store, versions, cells = planner.reader.store, seed.release.versions, planner.matrix.cells
+    lenders = Lenders(store)
+    ours = (job for job, cell in cells.items() if cell.recipe in versions and cell.required)
+    needed = planner.matrix.with_needs(ours)
+    built_against = {need for name in versions for need in planner.config.recipes[name].needs}
+    required = {p for read in planner.readings.values() for p in read.dependencies}
+    projects = known_projects(store, planner.config)
     for need, job_ids in needs_of(planner, versions).items():
+        too = f"release it too, as {need}==VERSION"
         if lender := lender_of(store, seed, need) or lenders.release(need):
+            if new := lacking(planner, lender, need, job_ids & needed):
+                raise RefusedError(f"{new[0]} is needed, and its last release lacks it; {too}")
             seed = borrow(seed, lender, need, job_ids)
-        elif not needed.isdisjoint(job_ids):
+            if stale := seed.recipes.keys() & versions.keys():
+                raise RefusedError(f"{need} was released against another {min(stale)}; {too}")
+        elif need in built_against or job_ids & needed or required & {need, *projects[need]}:
             raise RefusedError(
-                f"{need} is needed and has no release, and a release requires no .dev version; "
-                f"release it too, as {need}==VERSION"
+                f"{need} is needed, and a release cannot pin its .dev version; {too}"
             )
-    if stale := seed.recipes.keys() & versions.keys():
-        raise RefusedError(
-            f"a need was released against another version of {min(stale)}; release it too"
-        )
     return seed
 
 
@@ -152,14 +165,18 @@ def _require_unlisted(store: Store, plan: Plan) -> None:
             )
 
 
-def _release_notes(plan: Plan) -> list[str]:
+def _release_notes(config: Config, plan: Plan) -> Iterator[str]:
     assert plan.release
-    with_sdist = {job.recipe for job in plan.jobs if job.is_sdist}
-    return [
-        f"{name} is released without an sdist; `build.sdist = true` makes one"
-        for name in plan.release.versions
-        if name not in with_sdist
-    ]
+    versions, with_sdist = plan.release.versions, {job.recipe for job in plan.jobs if job.is_sdist}
+    for name in versions:
+        if name not in with_sdist:
+            yield f"{name} is released without an sdist; `build.sdist = true` makes one"
+        recipe = config.recipes[name]
+        for other in (*recipe.needs, *recipe.pins):
+            if not (pinned := plan.recipes.get(other)):
+                yield f"{name} does not pin {other}, which has no release"
+            elif Version(pinned.version).is_prerelease > Version(versions[name]).is_prerelease:
+                yield f"{name}=={versions[name]} pins the candidate {other}=={pinned.version}"
 
 
 def exact_version(text: str) -> tuple[str, Version]:

@@ -8,7 +8,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
 from orchestrator.model.settings import Settings
-from orchestrator.plan import kinds, pinning
+from orchestrator.plan import kinds, pinning, purposes
 from orchestrator.plan.edits import Edits
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
@@ -34,7 +34,7 @@ def replanned(
     matrix, plan = expand(config), night.plan
     if not plan.night.is_nightly:
         own = {name for name in plan.recipes if not plan.borrows(name)}
-        matrix = matrix.only(own)
+        matrix = purposes.matrix_for(plan, matrix, own)
     names = config.recipes.keys() & {night.jobs[job_id].recipe for job_id in job_ids}
     edits = Edits(night, config, matrix)
     relink = edits.jobs_to_lay_out(

@@ -63,9 +63,16 @@ class Venv:
         if files and isinstance(self.place, ThisMachine):
             # uv's cache would keep every night's wheels, unpacked, for ever.
             self.install(files, "--no-deps", "--no-cache")
+            files = [] if self._requires_nothing() and not requirements else files
         self.install([*requirements, *["pip"] * bool(with_pip and self.place.uv), *files])
         if with_pip and self._inputs:
             self._allow_no_isolation()
+
+    def _requires_nothing(self) -> bool:
+        installed = list(Path(self.root).glob(f"{_SITE_PACKAGES}/*.dist-info/METADATA"))
+        return bool(installed) and not any(
+            b"requires-dist:" in f.read_bytes().lower() for f in installed
+        )
 
     def _allow_no_isolation(self) -> None:
         if isinstance(self.place, ThisMachine):

@@ -1,7 +1,9 @@
 """An open wheel, whose members any number of threads may inflate."""
 
 import threading
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
 from zlib_ng import zlib_ng
@@ -10,6 +12,9 @@ from orchestrator.verify import limits, zipformat
 from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _CHUNK = 1 << 20
+#: A larger member is inflated by one thread while another checks and hashes it.
+_HUGE = 32 << 20
+_CHUNKS_AHEAD = 4
 
 
 class Archive:
@@ -75,7 +80,8 @@ class Archive:
             )
         raw, crc, size = self.raw(entry), 0, 0
         deflated = entry.method == zipformat.DEFLATED and entry.compressed_size
-        for chunk in _inflated(raw) if deflated else raw:
+        content = _inflated(raw) if deflated else raw
+        for chunk in _ahead(content) if entry.size > _HUGE else content:
             size += len(chunk)
             if size > entry.size:
                 raise ZipError(
@@ -94,6 +100,14 @@ class Archive:
             most = f"at most {limits.DOCUMENT_BYTES >> 20} MiB"
             raise ZipError("is too large to read", f"{entry.size} bytes", most)
         return b"".join(self.chunks(entry))
+
+
+def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = deque(thread.submit(next, chunks, b"") for _ in range(_CHUNKS_AHEAD))
+        while chunk := coming.popleft().result():
+            coming.append(thread.submit(next, chunks, b""))
+            yield chunk
 
 
 def _inflated(raw: Iterator[bytes]) -> Iterator[bytes]:

@@ -253,3 +253,24 @@ def test_a_wrong_request_stores_no_run(project, flags, said):
     project.add("core")
     assert said in project.call("run", *flags, code=2).stderr
     assert not list(project.store.list("state/plans/"))
+
+
+@labelled_variants
+def test_a_commit_builds_what_leads_back_to_it_or_lacks_a_target_and_lists_no_sdist(project):
+    project.add("core", variants=["cpu"])
+    source = project.add("front", dependencies=["plugin; extra == 'gpu'"])
+    project.add("plugin", needs=["front", "core"], variants=["cpu"])
+    recipe = project.recipes / "front.toml"
+    recipe.write_text(
+        'pins = "plugin"\n' + recipe.read_text().replace("[build]", "[build]\nfrom-sdist = true")
+    )
+    project.call("run", *day(1))
+    project.recipe("core", variants=["cpu", "xpu"])
+    project.recipe("plugin", needs=["front", "core"], variants=["cpu", "xpu"])
+    sha = commit(source, answering("front", 7))
+    states = project.states("run", "--commit", "front=main")
+
+    assert set(states.values()) == {"published"}
+    assert len(states) == 5
+    installed = project.install("plugin", channel=f"commit/{sha}", variant="xpu")
+    assert installed.run(ANSWER.format("front")) == "7"

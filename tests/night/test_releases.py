@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -112,6 +113,7 @@ def test_promote_lists_the_same_bytes_and_hands_over_the_unlabelled_ones_once(pr
 
 def test_a_release_outlasts_retention_a_discard_a_rebuild_and_a_lost_catalog(project):
     project.add("core")
+    with_sdist(project, "core")
     project.call("run", *NIGHT)
     project.call("release", "core==2.0rc1")
     run = run_of(project.call("release", "core==2.0", "--json"))
@@ -122,9 +124,8 @@ def test_a_release_outlasts_retention_a_discard_a_rebuild_and_a_lost_catalog(pro
     project.store.delete(catalog_key("core"))
     project.call("fsck", "--repair")
     project.call("prune", "--date", "2099-01-01", "--grace", "0")
-    assert [f.version for f in read_catalog(project.store, "core").files if not f.is_nightly] == [
-        "2.0"
-    ]
+    files = read_catalog(project.store, "core").files
+    assert {file.version for file in files if not file.is_nightly} == {"2.0"}
     assert project.install("core", channel="release").versions() == {"core": "2.0"}
     assert project.install("core").versions() == {"core": "1.0.1.dev20260301"}
 
@@ -262,3 +263,31 @@ def test_the_same_command_finishes_after_a_kill_at_a_write(project, command):
         assert fsck(project.store).ok
         assert len(set(uploaded())) == 2 * (command == "promote")
     assert write > 2 * STRIDE
+
+
+def test_of_two_releases_of_one_version_at_once_only_one_is_made(project):
+    source = project.add("core")
+    git(source, "branch", "a")
+    commit(source, answering(1))
+    with ThreadPoolExecutor() as threads:
+        both = threads.map(
+            lambda ref: project.call("release", "core==2.0", "--ref", ref, code=None), ["a", "main"]
+        )
+    assert sorted(done.returncode == 0 for done in both) == [False, True]
+    assert len(read_catalog(project.store, "core").files) == 1
+
+
+@labelled_variants
+def test_a_release_does_not_go_without_a_target_or_a_pin(project):
+    project.add("core", variants=["cpu"])
+    project.add("app", variants=["cpu", "xpu"], needs=["core"])
+    project.add("front", dependencies=["core; extra == 'x'"])
+    recipe = project.recipes / "front.toml"
+    recipe.write_text('pins = "core"\n' + recipe.read_text())
+    project.call("release", "core==2.0rc1", "--ref", "main")
+    assert "pins the candidate" in project.call("release", "front==1.0", "--ref", "main").stdout
+    assert "promote the two together" in project.call("promote", "front==1.0", code=1).stderr
+
+    project.recipe("core", variants=["cpu", "xpu"])
+    said = project.call("release", "app==3.0", "--ref", "main", code=1).stderr
+    assert f"{job('core', 'xpu')} is needed, and its last release lacks it" in said

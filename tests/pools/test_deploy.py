@@ -81,7 +81,7 @@ def test_every_stage_of_the_workflow_is_wired_up():
     jobs = yaml.safe_load(read(DEPLOY / "github/nightly.yml"))["jobs"]
     count = int(jobs["plan"]["steps"][-1]["env"]["STAGES"])
     order = ["plan", *(f"stage-{number + 1}" for number in range(count)), "publish"]
-    assert list(jobs) == [*order, "stay-enabled"]
+    assert list(jobs) == [*order, "promote", "stay-enabled"]
     for place, name in enumerate(order[1:], 1):
         assert jobs[name]["needs"] == order[:place]
         assert "!cancelled()" in jobs[name]["if"]

@@ -6,6 +6,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.errors import NightwheelError, RefusedError
+from orchestrator.index.catalog.commit import read_intact
 from orchestrator.index.catalog.conditions import read_conditions
 from orchestrator.index.catalog.document import File
 from orchestrator.index.publishing.promotion import promote_files
@@ -20,6 +21,7 @@ from orchestrator.plan.borrowing import release_plans
 from orchestrator.plan.releases import exact_version
 from orchestrator.store import nights
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 from orchestrator.text.words import some
 
 
@@ -30,8 +32,9 @@ def promote(
     store = coordinator.store
     filenames: set[str] = set()
     outgoing: dict[RunId, set[str]] = {}
-    for name, version in map(exact_version, texts):
-        night, jobs = _released(store, name, version)
+    released = [_released(store, name, version) for name, version in map(exact_version, texts)]
+    _require_pins(store, [job for _, jobs in released for job in jobs])
+    for night, jobs in released:
         for job, filename in _listed(store, night, jobs):
             filenames.add(filename)
             assert night.plan.release
@@ -65,6 +68,18 @@ def _released(store: Store, name: str, version: Version) -> tuple[Night, list[Jo
     raise RefusedError(f"no release run has built {name}=={version}; {others}")
 
 
+def _require_pins(store: Store, jobs: Sequence[Job]) -> None:
+    """What an extra pins must be in `release` too, or the extra would not install from there."""
+    coming = {(job.project, job.public_version) for job in jobs}
+    for project, version in sorted({pin for job in jobs for pin in job.pins.items()} - coming):
+        files = read_intact(store, project).by_version(all_files=True)[Version(version)]
+        if not any(file.promoted for file in files):
+            raise RefusedError(
+                f"an extra pins {project}=={version}, which is not in `release`; "
+                "promote the two together"
+            )
+
+
 def _listed(store: Store, night: Night, jobs: Sequence[Job]) -> list[tuple[Job, str]]:
     """The jobs that have a file in `test`. Raises RefusedError if a required one has none."""
     conditions, found = read_conditions(store, night), []
@@ -72,6 +87,8 @@ def _listed(store: Store, night: Night, jobs: Sequence[Job]) -> list[tuple[Job, 
         condition = conditions[job.id]
         if condition.state == "published" and condition.installable and condition.wheel:
             found += [] if job.served_by else [(job, condition.wheel.filename)]
+        elif job.is_sdist and condition.withdrawn == "yanked":
+            log.warning(f"{job.id} is yanked, so the version is promoted without an sdist")
         elif job.required:
             why = f" ({condition.reason})" * bool(condition.reason)
             raise RefusedError(
