@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.measure import NIGHTWHEEL, call, figure
+from benchmarks.measure import NIGHTWHEEL, call, ratio
 
 RECIPES = Path(__file__).parents[1] / "recipes" / "gpu"
 RUNS = range(3)
@@ -29,10 +29,9 @@ def after_a_change(folder: Path, variant: str, cache: str) -> dict[str, float]:
     return build(folder, variant, cache)
 
 
-def compare(what: str, part: str, slow: list[dict], fast: list[dict], at_least: float) -> None:
+def compare(what: str, part: str, slow: list[dict], fast: list[dict], at_most: float) -> None:
     more, less = (median(times[part] for times in runs) for runs in (slow, fast))
-    detail = f"{more:.1f} s against {less:.1f} s"
-    figure(f"{what}: {part}", more / less, at_least=at_least, detail=detail)
+    ratio(f"{what}: {part}", less, more, at_most)
 
 
 def main() -> None:
@@ -44,10 +43,10 @@ def main() -> None:
             build(folder, variant, "first", "--profile", "ci")
             cold = [build(folder, variant, f"{variant}-{run}") for run in RUNS]
             warm = [after_a_change(folder, variant, f"{variant}-{run}") for run in RUNS]
-            compare(f"{variant}, cold against warm cache", "build step", cold, warm, 5)
+            compare(f"{variant}, a warm cache over a cold one", "build step", cold, warm, 0.2)
         narrow = [build(folder, "rocm5.2", f"ci-{run}", "--profile", "ci") for run in RUNS]
         for part in ("build step", "whole command"):
-            compare("ROCm, eight architectures against `ci`", part, cold, narrow, 2)
+            compare("ROCm, `ci` over eight architectures", part, cold, narrow, 0.5)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, seconds
+from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, ratio, seconds
 from orchestrator.index.catalog.commit import commit
-from orchestrator.index.catalog.document import File
+from orchestrator.index.catalog.document import File, catalog_key
 from orchestrator.index.catalog.registry import register
 from orchestrator.model.base import now
 from orchestrator.store.base import Store
@@ -21,6 +21,16 @@ from tests.support.index import add, candidate, day, listed, version_of
 
 #: Each night of a project has this many wheels.
 _PYTHONS = [f"cp3{minor}" for minor in range(6, 16)]
+
+
+#: After the project's pages it would make a changelog and a front page, which we do not.
+_WITHOUT_CHANGELOG = """
+import os
+from dumb_pypi.main import main
+make = os.makedirs
+os.makedirs = lambda path, **more: os._exit(0) if path.endswith("changelog") else make(path, **more)
+main()
+"""
 
 
 def entries(project: str, count: int) -> list[File]:
@@ -71,10 +81,9 @@ def requests_for_one_more(store: Store, folder: Path) -> int:
 
 def dumb_pypi_seconds(folder: Path, lines: list[str], new: str) -> float:
     home = CACHE / "dumb-pypi"
-    if not (program := shutil.which("dumb-pypi", path=home / "bin")):
+    if not shutil.which("dumb-pypi", path=home / "bin"):
         call(find_uv_bin(), "venv", "--clear", "--python", sys.executable, home)
         call(find_uv_bin(), "pip", "install", "--python", home, "dumb-pypi==1.15.0")
-        program = str(home / "bin" / "dumb-pypi")
     (folder / "before").write_text("".join(lines))
     (folder / "after").write_text("".join([*lines, new]))
     lists = [
@@ -84,7 +93,8 @@ def dumb_pypi_seconds(folder: Path, lines: list[str], new: str) -> float:
         folder / "after",
     ]
     rest = ["--output-dir", folder / "dumb", "--packages-url", "../files"]
-    return seconds(lambda: call(program, *lists, *rest))
+    program = [home / "bin" / "python", "-c", _WITHOUT_CHANGELOG, "--no-per-release-json"]
+    return seconds(lambda: call(*program, *lists, *rest))
 
 
 def main(folder: Path) -> None:
@@ -96,10 +106,12 @@ def main(folder: Path) -> None:
     inner = seconds(lambda: add(large, next(by_call)), repeat=3)
     assert len(listed(large, "project0")) == 1006
     theirs = dumb_pypi_seconds(folder, lines, _line(wheels[0].filename, wheels[0].sha256))
-    for what, time in (("whole command", ours), ("start-up aside", inner)):
-        detail = f"{time:.2f} s against {theirs:.1f} s"
-        title = f"One wheel into 100,000, against dumb-pypi ({what})"
-        figure(title, theirs / time, at_least=30, detail=detail)
+    assert wheels[0].filename in (folder / "dumb/simple/project0/index.html").read_text()
+    ratio("One wheel into 100,000, over dumb-pypi without its changelog", ours, theirs)
+    files = [e.key for t in ("whl", "json") for e in large.list(f"{t}/nightly/cpu/project0/")]
+    pages = [large.get(key).data for key in (*files, catalog_key("project0"))]
+    bare = seconds(lambda: [large.put(f"floor/{n}", page) for n, page in enumerate(pages)], 5)
+    ratio("The same less start-up, over only writing its catalog and pages", inner, bare)
 
     base = requests_for_one_more(filled(folder / "small", 100, 10)[0], folder)
     figure("Store requests at 1,000 files", base, "")

@@ -14,32 +14,31 @@ from pathlib import Path
 from zlib_ng import zlib_ng
 
 import orchestrator
-from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, peak_megabytes, seconds
+from benchmarks.measure import (
+    CACHE,
+    NIGHTWHEEL,
+    call,
+    figure,
+    in_turns,
+    peak_megabytes,
+    ratio,
+    seconds,
+)
 from orchestrator.runner.stamp import stamp
 from orchestrator.verify.recordfile import format_hash
 from orchestrator.verify.wheel import verify_wheel
 from tests.support.binaries import elf
 from tests.support.wheels import make_wheel
 
-SCIPY = "1.15.3"
 LIBRARY_BYTES = 2 << 30
 
 
-def scipy_wheel() -> Path:
-    pattern = f"scipy-{SCIPY}-cp312-*.whl"
+def published(name: str, version: str, python: str) -> Path:
+    pattern = f"{name}-{version}-*.whl"
     if not any(CACHE.glob(pattern)):
-        choice = ["--only-binary=:all:", "--python-version=3.12", "--platform=manylinux2014_x86_64"]
-        call(
-            sys.executable,
-            "-m",
-            "pip",
-            "download",
-            "--no-deps",
-            *choice,
-            "-d",
-            CACHE,
-            f"scipy=={SCIPY}",
-        )
+        choice = ["--only-binary=:all:", f"--python-version={python}", "--no-deps", "-d", CACHE]
+        choice += ["--platform=manylinux2014_x86_64", "--platform=manylinux_2_28_x86_64"]
+        call(sys.executable, "-m", "pip", "download", *choice, f"{name}=={version}")
     return next(CACHE.glob(pattern))
 
 
@@ -93,21 +92,17 @@ def speed(wheel: Path) -> None:
     own = wall_and_cpu(*NIGHTWHEEL, "verify", wheel, repeat=5)
     peers = wall_and_cpu(sys.executable, "-m", "auditwheel", "show", wheel, repeat=3)
     for clock, ours, peer in zip(("wall", "CPU"), own, peers, strict=True):
-        figure(
-            f"verify scipy, {clock} time: times faster than auditwheel show",
-            peer / ours,
-            at_least=25,
-            detail=f"{ours:.2f} s and {peer:.1f} s",
-        )
-    ours = seconds(lambda: verify_wheel(wheel), repeat=5)
-    floor = seconds(lambda: inflate_and_hash(wheel), repeat=5)
-    detail = f"{ours:.2f} s and {floor:.2f} s"
-    figure(
-        "verify scipy, no start-up: over one thread's inflate and hash",
-        ours / floor,
-        at_most=1.5,
-        detail=detail,
+        ratio(f"verify scipy, {clock} time, over auditwheel show", ours, peer, 0.04)
+    times = in_turns(lambda: verify_wheel(wheel), lambda: inflate_and_hash(wheel), 5)
+    ratio("verify scipy, no start-up, over one thread's inflate and hash", *times, 1.5)
+
+
+def huge_library(wheel: Path) -> None:
+    """Its needs lie in other wheels, which is a finding and changes nothing of the work."""
+    times = in_turns(
+        lambda: call(*NIGHTWHEEL, "verify", wheel, codes=(0, 1)), lambda: inflate_and_hash(wheel), 5
     )
+    ratio("verify torch, with start-up, over one thread's inflate and hash", *times, 1)
 
 
 def stamping(wheel: Path, folder: Path) -> None:
@@ -122,12 +117,7 @@ def stamping(wheel: Path, folder: Path) -> None:
     ours = seconds(
         lambda: stamp(wheel, folder, version="2.dev1", pins={}, build_number=1), repeat=5
     )
-    peer = seconds(repack)
-    figure(
-        "stamp scipy: times faster than repacking with zipfile",
-        peer / ours,
-        detail=f"{ours:.2f} s and {peer:.1f} s",
-    )
+    ratio("stamp scipy, over repacking with zipfile", ours, seconds(repack))
 
 
 def memory(folder: Path) -> None:
@@ -136,8 +126,9 @@ def memory(folder: Path) -> None:
 
 
 def main() -> None:
-    wheel = scipy_wheel()
+    wheel = published("scipy", "1.15.3", "3.12")
     speed(wheel)
+    huge_library(published("torch", "2.14.1", "3.11"))
     with tempfile.TemporaryDirectory() as folder:
         stamping(wheel, Path(folder))
         memory(Path(folder))
