@@ -17,33 +17,46 @@ from typer.core import TyperCommand, TyperGroup
 from orchestrator import __version__
 from orchestrator.errors import NightwheelError
 
-#: Each is the function `command` in the module of the same name.
-COMMANDS = {
-    "init": "Write a working recipe for a project.",
-    "matrix": "List the jobs, and why others are left out.",
-    "build": "Build and verify outside any night.",
-    "run": "Plan the night or take it up; build, verify and publish.",
-    "rebuild": "Build chosen jobs of a night again.",
-    "release": "Build exact versions into the channel `test`.",
-    "promote": "List a tested release in the channel `release`.",
-    "status": "Show a night.",
-    "logs": "Print a job's log.",
-    "cancel": "Stop jobs of a night.",
-    "verify": "Judge any wheels.",
-    "publish": "Verify and list wheels that were built elsewhere.",
-    "yank": "Yank a file, or undo that.",
-    "discard": "Take a run out of the index and the history.",
-    "hold": "Keep versions from being pruned.",
-    "prune": "Remove what retention no longer keeps.",
-    "fsck": "Compare catalog, files and pages.",
-    "check": "Is there a wheel yet, and what blocks it?",
-    "explain": "Find the cause in a build log.",
-    "bisect": "Find the commit that broke a job.",
-    "worker": "Join a Temporal pool.",
-    "serve": "Serve the public part of a store.",
-    "doctor": "Check this machine and the store.",
-    "schema": "Print the JSON schema of recipes or of the site file.",
+#: By who uses them. Each is the function `command` in the module of the same name.
+GROUPS = {
+    "To set a site up": {
+        "init": "Write a working recipe for a project.",
+        "matrix": "List the jobs, and why others are left out.",
+        "build": "Build and verify outside any night.",
+        "doctor": "Check this machine and the store.",
+        "schema": "Print the JSON schema of recipes or of the site file.",
+    },
+    "For cron and the build machines": {
+        "run": "Plan the night or take it up; build, verify and publish.",
+        "worker": "Join a Temporal pool.",
+        "prune": "Remove what retention no longer keeps.",
+    },
+    "To mend a red night": {
+        "status": "Show a night.",
+        "logs": "Print a job's log.",
+        "explain": "Find the cause in a build log.",
+        "rebuild": "Build chosen jobs of a night again.",
+        "bisect": "Find the commit that broke a job.",
+        "cancel": "Stop jobs of a night.",
+    },
+    "To release": {
+        "release": "Build exact versions into the channel `test`.",
+        "promote": "List a tested release in the channel `release`.",
+    },
+    "To keep the index": {
+        "yank": "Withdraw files, or undo that.",
+        "discard": "Take a run out of the index and the history.",
+        "hold": "Keep versions from being pruned.",
+        "publish": "Verify and list wheels that were built elsewhere.",
+        "fsck": "Compare catalog, files and pages.",
+        "serve": "Serve the public part of a store.",
+    },
+    "For users of the wheels": {
+        "check": "Is there a wheel yet, and what blocks it?",
+        "verify": "Judge any wheels.",
+    },
 }
+COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
 
 
 class _LazyGroup(TyperGroup):
@@ -54,6 +67,12 @@ class _LazyGroup(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return TyperCommand(cmd_name, help=COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in group.items()])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         self.commands = {name: self.get_command(ctx, name) for name in COMMANDS}

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import wait
 from datetime import datetime
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 #: The most that a pool's `slots` may be.
 _DEFAULT_SLOTS = 1000
+#: Seconds between two offers of a job that an old worker has refused. Each is billed.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 30
 
 
 class _StoppedError(Exception):
@@ -62,11 +65,11 @@ class TemporalPool(Pool):
             self._call(self._dispatcher.start(workflow_id(self._store, staging), order), stop)
         except _StoppedError:
             return self._stopped(staging, stop, started)
-        outcome = self._follow(staging, stop, inherited=False)
+        outcome = self._follow(staging, stop, order)
         return outcome or _lost(Ending("runner", "Temporal has lost its workflow"), started)
 
     def attach(self, staging: str, stop: Stop) -> Outcome | None:
-        return self._follow(staging, stop, inherited=True)
+        return self._follow(staging, stop, None)
 
     def abandon(self, staging: str) -> None:
         self._call(self._dispatcher.end(workflow_id(self._store, staging), "cancelled"), Stop())
@@ -78,10 +81,11 @@ class TemporalPool(Pool):
             self._thread.join()
             self._loop.close()
 
-    def _follow(self, staging: str, stop: Stop, *, inherited: bool) -> Outcome | None:
+    def _follow(self, staging: str, stop: Stop, order: Order | None) -> Outcome | None:
+        """Without its `order`, the attempt is one that another coordinator began."""
         started, workflow = now(), workflow_id(self._store, staging)
         try:
-            ending = self._call(self._dispatcher.follow(workflow, inherited=inherited), stop)
+            ending = self._call(self._ending(workflow, order), stop)
         except _StoppedError:
             return self._stopped(staging, stop, started)
         except UnreachableError:
@@ -89,6 +93,18 @@ class TemporalPool(Pool):
                 return outcome
             raise
         return self._outcome(staging, ending, started)
+
+    async def _ending(self, workflow: str, order: Order | None) -> Ending:
+        """A job that a worker is too old for is offered again, while there may be a newer one."""
+        dispatcher, pause, too_old = self._dispatcher, _FIRST_PAUSE, set()
+        deadline = time.monotonic() + self.settings.wait
+        while (ending := await dispatcher.follow(workflow, inherited=not order)).by_old_worker:
+            too_old.add(ending.worker)
+            if not order or time.monotonic() > deadline or await dispatcher.workers() <= too_old:
+                break
+            await asyncio.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE))
+            await dispatcher.start(workflow, order)
+        return ending
 
     def _call(self, request: Coroutine[Any, Any, T], stop: Stop) -> T:
         future = asyncio.run_coroutine_threadsafe(request, self._loop)

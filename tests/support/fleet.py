@@ -135,6 +135,13 @@ class Fleet(Project):
         started = background(*arguments, cwd=cwd or self.folder, env=self.environment)
         return self._processes.enter_context(started)
 
+    def start_with(self, command, *arguments, env=None):
+        """A context in which it runs. `command` names another Nightwheel, if it is not None."""
+        options = {"command": command} if command else {}
+        return background(
+            *arguments, cwd=self.folder, env=self.environment | (env or {}), **options
+        )
+
     def call(self, *arguments, env=None, **options):
         return super().call(*arguments, env=self.environment | (env or {}), **options)
 

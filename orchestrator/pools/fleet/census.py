@@ -55,7 +55,7 @@ async def _take(queues: set[str], workflows: Mapping[str, str]) -> dict[str, Cen
     client = await temporal.connect(timeout=_TO_CONNECT)
     try:
         async with asyncio.timeout(_TO_COUNT):
-            found = {queue: Census(await _pollers(client, queue)) for queue in queues}
+            found = {queue: Census(await pollers(client, queue)) for queue in queues}
             for workflow, job_id in workflows.items():
                 await _enter(client, workflow, job_id, found)
     except server.FAULTS as fault:
@@ -63,14 +63,14 @@ async def _take(queues: set[str], workflows: Mapping[str, str]) -> dict[str, Cen
     return found
 
 
-async def _pollers(client: Client, queue: str) -> dict[str, list[str]]:
-    """Of workflow tasks, because a worker without a free slot polls for no activity."""
+async def pollers(client: Client, queue: str) -> dict[str, list[str]]:
+    """The workers that ask for workflow tasks, as even one without a free slot does."""
     request = DescribeTaskQueueRequest(
         namespace=client.namespace, task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
     )
     request.task_queue.name = queue
-    pollers = (await client.workflow_service.describe_task_queue(request)).pollers
-    recent = (p for p in pollers if time.time() - p.last_access_time.seconds < _SILENCE)
+    known = (await client.workflow_service.describe_task_queue(request)).pollers
+    recent = (p for p in known if time.time() - p.last_access_time.seconds < _SILENCE)
     return {name: [] for name in sorted(poller.identity for poller in recent)}
 
 

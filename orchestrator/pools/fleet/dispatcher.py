@@ -16,6 +16,7 @@ from orchestrator.errors import UnreachableError
 from orchestrator.model.base import format_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.fleet import server
+from orchestrator.pools.fleet.census import pollers
 from orchestrator.pools.fleet.ending import GONE, Ending, wait_for_ending
 from orchestrator.pools.fleet.order import WORKFLOW, Order, task_queue
 from orchestrator.pools.fleet.roll_call import RollCall
@@ -92,6 +93,10 @@ class Dispatcher:
         if ending.kind == "unroutable" and not ending.worker:
             await self.end(workflow_id, ending.reason)
         return ending
+
+    async def workers(self) -> set[str]:
+        """The pool's workers that Temporal has lately heard of."""
+        return set(await self._patiently(partial(pollers, await self.connected(), self._queue)))
 
     async def end(self, workflow_id: str, why: str) -> None:
         """Terminate the attempt's workflow.

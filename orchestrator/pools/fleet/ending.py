@@ -24,6 +24,11 @@ class Ending:
     reason: str
     worker: str = ""
 
+    @property
+    def by_old_worker(self) -> bool:
+        """Whether a worker refused the job as too new. Every version says so in these words."""
+        return self.kind == "unroutable" and " cannot read a job of " in self.reason
+
 
 GONE = Ending("gone", "Temporal no longer knows the attempt")
 
