@@ -117,9 +117,11 @@ class Site:
     def command(self, recipes: Path, *words: object) -> list[str]:
         return list(map(str, [*TRIVIAL, *words, "--recipes", recipes, "--store", self.location]))
 
-    def measure(self, command: list[object]) -> Traffic:
+    def measure(self, command: list[object], machine: str) -> Traffic:
+        """Commands with the same `machine` share a cache folder."""
+        cache = {"XDG_CACHE_HOME": str(self.folder / "machines" / machine)}
         with relay(self.minio) as traffic:
-            call(*command, env=os.environ | aws_environment(traffic.endpoint))
+            call(*command, env=os.environ | aws_environment(traffic.endpoint) | cache)
         print(traffic.table(), file=sys.stderr)
         return traffic
 
@@ -137,13 +139,17 @@ class Site:
 
 def nights(site: Site) -> None:
     recipes = write_recipes(site.folder)
-    again = site.measure(site.command(recipes, "rebuild", JOB))
+    again = site.measure(site.command(recipes, "rebuild", JOB), "first")
     figure("rebuild of one job: requests", again.requests.total(), "", at_most=200)
     figure("rebuild of one job: bytes", again.megabytes(), " MB", at_most=40)
-    same = site.measure(site.command(recipes, "run", "--date", day(1)))
-    detail = f"{same.requests.total()} requests"
-    figure("A night with no change", same.megabytes(), " MB", at_most=30, detail=detail)
-    whole = site.measure(site.command(recipes, "run", "--date", day(2), "--force"))
+    for number, machine in ((1, "first"), (2, "new")):
+        same = site.measure(site.command(recipes, "run", "--date", day(number)), machine)
+        what, detail = (
+            f"A night with no change, on the {machine} machine",
+            f"{same.requests.total()} requests",
+        )
+        figure(what, same.megabytes(), " MB", at_most=30, detail=detail)
+    whole = site.measure(site.command(recipes, "run", "--date", day(3), "--force"), "third")
     size, detail = (
         whole.megabytes() - whole.megabytes("wheels"),
         f"{whole.requests.total()} requests",
@@ -166,7 +172,7 @@ def hosted_runner(site: Site) -> None:
     recipes = write_recipes(
         site.folder / "silent", "build.env = { SECONDS = 900, PRINTS = 0 }", slots=149
     )
-    run = site.command(recipes, "run", "--date", day(3))
+    run = site.command(recipes, "run", "--date", day(4))
     call(*run, "--plan-only", "--force")
     others = [*run, "--no-publish", "--only", "torch/*-{cpu,cu1{26,32,34},rocm*,xpu}"]
     own = [*run, "--no-publish", "--only", JOB.replace("torchvision", "torch")]
@@ -178,7 +184,7 @@ def hosted_runner(site: Site) -> None:
 
 def coordinator(site: Site) -> None:
     recipes = write_recipes(site.folder / "loud", "build.env = { SECONDS = 900, PRINTS = 1 }")
-    with site.running(site.command(recipes, "run", "--date", day(4), "--force")) as traffic:
+    with site.running(site.command(recipes, "run", "--date", day(5), "--force")) as traffic:
         what = "A coordinator with eight printing builds: requests a minute"
         figure(what, in_a_minute(traffic), "", at_most=100)
 
@@ -195,10 +201,9 @@ def files(site: Site) -> None:
     project = quick_project(folder / "large", "large", script=script)
     (project / "data.bin").write_bytes(os.urandom(20_000_000))
     recipe = 'source.path = "large"\nmatrix.accelerator = ["cpu", "npu", "tpu"]'
-    pool = f"pools.local.cache-dir = '{folder / 'cache'}'"
-    write_files(folder, {"large.toml": recipe, "nightwheel.toml": pool})
+    write_files(folder, {"large.toml": recipe})
     location = public_bucket(site.minio)
-    traffic = site.measure([*NIGHTWHEEL, "run", "--recipes", folder, "--store", location])
+    traffic = site.measure([*NIGHTWHEEL, "run", "--recipes", folder, "--store", location], "first")
     store = open_store(location)
     wheels = sum(e.size for e in store.list(layout.FILES) if e.key.endswith(".whl"))
     times = traffic.megabytes("wheels") * 1e6 / wheels
@@ -215,6 +220,7 @@ def main(*chosen: str) -> None:
         folder = Path(name)
         with running_minio(shutil.copytree(KEPT / "minio", folder / "minio")) as minio:
             os.environ.update(aws_environment(minio))
+            os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
             site = Site(minio, (KEPT / "location").read_text(), folder)
             for part in (nights, waiting, files):
                 if not chosen or part.__name__ in chosen:

@@ -12,7 +12,7 @@ from s3transfer.manager import TransferManager
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from orchestrator.errors import UsageError
-from orchestrator.store import layout
+from orchestrator.store import layout, local_copies
 from orchestrator.store.base import (
     ABSENT,
     Blob,
@@ -23,6 +23,7 @@ from orchestrator.store.base import (
     StoreError,
     Unfinished,
     is_key,
+    s3_etag,
 )
 from orchestrator.store.s3_client import (
     FAULTS,
@@ -58,10 +59,15 @@ class S3Store(Store):
         return f"{endpoint}/{self._bucket}/{quote(self._prefix)}"
 
     def get(self, key: str) -> Blob | None:
-        return self._get(key)
+        if not (copy := local_copies.read(self.location, key)):
+            return self.get_changed(key, "")
+        blob = self.get_changed(key, etag := s3_etag(copy))
+        return Blob(copy, etag) if blob and blob.etag == etag else blob
 
     def get_changed(self, key: str, etag: str) -> Blob | None:
-        return self._get(key, unless=etag)
+        if blob := self._get(key, unless=etag):
+            local_copies.keep(self.location, key, blob.data)
+        return blob
 
     def get_start(self, key: str, size: int) -> Blob | None:
         blob = self._get(key, last=size - 1)
@@ -81,6 +87,7 @@ class S3Store(Store):
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
         request = {**self._at(key), **_headers(key), **_condition(expect), "Body": data}
         retrying = self._client.retrying()
+        local_copies.keep(self.location, key, data)
         try:
             with self._trying("write", key):
                 return str(retrying(self._client.once, "put_object", **request)["ETag"])

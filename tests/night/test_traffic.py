@@ -13,7 +13,7 @@ from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
-from orchestrator.store import documents, layout, nights, record_packs
+from orchestrator.store import documents, layout, local_copies, nights, record_packs
 from orchestrator.store.base import in_parallel
 from orchestrator.store.location import open_store
 from tests.support.nights import Project, job, labelled_variants
@@ -107,3 +107,17 @@ def test_a_pack_spares_requests_and_never_hides_a_change(s3_location, traffic):
     assert traffic.requests["GET", "records"] == 1
     store.put(layout.record_pack(NIGHT), b"{")
     assert read() == records
+
+
+def test_a_machine_keeps_a_large_catalog_while_it_is_current(
+    tmp_path, s3_location, traffic, monkeypatch
+):
+    monkeypatch.setattr(local_copies, "user_cache_path", lambda _: tmp_path)
+    key, large = catalog_key("core"), os.urandom(1_000_000)
+    open_store(s3_location).put(key, large)
+
+    assert open_store(s3_location).get(key).data == large
+    assert traffic.bytes["GET", "catalog"] == 0
+
+    open_store(s3_location).put(key, b"restored")
+    assert open_store(s3_location).get(key).data == b"restored"
