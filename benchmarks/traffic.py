@@ -210,7 +210,7 @@ def files(site: Site) -> None:
     figure("A wheel's bytes over the wire", round(times, 2), at_most=2, detail=f"{wheels} bytes")
     snapshot = sum(entry.size for entry in store.list(layout.SNAPSHOTS))
     fetched = traffic.bytes["GET", "snapshots"] / snapshot
-    figure("Downloads of a snapshot, for three jobs on one machine", fetched, "", at_most=1)
+    figure("Downloads of a snapshot, for all jobs on one machine", fetched, "", at_most=1)
 
 
 def main(*chosen: str) -> None:

@@ -1,7 +1,7 @@
 """Hand staged wheels to the index, needs first, and record what it says."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -17,7 +17,7 @@ from orchestrator.night.publishing import provenance, releasing, site_keys
 from orchestrator.night.records import transitions
 from orchestrator.text.logs import log
 
-#: Seconds between two rounds of publishing, for each file of the night's projects, and at most.
+#: Seconds that a staged wheel waits for others, for each file of the night's projects, and at most.
 _PAUSE_PER_FILE, _LONGEST_PAUSE = 0.01, 300
 _FEW_FILES = 1000
 
@@ -40,12 +40,14 @@ class Publisher:
         self._judged: set[str] = set()
         self._unfinished = self._unfinished_recipes()
         self._cannot_sign = False
-        self._last_round = self._pause = 0.0
+        self._next_round: float | None = None
 
-    def publish(self) -> None:
-        """List each staged wheel whose needs are listed, until none is left."""
+    def publish(self, only: Collection[str] | None = None) -> None:
+        """List each staged wheel whose needs are listed, or `only` those of some jobs."""
         damaged: dict[str, str] = {}
-        while wave := [record for record in self._ready() if record.id not in damaged]:
+        while wave := [
+            r for r in self._ready() if r.id not in damaged and (only is None or r.id in only)
+        ]:
             # Of two jobs' wheels with one name, the second must get its own answer.
             by_name = {_wheel(record).filename: record for record in reversed(wave)}
             damaged |= self._publish(list(reversed(by_name.values())))
@@ -57,15 +59,14 @@ class Publisher:
 
         Each round writes whole catalogs and pages, so the larger those are, the more it gathers.
         """
-        if time.monotonic() < self._last_round + self._pause:
+        if self._next_round is None and self._ready():
+            self._next_round = time.monotonic() + self._time_to_gather()
+        if self._next_round is not None and time.monotonic() < self._next_round:
             return
-        if self._ready():
-            listings = self._night.coordinator.catalogs.listings(self._ledger.view(self._plan))
-            files = sum(len(project.by_name) for project in listings.values())
-            self._pause = min(_LONGEST_PAUSE, files * _PAUSE_PER_FILE) if files > _FEW_FILES else 0
-            self._last_round = time.monotonic()
+        staged = {r.id for r in self._ledger.records().values() if r.state == "staged"}
         try:
-            self.publish()
+            self.publish(staged if self._next_round is not None else ())
+            self._next_round = None
         except SigningError as error:
             if not self._cannot_sign:
                 log.warning("could not publish", why=str(error))
@@ -74,6 +75,11 @@ class Publisher:
         if unfinished and self._unfinished - unfinished:
             nightly.settle(self._store, self._ledger.view(self._plan))
         self._unfinished = unfinished
+
+    def _time_to_gather(self) -> float:
+        listings = self._night.coordinator.catalogs.listings(self._ledger.view(self._plan))
+        files = sum(len(project.by_name) for project in listings.values())
+        return min(_LONGEST_PAUSE, files * _PAUSE_PER_FILE) if files > _FEW_FILES else 0
 
     def _unfinished_recipes(self) -> set[str]:
         night = self._ledger.view(self._plan)
