@@ -127,7 +127,7 @@ Resources:
   WorkerPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
-      Description: Reads sources and needs, and writes to staging. It cannot publish.
+      Description: Reads sources and needs, and writes to staging and the compiler cache. It cannot publish.
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -141,11 +141,14 @@ Resources:
               - !Sub ${Bucket.Arn}${Prefix}/files/*
               - !Sub ${Bucket.Arn}${Prefix}/state/snapshots/*
               - !Sub ${Bucket.Arn}${Prefix}/state/staging/*
+              - !Sub ${Bucket.Arn}${Prefix}/state/compiler-cache/*
           - Effect: Allow
             Action:
               - s3:PutObject
               - s3:AbortMultipartUpload
-            Resource: !Sub ${Bucket.Arn}${Prefix}/state/staging/*
+            Resource:
+              - !Sub ${Bucket.Arn}${Prefix}/state/staging/*
+              - !Sub ${Bucket.Arn}${Prefix}/state/compiler-cache/*
 
   RecordsPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -192,7 +195,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasRunnerRole
     Properties:
-      Description: Reads sources and needs, and writes to staging. It cannot publish.
+      Description: Reads sources and needs, and writes to staging and the compiler cache. It cannot publish.
       MaxSessionDuration: !Ref SessionSeconds
       AssumeRolePolicyDocument: !Sub |
         {

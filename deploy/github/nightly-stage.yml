@@ -50,6 +50,18 @@ jobs:
         if: runner.os == 'Linux' && runner.environment == 'github-hosted'
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android # room for a GPU toolkit
 
+      # Containers get these from the runner. Each tool is optional, so a failure stops nothing.
+      - name: Set up the compiler cache
+        if: runner.environment == 'github-hosted'
+        continue-on-error: true
+        run: |
+          grep --quiet --recursive --include=nightwheel.toml '^\[compiler-cache\]' . || exit 0
+          case $RUNNER_OS in
+            Linux) sudo apt-get update --quiet=2 && sudo apt-get install --yes --quiet=2 ccache sccache ;;
+            macOS) brew install ccache sccache ;;
+            Windows) choco install --yes --no-progress ccache ;;
+          esac
+
       - name: Set up emulation
         if: endsWith(matrix.platform, 'ppc64le') || endsWith(matrix.platform, 's390x') || endsWith(matrix.platform, 'riscv64')
         uses: docker/setup-qemu-action@v3

@@ -17,6 +17,7 @@ from orchestrator.cli.options import (
     parsed,
 )
 from orchestrator.cli.output import print_json
+from orchestrator.index.retention import compiler_cache
 from orchestrator.index.retention.prune import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
 from orchestrator.model.site import RetentionSettings, parse_age
@@ -63,6 +64,9 @@ def command(
     if config := context.config_if_sound:
         require_same_site(context.store, config)
     pruned = prune(context.store, settings, today=today, dry_run=dry_run)
+    for archive in compiler_cache.trim(context.store, context.site.compiler_cache, dry_run=dry_run):
+        pruned.cleared.append(archive.key)
+        pruned.freed_bytes += archive.size
     if not dry_run:
         Coordinator(store=context.store, site=context.site).reporter.refresh_for(pruned.gone)
     if as_json:

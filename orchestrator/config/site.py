@@ -8,6 +8,7 @@ from orchestrator.config.recipe import Defaults, Name, Text
 from orchestrator.model.base import Duration, Many, Table
 from orchestrator.model.site import (
     AlertSettings,
+    CompilerCacheSettings,
     DashboardSettings,
     PoolSettings,
     ProvenanceSettings,
@@ -53,6 +54,7 @@ class Site(Table):
     reuse: ReuseSettings = Field(default_factory=ReuseSettings)
     retries: RetrySettings = Field(default_factory=RetrySettings)
     retention: RetentionSettings | None = None
+    compiler_cache: CompilerCacheSettings | None = None
     alerts: AlertSettings = Field(default_factory=AlertSettings)
     dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
     third_party: ThirdPartySettings | None = None

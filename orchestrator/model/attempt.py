@@ -52,7 +52,7 @@ class Assignment(Document):
     memory. `inherited_upstreams` are those of the needs: installed, not pinned. `triage_rules`
     is the text of the site's own rule files. `declared` is the project's own version, and is
     given only if the recipe names files in which to replace it. `sdist` is what the wheel is
-    built from under `from-sdist`.
+    built from under `from-sdist`. `compiler_cache` is what the attempt may do with the store's.
     """
 
     night: RunId
@@ -71,6 +71,7 @@ class Assignment(Document):
     declared: Annotated[str, Since(2)] = ""
     sdist: Annotated[Wheel | None, Since(2)] = None
     also: Annotated[FurtherTest | None, Since(2)] = None
+    compiler_cache: Annotated[Literal["read", "write"] | None, Since(2)] = None
 
 
 class TestResult(Value):
@@ -93,6 +94,8 @@ class Outcome(Document):
 
     `steps` are seconds by step. `dependencies` are the build environment's packages and versions.
     `gpu_archs` is the device code that was found. `cache_hit_rate` runs from 0 to 1.
+    `compilations` are the sizes of the largest results in the shared compiler cache that the build
+    used, by the start of their keys. They show which jobs compile the same things.
     """
 
     DISPOSABLE = True
@@ -116,6 +119,7 @@ class Outcome(Document):
     dependencies: dict[str, str] = Field(default={})
     image: str | None = None
     cache_hit_rate: float | None = None
+    compilations: Annotated[dict[str, int], Since(2)] = Field(default={})
     steps: dict[str, float] = Field(default={})
 
     @property

@@ -116,6 +116,13 @@ class ProvenanceSettings(Table):
     """Further public keys whose signatures `fsck` accepts, such as those of earlier keys."""
 
 
+class CompilerCacheSettings(Table):
+    """With this table, all runners share the compiler cache through the store."""
+
+    max_size: Size = 50_000_000_000
+    """The size to which `run` and `prune` cut it back, oldest first."""
+
+
 class DashboardSettings(Table):
     """The public pages under `status/`."""
 

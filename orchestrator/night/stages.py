@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from orchestrator.errors import FormatError
+from orchestrator.errors import FormatError, NightwheelError
 from orchestrator.index.publishing import nightly
+from orchestrator.index.retention import compiler_cache
 from orchestrator.model.base import now
 from orchestrator.model.site import RetentionSettings
 from orchestrator.night import respin
@@ -69,6 +70,11 @@ def tidy(night: OpenNight) -> None:
         night.persevere(partial(third_party.refresh, night.store, settings, night.view()))
     if night.site.retention and not night.plan.release:
         night.persevere(partial(_prune, night, night.site.retention))
+    if night.site.compiler_cache and not night.plan.release:
+        try:
+            compiler_cache.trim(night.store, night.site.compiler_cache)
+        except NightwheelError as error:
+            log.warning("cannot trim the compiler cache", error=str(error))
 
 
 def _prepare_index(night: OpenNight) -> None:

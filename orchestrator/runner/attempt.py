@@ -19,6 +19,7 @@ from orchestrator.runner import (
     gate,
     own_version,
     sdist,
+    shared_cache,
     variables,
 )
 from orchestrator.runner.delivery import Parcel, new_parcel
@@ -64,10 +65,12 @@ def _in_workspace(
 ) -> dict[str, Any]:
     build = assignment.job.settings.build
     secrets = variables.secrets(build, pool, installers.user_variables())
-    with new_workspace(pool) as workspace:
+    with new_workspace(pool, shared_cache.workspace_names(assignment)) as workspace:
         key, file = assignment.staging + layout.LOG, workspace.root / layout.LOG
         with Journal(file, store, key, secrets, build.max_log) as journal:
-            bench = Workbench(assignment, pool, workspace, journal, cores=cores, cancel=cancel)
+            bench = Workbench(
+                assignment, pool, workspace, journal, cores=cores, cancel=cancel, store=store
+            )
             try:
                 ending = {"state": "staged", "wheel": _carry_out(store, bench, parcel)}
             except Exception as error:

@@ -1,15 +1,22 @@
-"""Before a build: confirm the toolkit, and put ccache in front of the compilers."""
+"""Before a build: confirm the toolkit, and put ccache and sccache in front of the compilers."""
 
+import shlex
 import shutil
+import socket
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath, PurePosixPath
 
+from orchestrator.errors import NightwheelError
+from orchestrator.runner.container import Container
 from orchestrator.runner.place import Place, ThisMachine
+from orchestrator.runner.portable import copy_program
+from orchestrator.runner.shared_cache import SharedCache
 from orchestrator.runner.workbench import SCRIPTS, Workbench
-from orchestrator.runner.workspace import cache_root
+from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.store.base import Store
 from orchestrator.text.words import dotted
 
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")
@@ -17,15 +24,33 @@ _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
 _MOUNTED = PurePosixPath("/nightwheel-ccache")
 # An image may have no ccache, or get it only from the project's `before-all`.
 _LAUNCHER = b'#!/bin/sh\ncommand -v ccache >/dev/null && exec ccache "$@"\nexec "$@"\n'
+# sccache exits with 2 for a fault of its own, and the shell with 126 or 127 if it cannot start it.
+_RUSTC_WRAPPER = """\
+#!/bin/sh
+"$(command -v sccache || echo {spare})" "$@"
+code=$?
+case $code in 2|126|127) exec "$@" ;; esac
+exit $code
+"""
+_FOR_SHARING = {
+    # Each machine installed its compiler at another time.
+    "CCACHE_COMPILERCHECK": "content",
+    # The folder lasts for one build, and ccache would first drop what has not been used yet.
+    "CCACHE_MAXSIZE": "0",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cache:
-    """How a build reaches ccache. `links` is the folder of stand-ins for the compilers."""
+    """How a build reaches ccache. `links` is the folder of stand-ins for the compilers.
+
+    `spare` is a ccache for an image that has none.
+    """
 
     variables: dict[str, str] = field(default_factory=dict)
     links: PurePath | None = None
     mounts: tuple[str, ...] = ()
+    spare: PurePath | None = None
 
     @property
     def path(self) -> dict[str, str]:
@@ -41,7 +66,8 @@ def preparation(place: Place, cache: Cache) -> list[list[str]]:
         version = dotted(variant.toolkit_version)
         scripts.append([str(place.bring(SCRIPTS / "toolkit.py")), variant.toolkit, version])
     if cache.links:
-        scripts.append([str(place.bring(SCRIPTS / "masquerade.py")), str(cache.links)])
+        words = (place.bring(SCRIPTS / "masquerade.py"), cache.links, cache.spare)
+        scripts.append([str(word) for word in words if word])
     return scripts
 
 
@@ -55,6 +81,10 @@ def compiler_cache(place: Place) -> Iterator[Cache]:
     wanted = bench.pool.compiler_cache and bench.settings.build.kind != "pure"
     # Whatever was built on this machine before, a pull request too, may have filled the cache.
     wanted = wanted and bench.assignment.night.purpose != "release"
+    if wanted and bench.store and bench.assignment.compiler_cache:
+        with _shared(place, bench.store) as cache:
+            yield cache
+        return
     if not wanted or (here and not shutil.which("ccache")):
         yield Cache()
         return
@@ -63,28 +93,117 @@ def compiler_cache(place: Place) -> Iterator[Cache]:
     folder.mkdir(parents=True, exist_ok=True)
     log = (bench.workspace.root if here else folder) / f"{bench.workspace.owner}.statistics"
     try:
-        yield _on_machine(place, folder, log) if here else _in_container(place, folder, log)
+        if here:
+            yield _on_machine(place, folder, log)
+        else:
+            cache = _in_container(place, _MOUNTED, _MOUNTED / log.name)
+            yield replace(cache, mounts=(f"--volume={folder}:{_MOUNTED}:z",))
     finally:
         _note_hit_rate(bench, log)
 
 
-def _on_machine(place: Place, folder: Path, log: Path) -> Cache:
+@contextmanager
+def _shared(place: Place, store: Store) -> Iterator[Cache]:
+    """A cache of this attempt's own, which is filled from the store and goes back to it."""
+    bench, home = place.bench, place.bench.workspace.root / "compiler-cache"
+    # A container gets a copy, as a mount would miss a remote daemon and be filled by root.
+    folder, seen_as = place.carried(home.name) if isinstance(place, Container) else (home, home)
+    cache = _with_tools(place, seen_as)
+    if not cache.variables:
+        yield cache
+        return
+    shared, built = SharedCache(store, bench, folder), False
+    shared.fetch()
+    with suppress(OSError):
+        folder.mkdir(exist_ok=True)
+    try:
+        yield cache
+        built = True
+    finally:
+        try:
+            if isinstance(place, Container):
+                remove_tree(folder)
+                bench.aside(lambda: place.copy_out(seen_as, folder))
+            _note_hit_rate(bench, folder / "statistics", *shared.rust_counts())
+        except OSError as error:
+            bench.journal.say(f"compiler cache: cannot collect what the build added: {error}")
+        else:
+            shared.save(built=built)
+        remove_tree(folder)
+
+
+def _with_tools(place: Place, folder: PurePath) -> Cache:
+    """ccache and, for a source with Rust, sccache, with their files in `folder`."""
+    cache, log = Cache(), folder / "statistics"
+    if isinstance(place, Container):
+        cache = replace(_in_container(place, folder / "ccache", log), spare=_spare(place, "ccache"))
+    elif _is_installed(place, "ccache"):
+        cache = _on_machine(place, folder / "ccache", log)
+    for_c = cache.variables and cache.variables | _FOR_SHARING
+    return replace(cache, variables=for_c | _for_rust(place, folder / "sccache"))
+
+
+def _for_rust(place: Place, folder: PurePath) -> dict[str, str]:
+    workspace = place.bench.workspace
+    if place.windows or not any(workspace.source.rglob("Cargo.toml")):
+        return {}
+    if isinstance(place, Container):
+        spare, sockets = _spare(place, "sccache"), "/tmp"
+    elif _is_installed(place, "sccache"):
+        spare, sockets = None, str(workspace.temporary_folder())
+    else:
+        return {}
+    # `env` runs the compiler as it is.
+    wrapper = _RUSTC_WRAPPER.format(spare=shlex.quote(str(spare or "env")))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        free_port = listener.getsockname()[1]
+    return {
+        "RUSTC_WRAPPER": _script(place, "rustc-wrapper", wrapper.encode()),
+        "SCCACHE_DIR": str(folder),
+        "SCCACHE_CACHE_SIZE": "1T",
+        # A server of its own, which ends with the attempt. No settings send it to another cache.
+        "SCCACHE_SERVER_UDS": f"{sockets}/sccache.socket",
+        "SCCACHE_SERVER_PORT": str(free_port),  # for an sccache that is too old for sockets
+        "SCCACHE_CONF": str(folder / "no-settings"),
+        "SCCACHE_IGNORE_SERVER_IO_ERROR": "1",
+    }
+
+
+def _is_installed(place: Place, tool: str) -> bool:
+    if not (found := shutil.which(tool)):
+        place.bench.journal.say(f"compiler cache: {tool} is not installed on this machine")
+    return bool(found)
+
+
+def _spare(place: Container, tool: str) -> PurePath | None:
+    """This machine's tool, for an image without one."""
+    folder, seen_as = place.carried(tool)
+    try:
+        copy_program(place.bench, tool, folder, seen_as)
+    except (OSError, NightwheelError) as error:
+        place.bench.journal.say(f"compiler cache: the image needs its own {tool}, because {error}")
+        return None
+    return seen_as / tool
+
+
+def _script(place: Place, name: str, text: bytes) -> str:
+    file = place.bench.workspace.root / name
+    file.write_bytes(text)
+    file.chmod(0o755)
+    return str(place.bring(file))
+
+
+def _on_machine(place: Place, folder: PurePath, log: PurePath) -> Cache:
     return Cache(
         variables=_variables(folder, place.scratch, log, launcher="ccache"),
         links=None if place.windows else place.scratch / "compilers" / "bin",
     )
 
 
-def _in_container(place: Place, folder: Path, log: Path) -> Cache:
-    launcher = place.bench.workspace.root / "launcher"
-    launcher.write_bytes(_LAUNCHER)
-    launcher.chmod(0o755)
+def _in_container(place: Place, folder: PurePath, log: PurePath) -> Cache:
     return Cache(
-        variables=_variables(
-            _MOUNTED, place.source, _MOUNTED / log.name, str(place.bring(launcher))
-        ),
+        variables=_variables(folder, place.source, log, _script(place, "launcher", _LAUNCHER)),
         links=place.scratch / "compilers" / "bin",
-        mounts=(f"--volume={folder}:{_MOUNTED}:z",),
     )
 
 
@@ -102,12 +221,13 @@ def _variables(folder: PurePath, base: PurePath, log: PurePath, launcher: str) -
     }
 
 
-def _note_hit_rate(bench: Workbench, log: Path) -> None:
-    if not log.is_file():
-        return
-    counts = Counter(log.read_text(errors="replace").splitlines())
-    log.unlink()
-    hits = sum(counts[name] for name in _HITS)
-    if total := hits + counts["cache_miss"]:
+def _note_hit_rate(bench: Workbench, log: Path, hits: int = 0, misses: int = 0) -> None:
+    """`hits` and `misses` are those that ccache's log does not have."""
+    counts: Counter[str] = Counter()
+    if log.is_file() and not log.parent.is_symlink():
+        counts.update(log.read_text(errors="replace").splitlines())
+        log.unlink()
+    hits += sum(counts[name] for name in _HITS)
+    if total := hits + misses + counts["cache_miss"]:
         bench.notes.cache_hit_rate = hits / total
         bench.journal.say(f"compiler cache: {hits} of {total} compilations were hits")

@@ -17,6 +17,7 @@ from orchestrator.system import environment, process
 
 #: In the source, so that cibuildwheel copies it in. A mount would not reach a remote daemon.
 _CARRIED = ".nightwheel"
+_COPY_SECONDS = 900
 _IN_FOLDER = 'mkdir -p "$0" && cd "$0" && exec "$@"'
 #: By 32-bit processor, what `uname -m` says of it. A 64-bit kernel says so only under `linux32`.
 _32_BIT = {"i686": ("i686",), "armv7l": ("armv7l", "armv8l")}
@@ -75,6 +76,19 @@ class Container(Place):
         names = _32_BIT.get(self.bench.job.target.platform.arch)
         if names and self._ask("exec", self._id, "uname", "-m").strip() not in names:
             self._personality = ["linux32"]
+
+    def carried(self, name: str) -> tuple[Path, PurePath]:
+        """A path whose content goes into the container when that is made: here, and there."""
+        return self._carried / name, self.source / _CARRIED / name
+
+    def copy_out(self, there: PurePath, here: Path) -> None:
+        """Copy a folder out, also after the time limit. Raises OSError if that fails."""
+        container = self._id_file.read_text().strip()
+        command = self.container_engine.command("cp", f"{container}:{there}", str(here))
+        env = self.container_engine.environment()
+        done = process.run(command, timeout=_COPY_SECONDS, env=env, capture=True)
+        if not done.ok:
+            raise OSError(done.tail)
 
     def remove(self) -> None:
         """Remove the container, if one was made."""

@@ -1,14 +1,16 @@
 """What every step of an attempt works with: its assignment, folder, log and time limit."""
 
 import copy
+import math
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from orchestrator.model.attempt import Assignment, Result, Tested
 from orchestrator.model.base import format_duration
@@ -18,9 +20,11 @@ from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.workspace import Workspace
+from orchestrator.store.base import Store
 from orchestrator.system import process
 from orchestrator.text.words import size
 
+T = TypeVar("T")
 StopState = Literal["failed", "rejected", "unroutable", "cancelled"]
 
 
@@ -54,6 +58,7 @@ class Notes:
     dependencies: dict[str, str] = field(default_factory=dict)
     image: str | None = None
     cache_hit_rate: float | None = None
+    compilations: dict[str, int] = field(default_factory=dict)
     steps: dict[str, float] = field(default_factory=dict)
 
 
@@ -69,8 +74,9 @@ class Workbench:
         *,
         cores: int,
         cancel: threading.Event,
+        store: Store | None = None,
     ) -> None:
-        self.assignment = assignment
+        self.assignment, self.store = assignment, store
         self.job, self.settings = assignment.job, assignment.job.settings
         self.pool, self.workspace, self.journal, self.cores = pool, workspace, journal, cores
         self.package = workspace.source / assignment.source.subdirectory
@@ -127,6 +133,31 @@ class Workbench:
             also = self.assignment.also
             key = "its timeout" if also and also.timeout else "build.timeout"
             raise StopError(f"timed out during {self.current_step}: {key} is {limit}", "timeout")
+
+    def aside(self, work: Callable[[], T], seconds: float = math.inf) -> T:
+        """Do work that the attempt can do without. Its time does not count as the build's.
+
+        Raises TimeoutError after `seconds` or a cancellation, and leaves the work to itself.
+        """
+        result: Future[T] = Future()
+
+        def carry_out() -> None:
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+        start = time.monotonic()
+        threading.Thread(target=carry_out, daemon=True).start()
+        try:
+            while not wait([result], 0.25).done:
+                if self._cancel.is_set() or time.monotonic() - start > seconds:
+                    raise TimeoutError(
+                        f"given up after {format_duration(time.monotonic() - start)}"
+                    )
+            return result.result()
+        finally:
+            self._deadline += time.monotonic() - start
 
     def warn(self, *warnings: str) -> None:
         """Add warnings to the log and the outcome, each once and without secrets."""

@@ -1,12 +1,13 @@
 """An attempt's own folder, locked for as long as its owner lives."""
 
+import hashlib
 import os
 import shutil
 import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,13 +91,31 @@ def cache_root(pool: PoolSettings) -> Path:
 
 
 @contextmanager
-def new_workspace(pool: PoolSettings) -> Iterator[Workspace]:
-    """Make and hold a workspace, which is removed on leaving."""
-    workspace = Workspace(work_root(pool) / f"{PREFIX}{uuid.uuid4().hex[:12]}")
-    workspace.root.parent.mkdir(parents=True, exist_ok=True)
+def new_workspace(pool: PoolSettings, like: Iterable[str] = ()) -> Iterator[Workspace]:
+    """Make and hold a workspace, which is removed on leaving.
+
+    Its path follows from the first text in `like` that gives a free one, and is else random.
+    """
+    folder = work_root(pool)
+    folder.mkdir(parents=True, exist_ok=True)
+    # The name also marks processes, so it must differ between the work folders of one machine.
+    names = (hashlib.sha256(os.fsencode(f"{folder} {text}")).hexdigest() for text in like)
+    roots = (folder / f"{PREFIX}{name[:12]}" for name in names)
+    workspace = Workspace(
+        next(filter(_reserve, roots), folder / f"{PREFIX}{uuid.uuid4().hex[:12]}")
+    )
     with workspace.held():
         workspace.root.mkdir(mode=0o700)
         yield workspace
+
+
+def _reserve(root: Path) -> bool:
+    """The lock's file is the first thing that an owner makes, and the last that it removes."""
+    try:
+        root.with_suffix(".lock").touch(exist_ok=False)
+    except OSError:
+        return False
+    return not os.path.lexists(root)
 
 
 def link_or_copy(file: Path, to: Path) -> Path:

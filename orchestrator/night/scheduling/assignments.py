@@ -1,6 +1,7 @@
 """Claim a job, and put together all that its attempt needs."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from orchestrator.index.catalog import lookup
 from orchestrator.model.attempt import Assignment, Need, ServedJobs
@@ -131,4 +132,11 @@ def _assignment(
         profile=night.profile,
         triage_rules=night.site.triage_rules,
         declared=night.plan.recipes[job.recipe].declared if job.settings.version_files else "",
+        compiler_cache=_cache_access(night),
     )
+
+
+def _cache_access(night: OpenNight) -> Literal["read", "write"] | None:
+    if night.site.compiler_cache is None or night.plan.release:
+        return None
+    return "read" if night.trial else "write"

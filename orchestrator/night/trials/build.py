@@ -23,6 +23,7 @@ from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.source_reader import SourceReader
+from orchestrator.runner.shared_cache import lend_archives
 from orchestrator.store.base import MissingKeyError, Store
 from orchestrator.store.location import open_store
 
@@ -53,6 +54,7 @@ def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> Ru
     matrix = _with_needs(whole, selected)
     config = _with_source(config, {whole.cells[job_id].recipe for job_id in selected}, request)
     with ExitStack() as stack:
+        sites_store = coordinator.store
         if not _needs_the_store(coordinator, matrix):
             scratch = stack.enter_context(sources.scratch_folder())
             coordinator = replace(coordinator, store=open_store(str(scratch)))
@@ -66,6 +68,8 @@ def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> Ru
         chosen = [job_id for job_id in selected if job_id in graph.jobs]
         if not chosen:
             raise UsageError(f"there is nothing to build: {'; '.join(plan.notes)}")
+        if coordinator.site.compiler_cache and coordinator.store is not sites_store:
+            lend_archives(sites_store, plan.jobs, Path(coordinator.store.location))
         request.out.mkdir(parents=True, exist_ok=True)
         with trial(coordinator, plan, graph.with_needs(chosen), profile=request.profile) as night:
             _collect(coordinator.store, night, request.out)
@@ -105,7 +109,7 @@ def _redirected(recipe: Recipe, request: BuildRequest) -> Recipe:
 
 
 def _needs_the_store(coordinator: Coordinator, matrix: Matrix) -> bool:
-    """Only workers on other machines do; a build on this one leaves the store alone."""
+    """Only workers on other machines do; a build on this one writes nothing to the store."""
     names = {pool_name(coordinator.pools, c.id, c.target_id) for c in matrix.cells.values()}
     for test in (cell.settings.test for cell in matrix.cells.values()):
         names |= {test.device_pool, *(also.pool for also in test.also)}

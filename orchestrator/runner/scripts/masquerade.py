@@ -1,11 +1,13 @@
 """Fill a folder with links to ccache, named like the compilers on PATH: `masquerade.py FOLDER`.
 
+A further argument names a ccache to use if none is installed.
 The job's own Python runs this, so it keeps to Python 3.9 and the standard library.
 """
 
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,19 +34,29 @@ def mirror_toolkit(nvcc: Path, links: Path) -> None:
             (links.parent / entry.name).symlink_to(entry)
 
 
-def main(links: Path) -> None:
-    """Make the links, if ccache is installed."""
-    ccache = shutil.which("ccache")
+def runs(program: str) -> bool:
+    """Whether a program that was brought from another machine works on this one."""
+    try:
+        return subprocess.call([program, "--version"], stdout=subprocess.DEVNULL) == 0
+    except OSError as error:
+        sys.stdout.write(f"the runner's ccache does not run on this processor: {error}\n")
+        return False
+
+
+def main(links: Path, spares: list[str]) -> None:
+    """Make the links, if there is a ccache."""
+    installed = shutil.which("ccache")
+    ccache = installed or next(filter(runs, spares), None)
     if not ccache:
         sys.stdout.write("ccache is not installed here, so nothing is cached\n")
         return
     names, nvcc = compilers(), shutil.which("nvcc")
     links.mkdir(parents=True)
-    for name in names:
+    for name in names if installed else {*names, "ccache"}:
         (links / name).symlink_to(ccache)
     if nvcc:
         mirror_toolkit(Path(nvcc), links)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])
