@@ -26,6 +26,7 @@ from orchestrator.model.selector import select
 from orchestrator.night import run_ids
 from orchestrator.plan import github, kinds
 from orchestrator.plan.matrix import Cell, Matrix, expand
+from orchestrator.plan.past import Past
 from orchestrator.text.logs import log
 from orchestrator.text.words import counted
 
@@ -69,14 +70,18 @@ def _print_for_github(context: Context, run_id: RunId | None, only: Sequence[str
     if bound := github.machine_bound(context.config):
         why = "name `matrix.python` and `matrix.platform`, or each runner adds its own to the night"
         log.warning(why, recipes=", ".join(bound))
-    if run_id:
-        night = run_ids.read_night(context.store, run_id)
+    night = run_ids.read_night(context.store, run_id) if run_id else None
+    if night:
         job_ids, (builds, served) = list(night.jobs), github.of_night(night)
     else:
         matrix = expand(context.config)
         job_ids, (builds, served) = list(matrix.cells), github.of_matrix(matrix)
     chosen = {served.get(job_id, job_id) for job_id in select(only, job_ids)}
-    stages = github.stages(builds, chosen, context.site.pools)
+    pools, leaders = context.site.pools, {}
+    if night and context.site.compiler_cache and not night.plan.release:
+        past = Past(context.store, night.plan.night)
+        leaders = github.leaders_of(builds, chosen, pools, night, past)
+    stages = github.stages(builds, chosen, pools, leaders)
     typer.echo(json.dumps({"night": run_id, "stages": stages}, default=str, separators=(",", ":")))
 
 

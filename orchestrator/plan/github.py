@@ -1,5 +1,6 @@
 """The jobs for GitHub Actions, as matrices in the order in which they can run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,14 @@ from orchestrator.model.settings import BuilderName
 from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.model.target import Target
 from orchestrator.plan import kinds
+from orchestrator.plan.leaders import Leaders, Outlook
 from orchestrator.plan.matrix import Matrix
+from orchestrator.plan.past import Past
 
 #: The most jobs that GitHub lets one matrix make.
 MOST_JOBS = 256
+#: The stages of deploy/github/nightly.yml.
+WORKFLOW_STAGES = 4
 
 
 MatrixEntry = dict[str, object]
@@ -64,21 +69,50 @@ def of_night(night: Night) -> tuple[list[Build], dict[str, str]]:
 
 
 def stages(
-    builds: list[Build], chosen: Collection[str], pools: Mapping[str, PoolSettings]
+    builds: list[Build],
+    chosen: Collection[str],
+    pools: Mapping[str, PoolSettings],
+    leaders: Mapping[str, str] | None = None,
 ) -> list[Stage]:
-    """The `chosen` builds and their needs in stages, each needing only earlier ones, none empty."""
-    wanted = set(chosen)
-    for build in reversed(builds):
-        if build.id in wanted:
-            wanted.update(build.needs)
+    """The `chosen` builds and their needs in stages, each needing only earlier ones, none empty.
+
+    A follower comes after its leader.
+    """
+    builds = _with_needs(builds, chosen)
+    hosted = {build.id: name for build in builds if (name := _hosted_pool(pools, build))}
+    numbers = _stage_numbers(builds, hosted, leaders or {})
     entries: dict[int, list[MatrixEntry]] = defaultdict(list)
-    ready_after: dict[str, int] = {}
-    for build in (build for build in builds if build.id in wanted):
-        stage = max((ready_after.get(need, 0) for need in build.needs), default=0)
-        if hosted := _hosted_pool(pools, build):
-            entries[stage].append(_entry(build, hosted, pools[hosted]))
-        ready_after[build.id] = stage + bool(hosted)
+    for build in builds:
+        if pool := hosted.get(build.id):
+            entries[numbers[build.id]].append(_entry(build, pool, pools[pool]))
     return [[*_matrices(entries[stage])] for stage in sorted(entries)]
+
+
+def leaders_of(
+    builds: list[Build],
+    chosen: Collection[str],
+    pools: Mapping[str, PoolSettings],
+    night: Night,
+    past: Past,
+) -> Leaders:
+    """The followers that neither lengthen a night of stages, nor take more than a workflow has."""
+    builds = _with_needs(builds, chosen)
+    hosted = {build.id for build in builds if _hosted_pool(pools, build)}
+    jobs = [night.jobs[build.id] for build in builds]
+    made = {
+        job.id: record.made
+        for job in jobs
+        if job.id in hosted and (last := past.last_night(job.recipe))
+        if (record := last.records.get(job.id)) and record.made
+    }
+    outlook = Outlook(jobs, {build.id: build.needs for build in builds}, made, pools)
+    most = max([WORKFLOW_STAGES - 1, *_stage_numbers(builds, hosted, {}).values()])
+
+    def length(leaders: Leaders) -> float:
+        numbers = _stage_numbers(builds, hosted, leaders)
+        return outlook.length(leaders, numbers) if max(numbers.values()) <= most else math.inf
+
+    return outlook.leaders(length)
 
 
 def machine_bound(config: Config) -> list[str]:
@@ -88,6 +122,24 @@ def machine_bound(config: Config) -> list[str]:
         for name, recipe in config.recipes.items()
         if "installed" in recipe.matrix.python or "host" in recipe.matrix.platform
     ]
+
+
+def _with_needs(builds: list[Build], chosen: Collection[str]) -> list[Build]:
+    wanted = set(chosen)
+    for build in reversed(builds):
+        if build.id in wanted:
+            wanted.update(build.needs)
+    return [build for build in builds if build.id in wanted]
+
+
+def _stage_numbers(
+    builds: list[Build], hosted: Collection[str], leaders: Mapping[str, str]
+) -> dict[str, int]:
+    numbers: dict[str, int] = {}
+    for build in builds:
+        earlier = (job for job in (*build.needs, leaders.get(build.id, "")) if job in numbers)
+        numbers[build.id] = max((numbers[job] + (job in hosted) for job in earlier), default=0)
+    return numbers
 
 
 def _build(job: kinds.JobLike, needs: tuple[str, ...]) -> Build:
