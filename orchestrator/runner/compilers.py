@@ -108,7 +108,11 @@ def _shared(place: Place, store: Store) -> Iterator[Cache]:
     bench, home = place.bench, place.bench.workspace.root / "compiler-cache"
     # A container gets a copy, as a mount would miss a remote daemon and be filled by root.
     folder, seen_as = place.carried(home.name) if isinstance(place, Container) else (home, home)
-    cache = _with_tools(place, seen_as)
+    try:
+        cache = _with_tools(place, seen_as)
+    except OSError as error:
+        cache = Cache()
+        bench.journal.say(f"compiler cache: going on without it: {error}")
     if not cache.variables:
         yield cache
         return
@@ -124,12 +128,14 @@ def _shared(place: Place, store: Store) -> Iterator[Cache]:
             if isinstance(place, Container):
                 remove_tree(folder)
                 bench.aside(lambda: place.copy_out(seen_as, folder))
+            if folder.is_symlink():
+                folder.unlink()  # from a container, it could name a folder of this machine
             _note_hit_rate(bench, folder / "statistics", *shared.rust_counts())
-        except OSError as error:
+        except (OSError, NightwheelError) as error:
             bench.journal.say(f"compiler cache: cannot collect what the build added: {error}")
         else:
             shared.save(built=built)
-        remove_tree(folder)
+            remove_tree(folder)
 
 
 def _with_tools(place: Place, folder: PurePath) -> Cache:
@@ -224,7 +230,7 @@ def _variables(folder: PurePath, base: PurePath, log: PurePath, launcher: str) -
 def _note_hit_rate(bench: Workbench, log: Path, hits: int = 0, misses: int = 0) -> None:
     """`hits` and `misses` are those that ccache's log does not have."""
     counts: Counter[str] = Counter()
-    if log.is_file() and not log.parent.is_symlink():
+    if log.is_file():
         counts.update(log.read_text(errors="replace").splitlines())
         log.unlink()
     hits += sum(counts[name] for name in _HITS)

@@ -147,7 +147,8 @@ class SharedCache:
         whole = True
         with zipfile.ZipFile(file) as archive:
             names = set(filter(_ENTRY.fullmatch, archive.namelist()))
-            self._require_room(sum(archive.getinfo(name).file_size for name in names))
+            # A container gets a second copy.
+            self._require_room(2 * sum(archive.getinfo(name).file_size for name in names))
             for name in names:
                 # A manifest keeps its name as it grows, and the job's own one fits it best.
                 self._fetched.discard(name)
@@ -174,7 +175,7 @@ class SharedCache:
 
     def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
         """A link is never followed: one from a container could name a file of this machine."""
-        for folder, _, files in () if self.folder.is_symlink() else os.walk(self.folder):
+        for folder, _, files in os.walk(self.folder):
             for path in (Path(folder, name) for name in files):
                 name = path.relative_to(self.folder).as_posix()
                 with suppress(OSError):

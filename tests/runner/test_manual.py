@@ -7,7 +7,8 @@ from orchestrator.model import placeholders
 from tests.support.projects import write_files
 from tests.support.tools import ROOT
 
-PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text() for name in ("builders", "accelerators")}
+NAMES = ("builders", "accelerators", "compiler-cache")
+PAGES = {name: (ROOT / "docs" / f"{name}.md").read_text() for name in NAMES}
 EXAMPLES = [
     text for page in PAGES.values() for text in re.findall(r"```toml\n(.*?)```", page, re.S)
 ]

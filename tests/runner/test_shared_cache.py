@@ -16,7 +16,7 @@ from tests.support.attempts import Runner
 from tests.support.caches import archives, core_project, core_unit
 from tests.support.containers import IMAGE, containers
 from tests.support.faults import Watched
-from tests.support.projects import write_files
+from tests.support.projects import quick_project, write_files
 from tests.support.roles import credentials
 from tests.support.tools import need
 
@@ -148,3 +148,20 @@ def test_an_image_without_the_tools_gets_this_machines(tmp_path, source, sccache
     [names] = archives(runner.store).values()
     assert sum(name.startswith("sccache/") for name in names) == 2
     assert not [name for name in names if "zzzz" in name]
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["nvcc -arch=sm_80", "clang++-15 -x hip -nogpulib -nogpuinc --offload-arch=gfx900"],
+    ids=["cuda", "hip"],
+)
+def test_device_code_is_served(runner, source, monkeypatch, command):
+    folder = Path(need(command.split()[0])).parent
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
+    script = f"subprocess.run({[*command.split(), '-c', 'kernel.cu']}, check=True)"
+    kernel = "__attribute__((device)) int twice(int n) { return 2 * n; }"
+    quick_project(source, script=script, files={"kernel.cu": kernel})
+
+    on_a_new_machine(runner, source)
+
+    assert "2 of 2 compilations were hits" in on_a_new_machine(runner, source).log
