@@ -156,7 +156,7 @@ def main(units: int) -> None:
         figure(
             "Six Pythons against six cold builds, cpu",
             six.cpu / (6 * cold.cpu),
-            at_most=1 / 3,
+            at_most=0.333,
             detail=detail,
         )
 

@@ -46,14 +46,14 @@ def archive_key(job: Job) -> str:
 
 
 def archives_for(store: Store, job: Job) -> list[Entry]:
-    """What a job starts from: the newest archive of a neighbour, if later, and then its own."""
+    """What a job starts from: its own archive, and then the newest of a neighbour, if later."""
     key = archive_key(job)
     variant = key.rpartition("/")[0]
     found = list(store.list(variant.rpartition("/")[0] + "/"))
     near = [entry for entry in found if entry.key.startswith(f"{variant}/")] or found
     own = [entry for entry in near if entry.key == key]
     newer = [e for e in near if e not in own and all(e.modified >= o.modified for o in own)]
-    return sorted(newer, key=lambda entry: entry.modified)[-1:] + own
+    return own + sorted(newer, key=lambda entry: entry.modified)[-1:]
 
 
 def workspace_names(assignment: Assignment) -> list[str]:
@@ -150,7 +150,7 @@ class SharedCache:
             # A container gets a second copy.
             self._require_room(2 * sum(archive.getinfo(name).file_size for name in names))
             for name in names:
-                # A manifest keeps its name as it grows, and the job's own one fits it best.
+                # A manifest keeps its name as it grows, and the later one knows tonight's headers.
                 self._fetched.discard(name)
                 try:
                     os.utime(archive.extract(name, self.folder), (_UNUSED, _UNUSED))
