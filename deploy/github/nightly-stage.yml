@@ -55,7 +55,7 @@ jobs:
         if: runner.environment == 'github-hosted'
         continue-on-error: true
         run: |
-          grep --quiet --recursive --include=nightwheel.toml '^\[compiler-cache\]' . || exit 0
+          grep --quiet --recursive --include=nightwheel.toml '^\[\?compiler-cache[].]' . || exit 0
           case $RUNNER_OS in
             Linux) sudo apt-get update --quiet=2 && sudo apt-get install --yes --quiet=2 ccache sccache ;;
             macOS) brew install ccache sccache ;;
