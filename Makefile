@@ -33,8 +33,9 @@ format: .venv/development
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-soak: .venv/development  ## Thirty nights with faults; needs MinIO and Temporal (.ci/install)
-	CI=true SOAK_NIGHTS=30 $(BIN)/python -m pytest --capture=no --timeout=3600 tests/soak
+soak: .venv/development  ## A month and a year of nights with faults; needs what .ci/install installs
+	CI=true SOAK_NIGHTS=30 SOAK_NIGHTS_EACH=37 SOAK_SEEDS="$$(seq 10)" \
+		$(BIN)/python -m pytest --capture=no --timeout=3600 tests/soak
 
 real-projects: .venv/development  ## `init` and `run` on other people's projects
 	CI=true $(BIN)/python -m pytest --timeout=3600 tests/real_projects/unmodified.py

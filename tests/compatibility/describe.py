@@ -85,7 +85,7 @@ def _look_into(annotation, field):
 
 
 def flags():
-    commands = re.findall(r"^  ([a-z][\w-]*)  ", _help().partition("Commands:")[2], re.MULTILINE)
+    commands = re.findall(r"^  ([a-z][\w-]*)  ", _help().partition("Options:")[2], re.MULTILINE)
     found = {}
     for name in ("", *commands):
         options = re.findall(r"^  (-\S.*?)(?:  |$)", _help(*name.split()), re.MULTILINE)

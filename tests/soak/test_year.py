@@ -20,6 +20,7 @@ EVENTS = [
     *(Y.quiet_day, Y.busy_day, Y.red_night, Y.respin, Y.yank_and_quiet_days, Y.wrong_date),
     *(Y.damaged_document, Y.backup, Y.restored_backup, Y.outage_as_a_build_ends, Y.killed_run),
     *(Y.renamed_recipe, Y.axis_changed, Y.sdists_changed, Y.commit_run, Y.release),
+    Y.cache_changed,
 ]
 
 

@@ -24,7 +24,7 @@ class Year:
 
     def __init__(self, fleet, random, endpoint, release, promises):
         self.fleet, self.random, self.promises, self.counts = fleet, random, promises, Counter()
-        self._endpoint, self._release, self._is_upgraded = endpoint, release, False
+        self._endpoint, self._release, self._shares_cache = endpoint, release, False
         # `run` never prunes as of a later day than today, so the nights lie in the past.
         self.day = datetime.now(UTC).date() - timedelta(days=150)
         self._app, self._sdist, self._axis, self._backup = "app", "", [], None
@@ -53,8 +53,6 @@ class Year:
         self.promises.hold(reports=False)
 
     def upgrade(self):
-        self._is_upgraded = True
-        self._configure()
         self._commit()
         self._call(*self._run)
         self.fleet.worker()
@@ -173,6 +171,11 @@ class Year:
         self._configure()
         self._call(*self._run)
 
+    def cache_changed(self):
+        self._shares_cache = not self._shares_cache
+        self._configure()
+        self.busy_day()
+
     def commit_run(self):
         self.quiet_day()
         self._commit("app")
@@ -214,9 +217,10 @@ class Year:
 
     def _configure(self):
         work = f"work-dir = {json.dumps(str(self.fleet.folder / 'work'))}"
+        cache = 'compiler-cache.max-size = "1MB"' * self._shares_cache
         self.fleet.pool(
             'select = "*-xpu*"\nheartbeat = "10s"',
-            before='retention = { max-age = "4d", retire-after = "4d", grace = 0 }',
+            before='retention = { max-age = "4d", retire-after = "4d", grace = 0 }\n' + cache,
             after=f"[pools.here]\n{work}",
         )
         axis = f"axis.torch.values = {json.dumps(self._axis)}" * bool(self._axis)

@@ -188,8 +188,9 @@ def _by_catalog(
     gone = replace(condition, installable=False, mended=False)
     if own and own.yanked and not own.replaced:
         said = ": ".join(filter(None, [f"yanked by {own.yanked.by}", own.yanked.reason]))
+        kind = "sdist" if job.is_sdist else "wheel"
         state: State = "blocked" if own.yanked.because_of else "failed"
-        reason = "; ".join(filter(None, [f"its wheel was {said}", record.failed_rebuild]))
+        reason = "; ".join(filter(None, [f"its {kind} was {said}", record.failed_rebuild]))
         return replace(gone, state=state, reason=reason, withdrawn="yanked")
     if own and own.live:
         reason = "it was not built, because its last wheel was yanked when the night began"

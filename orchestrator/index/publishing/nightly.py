@@ -12,6 +12,7 @@ from orchestrator.index.catalog import registry
 from orchestrator.index.catalog.commit import commit, read_each, read_sound
 from orchestrator.index.catalog.complete import is_whole, with_complete
 from orchestrator.index.catalog.conditions import ProjectFiles, conditions_of
+from orchestrator.index.catalog.coverage import Coverage
 from orchestrator.index.catalog.document import Catalog, File, Yank
 from orchestrator.index.catalog.lookup import removed_files
 from orchestrator.index.catalog.pins import needs_first
@@ -174,7 +175,10 @@ def _widened(
     }
     wider = []
     for file in catalog.files if wanted else ():
-        more = {str(v) for target in file.targets for v in wanted.get((file.version, target), ())}
+        # A file that was recovered from the pages no longer names its targets.
+        theirs = (t for version, t in wanted if version == file.version and file.is_nightly)
+        targets = file.targets or [target for target in theirs if Coverage([file]).reaches(target)]
+        more = {str(v) for target in targets for v in wanted.get((file.version, target), ())}
         if file.variants and not more.issubset(file.variants):
             wider.append(file.replace(variants=tuple(sorted(more.union(file.variants)))))
     return catalog.with_files(wider) if wider else catalog

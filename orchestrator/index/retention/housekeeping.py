@@ -15,7 +15,14 @@ from orchestrator.store import layout, nights
 from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
-_BY_NIGHT = (layout.STAGING, layout.RECORDS, layout.COMMITS, layout.PLAN_COPIES, layout.PLANS)
+_BY_NIGHT = (
+    layout.STAGING,
+    layout.RECORDS,
+    layout.RECORD_PACKS,
+    layout.COMMITS,
+    layout.PLAN_COPIES,
+    layout.PLANS,
+)
 # Anything younger may belong to a run that has not yet stored what refers to it.
 _SETTLED = timedelta(days=1)
 

@@ -27,7 +27,7 @@ def claim(night: OpenNight, job_id: str, pool: str) -> Assignment | None:
         same = stored.rebuilds == record.rebuilds
         return transitions.claim(stored, attempt, lease) if same else None
 
-    record = night.ledger.change(job_id, change)
+    record = night.ledger.change(job_id, change, blindly=True)
     claimed = record.open_attempt == attempt and leases.is_mine(record)
     if not claimed:
         return None

@@ -18,6 +18,7 @@ from orchestrator.report.history.sheet import Sheet
 from orchestrator.report.history.storage import HistoryStore
 from orchestrator.store import documents, layout, nights
 from orchestrator.store.base import Store, delete_below
+from orchestrator.store.record_packs import RecordPack
 
 
 def _restore_plan(store: Store, key: str) -> None:
@@ -130,6 +131,7 @@ NIGHT_KINDS = (
     DocumentKind(f"{layout.STAGING}*/{layout.ASSIGNMENT}", Assignment),
     DocumentKind(f"{layout.STAGING}*/{layout.SERVED}", ServedJobs),
     DocumentKind(f"{layout.RECORDS}*.json", JobRecord, _rebuild_record),
+    DocumentKind(f"{layout.RECORD_PACKS}*.json", RecordPack),
     DocumentKind(f"{layout.HISTORY}*.json", Sheet, _rebuild_sheet),
     DocumentKind(layout.ALERTS, AlertState),
 )

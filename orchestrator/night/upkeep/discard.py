@@ -30,7 +30,7 @@ def discard(coordinator: Coordinator, run_id: RunId, reason: str, *, dry_run: bo
         abandon_attempts(coordinator, records)
         for prefix in (f"{layout.STAGING}{run_id}/", layout.records(run_id)):
             delete_below(store, prefix)
-        for key in (layout.plan_copy(run_id), layout.plan(run_id)):
+        for key in (layout.record_pack(run_id), layout.plan_copy(run_id), layout.plan(run_id)):
             store.delete(key)
         coordinator.reporter.forget(run_id)
         store.delete(layout.discarding(run_id))

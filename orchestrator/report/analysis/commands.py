@@ -82,7 +82,9 @@ def _respin(row: Row) -> list[tuple[str, ...]]:
     is_pinned = source.kind == "sdist" or bool(
         source.ref and (source.commit or "").startswith(source.ref)
     )
-    if is_pinned or row.condition.refusal or row.record.night.purpose == "commit":
+    purpose, files = row.record.night.purpose, row.files.by_name.values() if row.files else ()
+    is_listed = purpose == "release" and any(file.night == row.record.night for file in files)
+    if is_pinned or row.condition.refusal or purpose == "commit" or is_listed:
         return []
     anew = ("--ref", source.ref) if source.ref else ("--fresh-source",)
     return [("After a fix in the source", "rebuild", f"{row.job.recipe}/*", *anew)]

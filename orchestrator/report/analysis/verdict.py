@@ -94,6 +94,8 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
 
 
 def _after_a_yank(row: Row) -> str:
+    if row.job.is_sdist:
+        return "It stays withdrawn until the version changes, or the yank is taken back."
     if not row.record.night.is_nightly:
         return "It stays withdrawn until somebody rebuilds it."
     if row.unlisted:
