@@ -75,7 +75,7 @@ def test_from_a_git_url_a_missing_extra_names_its_install_command(tmp_path, repo
 def test_help_and_version_import_nothing_dear(flag):
     said = call(sys.executable, "-X", "importtime", "-m", "orchestrator", flag)
 
-    assert __version__ in said or "Commands:" in said
+    assert __version__ in said or "To mend a red night:" in said
     for module in ("boto3", "structlog", "jinja2", "requests", "orchestrator.model"):
         assert module not in said
 
