@@ -15,7 +15,7 @@ ONLY_FOR_TYPERS_HELP := rich pygments markdown-it-py mdurl
 nightly: .venv/runtime  ## A night of the shipped recipes, into the folder .nightwheel
 	$(BIN)/nightwheel run
 
-quick: .venv/development  ## Under two minutes, with no network, server or container
+quick: .venv/development  ## About two minutes, with no network, server or container
 	$(BIN)/python -m pytest --quick --numprocesses auto --dist worksteal $(TESTS)
 
 test: .venv/development  ## The test suite; TESTS="tests/plan -k git" narrows it

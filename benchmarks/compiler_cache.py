@@ -170,7 +170,7 @@ def main(units: int) -> None:
                 site.freeze()
                 measured.append(site.build([first]))
         new, warm = map(typical, costs.values())
-        compare("Cold against a new machine after one change", cold, new, at_least=8)
+        compare("A new machine after one change, over a cold one", new, cold, at_most=1 / 8)
         compare("That new machine against a warm one", new, warm, at_most=1.25)
     print("Load over 1, 5 and 15 minutes: " + ", ".join(f"{n:.1f}" for n in os.getloadavg()))
 
