@@ -109,9 +109,10 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
         coordinator.reporter.update(night.view())
         return night.result(asked)
     scope = Scope(job_ids=night.graph.with_needs(chosen), requested=set(chosen))
+    inherited = _inherited_yanks(store, before, jobs)
     stages.build(night, scope)
     stages.publish(night, scope)
-    stages.report(night)
+    stages.report(night, also_for=inherited)
     if again and (refusal := respin.refusal(night.plan, again[0])):
         night.errors.insert(0, RefusedError(refusal))
     stages.deliver(night, scope)
@@ -123,6 +124,14 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     if request.failed:
         return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
     return job_ids
+
+
+def _inherited_yanks(store: Store, night: Night, jobs: Sequence[Job]) -> list[str]:
+    """The jobs' yanked wheels that earlier nights share, whose pages a new build mends too."""
+    reused = [job for job in jobs if night.plan.recipes[job.recipe].reused_from]
+    conditions = read_conditions(store, night) if reused else {}
+    yanked = (conditions[job.id] for job in reused if conditions[job.id].withdrawn == "yanked")
+    return [condition.wheel.filename for condition in yanked if condition.wheel]
 
 
 def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list[str]:
