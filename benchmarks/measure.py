@@ -59,14 +59,11 @@ def figure(
     value: float,
     unit: str = "x",
     *,
-    at_least: float | None = None,
     at_most: float | None = None,
     detail: str = "",
 ) -> None:
     """Print a figure, its target and whether it is met. `detail` gives the raw times."""
     verdict = ""
-    if at_least is not None:
-        verdict = f"{'met' if value >= at_least else 'MISSED'}: at least {at_least:g}{unit}"
     if at_most is not None:
         verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:g}{unit}"
     print(f"{what:<66} {value:>9.3f}{unit:<4} {verdict:<26} {detail}".rstrip(), flush=True)

@@ -36,9 +36,9 @@ def config_for(config: Config, run_id: RunId) -> Config:
 
 def matrix_for(plan: Plan, matrix: Matrix, own: Collection[str]) -> Matrix:
     """What a commit run or a release run builds itself. A commit's index lists no sdist."""
-    cells = matrix.only(own).cells
-    wanted = {key: cell for key, cell in cells.items() if plan.release or not cell.is_sdist}
-    return Matrix(wanted, matrix.only(own).skipped)
+    ours = matrix.only(own)
+    wanted = {key: cell for key, cell in ours.cells.items() if plan.release or not cell.is_sdist}
+    return Matrix(wanted, ours.skipped)
 
 
 def as_frozen(plan: Plan, name: str) -> Reading:

@@ -72,7 +72,7 @@ def of_release(store: Store, config: Config, request: ReleaseRequest, *, dry_run
         unlabelled={name: variant for name, variant in chosen.items() if variant},
     )
     seed = _with_released_needs(planner, Plan(night=first, frozen_at=now(), release=release))
-    planner = replace(planner, matrix=planner.matrix.only(versions))
+    planner = replace(planner, matrix=purposes.matrix_for(seed, planner.matrix, versions))
     foreseen = planner.extend(seed)
     if plan := existing():
         return plan

@@ -2,11 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import cache_root, link_or_copy
@@ -32,7 +30,8 @@ def fetch_once(bench: Workbench, kept: Path, file: Path, download: Callable[[], 
     """
     with ExitStack() as stack:
         with suppress(OSError):
-            stack.enter_context(_turn(kept, bench.check))
+            # Snapshots share locks, so that these stay few.
+            stack.enter_context(bench.turn(kept.parent / "locks" / kept.name[:2]))
             link_or_copy(kept, file)
             kept.touch()
             return
@@ -42,20 +41,6 @@ def fetch_once(bench: Workbench, kept: Path, file: Path, download: Callable[[], 
             link_or_copy(file, kept.with_name(f"{bench.workspace.owner}.part")).replace(kept)
         with suppress(OSError):
             _trim(kept)
-
-
-@contextmanager
-def _turn(kept: Path, check: Callable[[], None]) -> Iterator[None]:
-    """Snapshots share locks, so that these stay few."""
-    lock = FileLock(kept.parent / "locks" / kept.name[:2])
-    while not lock.is_locked:
-        check()
-        with suppress(Timeout):
-            lock.acquire(timeout=0.5)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _trim(newest: Path) -> None:

@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
+
+from filelock import FileLock, Timeout
 
 from orchestrator.model.attempt import Assignment, Result, Tested
 from orchestrator.model.base import format_duration
@@ -117,6 +119,20 @@ class Workbench:
         finally:
             spent = self.notes.steps.get(name, 0) + time.monotonic() - start
             self.notes.steps[name] = round(spent, 3)
+
+    @contextmanager
+    def turn(self, lock_file: Path) -> Iterator[None]:
+        """Hold a lock that this machine's attempts share. The wait ends if this attempt must."""
+        lock_file.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(lock_file)
+        while not lock.is_locked:
+            self.check()
+            with suppress(Timeout):
+                lock.acquire(timeout=0.5)
+        try:
+            yield
+        finally:
+            lock.release()
 
     def check(self) -> None:
         """Stop if the attempt is cancelled, out of time, or has printed too much."""

@@ -2,12 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from uv import find_uv_bin
 
 from orchestrator.model.diagnosis import FailureKind
@@ -45,25 +42,11 @@ def target_python(bench: Workbench, system: System) -> TargetPython:
             return _examined(given, system)
     folder = cache_root(bench.pool) / "cross-pythons" / system.identifier
     if not (folder / _WHOLE).exists():
-        with _turn(bench, folder.parent):
+        # One lock serves all targets, because conda's tools share their own cache badly.
+        with bench.turn(folder.parent / "fetch.lock"):
             if not (folder / _WHOLE).exists():
                 _fetch(bench, system, folder)
     return _examined(folder, system)
-
-
-@contextmanager
-def _turn(bench: Workbench, folder: Path) -> Iterator[None]:
-    """One lock serves all targets, because conda's tools share their own cache badly."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / "fetch.lock")
-    while not lock.is_locked:
-        bench.check()
-        with suppress(Timeout):
-            lock.acquire(timeout=0.5)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _fetch(bench: Workbench, system: System, folder: Path) -> None:
