@@ -4,7 +4,7 @@ import shlex
 import shutil
 import socket
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath, PurePosixPath
@@ -69,6 +69,15 @@ def preparation(place: Place, cache: Cache) -> list[list[str]]:
         words = (place.bring(SCRIPTS / "masquerade.py"), cache.links, cache.spare)
         scripts.append([str(word) for word in words if word])
     return scripts
+
+
+def named_for_meson(env: Mapping[str, str]) -> dict[str, str]:
+    """`env` with CC and CXX set.
+
+    Without them Meson puts the machine's own sccache or ccache in front, even in a release.
+    """
+    usual = {"CC": "cc", "CXX": "c++"}
+    return {k: v for k, v in usual.items() if shutil.which(v, path=env.get("PATH"))} | dict(env)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from orchestrator.model.families import MACOS
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
-from orchestrator.runner import compilers, repair, variables
+from orchestrator.runner import compilers, pyproject, repair, variables
 from orchestrator.runner.builder import Builder, only_wheel
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import pinned
@@ -93,6 +93,8 @@ class HostBuilder(Builder):
         for script in compilers.preparation(place, cache):
             venv.run([str(venv.python), *script], place.scratch)
         venv.env = variables.layered(venv.env, cache.path)
+        if pyproject.build_backend(self.bench.package) == "mesonpy" and not place.windows:
+            venv.env = compilers.named_for_meson(venv.env)
         if self.settings.command:
             venv.run(place.command(self.settings.command), place.package)
             return only_wheel(Path(place.out), "build.command")

@@ -41,6 +41,7 @@ def pyproject(requires, backend, version='version = "1.0"'):
 )
 def test_cmake_and_meson_projects_build_through_the_cache(runner, source, files):
     need("ccache")
+    need("sccache")  # which Meson would rather use
 
     assert runner.run(c_project(source, files=files), TEST).staged.cache_hit_rate is not None
 
