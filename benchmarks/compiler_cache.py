@@ -21,7 +21,8 @@ from orchestrator.system.interpreters import find_interpreters
 from tests.support.nights import commit
 from tests.support.projects import c_project, write_files
 
-UNITS = 50
+#: So many that the core takes about a minute on two cores.
+UNITS = 100
 RUNS = range(3)
 UNIT = """\
 #include "common.h"

@@ -41,7 +41,8 @@ def recipes_for(folder: Path, sdist: Path, builder: str) -> Path:
         build = {{ builder = "{builder}", image = "{boxes.image}" }}
         test.import = "markupsafe._speedups"
     """
-    site = boxes.site_file() + "compiler-cache = false\n"
+    pool = "[pools.local]\n" if builder == "host" else boxes.site_file()
+    site = f"{pool}compiler-cache = false\ncache-dir = {json.dumps(str(folder / builder))}\n"
     return write_files(folder / builder, {"markupsafe.toml": recipe, "nightwheel.toml": site})
 
 

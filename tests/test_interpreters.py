@@ -14,7 +14,8 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are sh
 
 
 def stand_in(file, minor, *, name="cpython", free=False, headers=True, platform=None):
-    answer = json.dumps([name, platform or sysconfig.get_platform(), minor, free, headers])
+    header = str(file if headers else file.with_name("Python.h"))
+    answer = json.dumps([name, platform or sysconfig.get_platform(), minor, free, header, ""])
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(f"#!/bin/sh\necho '{answer}'\n")
     file.chmod(0o755)
@@ -27,6 +28,7 @@ def home(tmp_path, monkeypatch):
         "NIGHTWHEEL_INTERPRETERS",
         "PYENV_ROOT",
         "XDG_DATA_HOME",
+        "XDG_CACHE_HOME",
         "UV_PYTHON_INSTALL_DIR",
         "MAMBA_ROOT_PREFIX",
         "CONDA_EXE",
@@ -96,3 +98,21 @@ def test_the_variable_takes_the_place_of_the_search_but_not_of_the_pools_own(hom
 
 def test_the_suite_sees_only_its_own_pythons():
     assert set(find_interpreters()) <= {Python(9), Python(11), Python(sys.version_info.minor)}
+
+
+@posix
+def test_a_python_is_asked_once_until_its_file_changes(home, monkeypatch):
+    program, asked = home / "python3", home / "asked"
+    monkeypatch.setenv("NIGHTWHEEL_INTERPRETERS", str(program))
+
+    def install(minor, running_as):
+        answer = json.dumps(["cpython", sysconfig.get_platform(), minor, False, "", running_as])
+        program.write_text(f"#!/bin/sh\necho >> '{asked}'\necho '{answer}'\n")
+        program.chmod(0o755)
+        asked.write_text("")
+        assert [*find_interpreters(), *find_interpreters()] == [Python(minor)] * 2
+        return len(asked.read_text())
+
+    assert install(9, str(program)) == 1
+    assert install(12, str(program)) == 1
+    assert install(13, "/what/a/shim/starts") == 2

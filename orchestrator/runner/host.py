@@ -1,7 +1,7 @@
 """`builder = "host"`: PEP 517 in an environment made by uv, then the platform's repair tool."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +11,7 @@ from orchestrator.model.families import MACOS
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
-from orchestrator.runner import compilers, pyproject, repair, variables
+from orchestrator.runner import bytecode, compilers, pyproject, repair, variables
 from orchestrator.runner.builder import Builder, only_wheel
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import pinned
@@ -43,7 +43,7 @@ class HostBuilder(Builder):
             venv = self.build_venv(place, cache.variables)
             try:
                 self._prepare(venv)
-                with self.bench.step("build"):
+                with self.bench.step("build"), self._bytecode(venv):
                     wheel = self.make_wheel(venv, cache)
             finally:
                 self.bench.notes.dependencies = venv.versions()
@@ -86,6 +86,11 @@ class HostBuilder(Builder):
                     venv.run(place.command(command), place.package)
                 # The steps may have written or changed pyproject.toml.
                 venv.install([r for r in self.build_requirements(place) if r not in installed])
+
+    def _bytecode(self, venv: BuildVenv) -> AbstractContextManager[None]:
+        """Needs change each night, and a release takes nothing from an earlier build."""
+        alone = self.inputs or self.bench.assignment.night.purpose == "release"
+        return nullcontext() if alone else bytecode.kept(venv)
 
     def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
         """Run the recipe's command or the project's backend, and return the unrepaired wheel."""

@@ -1,13 +1,16 @@
 """Read and change the job's own copy of pyproject.toml."""
 
-from collections.abc import Sequence
+import tomllib
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from orchestrator.runner.workbench import StopError
+
+T = TypeVar("T")
 
 #: What PEP 517 front ends assume of a project that does not say.
 _DEFAULT_REQUIRES = ("setuptools>=40.8.0",)
@@ -20,7 +23,7 @@ def build_requires(package: Path) -> list[str]:
 
 def build_backend(package: Path) -> str:
     """A package's `build-system.build-backend`; empty if it names none."""
-    return str(_read(package).unwrap().get("build-system", {}).get("build-backend", ""))
+    return str(_plain(package).get("build-system", {}).get("build-backend", ""))
 
 
 def dependencies(package: Path) -> list[str]:
@@ -43,7 +46,7 @@ def set_dependencies(package: Path, requires: Sequence[str]) -> None:
 def as_plain(package: Path) -> dict[str, Any]:
     """A package's pyproject.toml; empty if it has none that can be read."""
     try:
-        return _read(package).unwrap()
+        return _plain(package)
     except StopError:
         return {}
 
@@ -77,7 +80,7 @@ def fix_version(package: Path, version: str) -> bool:
 
 
 def _get(package: Path, table: str, key: str, default: Sequence[str]) -> list[str]:
-    found = _read(package).unwrap().get(table, {})
+    found = _plain(package).get(table, {})
     value = found.get(key, list(default)) if isinstance(found, dict) else None
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise StopError(f"pyproject.toml: {table}.{key} is not a list of strings", "unknown")
@@ -98,9 +101,18 @@ def _write(package: Path, document: tomlkit.TOMLDocument) -> None:
 
 
 def _read(package: Path) -> tomlkit.TOMLDocument:
+    """The file for editing, with its comments and layout."""
+    return _parsed(package, tomlkit.parse)
+
+
+def _plain(package: Path) -> dict[str, Any]:
+    return _parsed(package, tomllib.loads)
+
+
+def _parsed(package: Path, parse: Callable[[str], T]) -> T:
     try:
-        return tomlkit.parse((package / "pyproject.toml").read_bytes().decode("utf-8-sig"))
+        return parse((package / "pyproject.toml").read_bytes().decode("utf-8-sig"))
     except FileNotFoundError:
-        return tomlkit.document()
-    except (TOMLKitError, UnicodeDecodeError) as error:
+        return parse("")
+    except (TOMLKitError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise StopError(f"pyproject.toml cannot be read: {error}", "unknown") from None

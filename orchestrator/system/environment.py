@@ -6,7 +6,8 @@ import re
 import socket
 import sys
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
+from fnmatch import translate
+from functools import cache
 from urllib.parse import unquote
 
 _SYSTEM = (
@@ -58,11 +59,13 @@ _USER_INFO = re.compile(r"(?<=://)([^/\s]+)@")
 
 def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables whose names match any of the globs, in any case."""
-    return {
-        name: value
-        for name, value in environ.items()
-        if any(fnmatchcase(name.upper(), pattern.upper()) for pattern in patterns)
-    }
+    wanted = _any_of(tuple(patterns))
+    return {name: environ[name] for name in environ if wanted.match(name)}
+
+
+@cache
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)", re.IGNORECASE)
 
 
 def withhold(name: str | None, values: Iterable[str]) -> None:

@@ -4,6 +4,7 @@ python-discovery would miss conda's, and those of pyenv's that are not selected.
 """
 
 import glob
+import hashlib
 import json
 import os
 import re
@@ -16,6 +17,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from platform import machine
+from typing import Any
+
+from platformdirs import user_cache_path
 
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.target import Python
@@ -30,7 +34,8 @@ print(json.dumps([
     sysconfig.get_platform(),
     sys.version_info[1],
     bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-    os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h")),
+    os.path.join(sysconfig.get_path("include"), "Python.h"),
+    os.path.realpath(sys.executable),
 ]))
 """
 
@@ -160,14 +165,33 @@ def _probe_all(programs: list[Path]) -> list[_Interpreter]:
 
 
 def _probe(program: Path) -> _Interpreter | None:
-    result = process.run([program, "-I", "-S", "-c", _PROBE], timeout=30, capture=True)
     try:
-        name, platform, minor, free_threaded, has_headers = json.loads(result.stdout)
-    except (ValueError, TypeError):
+        name, platform, minor, free_threaded, header, _ = _answer_of(program)
+    except (OSError, ValueError, TypeError, LookupError):
         return None
     if name not in IMPLEMENTATIONS or minor < _OLDEST or not _is_native(platform):
         return None
-    return _Interpreter(program, Python(minor, free_threaded, name), has_headers)
+    return _Interpreter(program, Python(minor, free_threaded, name), Path(header).exists())
+
+
+def _answer_of(program: Path) -> Any:
+    """What the program says to the probe, kept for as long as its file stays the same.
+
+    The answer of a script that starts another program is not kept.
+    """
+    file, found = program.resolve(), program.stat()
+    identity = ascii((_PROBE, str(program), str(file), found.st_ctime_ns, found.st_size))
+    name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    kept = user_cache_path("nightwheel") / "interpreters" / name
+    with suppress(OSError, ValueError):
+        return json.loads(kept.read_bytes())
+    text = process.run([program, "-I", "-S", "-c", _PROBE], timeout=30, capture=True).stdout
+    answer = json.loads(text)
+    if answer[-1] == str(file):
+        with suppress(OSError):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            kept.write_text(text, encoding="utf-8")
+    return answer
 
 
 def _is_native(platform: str) -> bool:
