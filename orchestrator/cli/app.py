@@ -89,6 +89,8 @@ def _uncollected() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        # Later imports and large documents make many objects, and little garbage.
+        gc.set_threshold(20_000)
         gc.enable()
 
 
