@@ -1,12 +1,12 @@
 """Build chosen jobs of a night again: that night's source and version, today's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
-from orchestrator.index.catalog.conditions import CatalogReader, read_conditions
+from orchestrator.index.catalog.conditions import Condition, Listings, conditions_of
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -26,7 +26,6 @@ from orchestrator.plan.revision import replanned, with_todays_settings
 from orchestrator.plan.sites import require_same_site, under_frozen_names
 from orchestrator.plan.snapshots import at_refs, sharing_source
 from orchestrator.plan.source_reader import SourceReader
-from orchestrator.store.base import Store
 from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
@@ -67,9 +66,10 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
         Past(store, run_id),
         SourceReader(store=store, night=run_id, dry_run=request.dry_run),
     )
-    selected = _selected(before, request)
-    selected = _own_jobs(store, before, selected, request)
-    selected = selected if request.respins else _less_yanked_sdists(store, before, selected)
+    listings = coordinator.catalogs.listings(before)
+    conditions = conditions_of(before, listings)
+    selected = _own_jobs(before, listings, _selected(before, request), request)
+    selected = selected if request.respins else _less_yanked_sdists(before, conditions, selected)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
     had = before.jobs.keys()
@@ -88,7 +88,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
 
     for record in damaged.values():
         night.note(FormatError(record.reason))
-    chosen = _with_followers(night, before, selected, request)
+    chosen = _with_followers(night.graph, conditions, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
     planned = [j for j in chosen if _is_planned(before, before.jobs[j])]
     jobs = with_todays_settings(before, planned, config)
@@ -109,10 +109,9 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
         coordinator.reporter.update(night.view())
         return night.result(asked)
     scope = Scope(job_ids=night.graph.with_needs(chosen), requested=set(chosen))
-    inherited = _inherited_yanks(store, before, jobs)
     stages.build(night, scope)
     stages.publish(night, scope)
-    stages.report(night, also_for=inherited)
+    stages.report(night, also_for=_inherited_yanks(before, conditions, jobs))
     if again and (refusal := respin.refusal(night.plan, again[0])):
         night.errors.insert(0, RefusedError(refusal))
     stages.deliver(night, scope)
@@ -126,17 +125,19 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     return job_ids
 
 
-def _inherited_yanks(store: Store, night: Night, jobs: Sequence[Job]) -> list[str]:
+def _inherited_yanks(
+    night: Night, conditions: Mapping[str, Condition], jobs: Sequence[Job]
+) -> list[str]:
     """The jobs' yanked wheels that earlier nights share, whose pages a new build mends too."""
     reused = [job for job in jobs if night.plan.recipes[job.recipe].reused_from]
-    conditions = read_conditions(store, night) if reused else {}
-    yanked = (conditions[job.id] for job in reused if conditions[job.id].withdrawn == "yanked")
-    return [condition.wheel.filename for condition in yanked if condition.wheel]
+    known = (conditions[job.id] for job in reused if job.id in conditions)
+    return [each.wheel.filename for each in known if each.wheel and each.withdrawn == "yanked"]
 
 
-def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list[str]:
+def _less_yanked_sdists(
+    night: Night, conditions: Mapping[str, Condition], selected: list[str]
+) -> list[str]:
     sdists = [job_id for job_id in selected if night.jobs[job_id].is_sdist]
-    conditions = read_conditions(store, night) if sdists else {}
     yanked = [job_id for job_id in sdists if conditions[job_id].withdrawn == "yanked"]
     for job_id in yanked:
         log.warning(f"{job_id} stays yanked: it has no build number, so only `yank --undo` helps")
@@ -144,7 +145,7 @@ def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list
 
 
 def _own_jobs(
-    store: Store, night: Night, selected: list[str], request: RebuildRequest
+    night: Night, listings: Listings, selected: list[str], request: RebuildRequest
 ) -> list[str]:
     """Those of the jobs that the run may build again: in a night, all."""
     if (plan := night.plan).night.is_nightly:
@@ -159,7 +160,6 @@ def _own_jobs(
         raise UsageError("a commit run keeps its commit; `nightwheel run --commit` builds another")
     if request.respins and any(record.state == "published" or record.kept for _, record in night):
         raise RefusedError(f"{plan.night} is listed, so other source needs another version")
-    listings = CatalogReader(store).listings(night)
     affected = Graph(plan.jobs).with_dependents(own, lambda _: request.dependents)
     for job in map(night.jobs.__getitem__, affected):
         file = listings[job.project].live(job, job.version) if job.project in listings else None
@@ -180,16 +180,14 @@ def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
 
 
 def _with_followers(
-    night: OpenNight, before: Night, selected: list[str], request: RebuildRequest
+    graph: Graph, conditions: Mapping[str, Condition], selected: list[str], request: RebuildRequest
 ) -> list[str]:
-    graph = night.graph
     selected = [job_id for job_id in selected if job_id in graph.jobs]
     if request.respins:
         recipes = {graph.jobs[job_id].recipe for job_id in selected}
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
     if request.respins or request.dependents:
         return graph.with_dependents(selected)
-    conditions = read_conditions(night.store, before)
     waiting = {job_id for job_id, condition in conditions.items() if condition.state == "blocked"}
     return graph.with_dependents(selected, waiting.__contains__)
 

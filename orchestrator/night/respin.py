@@ -87,7 +87,9 @@ def in_line(respin: Respin, job: Job, record: JobRecord) -> JobRecord | None:
         return None if _was_asked(record, respin) else _joined(respin, job, record)
     if record.respin != respin.id:
         return None
-    return _released(record) if respin.state == "switched" else _withdrawn(respin, record)
+    if respin.state == "switched":
+        return _released(record)
+    return _withdrawn(respin, record.replace(job=None) if job.blocked else record)
 
 
 def may_decide(record: JobRecord) -> bool:
@@ -189,7 +191,32 @@ def _decided(decided: Respin, plan: Plan | None) -> Plan | None:
             recipes[entry.recipe] = recipes[entry.recipe].replace(**changes)
     verdict = {"state": decided.state, "reason": decided.reason}
     respins = tuple(r.replace(**verdict) if r.id == decided.id else r for r in plan.respins)
-    return plan.replace(respins=respins, recipes=recipes)
+    return _without_strays(plan.replace(respins=respins, recipes=recipes), decided)
+
+
+def _without_strays(plan: Plan, decided: Respin) -> Plan:
+    """Undo the planning of each recipe that has its source only from a respin that was refused.
+
+    Its siblings stay at the night's commit, and recipes of one repository must share one.
+    """
+    entries = [entry for entry in plan.respins if entry.id == decided.id]
+    planned = {
+        e.recipe: plan.recipes[e.recipe] for e in entries if not plan.recipes[e.recipe].error
+    }
+    refused = {each.source.commit for each in plan.respins if each.state == "abandoned"}
+    strays = {name for name, recipe in planned.items() if recipe.source.commit in refused}
+    if decided.state == "switched" or strays == planned.keys():
+        return plan
+
+    def blocked(jobs: Sequence[Job]) -> tuple[Job, ...]:
+        return tuple(j.replace(blocked=decided.reason) if j.recipe in strays else j for j in jobs)
+
+    return plan.replace(
+        recipes=plan.recipes
+        | {name: planned[name].replace(error=decided.reason) for name in strays},
+        jobs=blocked(plan.jobs),
+        respins=tuple(r.replace(jobs=blocked(r.jobs)) if r in entries else r for r in plan.respins),
+    )
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index.catalog import lookup
 from orchestrator.model.job import Job
-from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.record import BUILT
 from orchestrator.model.run_id import RunId
 from orchestrator.plan import pinning, versions
 from orchestrator.plan.matrix import Matrix
-from orchestrator.plan.source_reader import Reading
-from orchestrator.store.base import Store
+from orchestrator.plan.past import Past
+from orchestrator.plan.source_reader import Reading, SourceReader
 
 #: A recipe's profile of this name is laid over it in every release run.
 RELEASE_PROFILE = "release"
@@ -48,8 +48,18 @@ def as_frozen(plan: Plan, name: str) -> Reading:
     return Reading(plan.recipes[name].replace(commits=(), reused_from=None), (), projects)
 
 
+def kept_today(run_id: RunId, past: Past, recipe: Recipe) -> Reading | None:
+    """In a further run of the day, the frozen reading of a recipe that has one version a day."""
+    if not (run_id.is_nightly and run_id.serial and recipe.version.scheme == "date"):
+        return None
+    last = past.last_plan(recipe.name)
+    return as_frozen(last, recipe.name) if last and last.night.day == run_id.day else None
+
+
 def versioned(plan: Plan, name: str, planned: PlannedRecipe) -> PlannedRecipe:
     """The recipe with the version that a commit run or a release run gives it."""
+    if plan.night.is_nightly:
+        return planned
     if plan.release:
         return planned.replace(version=plan.release.versions[name], built_on=plan.night)
     return planned.replace(
@@ -57,12 +67,13 @@ def versioned(plan: Plan, name: str, planned: PlannedRecipe) -> PlannedRecipe:
     )
 
 
-def for_release(plan: Plan, job: Job) -> Job:
-    """The job of a release run, without its label if it is the chosen variant's.
+def finished(plan: Plan, job: Job) -> Job:
+    """The job as the run takes it. A release drops the label of the variant chosen for that.
 
-    Raises RefusedError if it would pin a development version.
+    Raises RefusedError if a release would pin a development version.
     """
-    assert plan.release
+    if not plan.release:
+        return job
     for upstream in job.upstreams:
         if upstream.pin and Version(upstream.version).is_devrelease:
             raise RefusedError(
@@ -81,12 +92,15 @@ def require_further_versions(config: Config) -> None:
         raise UsageError(f"--again: the scheme `date` has one version a day; {advice}")
 
 
-def again(store: Store, name: str, new: PlannedRecipe, last: Night) -> PlannedRecipe:
-    """A recipe that a further run of the day builds anew, with a version above the last one's.
+def anew(reader: SourceReader, past: Past, name: str, new: PlannedRecipe) -> PlannedRecipe:
+    """A recipe that is built anew. A further run of the day gives it a version above the last one.
 
     Raises UsageError if its scheme has none.
     """
-    old = last.plan.recipes[name]
+    store, last = reader.store, past.last_night(name) if reader.night.serial else None
+    if not last or last.plan.night.day != reader.night.day:
+        return new
+    old, new = last.plan.recipes[name], new.replace(built_on=reader.night)
     if new.scheme == "time":
         projects = {new.project, *(job.project for job in last.plan.jobs if job.recipe == name)}
         taken: Iterable[Version] = (v for each in projects for v in lookup.versions(store, each))

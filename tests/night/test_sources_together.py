@@ -121,6 +121,24 @@ def test_a_good_commit_rescues_one_that_broke_planning(project, monorepo, broken
     assert commits(project) == {"api": good, "sdk": good}
 
 
+def test_a_refused_rescue_leaves_no_recipe_at_another_commit(project, monorepo):
+    join(project, "late")
+    good = git(monorepo, "rev-parse", "HEAD")
+    frozen = commit(monorepo, {"late/pyproject.toml": "["})
+    project.call(*FIRST, code=1)
+    git(monorepo, "checkout", good, "--", "late")
+    commit(monorepo, {"api/broken": "a.c:1:1: error: no"})
+
+    project.call("rebuild", "late", "--fresh-source", code=1)
+
+    assert project.states(*FIRST, code=1)[job("late")] == "failed"
+    assert project.states("rebuild", "--failed", code=1)[job("late")] == "failed"
+    assert commits(project) == {"api": frozen, "sdk": frozen, "late": None}
+    fix = commit(monorepo, {"api/broken": None})
+    assert set(project.states("rebuild", "late", "--fresh-source").values()) == {"published"}
+    assert set(commits(project).values()) == {fix}
+
+
 def test_a_checkout_is_frozen_kept_and_part_of_reuse(project):
     source = project.add("core", files={"core/xla/stale.py": ""})
     xla = project.folder / "xla"
