@@ -111,7 +111,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     scope = Scope(job_ids=night.graph.with_needs(chosen), requested=set(chosen))
     stages.build(night, scope)
     stages.publish(night, scope)
-    stages.report(night, also_for=_inherited_yanks(before, conditions, jobs))
+    stages.report(night)
     if again and (refusal := respin.refusal(night.plan, again[0])):
         night.errors.insert(0, RefusedError(refusal))
     stages.deliver(night, scope)
@@ -123,15 +123,6 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     if request.failed:
         return [j for j in job_ids if night.record(night.jobs[j]).state in BROKEN]
     return job_ids
-
-
-def _inherited_yanks(
-    night: Night, conditions: Mapping[str, Condition], jobs: Sequence[Job]
-) -> list[str]:
-    """The jobs' yanked wheels that earlier nights share, whose pages a new build mends too."""
-    reused = [job for job in jobs if night.plan.recipes[job.recipe].reused_from]
-    known = (conditions[job.id] for job in reused if job.id in conditions)
-    return [each.wheel.filename for each in known if each.wheel and each.withdrawn == "yanked"]
 
 
 def _less_yanked_sdists(

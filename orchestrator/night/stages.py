@@ -1,6 +1,6 @@
 """What `run` and `rebuild` do with a frozen night: build, publish, report and tidy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -44,14 +44,9 @@ def publish(night: OpenNight, scope: Scope) -> None:
     night.persevere(partial(_settle, night))
 
 
-def report(night: OpenNight, also_for: Sequence[str] = ()) -> None:
-    """Write the dashboard and the history, and tell people what has changed.
-
-    The other nights that have the versions of the files `also_for` are written again.
-    """
+def report(night: OpenNight) -> None:
+    """Write the dashboard and the history, and tell people what has changed."""
     night.coordinator.reporter.finish(night.view())
-    if also_for:
-        night.coordinator.reporter.refresh_for(also_for)
 
 
 def deliver(night: OpenNight, scope: Scope) -> None:

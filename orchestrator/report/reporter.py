@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,6 +86,7 @@ class Reporter:
             if night.plan.night.is_nightly:
                 front = self._latest(digest)
                 self._tidy(front.history)
+        self._show_rebuilds_elsewhere(night)
         with _logged("the job records were not packed"):
             if len(night.records) >= record_packs.MANY:
                 record_packs.pack(self._store, night.plan.night)
@@ -120,11 +121,7 @@ class Reporter:
         names = {filename: tags.parse(filename) for filename in filenames}
         versions = {str(name.version) for name in names.values()}
         with _logged("the dashboard was not updated"):
-            runs = {
-                night
-                for night, sheet in self._history_store.sheets().items()
-                if any(mark.version in versions for mark in sheet.marks.values())
-            }
+            runs = _nights_with(versions, self._history_store.sheets())
             if self._dashboard.has_further_runs():
                 for project in {name.project for name in names.values()}:
                     files = (
@@ -145,6 +142,16 @@ class Reporter:
             delete_below(self._store, layout.STATUS)
         else:
             self._dashboard.remove_front()
+
+    def _show_rebuilds_elsewhere(self, night: Night) -> None:
+        """Other runs share a version that was reused or lent, and their pages name its files."""
+        records = (r for r in night.records.values() if r.rebuilds and r.state == "published")
+        filenames = [record.wheel.filename for record in records if record.wheel]
+        versions = {str(tags.parse(filename).version) for filename in filenames}
+        with _logged("the dashboard was not updated"):
+            others = _nights_with(versions, self._seen or {}) - {night.plan.night}
+            if others or (filenames and self._dashboard.has_further_runs()):
+                self.refresh_for(filenames)
 
     def _publish(self, night: Night) -> Digest:
         """Pages are written without conditions, so whoever was overtaken meanwhile writes again."""
@@ -205,6 +212,14 @@ class Reporter:
         # Measured in the night's own time, so that building an old night finds nothing stale.
         stale = staleness(digest, self._settings.alerts.stale_after, as_of(digest.night, now()))
         send_alerts(self._store, self._settings, digest, stale)
+
+
+def _nights_with(versions: Collection[str], sheets: Mapping[RunId, Sheet]) -> set[RunId]:
+    return {
+        night
+        for night, sheet in sheets.items()
+        if any(mark.version in versions for mark in sheet.marks.values())
+    }
 
 
 def _without_renewals(record: JobRecord) -> JobRecord:

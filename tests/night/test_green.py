@@ -349,6 +349,19 @@ def test_damage_does_not_bring_a_yanked_source_back(project, damaged):
     assert len(project.builds()) == 1
 
 
+@pytest.mark.parametrize(("rebuilt", "other"), [(1, 2), (2, 1)])
+def test_a_rebuild_shows_on_the_other_night_that_has_the_wheel(project, rebuilt, other):
+    project.add("core")
+    project.call("run", *night(1))
+    project.call("run", *night(2))
+
+    wheel = project.jobs("rebuild", "core", *night(rebuilt))[job("core")]["wheel"]
+
+    [entry] = json.loads(public(project, f"nights/2026-03-0{other}/night.json"))["jobs"]
+    assert "-1-py3" in wheel
+    assert (entry["wheel"], entry["installable"]) == (wheel, True)
+
+
 def test_a_hold_that_lists_a_wheel_again_mends_its_nights_page(project):
     core = project.add("core")
     project.call("run", *night(1))

@@ -181,6 +181,7 @@ def test_a_worker_keeps_its_wheel_and_so_does_the_next_one(tmp_path, minio, s3_l
         )
         temporal = stack.enter_context(running_temporal(tmp_path / "temporal"))
         fleet = Fleet(tmp_path / "site", open_store(s3_location), temporal.environment, stack)
+        fleet.pool('heartbeat = "10s"')
         fleet.add("core")
         fleet.hold("core-cpu")
         behind = {"env": {"AWS_ENDPOINT_URL": relay}}

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 
 from tests.support.tools import need
 
@@ -50,5 +49,6 @@ def every(browser, selector):
 
 def pick(browser, **choices):
     for name, value in choices.items():
-        Select(one(browser, f"select[name={name}]")).select_by_visible_text(value)
+        option = f"//select[@name='{name}']/option[normalize-space()='{value}']"
+        browser.find_element(By.XPATH, option).click()
     return one(browser, "#picker .command code").text, one(browser, "#picker [role=status]").text

@@ -94,7 +94,7 @@ class Reader:
 
     def __init__(self, site, browser, session):
         self.site, self.browser, self.session, self.counts = site, browser, session, Counter()
-        self._tried = set()
+        self._tried, self._offers = set(), {}
 
     def get(self, url):
         answer = self.session.get(url, timeout=60)
@@ -117,19 +117,20 @@ class Reader:
         return [url for url, text in pages.items() if 'id="picker"' in text]
 
     def try_every_offer(self, page):
-        show(self.browser, page)
+        text = self.get(page).text
+        # Asking the browser is slow, and a page that has not changed gives the same answers.
+        if is_new := text not in self._offers:
+            show(self.browser, page)
+        offers = self._offers.setdefault(text, {})
         for entry in self.get(urljoin(page, "night.json")).json()["jobs"]:
             recipe, target = entry["id"].split("/")
             tag, _, variant = target.split("-")
             python = f"3.{tag[3:]}"
             installer = self.site.chance.choice(["uv", "uv", "pip"])
-            command, note = pick(
-                self.browser,
-                package=recipe,
-                python=python,
-                accelerator=variant,
-                installer=installer,
-            )
+            if is_new:
+                choices = {"python": python, "accelerator": variant, "installer": installer}
+                offers[entry["id"]] = pick(self.browser, package=recipe, **choices)
+            command, note = offers[entry["id"]]
             assert bool(note) != entry["installable"]
             assert command or not entry["installable"]
             if command:

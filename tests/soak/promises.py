@@ -118,6 +118,6 @@ class Promises:
             for job in (job for job in report["jobs"] if "installable" in job and "-" in job["id"]):
                 project = "core" if job["id"].startswith("core/") else "app"
                 live = self._live.get((f"{channel}/{job['id'].rpartition('-')[2]}", project), ())
-                # An earlier night's page may name a build that a later night's rebuild replaced.
                 offered = any(name.startswith(f"{project}-{job['version']}-") for name in live)
                 assert job["installable"] == offered, (report["night"], job)
+                assert not offered or job["wheel"] in live, (report["night"], job)
