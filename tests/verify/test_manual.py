@@ -34,6 +34,14 @@ def test_the_commands_run(wheel):
         assert f"{wheel.name}: ok" in nightwheel(*line.split()[2:]).stdout
 
 
+def test_a_rejection_is_printed_as_shown(tmp_path):
+    library = elf(sections={".nv_fatbin": fatbin("sm_80")})
+    make_wheel(tmp_path / "dist", tag=TAG, files={"demo/a.so": library})
+    arguments = example("console").splitlines()[-1].split()[2:]
+
+    assert nightwheel(*arguments, cwd=tmp_path, code=1).stdout == example("text")
+
+
 def test_the_python_example_runs(wheel, capsys):
     exec(example("python"), {})
     assert capsys.readouterr().out == f"{wheel.name} True\n"
@@ -52,6 +60,7 @@ def test_every_rule_and_limit_is_listed():
         f"| {limits.MEMBERS:,} |",
         f"| {limits.INFLATED_BYTES >> 30} GiB |",
         f"| {limits.FOLDER_DEPTH} |",
+        f"| {limits.TAGS:,} |",
         f"| {limits.DOCUMENT_BYTES >> 20} MiB each |",
         f"| {limits.LIST_ENTRIES:,} entries |",
         f"At most {limits.FINDINGS} errors",
