@@ -53,69 +53,88 @@ class RebuildRequest:
         return self.fresh_source or bool(self.ref)
 
 
+@dataclass(frozen=True)
+class _Work:
+    """A request, worked out. Of the `chosen` jobs, `jobs` are asked for anew.
+
+    `resumed` were asked for by an earlier command, which did not finish them.
+    """
+
+    night: OpenNight
+    chosen: list[str]
+    jobs: list[Job]
+    resumed: list[str]
+    action: Action
+    respins: list[Respin]
+
+
 def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -> RunResult:
     """Record the request for the chosen jobs, then build, publish and report as `run` does."""
     if not request.selectors and not request.failed:
         raise UsageError("name the jobs to rebuild, such as 'torch/cp313-*', or give --failed")
-    store = coordinator.store
-    before = run_ids.read_night(store, request.run_id)
-    require_same_site(store, config)
-    run_id, config = before.plan.night, under_frozen_names(config, before.plan)
-    config = purposes.config_for(config, run_id)
-    past, reader = (
-        Past(store, run_id),
-        SourceReader(store=store, night=run_id, dry_run=request.dry_run),
-    )
+    before = run_ids.read_night(coordinator.store, request.run_id)
+    require_same_site(coordinator.store, config)
+    config = purposes.config_for(under_frozen_names(config, before.plan), before.plan.night)
+    work = _prepare(coordinator, config, before, request)
+    night, asked = work.night, work.night.graph.with_served(work.chosen)
+    if request.dry_run or not (work.jobs or work.resumed):
+        replanned_night = Night(night.plan, before.records)
+        if not request.dry_run and replanned_night.jobs.keys() != before.jobs.keys():
+            coordinator.reporter.update(replanned_night)
+        return RunResult(_foreseen(replanned_night, work), asked, night.errors)
+
+    _record(work)
+    abandon_attempts(coordinator, [before.record(job) for job in work.jobs])
+    if request.plan_only:
+        coordinator.reporter.update(night.view())
+        return night.result(asked)
+    scope = Scope(job_ids=night.graph.with_needs(work.chosen), requested=set(work.chosen))
+    stages.build(night, scope)
+    stages.publish(night, scope)
+    stages.report(night)
+    if work.respins and (refusal := respin.refusal(night.plan, work.respins[0])):
+        night.errors.insert(0, RefusedError(refusal))
+    stages.deliver(night, scope)
+    return night.result(asked)
+
+
+def _prepare(
+    coordinator: Coordinator, config: Config, before: Night, request: RebuildRequest
+) -> _Work:
+    """Choose the jobs, plan what the night lacks for them, and freeze the source of a respin."""
+    store, run_id = coordinator.store, before.plan.night
     listings = coordinator.catalogs.listings(before)
     conditions = conditions_of(before, listings)
     selected = _own_jobs(before, listings, _selected(before, request), request)
     selected = selected if request.respins else _less_yanked_sdists(before, conditions, selected)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
-    had = before.jobs.keys()
     moving = _recipes_to_respin(config, before, selected) if request.respins else []
     if moving:
         selected = [job.id for job in before.plan.jobs if job.recipe in moving]
+
+    past = Past(store, run_id)
+    reader = SourceReader(store=store, night=run_id, dry_run=request.dry_run)
     if request.ref:
         config = at_refs(config, dict.fromkeys(moving, request.ref))
         for name in moving:
             frozen = before.plan.recipes[name].source
             reader.commits.remember(config.recipes[name], frozen, only_checkouts=True)
-    before = Night(replanned(before, selected, config, reader, past, moving), before.records)
-    night = OpenNight(
-        coordinator=coordinator, plan=before.plan, ledger=Ledger(store, run_id), past=past
-    )
-
+    view = Night(replanned(before, selected, config, reader, past, moving), before.records)
+    ledger = Ledger(store, run_id)
+    night = OpenNight(coordinator=coordinator, plan=view.plan, ledger=ledger, past=past)
     for record in damaged.values():
         night.note(FormatError(record.reason))
+
     chosen = _with_followers(night.graph, conditions, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
-    planned = [j for j in chosen if _is_planned(before, before.jobs[j])]
-    jobs = with_todays_settings(before, planned, config)
+    planned = [job_id for job_id in chosen if _is_planned(view, view.jobs[job_id])]
+    jobs = with_todays_settings(view, planned, config)
     action = Action(by=who(), at=now(), reason=request.reason)
     recipes = [config.recipes[name] for name in moving]
-    again = respin.prepare(recipes, jobs, action, reader) if moving else []
-    resumed = _unfinished(before, request)
-    chosen += resumed
-    asked = night.graph.with_served(chosen)
-    if request.dry_run or not (jobs or resumed):
-        if not request.dry_run and before.jobs.keys() != had:
-            coordinator.reporter.update(before)
-        return RunResult(_foreseen(before, jobs, action), asked, night.errors)
-
-    _record(night, jobs, action, again)
-    abandon_attempts(coordinator, [before.record(job) for job in jobs])
-    if request.plan_only:
-        coordinator.reporter.update(night.view())
-        return night.result(asked)
-    scope = Scope(job_ids=night.graph.with_needs(chosen), requested=set(chosen))
-    stages.build(night, scope)
-    stages.publish(night, scope)
-    stages.report(night)
-    if again and (refusal := respin.refusal(night.plan, again[0])):
-        night.errors.insert(0, RefusedError(refusal))
-    stages.deliver(night, scope)
-    return night.result(asked)
+    respins = respin.prepare(recipes, jobs, action, reader) if moving else []
+    resumed = _unfinished(view, request)
+    return _Work(night, [*chosen, *resumed], jobs, resumed, action, respins)
 
 
 def _selected(night: Night, request: RebuildRequest) -> list[str]:
@@ -202,19 +221,20 @@ def _is_planned(night: Night, job: Job) -> bool:
     return is_own and not night.plan.recipes[job.recipe].error and not pinning.waits(job)
 
 
-def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:
+def _foreseen(night: Night, work: _Work) -> Night:
     asked: dict[str, JobRecord] = {}
-    for job in jobs:
+    for job in work.jobs:
         record = night.record(job)
-        asked[job.id] = transitions.request_rebuild(record, job, action) or record
+        asked[job.id] = transitions.request_rebuild(record, job, work.action) or record
     return Night(night.plan, {**night.records, **asked})
 
 
-def _record(night: OpenNight, jobs: Sequence[Job], action: Action, again: Sequence[Respin]) -> None:
+def _record(work: _Work) -> None:
     """Needs come first, so that a running night cannot build a dependent against an old wheel."""
-    night.ledger.refresh()
-    if again:
-        night.plan = respin.begin(night.ledger, again)
+    ledger = work.night.ledger
+    ledger.refresh()
+    if work.respins:
+        work.night.plan = respin.begin(ledger, work.respins)
         return
-    for job in jobs:
-        night.ledger.change(job.id, partial(transitions.request_rebuild, job=job, action=action))
+    for job in work.jobs:
+        ledger.change(job.id, partial(transitions.request_rebuild, job=job, action=work.action))

@@ -4,30 +4,26 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from packaging.version import Version
-
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, UsageError
 from orchestrator.index.catalog import lookup
-from orchestrator.index.catalog.conditions import Listings
 from orchestrator.index.catalog.document import File
 from orchestrator.index.catalog.shown import catalog_shown
 from orchestrator.index.publishing import nightly
 from orchestrator.model.base import now
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Plan
-from orchestrator.model.record import LISTED, JobRecord
+from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import Selector, select
-from orchestrator.night import reuse, run_ids, stages
+from orchestrator.night import advice, reuse, run_ids, stages
 from orchestrator.night.coordinator import Coordinator, OpenNight, RunResult, Scope
 from orchestrator.night.records import transitions
 from orchestrator.night.records.ledger import Ledger
 from orchestrator.night.scheduling.graph import Graph
 from orchestrator.plan import commits, purposes, releases
-from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
-from orchestrator.plan.pinning import needs_differ
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.refs import parse_refs, require_frozen_from
 from orchestrator.plan.releases import ReleaseRequest
@@ -124,10 +120,7 @@ def _open(coordinator: Coordinator, plan: Plan, only: set[str] | None) -> OpenNi
     )
     night.ledger.refresh()
     log.info("working on", run=str(run_id), jobs=len(plan.jobs))
-    if any(record.state in ("failed", "rejected", "cancelled") for _, record in night.view()):
-        log.warning(
-            f"failed jobs are not repeated; `nightwheel rebuild --failed --date {run_id}` does that"
-        )
+    advice.warn_of_failures(night.view())
     return night
 
 
@@ -144,15 +137,11 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
     # A wrong selector is refused before anything is fetched or written.
     select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
 
-    past, reader = (
-        Past(store, run_id),
-        SourceReader(store=store, night=run_id, dry_run=request.dry_run),
-    )
-    refs = parse_refs(config, request.refs)
+    past, refs = Past(store, run_id), parse_refs(config, request.refs)
     planner = Planner(
         config=at_refs(config, refs),
         matrix=matrix,
-        reader=reader,
+        reader=SourceReader(store=store, night=run_id, dry_run=request.dry_run),
         past=past,
         force=request.force,
         chosen=frozenset(refs),
@@ -167,15 +156,30 @@ def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> Op
         coordinator=coordinator, plan=plan, ledger=Ledger(store, run_id, only), past=past
     )
     night.ledger.refresh()
-    _announce(night.view(), config, matrix, frozen_before=stored is not None, force=request.force)
-    if not stored:
-        _warn_of_higher_versions(plan, coordinator.catalogs.listings(night.view()))
-    if stored and not request.only:
-        _warn_of_new_source(config, stored, replace(reader, dry_run=True))
+    _announce(night, planner, config, stored, request)
     # While any recipe can go on, the others' errors are only the reasons of their jobs.
     if request.dry_run or all(recipe.error for recipe in plan.recipes.values()):
         night.errors += planner.errors.values()
     return night
+
+
+def _announce(
+    night: OpenNight, planner: Planner, config: Config, stored: Plan | None, request: RunRequest
+) -> None:
+    view = night.view()
+    facts = {"night": str(view.plan.night), "jobs": len(view.plan.jobs)}
+    log.info("taking up the night" if stored else "planned", **facts)
+    for note in view.plan.notes:
+        log.warning(note)
+    if not stored:
+        advice.warn_of_higher_versions(night.plan, night.coordinator.catalogs.listings(view))
+        return
+    advice.warn_of_edits(view, config, planner.matrix)
+    advice.warn_of_failures(view)
+    if request.force:
+        log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
+    if not request.only:
+        advice.warn_of_new_source(config, stored, replace(planner.reader, dry_run=True))
 
 
 def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
@@ -233,71 +237,3 @@ def _foreseen(night: OpenNight) -> Night:
         for job_id, made in reuse.reusable(night.view(), night.past, listed).items()
     }
     return Night(night.plan, night.ledger.records() | reused)
-
-
-def _announce(
-    night: Night, config: Config, matrix: Matrix, frozen_before: bool, force: bool
-) -> None:
-    plan = night.plan
-    log.info(
-        "taking up the night" if frozen_before else "planned",
-        night=str(plan.night),
-        jobs=len(plan.jobs),
-    )
-    for note in plan.notes:
-        log.warning(note)
-    if not frozen_before:
-        return
-    edited = {
-        job.recipe
-        for job, _ in night
-        if not job.served_by
-        and (cell := matrix.cells.get(job.id))
-        and cell.target == job.target
-        and (cell.settings != job.settings or needs_differ(config, cell, job))
-    }
-    for recipe in sorted(edited):
-        log.warning(
-            f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
-        )
-    stale = {job.recipe for job, record in night if record.state not in LISTED}
-    for recipe in sorted(stale - {cell.recipe for cell in matrix.cells.values()}):
-        log.warning(
-            f"the recipe '{recipe}' is no longer in the recipes folder; "
-            f"`nightwheel cancel '{recipe}/*'` takes its unfinished jobs out of the night"
-        )
-    if any(record.state in ("failed", "rejected", "cancelled") for _, record in night):
-        log.warning(
-            "failed jobs are not repeated; `nightwheel rebuild --failed` does that, "
-            "and with --fresh-source it takes up a fix in the source"
-        )
-    if force:
-        log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
-
-
-def _warn_of_higher_versions(plan: Plan, listings: Listings) -> None:
-    """The plan notes a fall since the last night; this goes on for as long as it does harm."""
-    for name, project in dict.fromkeys((job.recipe, job.project) for job in plan.jobs):
-        planned = plan.recipes[name]
-        if not planned.declared or project not in listings:
-            continue
-        files = listings[project].by_name.values()
-        earlier = {
-            f.public_version for f in files if f.live and f.is_nightly and f.night < plan.night
-        }
-        highest = max(map(Version, earlier), default=None)
-        is_noted = any(f"is lower than {highest} " in note for note in plan.notes)
-        if highest and highest > Version(planned.version) and not is_noted:
-            log.warning(
-                f"{name}: version {planned.version} is lower than {highest}, which installers "
-                f"will keep choosing; `nightwheel yank {project}=={highest}` withdraws it"
-            )
-
-
-def _warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:
-    for name, planned in frozen.recipes.items():
-        if name in config.recipes and reader.has_moved(config.recipes[name], planned):
-            log.warning(
-                f"the source of {name} has moved since this night froze it; "
-                f"`nightwheel rebuild {name} --fresh-source` builds it as it is now"
-            )
