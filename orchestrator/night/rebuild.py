@@ -1,12 +1,12 @@
 """Build chosen jobs of a night again: that night's source and version, today's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
-from orchestrator.index.catalog.conditions import CatalogReader, read_conditions
+from orchestrator.index.catalog.conditions import Condition, Listings, conditions_of
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
@@ -26,7 +26,6 @@ from orchestrator.plan.revision import replanned, with_todays_settings
 from orchestrator.plan.sites import require_same_site, under_frozen_names
 from orchestrator.plan.snapshots import at_refs, sharing_source
 from orchestrator.plan.source_reader import SourceReader
-from orchestrator.store.base import Store
 from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
@@ -54,69 +53,88 @@ class RebuildRequest:
         return self.fresh_source or bool(self.ref)
 
 
+@dataclass(frozen=True)
+class _Work:
+    """A request, worked out. Of the `chosen` jobs, `jobs` are asked for anew.
+
+    `resumed` were asked for by an earlier command, which did not finish them.
+    """
+
+    night: OpenNight
+    chosen: list[str]
+    jobs: list[Job]
+    resumed: list[str]
+    action: Action
+    respins: list[Respin]
+
+
 def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -> RunResult:
     """Record the request for the chosen jobs, then build, publish and report as `run` does."""
     if not request.selectors and not request.failed:
         raise UsageError("name the jobs to rebuild, such as 'torch/cp313-*', or give --failed")
-    store = coordinator.store
-    before = run_ids.read_night(store, request.run_id)
-    require_same_site(store, config)
-    run_id, config = before.plan.night, under_frozen_names(config, before.plan)
-    config = purposes.config_for(config, run_id)
-    past, reader = (
-        Past(store, run_id),
-        SourceReader(store=store, night=run_id, dry_run=request.dry_run),
-    )
-    selected = _selected(before, request)
-    selected = _own_jobs(store, before, selected, request)
-    selected = selected if request.respins else _less_yanked_sdists(store, before, selected)
+    before = run_ids.read_night(coordinator.store, request.run_id)
+    require_same_site(coordinator.store, config)
+    config = purposes.config_for(under_frozen_names(config, before.plan), before.plan.night)
+    work = _prepare(coordinator, config, before, request)
+    night, asked = work.night, work.night.graph.with_served(work.chosen)
+    if request.dry_run or not (work.jobs or work.resumed):
+        replanned_night = Night(night.plan, before.records)
+        if not request.dry_run and replanned_night.jobs.keys() != before.jobs.keys():
+            coordinator.reporter.update(replanned_night)
+        return RunResult(_foreseen(replanned_night, work), asked, night.errors)
+
+    _record(work)
+    abandon_attempts(coordinator, [before.record(job) for job in work.jobs])
+    if request.plan_only:
+        coordinator.reporter.update(night.view())
+        return night.result(asked)
+    scope = Scope(job_ids=night.graph.with_needs(work.chosen), requested=set(work.chosen))
+    stages.build(night, scope)
+    stages.publish(night, scope)
+    stages.report(night)
+    if work.respins and (refusal := respin.refusal(night.plan, work.respins[0])):
+        night.errors.insert(0, RefusedError(refusal))
+    stages.deliver(night, scope)
+    return night.result(asked)
+
+
+def _prepare(
+    coordinator: Coordinator, config: Config, before: Night, request: RebuildRequest
+) -> _Work:
+    """Choose the jobs, plan what the night lacks for them, and freeze the source of a respin."""
+    store, run_id = coordinator.store, before.plan.night
+    listings = coordinator.catalogs.listings(before)
+    conditions = conditions_of(before, listings)
+    selected = _own_jobs(before, listings, _selected(before, request), request)
+    selected = selected if request.respins else _less_yanked_sdists(before, conditions, selected)
     damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
     selected = [job_id for job_id in selected if job_id not in damaged]
-    had = before.jobs.keys()
     moving = _recipes_to_respin(config, before, selected) if request.respins else []
     if moving:
         selected = [job.id for job in before.plan.jobs if job.recipe in moving]
+
+    past = Past(store, run_id)
+    reader = SourceReader(store=store, night=run_id, dry_run=request.dry_run)
     if request.ref:
         config = at_refs(config, dict.fromkeys(moving, request.ref))
         for name in moving:
             frozen = before.plan.recipes[name].source
             reader.commits.remember(config.recipes[name], frozen, only_checkouts=True)
-    before = Night(replanned(before, selected, config, reader, past, moving), before.records)
-    night = OpenNight(
-        coordinator=coordinator, plan=before.plan, ledger=Ledger(store, run_id), past=past
-    )
-
+    view = Night(replanned(before, selected, config, reader, past, moving), before.records)
+    ledger = Ledger(store, run_id)
+    night = OpenNight(coordinator=coordinator, plan=view.plan, ledger=ledger, past=past)
     for record in damaged.values():
         night.note(FormatError(record.reason))
-    chosen = _with_followers(night, before, selected, request)
+
+    chosen = _with_followers(night.graph, conditions, selected, request)
     # A request would freeze the placeholders of a recipe that still cannot be planned.
-    planned = [j for j in chosen if _is_planned(before, before.jobs[j])]
-    jobs = with_todays_settings(before, planned, config)
+    planned = [job_id for job_id in chosen if _is_planned(view, view.jobs[job_id])]
+    jobs = with_todays_settings(view, planned, config)
     action = Action(by=who(), at=now(), reason=request.reason)
     recipes = [config.recipes[name] for name in moving]
-    again = respin.prepare(recipes, jobs, action, reader) if moving else []
-    resumed = _unfinished(before, request)
-    chosen += resumed
-    asked = night.graph.with_served(chosen)
-    if request.dry_run or not (jobs or resumed):
-        if not request.dry_run and before.jobs.keys() != had:
-            coordinator.reporter.update(before)
-        return RunResult(_foreseen(before, jobs, action), asked, night.errors)
-
-    _record(night, jobs, action, again)
-    abandon_attempts(coordinator, [before.record(job) for job in jobs])
-    if request.plan_only:
-        coordinator.reporter.update(night.view())
-        return night.result(asked)
-    scope = Scope(job_ids=night.graph.with_needs(chosen), requested=set(chosen))
-    inherited = _inherited_yanks(store, before, jobs)
-    stages.build(night, scope)
-    stages.publish(night, scope)
-    stages.report(night, also_for=inherited)
-    if again and (refusal := respin.refusal(night.plan, again[0])):
-        night.errors.insert(0, RefusedError(refusal))
-    stages.deliver(night, scope)
-    return night.result(asked)
+    respins = respin.prepare(recipes, jobs, action, reader) if moving else []
+    resumed = _unfinished(view, request)
+    return _Work(night, [*chosen, *resumed], jobs, resumed, action, respins)
 
 
 def _selected(night: Night, request: RebuildRequest) -> list[str]:
@@ -126,17 +144,10 @@ def _selected(night: Night, request: RebuildRequest) -> list[str]:
     return job_ids
 
 
-def _inherited_yanks(store: Store, night: Night, jobs: Sequence[Job]) -> list[str]:
-    """The jobs' yanked wheels that earlier nights share, whose pages a new build mends too."""
-    reused = [job for job in jobs if night.plan.recipes[job.recipe].reused_from]
-    conditions = read_conditions(store, night) if reused else {}
-    yanked = (conditions[job.id] for job in reused if conditions[job.id].withdrawn == "yanked")
-    return [condition.wheel.filename for condition in yanked if condition.wheel]
-
-
-def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list[str]:
+def _less_yanked_sdists(
+    night: Night, conditions: Mapping[str, Condition], selected: list[str]
+) -> list[str]:
     sdists = [job_id for job_id in selected if night.jobs[job_id].is_sdist]
-    conditions = read_conditions(store, night) if sdists else {}
     yanked = [job_id for job_id in sdists if conditions[job_id].withdrawn == "yanked"]
     for job_id in yanked:
         log.warning(f"{job_id} stays yanked: it has no build number, so only `yank --undo` helps")
@@ -144,7 +155,7 @@ def _less_yanked_sdists(store: Store, night: Night, selected: list[str]) -> list
 
 
 def _own_jobs(
-    store: Store, night: Night, selected: list[str], request: RebuildRequest
+    night: Night, listings: Listings, selected: list[str], request: RebuildRequest
 ) -> list[str]:
     """Those of the jobs that the run may build again: in a night, all."""
     if (plan := night.plan).night.is_nightly:
@@ -159,7 +170,6 @@ def _own_jobs(
         raise UsageError("a commit run keeps its commit; `nightwheel run --commit` builds another")
     if request.respins and any(record.state == "published" or record.kept for _, record in night):
         raise RefusedError(f"{plan.night} is listed, so other source needs another version")
-    listings = CatalogReader(store).listings(night)
     affected = Graph(plan.jobs).with_dependents(own, lambda _: request.dependents)
     for job in map(night.jobs.__getitem__, affected):
         file = listings[job.project].live(job, job.version) if job.project in listings else None
@@ -180,16 +190,14 @@ def _unfinished(night: Night, request: RebuildRequest) -> list[str]:
 
 
 def _with_followers(
-    night: OpenNight, before: Night, selected: list[str], request: RebuildRequest
+    graph: Graph, conditions: Mapping[str, Condition], selected: list[str], request: RebuildRequest
 ) -> list[str]:
-    graph = night.graph
     selected = [job_id for job_id in selected if job_id in graph.jobs]
     if request.respins:
         recipes = {graph.jobs[job_id].recipe for job_id in selected}
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
     if request.respins or request.dependents:
         return graph.with_dependents(selected)
-    conditions = read_conditions(night.store, before)
     waiting = {job_id for job_id, condition in conditions.items() if condition.state == "blocked"}
     return graph.with_dependents(selected, waiting.__contains__)
 
@@ -213,19 +221,20 @@ def _is_planned(night: Night, job: Job) -> bool:
     return is_own and not night.plan.recipes[job.recipe].error and not pinning.waits(job)
 
 
-def _foreseen(night: Night, jobs: Sequence[Job], action: Action) -> Night:
+def _foreseen(night: Night, work: _Work) -> Night:
     asked: dict[str, JobRecord] = {}
-    for job in jobs:
+    for job in work.jobs:
         record = night.record(job)
-        asked[job.id] = transitions.request_rebuild(record, job, action) or record
+        asked[job.id] = transitions.request_rebuild(record, job, work.action) or record
     return Night(night.plan, {**night.records, **asked})
 
 
-def _record(night: OpenNight, jobs: Sequence[Job], action: Action, again: Sequence[Respin]) -> None:
+def _record(work: _Work) -> None:
     """Needs come first, so that a running night cannot build a dependent against an old wheel."""
-    night.ledger.refresh()
-    if again:
-        night.plan = respin.begin(night.ledger, again)
+    ledger = work.night.ledger
+    ledger.refresh()
+    if work.respins:
+        work.night.plan = respin.begin(ledger, work.respins)
         return
-    for job in jobs:
-        night.ledger.change(job.id, partial(transitions.request_rebuild, job=job, action=action))
+    for job in work.jobs:
+        ledger.change(job.id, partial(transitions.request_rebuild, job=job, action=work.action))
