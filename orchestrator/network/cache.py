@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import threading
 import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from orchestrator.system.files import write_privately
 
 
 class DiskCache:
@@ -31,18 +32,8 @@ class DiskCache:
 
     def set(self, key: str, value: bytes) -> None:
         """Keep a value, which only this user can read."""
-        path = self._path(key)
-        partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(
-                partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
-            ) as file:
-                file.writelines([_checksum(value), value])
-            partial.replace(path)
-        except OSError:
-            with suppress(OSError):
-                partial.unlink()
+        with suppress(OSError):
+            write_privately(self._path(key), _checksum(value), value)
 
     def _path(self, key: str) -> Path:
         return self._folder / hashlib.sha224(key.encode(errors="replace")).hexdigest()

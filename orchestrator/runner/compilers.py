@@ -15,8 +15,9 @@ from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.portable import copy_program
 from orchestrator.runner.shared_cache import SharedCache
 from orchestrator.runner.workbench import SCRIPTS, Workbench
-from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.runner.workspace import cache_root
 from orchestrator.store.base import Store
+from orchestrator.system.files import remove_tree
 from orchestrator.text.words import dotted
 
 _CMAKE_LANGUAGES = ("C", "CXX", "CUDA", "HIP")

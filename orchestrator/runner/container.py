@@ -12,8 +12,8 @@ from orchestrator.runner import variables
 from orchestrator.runner.container_engine import SETTINGS, ContainerEngine
 from orchestrator.runner.place import UV_VENV, Place
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import link_or_copy
 from orchestrator.system import environment, process
+from orchestrator.system.files import link_or_copy
 
 #: In the source, so that cibuildwheel copies it in. A mount would not reach a remote daemon.
 _CARRIED = ".nightwheel"

@@ -11,7 +11,7 @@ from orchestrator.model.families import MACOS
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
-from orchestrator.runner import bytecode, compilers, pyproject, repair, variables
+from orchestrator.runner import compilers, pyproject, repair, variables
 from orchestrator.runner.builder import Builder, only_wheel
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import pinned
@@ -90,7 +90,7 @@ class HostBuilder(Builder):
     def _bytecode(self, venv: BuildVenv) -> AbstractContextManager[None]:
         """Needs change each night, and a release takes nothing from an earlier build."""
         alone = self.inputs or self.bench.assignment.night.purpose == "release"
-        return nullcontext() if alone else bytecode.kept(venv)
+        return nullcontext() if alone else venv.cached_bytecode()
 
     def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
         """Run the recipe's command or the project's backend, and return the unrepaired wheel."""

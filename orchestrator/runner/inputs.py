@@ -3,20 +3,23 @@
 import hashlib
 import tarfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.attempt import Wheel
-from orchestrator.runner import snapshot_cache
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.runner.workspace import cache_root
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
-from orchestrator.system.files import ForbiddenNameError, unpack_tar
+from orchestrator.system.files import ForbiddenNameError, link_or_copy, trim_cache, unpack_tar
 from orchestrator.system.folders import make_room
+
+#: The limits of the cache in which a machine keeps snapshots for its other jobs.
+_SNAPSHOT_DAYS, _SNAPSHOT_BYTES = 3, 5_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +52,13 @@ def fetch_source(store: Store, bench: Workbench) -> None:
 
 def _unpack(store: Store, bench: Workbench, snapshot: str, folder: Path) -> None:
     archive = bench.workspace.root / "snapshot.tar.gz"
-    kept = snapshot_cache.kept_at(store, bench, snapshot)
+    kept = _kept_at(store, bench, snapshot)
 
     def download() -> None:
         save(store.stream(snapshot), archive, bench.check)
 
     try:
-        snapshot_cache.fetch_once(bench, kept, archive, download) if kept else download()
+        _fetch_once(bench, kept, archive, download) if kept else download()
         unpack_tar(archive, folder, bench.check)
     except MissingKeyError:
         raise StopError(f"the store no longer has {snapshot}", "unknown") from None
@@ -68,6 +71,33 @@ def _unpack(store: Store, bench: Workbench, snapshot: str, folder: Path) -> None
                 kept.unlink()
         raise StopError(f"the source's snapshot is damaged: {error}", "unknown") from None
     archive.unlink()
+
+
+def _kept_at(store: Store, bench: Workbench, key: str) -> Path | None:
+    """Where this machine keeps the snapshot as the store now has it; None if it has none."""
+    if not (entry := store.stat(key)):
+        return None
+    name = hashlib.sha256(f"{store.location}\n{key}\n{entry.stamp}".encode()).hexdigest()
+    return cache_root(bench.pool) / "snapshots" / f"{name}.tar.gz"
+
+
+def _fetch_once(bench: Workbench, kept: Path, file: Path, download: Callable[[], object]) -> None:
+    """Make `file` from the kept copy, or by `download`, for which this machine's other jobs wait.
+
+    A cache that cannot be read or written costs only the download.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            # Snapshots share locks, so that these stay few.
+            stack.enter_context(bench.turn(kept.parent / "locks" / kept.name[:2]))
+            link_or_copy(kept, file)
+            kept.touch()
+            return
+        file.unlink(missing_ok=True)
+        download()
+        with suppress(OSError):
+            link_or_copy(file, kept.with_name(f"{bench.workspace.owner}.part")).replace(kept)
+        trim_cache(kept.parent.glob("*.*"), _SNAPSHOT_DAYS, _SNAPSHOT_BYTES)
 
 
 def fetch_needs(store: Store, bench: Workbench) -> list[Input]:

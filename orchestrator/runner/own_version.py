@@ -16,6 +16,7 @@ from orchestrator.runner import pyproject, version_files
 from orchestrator.runner.place import machine_environment
 from orchestrator.runner.version_files import VersionFile, table
 from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.system.files import EARLIEST_DATE
 
 #: What a build file mentions, and the variable by which that tool takes a version.
 _VARIABLES = {
@@ -41,8 +42,6 @@ version_json = '''
 def get_versions():
     return json.loads(version_json)
 """
-#: Zip, and so a wheel, has no date before 1980.
-_EARLIEST = 315_619_200
 _PLAIN_FILES = ("VERSION", "VERSION.txt", "version.txt")
 _LARGEST_MODULE = 1_000_000
 
@@ -91,7 +90,9 @@ def commit_time(bench: Workbench) -> dict[str, str]:
         return {}
     ask = [git, "log", "--max-count=1", "--no-show-signature", "--format=%ct", commit, "--"]
     said = bench.run(ask, cwd=bench.workspace.source, env=env, capture=True, check=False).stdout
-    return {"SOURCE_DATE_EPOCH": str(max(int(said), _EARLIEST))} if said.strip().isdigit() else {}
+    if not said.strip().isdigit():
+        return {}
+    return {"SOURCE_DATE_EPOCH": str(max(int(said), EARLIEST_DATE))}
 
 
 def _variables(bench: Workbench) -> dict[str, str]:

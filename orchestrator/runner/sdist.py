@@ -22,14 +22,10 @@ from orchestrator.runner.place import ThisMachine
 from orchestrator.runner.requirements import pinned
 from orchestrator.runner.venv import BuildVenv
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.runner.workspace import remove_tree
 from orchestrator.store.base import Store
-from orchestrator.system.files import unpack_tar
+from orchestrator.system.files import EARLIEST_DATE, remove_tree, unpack_tar
 from orchestrator.system.interpreters import find_interpreters
 from orchestrator.verify.sdist import sdist_metadata
-
-#: The date of an sdist's files where there is no commit to go by: the first that zip has.
-_UNDATED = "315619200"
 
 
 def made_and_tried(bench: Workbench, inputs: Sequence[Input]) -> tuple[Path, bytes]:
@@ -84,7 +80,7 @@ class _Maker(HostBuilder):
             _stamp(bench, folder)
             name = f"{bench.job.project.replace('-', '_')}-{bench.job.version}"
             file = out / (name + SDIST_SUFFIX)
-            _pack(folder, file, name, int(dated.get("SOURCE_DATE_EPOCH", _UNDATED)))
+            _pack(folder, file, name, int(dated.get("SOURCE_DATE_EPOCH", EARLIEST_DATE)))
         try:
             with file.open("rb") as content:
                 return file, sdist_metadata(file.name, content)

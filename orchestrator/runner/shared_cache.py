@@ -21,9 +21,9 @@ from orchestrator.model.attempt import Assignment
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import remove_tree
 from orchestrator.store import layout
 from orchestrator.store.base import Entry, Store
+from orchestrator.system.files import remove_tree
 from orchestrator.text.logs import log
 from orchestrator.text.words import counted, size
 

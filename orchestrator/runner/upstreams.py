@@ -1,6 +1,6 @@
 """Download upstream wheels, once per machine."""
 
-import time
+import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,12 +15,13 @@ from orchestrator.network.index_settings import load_settings
 from orchestrator.runner.inputs import Input, save
 from orchestrator.runner.variables import public
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.runner.workspace import cache_root, link_or_copy, remove_tree
+from orchestrator.runner.workspace import cache_root
+from orchestrator.system.files import link_or_copy, trim_cache
 
 #: A cancellation is noticed between pieces, so a silent server delays it by this many seconds.
 _LONGEST_SILENCE = 30
 #: Each night brings new files of gigabytes, and none is asked for again.
-_KEPT_SECONDS = 3 * 86400
+_KEPT_DAYS = 3
 
 
 def fetch_upstreams(bench: Workbench) -> list[Input]:
@@ -46,27 +47,14 @@ def _fetch(bench: Workbench, upstream: Upstream) -> Path:
     if kept:
         with suppress(OSError):
             link_or_copy(kept / file.name, file)
-            (kept / "used").touch()
+            os.utime(kept)
             return file
     _download(bench, upstream, file)
     if kept:
-        _forget_unused(cache)
+        trim_cache(cache.glob("*"), _KEPT_DAYS)
         with suppress(OSError):
-            _keep(file, kept, bench.workspace.owner)
+            link_or_copy(file, kept / bench.workspace.owner).replace(kept / file.name)
     return file
-
-
-def _keep(file: Path, folder: Path, owner: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "used").touch()
-    link_or_copy(file, folder / owner).replace(folder / file.name)
-
-
-def _forget_unused(cache: Path) -> None:
-    for mark in cache.glob("*/used"):
-        with suppress(OSError):
-            if mark.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                remove_tree(mark.parent)
 
 
 def _download(bench: Workbench, upstream: Upstream, file: Path) -> None:

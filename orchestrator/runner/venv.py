@@ -1,7 +1,11 @@
 """A virtual environment in a place."""
 
+import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
 from packaging.utils import canonicalize_name
@@ -9,9 +13,12 @@ from packaging.utils import canonicalize_name
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import exact_files, installer_variables
+from orchestrator.runner.workspace import cache_root
 from orchestrator.system import process
+from orchestrator.system.files import remove_tree, trim_cache
 
 _SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/py*/site-packages"
+_BYTECODE_DAYS = 7
 _TRUE = ("1", "true", "yes", "on")
 #: pip refuses build constraints together with --no-build-isolation, and its isolated builds heed
 #: no others. Only pip's own process can know which it is asked for, so a .pth file decides there.
@@ -128,3 +135,37 @@ class BuildVenv(Venv):
         found = Path(self.root).glob(f"{_SITE_PACKAGES}/*.dist-info")
         names = (path.stem.partition("-") for path in found)
         return dict(sorted((canonicalize_name(name), version) for name, _, version in names))
+
+    @contextmanager
+    def cached_bytecode(self) -> Iterator[None]:
+        """Take the byte code of an earlier environment with the same Python and versions.
+
+        If there was none, a build that succeeds leaves its own. Python ignores byte code that does
+        not fit its source, so a cache that is stale or cannot be written costs only the compiling.
+        """
+        bench = self.place.bench
+        name = hashlib.sha256(ascii((str(self.place.python), self.versions())).encode()).hexdigest()
+        folder = cache_root(bench.pool) / "bytecode" / name[:32]
+        is_new = not folder.is_dir()
+        if not is_new:
+            with suppress(OSError):
+                folder.touch()
+                _link_bytecode(folder, Path(self.root))
+        yield
+        if is_new:
+            part = folder.with_name(bench.workspace.owner)
+            with suppress(OSError):
+                _link_bytecode(Path(self.root), part)
+                part.rename(folder)
+                trim_cache(folder.parent.iterdir(), _BYTECODE_DAYS)
+            remove_tree(part)
+
+
+def _link_bytecode(source: Path, target: Path) -> None:
+    """Give `target` hard links to the `__pycache__` folders below `source`.
+
+    Across file systems this fails, and there uv's copies of the sources would not fit either.
+    """
+    for folder in source.rglob("__pycache__"):
+        if not (copy := target / folder.relative_to(source)).exists():
+            shutil.copytree(folder, copy, copy_function=os.link)

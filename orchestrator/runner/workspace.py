@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import shutil
-import stat
 import sys
 import tempfile
 import uuid
@@ -16,7 +14,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from orchestrator.model.site import PoolSettings
-from orchestrator.system.paths import long_path
+from orchestrator.system.files import remove_tree
 
 PREFIX = "nightwheel-job-"
 #: A socket's path has at most 104 bytes on macOS and 108 on Linux, and multiprocessing adds 32.
@@ -116,26 +114,3 @@ def _reserve(root: Path) -> bool:
     except OSError:
         return False
     return not os.path.lexists(root)
-
-
-def link_or_copy(file: Path, to: Path) -> Path:
-    """Give a file a second path, by a hard link where that is possible."""
-    to.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(file.resolve(), to)
-    except OSError:
-        shutil.copyfile(file, to)
-    return to
-
-
-def remove_tree(root: Path) -> None:
-    """Remove a folder as far as possible, with what git, Go and Bazel make read-only."""
-    root = long_path(root)
-    shutil.rmtree(root, ignore_errors=True)
-    for folder, folders, files in os.walk(root):
-        for path in (Path(folder, name) for name in (*folders, *files)):
-            # A file may be a hard link into a cache, and only Windows cares for its mode.
-            if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
-                with suppress(OSError):
-                    path.chmod(stat.S_IRWXU)
-    shutil.rmtree(root, ignore_errors=True)

@@ -4,17 +4,16 @@ A copy is used only when the server says that the key has the etag of those very
 """
 
 import hashlib
-import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from orchestrator.store import layout
+from orchestrator.system.files import trim_cache, write_privately
 
 _LARGE = 1_000_000
-_KEPT_SECONDS = 7 * 86400
+_KEPT_DAYS = 7
 
 
 def read(location: str, key: str) -> bytes | None:
@@ -30,13 +29,8 @@ def keep(location: str, key: str, data: bytes) -> None:
         return
     path = _path(location, key)
     with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for other in path.parent.iterdir():
-            if other.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                other.unlink()
-        partial = path.with_suffix(f".{os.urandom(6).hex()}")
-        partial.write_bytes(data)
-        partial.replace(path)
+        trim_cache(path.parent.glob("*"), _KEPT_DAYS)
+        write_privately(path, data)
 
 
 def _path(location: str, key: str) -> Path:

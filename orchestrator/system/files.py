@@ -1,16 +1,22 @@
-"""Hash a file, tell its encoding, and unpack an archive safely."""
+"""Hash, link, write, unpack and remove files, in ways that hold on every system."""
 
 import codecs
 import hashlib
+import math
+import os
 import posixpath
+import shutil
+import stat
 import tarfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.system.paths import long_path, name_mistake
 
 #: Zip, and so a wheel, has no date before 1980.
-_EARLIEST = 315_619_200
+EARLIEST_DATE = 315_619_200
 
 
 class ForbiddenNameError(tarfile.TarError):
@@ -46,7 +52,7 @@ def _inside(
         # git refuses a repository that belongs to another user.
         member.uid, member.gid, member.uname, member.gname = owner.st_uid, owner.st_gid, "", ""
         member.mode = member.mode & 0o755 | (0o700 if member.isdir() else 0o600)
-        member.mtime = max(member.mtime, _EARLIEST)
+        member.mtime = max(member.mtime, EARLIEST_DATE)
         yield member
 
 
@@ -63,3 +69,56 @@ def encoding_of(start: bytes) -> str:
     """
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return "utf-16" if wide else "utf-8-sig"
+
+
+def link_or_copy(file: Path, to: Path) -> Path:
+    """Give a file a second path, by a hard link where that is possible."""
+    to.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file.resolve(), to)
+    except OSError:
+        shutil.copyfile(file, to)
+    return to
+
+
+def write_privately(file: Path, *pieces: bytes) -> None:
+    """Write a file that only this user can read. No reader ever sees a part of it."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = file.with_suffix(f".{os.urandom(6).hex()}")
+    try:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+            stream.writelines(pieces)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder as far as possible, with what git, Go and Bazel make read-only."""
+    root = long_path(root)
+    shutil.rmtree(root, ignore_errors=True)
+    for folder, folders, files in os.walk(root):
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            # A file may be a hard link into a cache, and only Windows cares for its mode.
+            if not path.is_symlink() and (path.is_dir() or os.name == "nt"):
+                with suppress(OSError):
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def trim_cache(entries: Iterable[Path], days: int, most_bytes: float = math.inf) -> None:
+    """Remove the files and folders of a cache that were last touched more than `days` ago.
+
+    Beyond `most_bytes` of files the oldest go too, but never the newest. What cannot be removed
+    is passed over, since other processes use and trim the same cache.
+    """
+    found = {}
+    for path in entries:
+        with suppress(OSError):
+            found[path] = path.stat()
+    total, oldest = 0, time.time() - days * 86400
+    for place, path in enumerate(sorted(found, key=lambda path: -found[path].st_mtime)):
+        total += found[path].st_size
+        if found[path].st_mtime < oldest or (place and total > most_bytes):
+            with suppress(OSError):
+                remove_tree(path) if path.is_dir() else path.unlink()

@@ -24,6 +24,7 @@ from platformdirs import user_cache_path
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.target import Python
 from orchestrator.system import process
+from orchestrator.system.files import write_privately
 
 _OLDEST = 9
 _PROGRAM = re.compile(r"(python|pypy|graalpy)(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
@@ -189,8 +190,7 @@ def _answer_of(program: Path) -> Any:
     answer = json.loads(text)
     if answer[-1] == str(file):
         with suppress(OSError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            kept.write_text(text, encoding="utf-8")
+            write_privately(kept, text.encode())
     return answer
 
 

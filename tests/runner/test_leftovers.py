@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from orchestrator.runner.leftovers import sweep
-from orchestrator.runner.workspace import remove_tree
+from orchestrator.system.files import remove_tree
 from tests.support.cli import wait_until
 from tests.support.containers import IMAGE, containers
 from tests.support.processes import has_ended

@@ -197,7 +197,7 @@ def test_a_snapshot_keeps_executable_bits_and_long_paths(wine, folder):
         from pathlib import Path
         from orchestrator.config.recipe import SourceTable
         from orchestrator.plan import sources
-        from orchestrator.runner.workspace import remove_tree
+        from orchestrator.system.files import remove_tree
 
         for kind, place in {"sdist": "demo-1.tar.gz", "path": "plain"}.items():
             into = Path(f"from-{kind}").absolute()

@@ -22,7 +22,7 @@ from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.venv import BuildVenv
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import link_or_copy
+from orchestrator.system.files import link_or_copy
 
 
 class CrossBuilder(HostBuilder):

@@ -17,7 +17,8 @@ from orchestrator.runner.cross.toolchain import write_program
 from orchestrator.runner.place import ThisMachine
 from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.runner.workspace import cache_root
+from orchestrator.system.files import remove_tree
 
 #: They download runtimes, add to the user's menus, wait in a crash dialog, or outlive their server.
 _UNWANTED_IN_WINE = ("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "winedevice.exe")

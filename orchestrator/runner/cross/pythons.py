@@ -11,8 +11,9 @@ from orchestrator.model.diagnosis import FailureKind
 from orchestrator.runner.cross.systems import System
 from orchestrator.runner.place import machine_environment
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.runner.workspace import cache_root
 from orchestrator.system import environment
+from orchestrator.system.files import remove_tree
 from orchestrator.triage.diagnose import diagnose
 
 _CONDAS = ("micromamba", "mamba", "conda")
