@@ -19,13 +19,13 @@ from orchestrator.availability.repository import Projects
 from orchestrator.availability.requirement_files import read_demands
 from orchestrator.availability.resolve import resolve
 from orchestrator.availability.sources import choose_sources
-from orchestrator.availability.workers import Workers
 from orchestrator.availability.wrong_urls import require_index
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.network.fetch import DeniedError, Fetcher
 from orchestrator.network.index_settings import load_settings
 from orchestrator.network.sessions import CONNECTIONS
 from orchestrator.network.urls import local_path
+from orchestrator.system.threads import Workers
 from orchestrator.text.logs import log
 
 __all__ = ["Answer", "PackageAnswer", "Question", "RaisedPin", "TargetAnswer", "check"]

@@ -17,12 +17,12 @@ from orchestrator.availability.indexes import Index
 from orchestrator.availability.metadata import Metadata, MetadataReader
 from orchestrator.availability.releases import Release, group, newest_first
 from orchestrator.availability.sources import Sources
-from orchestrator.availability.workers import Workers
 from orchestrator.availability.wrong_urls import require_index
 from orchestrator.errors import UnreachableError
 from orchestrator.model.accelerator import Variant
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import IndexEntry
+from orchestrator.system.threads import Workers
 
 if TYPE_CHECKING:
     from orchestrator.model.status import ProjectStatus

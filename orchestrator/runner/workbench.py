@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from orchestrator.runner.journal import Journal
 from orchestrator.runner.workspace import Workspace
 from orchestrator.store.base import Store
 from orchestrator.system import process
+from orchestrator.system.threads import in_background
 from orchestrator.text.words import size
 
 T = TypeVar("T")
@@ -155,16 +156,7 @@ class Workbench:
 
         Raises TimeoutError after `seconds` or a cancellation, and leaves the work to itself.
         """
-        result: Future[T] = Future()
-
-        def carry_out() -> None:
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-        start = time.monotonic()
-        threading.Thread(target=carry_out, daemon=True).start()
+        start, result = time.monotonic(), in_background(work)
         try:
             while not wait([result], 0.25).done:
                 if self._cancel.is_set() or time.monotonic() - start > seconds:

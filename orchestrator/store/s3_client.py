@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -20,6 +20,8 @@ from tenacity import (
     wait_random_exponential,
 )
 from urllib3.exceptions import HTTPError
+
+from orchestrator.system.threads import in_background
 
 T = TypeVar("T")
 
@@ -79,15 +81,7 @@ def in_time(
     A socket's time-out runs between two bytes, and would never end an answer that trickles.
     """
     limit = seconds or _ANSWER_SECONDS
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(call())
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
+    result = in_background(call)
     reached = progress()
     while not wait([result], limit).done:
         before, reached = reached, progress()

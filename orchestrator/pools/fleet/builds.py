@@ -3,8 +3,6 @@
 import asyncio
 import math
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 
 from temporalio import activity
@@ -24,6 +22,7 @@ from orchestrator.pools.fleet.slots import Slots
 from orchestrator.runner.attempt import run_assignment
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
+from orchestrator.system.threads import in_background
 from orchestrator.text.logs import log
 
 #: Heartbeats within the time that a worker may be silent. Temporal Cloud bills each one.
@@ -58,7 +57,7 @@ class Builds:
         order, cancel = Order.model_validate(payload), threading.Event()
         self.running.add(cancel)
         try:
-            work = _in_thread(lambda: self._carry_out(order, cancel))
+            work = asyncio.wrap_future(in_background(lambda: self._carry_out(order, cancel)))
             await _beat_until_done(self._client, work, order, cancel)
         except (NightwheelError, OSError) as error:
             raise _failure(str(error), type(error).__name__) from None
@@ -124,22 +123,6 @@ async def _until_unwanted(client: Client) -> None:
     except server.FAULTS as fault:
         log.warning("a cancelled build will go on until its next heartbeat", why=str(fault))
         await asyncio.Future()
-
-
-def _in_thread(work: Callable[[], None]) -> asyncio.Future[None]:
-    """An executor's threads would keep the process alive if one of them hung."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work()
-            future.set_result(None)
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 def _failure(why: str, kind: str) -> ApplicationError:

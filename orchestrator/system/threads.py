@@ -1,4 +1,7 @@
-"""Do each piece of work once, and start it before it is needed."""
+"""Work in other threads.
+
+They are daemons, unlike an executor's, so that one which hangs cannot keep the process alive.
+"""
 
 import threading
 import time
@@ -12,11 +15,23 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Workers:
-    """A pool of threads that does each piece of work once.
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Start work in a thread of its own. The future gets its result or its error."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
 
-    Its threads are daemons, unlike an executor's: Ctrl-C need not wait for a silent server.
-    """
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Workers:
+    """A pool of threads that does each piece of work once, and can start it before it is needed."""
 
     def __init__(self, count: int) -> None:
         self._results: dict[Hashable, Future[Any]] = {}
