@@ -16,15 +16,12 @@ from typing import IO
 
 from orchestrator.model.target import Platform
 from orchestrator.runner.builder import only_wheel
+from orchestrator.runner.repack import repack
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.runner.zipwriter import ZipWriter
-from orchestrator.system.files import sha256_of
 from orchestrator.system.interpreters import find_interpreters
-from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries import elf
 from orchestrator.verify.binaries.base import Binary, DamagedError, View
 from orchestrator.verify.policy import is_glibc, is_musl, newest_tag
-from orchestrator.verify.recordfile import RecordRow, format_hash, format_record, parse_record
 
 _MODULES = {
     "auditwheel repair": ("auditwheel", "repair"),
@@ -131,31 +128,12 @@ def _remove_interpreters_folder(
             for options in steps if kept else [*steps, ["--remove-rpath"]]:
                 bench.run(["patchelf", *options, str(file)], cwd=folder, env=env, capture=True)
             bench.journal.say(f"removed the interpreter's folder from the search path of {name}")
+
+    def content(name: str, _: object) -> bytes | None:
+        return patched[name].read_bytes() if name in patched else None
+
     if patched:
-        _replace_members(wheel, patched)
-
-
-def _replace_members(wheel: Path, files: Mapping[str, Path]) -> None:
-    """Give members the content of files, and their lines in RECORD the new hashes."""
-
-    def row(old: RecordRow) -> RecordRow:
-        if not (file := files.get(old.member)):
-            return old
-        digest = format_hash("sha256", bytes.fromhex(sha256_of(file)))
-        return RecordRow(old.path, digest, str(file.stat().st_size))
-
-    partial = wheel.with_suffix(".partial")
-    with wheel.open("rb") as source, partial.open("wb") as sink:
-        archive, writer = Archive(source), ZipWriter(sink)
-        for entry in archive.entries:
-            if entry.name in files:
-                writer.write(entry, files[entry.name].read_bytes())
-            elif re.fullmatch(r"[^/]+\.dist-info/RECORD", entry.name):
-                writer.write(entry, format_record(map(row, parse_record(archive.read(entry)))))
-            else:
-                writer.copy(entry, archive.raw(entry))
-        writer.finish()
-    partial.replace(wheel)
+        repack(wheel, wheel, content)
 
 
 def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:

@@ -3,13 +3,10 @@
 Whatever was wrong with the wheel stays wrong, so that verification still sees it.
 """
 
-import hashlib
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
@@ -17,17 +14,12 @@ from packaging.version import Version
 from orchestrator.errors import RefusedError
 from orchestrator.model.requirements import as_requirement
 from orchestrator.runner.pins import pin_requirements, renamed
-from orchestrator.runner.zipwriter import ZipWriter
-from orchestrator.verify.archive import Archive
+from orchestrator.runner.repack import repack
 from orchestrator.verify.recordfile import (
     SIGNATURES,
-    RecordRow,
-    format_hash,
-    format_record,
-    parse_record,
 )
 from orchestrator.verify.subject import PROFILE_HEADER
-from orchestrator.verify.zipformat import ZipEntry, ZipError
+from orchestrator.verify.zipformat import ZipError
 
 _OWN_FOLDER = re.compile(r"([^/]+)-[^/-]+\.(dist-info|data)/")
 
@@ -71,11 +63,7 @@ def stamp(
         }
         stamper = _Stamper(project, Version(version), pins, extra_pins or {}, names or {}, about)
         path = out_dir / stamper.filename(wheel.name)
-        with TemporaryDirectory(dir=out_dir) as scratch:
-            partial = Path(scratch, "wheel")
-            with wheel.open("rb") as source, partial.open("wb") as sink:
-                stamper.rewrite(Archive(source), ZipWriter(sink))
-            partial.replace(path)
+        repack(wheel, path, stamper.edited, stamper.renamed)
     except InvalidWheelFilename as problem:
         raise RefusedError(f"cannot stamp {wheel.name}: {problem}") from None
     except ZipError as problem:
@@ -87,6 +75,8 @@ def stamp(
 
 
 class _Stamper:
+    """The changes that stamping makes to one wheel. `about` holds the headers for WHEEL."""
+
     def __init__(
         self,
         project: str,
@@ -96,44 +86,27 @@ class _Stamper:
         names: Mapping[str, str],
         about: Mapping[str, list[str]],
     ) -> None:
-        """`about` holds the headers for WHEEL."""
         self._own_name, self._project = project, names.get(project, project)
         self._version, self._pins, self._about = version, pins, about
         self._extra_pins, self._names = extra_pins, names
         self._stem = f"{self._project.replace('-', '_')}-{version}"
         self._info = f"{self._stem}.dist-info/"
         self._signatures = [self._info + name for name in SIGNATURES]
-        #: By member: its content before and after.
-        self._edited: dict[str, tuple[bytes, bytes]] = {}
         self.warnings: list[str] = []
 
     def filename(self, old: str) -> str:
         return "-".join(filter(None, (self._stem, *self._about["Build"], *old.split("-")[-3:])))
 
-    def rewrite(self, archive: Archive, writer: ZipWriter) -> None:
-        editors: dict[str, Callable[[bytes], bytes]] = {
-            self._info + "METADATA": self._metadata,
-            self._info + "WHEEL": lambda old: _with_headers(old, self._about),
-            self._info + "RECORD": self._record,
-        }
-        for entry in sorted(archive.entries, key=self._is_record):
-            moved = replace(entry, name=self._renamed(entry.name))
-            if editor := editors.get(moved.name):
-                old = archive.read(entry)
-                self._edited[moved.name] = old, (new := editor(old))
-                writer.write(moved, new)
-            elif moved.name not in self._signatures:
-                writer.copy(moved, archive.raw(entry))
-        writer.finish()
+    def edited(self, member: str, read: Callable[[], bytes]) -> bytes | None:
+        if member == self._info + "METADATA":
+            return self._metadata(read())
+        return _with_headers(read(), self._about) if member == self._info + "WHEEL" else None
 
-    def _is_record(self, entry: ZipEntry) -> bool:
-        return self._renamed(entry.name) == self._info + "RECORD"
-
-    def _renamed(self, member: str) -> str:
+    def renamed(self, member: str) -> str | None:
         match = _OWN_FOLDER.match(member)
-        if not match or canonicalize_name(match[1]) != self._own_name:
-            return member
-        return f"{self._stem}.{match[2]}/{member[match.end() :]}"
+        if match and canonicalize_name(match[1]) == self._own_name:
+            member = f"{self._stem}.{match[2]}/{member[match.end() :]}"
+        return None if member in self._signatures else member
 
     def _metadata(self, old: bytes) -> bytes:
         requirements = renamed(_values(old, "Requires-Dist"), self._names)
@@ -172,28 +145,6 @@ class _Stamper:
         if not requirement or canonicalize_name(requirement.name) != self._project:
             return False
         return not requirement.specifier.contains(self._version, prereleases=True)
-
-    def _record(self, old: bytes) -> bytes:
-        try:
-            rows = [self._row(row) for row in parse_record(old)]
-        except ValueError:
-            return old
-        return format_record(row for row in rows if row.path not in self._signatures)
-
-    def _row(self, row: RecordRow) -> RecordRow:
-        """An edited member gets its new hash only if RECORD was right about the old content."""
-        row = row._replace(path=self._renamed(row.member))
-        if row.path in self._edited:
-            old, new = self._edited[row.path]
-            algorithm = row.hash.partition("=")[0]
-            with suppress(ValueError, TypeError):
-                if row.hash == _hash(algorithm, old) and row.size in ("", str(len(old))):
-                    return RecordRow(row.path, _hash(algorithm, new), str(len(new)))
-        return row
-
-
-def _hash(algorithm: str, content: bytes) -> str:
-    return format_hash(algorithm, hashlib.new(algorithm, content).digest())
 
 
 def _split(document: bytes) -> tuple[list[bytes], bytes]:

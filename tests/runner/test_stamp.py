@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from orchestrator.errors import RefusedError
-from orchestrator.runner import zipwriter
+from orchestrator.runner import repack
 from orchestrator.runner.pins import pin_requirements
 from orchestrator.runner.stamp import stamp
 from orchestrator.verify.archive import Archive
@@ -99,7 +99,7 @@ def test_signatures_that_no_longer_hold_are_dropped(tmp_path):
 
 @pytest.mark.parametrize("threshold", [0, 100])
 def test_zip64_is_read_by_zipfile_pip_and_uv(tmp_path, monkeypatch, threshold):
-    monkeypatch.setattr(zipwriter, "ZIP64_FROM", threshold)
+    monkeypatch.setattr(repack, "ZIP64_FROM", threshold)
     path = stamped(make_wheel(tmp_path)).path
     assert b"PK\x06\x06" in path.read_bytes()
     assert verify_wheel(path).findings == ()
