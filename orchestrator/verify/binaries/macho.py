@@ -1,11 +1,12 @@
-"""Mach-O, thin and fat."""
+"""Read Mach-O, the format of Apple's systems, and check its code signature."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import compress, islice
 
 from orchestrator.verify import limits
-from orchestrator.verify.binaries import signature, traces
+from orchestrator.verify.binaries import traces
 from orchestrator.verify.binaries.base import Binary, DamagedError, Role, View, bounded
 from orchestrator.verify.binaries.symbols import SymbolNames, Symbols
 
@@ -40,6 +41,10 @@ _N_EXT, _N_WEAK_REF = 0x1, 0x40
 #: External symbols that are absolute, passed on from another library, or in a section.
 _DEFINED = (0x3, 0xB, 0xF)
 _TWO_LEVEL, _DYNAMIC_LOOKUP = 0x80, 0xFE
+_EMBEDDED_SIGNATURE, _CODE_DIRECTORY = 0xFADE0CC0, 0xFADE0C02
+#: By their numbers in a code directory, in rising order of the kernel's preference.
+_PAGE_HASHES = {1: "sha1", 3: "sha256", 2: "sha256", 4: "sha384"}
+_PAGE_SHIFTS = range(12, 17)
 
 
 def read(view: View) -> list[Binary]:
@@ -96,7 +101,7 @@ def _thin(view: View) -> Binary:
         exports=symbols.exports,
         unbound=symbols.unbound,
         defined=symbols.defined,
-        signature_fault=signature.fault(view, commands[_CODE_SIGNATURE]) if must_be_signed else "",
+        signature_fault=_signature_fault(view, commands[_CODE_SIGNATURE]) if must_be_signed else "",
         for_numpy_1=traces.is_for_numpy_1(
             symbols.imports, _texts(view, commands[_SEGMENT_64], order)
         ),
@@ -150,3 +155,44 @@ def _symbols(view: View, tables: list[View], order: str, wide: bool, *, flat: bo
     # No symbol names its library here, so a project's C names cannot be told from libSystem's.
     cxx = {name for name in symbols.unbound if name.startswith("_Z")}
     return symbols._replace(unbound=symbols.imports | cxx)
+
+
+def _signature_fault(image: View, commands: list[View]) -> str:
+    """What is wrong with the signature that LC_CODE_SIGNATURE points to; empty if nothing is."""
+    if not commands:
+        return "no code signature"
+    try:
+        return _wrong_page(image, _code_directory(image.part(*commands[0].unpack("<8xII", 0))))
+    except DamagedError:
+        return "a code signature that cannot be read"
+
+
+def _code_directory(signature: View) -> View:
+    """The code directory that the kernel would choose."""
+    magic, count = signature.unpack(">I4xI", 0)
+    rows = signature.table(
+        ">4xI", 12, bounded(count, "parts") if magic == _EMBEDDED_SIGNATURE else 0
+    )
+    parts = (signature.rest(at) for (at,) in rows)
+    by_algorithm = {
+        part.unpack(">37xB", 0)[0]: part
+        for part in parts
+        if part.unpack(">I", 0) == (_CODE_DIRECTORY,)
+    }
+    for algorithm in reversed(_PAGE_HASHES):
+        if algorithm in by_algorithm:
+            return by_algorithm[algorithm]
+    raise DamagedError("no code directory")
+
+
+def _wrong_page(image: View, directory: View) -> str:
+    """The first page that differs from its hash in the code directory, in words; else empty."""
+    hashes_at, count, signed, size, algorithm, shift = directory.unpack(">16xI8xIIBBxB", 0)
+    if shift not in _PAGE_SHIFTS or not size or count != -(-signed >> shift):
+        raise DamagedError("pages that do not add up")
+    code = image.part(0, signed)
+    for page, (listed,) in enumerate(directory.table(f"{size}s", hashes_at, count)):
+        content = code.peek(page << shift, 1 << shift)
+        if hashlib.new(_PAGE_HASHES[algorithm], content).digest()[:size] != listed:
+            return f"a signature that does not match the bytes from offset {page << shift}"
+    return ""
