@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.system import environment, process
+from orchestrator.system.descendants import kill_owned
 from tests.support.processes import has_ended, wait_for_end_of
 
 # A grandchild in a session of its own, as a daemon is.
@@ -76,8 +77,8 @@ def test_the_daemon_of_a_killed_owner_is_found_by_the_owners_name(tmp_path):
         daemon, _ = int(coordinator.stdout.readline()), coordinator.stdout.readline()
         coordinator.kill()
 
-    assert (process.kill_owned(f"{owner}-other"), has_ended(daemon)) == (0, False)
-    assert process.kill_owned(owner) >= 2
+    assert (kill_owned(f"{owner}-other"), has_ended(daemon)) == (0, False)
+    assert kill_owned(owner) >= 2
     wait_for_end_of(daemon, timeout=10)
 
 

@@ -171,3 +171,8 @@ def read_toml(path: Path) -> TomlTable:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def without_comments(lines: Iterable[str]) -> list[str]:
+    """The lines that hold a requirement, as setuptools reads them from a file or from setup.cfg."""
+    return [text for line in lines if (text := f" {line}".partition(" #")[0].strip())]

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import get_args
 
 from orchestrator.availability import pages
 from orchestrator.availability.indexes import VARIANT, Index
+from orchestrator.availability.question import Channel
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.urls import local_path
 
-_CHANNELS = ("nightly", "complete", "test", "release")
+_CHANNELS = get_args(Channel)
 _IN_STORE = re.compile(r"(.*/)(whl|json|status|constraints|files)/(.*)")
 _RIGHT = re.compile(rf"(?:{'|'.join(_CHANNELS)}|commit/\w+)/[^/]+/")
 

@@ -36,6 +36,15 @@ Mistake = tuple[Location, str]
 
 #: Their versions are not PEP 440, so the tool stops at a nightly's.
 _STRICT_FILES = ("CMakeLists.txt", "meson.build", "Cargo.toml")
+#: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.
+_PYTHONS = [
+    Python(minor, free_threaded, name).tag
+    for name in IMPLEMENTATIONS
+    for minor in range(6, 26)
+    for free_threaded in (False, True)
+]
+_IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PLATFORMS]
+_BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 
 
 def table_mistakes(
@@ -284,17 +293,6 @@ def _placeholders(recipe: Recipe) -> Iterator[Mistake]:
                 for text in placeholders.texts_in(value):
                     for problem in placeholders.mistakes(text, projects, axes):
                         yield (*location, *place, key), problem
-
-
-#: Wider than what is built, since lists of exclusions outlive their Pythons and precede others.
-_PYTHONS = [
-    Python(minor, free_threaded, name).tag
-    for name in IMPLEMENTATIONS
-    for minor in range(6, 26)
-    for free_threaded in (False, True)
-]
-_IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PLATFORMS]
-_BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 
 
 def selector_mistakes(selectors: Iterable[Selector]) -> Iterator[str]:

@@ -8,13 +8,13 @@ from orchestrator.config import checks
 from orchestrator.config.checks import selector_mistakes
 from orchestrator.config.layers import Recipe
 from orchestrator.config.reading import key_path, read_model, read_text
-from orchestrator.config.recipe import RecipeFile
+from orchestrator.config.recipe import NAME_PATTERN, RecipeFile
 from orchestrator.config.site import SITE_FILE, Site
 from orchestrator.errors import ConfigError, UsageError, suggestion
 from orchestrator.model.site import PoolSettings, ProvenanceSettings
 from orchestrator.system import keys
 
-RECIPE_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+RECIPE_NAME = re.compile(NAME_PATTERN)
 
 
 @dataclass(frozen=True)

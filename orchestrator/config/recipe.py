@@ -28,7 +28,8 @@ from orchestrator.model.target import Platform, Python
 
 OLDEST_PYTHON = Python(9)
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$")]
+NAME_PATTERN = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME_PATTERN}$")]
 AxisName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
 AxisText = Annotated[Variable, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+-]*$")]
 

@@ -19,7 +19,7 @@ from orchestrator.errors import UnreachableError
 from orchestrator.network.cache import DiskCache
 from orchestrator.network.index_settings import IndexSettings
 from orchestrator.network.passwords import urls_with_passwords
-from orchestrator.network.sessions import CONNECTIONS, Trust, Watchdog, open_session
+from orchestrator.network.sessions import CONNECTIONS, Watchdog, open_session
 from orchestrator.network.urls import local_path, masked, split_credentials
 from orchestrator.store.base import Store
 
@@ -102,7 +102,7 @@ class Fetcher:
     ) -> None:
         self.cache = DiskCache() if cache else None
         self._settings, self._check = settings, check
-        self._session = open_session(Trust(settings))
+        self._session = open_session(settings)
         self._watchdog = Watchdog(10 * settings.timeout)
         self._credentials: dict[str, tuple[str, str]] = {}
         self._stores: dict[str, Store] = {}

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from orchestrator.errors import UsageError
+from orchestrator.network.urls import with_credentials
 
 _WINDOWS = os.name == "nt"
 
@@ -48,7 +48,7 @@ class UvIndexes:
 
         entries = [
             IndexEntry(
-                with_uv_credentials(entry.get("name", ""), place(entry["url"])),
+                with_credentials(place(entry["url"]), "UV_INDEX", entry.get("name", "")),
                 entry.get("name", ""),
                 flat=entry.get("format") == "flat",
                 explicit=bool(entry.get("explicit")),
@@ -243,7 +243,9 @@ def _uv_variables() -> UvIndexes:
     def listed(*names: str, default: bool = False) -> list[IndexEntry]:
         words = " ".join(os.environ.get(name, "") for name in names).split()
         named = (w.split("=", 1) if "=" in w.partition("/")[0] else ("", w) for w in words)
-        return [IndexEntry(with_uv_credentials(n, url), n, default=default) for n, url in named]
+        return [
+            IndexEntry(with_credentials(url, "UV_INDEX", n), n, default=default) for n, url in named
+        ]
 
     main = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL", default=True)
     return UvIndexes(
@@ -284,10 +286,3 @@ def _toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError):
         return {}
-
-
-def with_uv_credentials(name: str, url: str) -> str:
-    """An index's URL with the credentials that uv's variables hold for its name."""
-    prefix = "UV_INDEX_" + "".join(c if c.isalnum() else "_" for c in name.upper())
-    parts = [quote(os.environ.get(f"{prefix}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
-    return url.replace("://", f"://{':'.join(parts)}@", 1) if name and any(parts) else url

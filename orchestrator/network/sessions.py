@@ -23,7 +23,7 @@ from orchestrator.network.index_settings import IndexSettings
 CONNECTIONS = 16
 
 
-class Trust:
+class _Trust:
     """The TLS contexts that all connections share: loading certificates is slow."""
 
     def __init__(self, settings: IndexSettings) -> None:
@@ -60,7 +60,7 @@ class Trust:
 
 
 class _Adapter(HTTPAdapter):
-    trust: Trust
+    trust: _Trust
 
     def build_connection_pool_key_attributes(
         self, request: Any, verify: Any, cert: Any = None
@@ -132,10 +132,10 @@ class Watchdog:
                         response.raw.shutdown()
 
 
-def open_session(trust: Trust) -> requests.Session:
-    """A session that connects with `trust`."""
+def open_session(settings: IndexSettings) -> requests.Session:
+    """A session that trusts the certificates and hosts that the settings name."""
     adapter = _Adapter(pool_maxsize=CONNECTIONS)
-    adapter.trust = trust
+    adapter.trust = _Trust(settings)
     session = _Session()
     session.headers["User-Agent"] = f"nightwheel/{__version__}"
     session.mount("http://", adapter)

@@ -1,8 +1,9 @@
 """Locations as people type them, and keeping their passwords out of sight."""
 
+import os
 import re
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from orchestrator.errors import UsageError
 from orchestrator.system import paths
@@ -53,3 +54,10 @@ def split_credentials(url: str) -> tuple[str, tuple[str, str] | None]:
 def local_path(url: str) -> Path | None:
     """The path that a `file:` URL names; None for any other URL."""
     return paths.path_of_url(url) if url.startswith("file:") else None
+
+
+def with_credentials(url: str, prefix: str, name: str) -> str:
+    """A named index's URL, with the login in `<prefix>_<NAME>_USERNAME` and `_PASSWORD` if set."""
+    start = re.sub(r"\W", "_", f"{prefix}_{name.upper()}")
+    parts = [quote(os.environ.get(f"{start}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
+    return url.replace("://", f"://{':'.join(parts)}@", 1) if name and any(parts) else url

@@ -11,9 +11,11 @@ from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import now
 from orchestrator.model.diagnosis import Diagnosis, FailureKind
 from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.text.words import shortened
 from orchestrator.triage.diagnose import diagnose, known
 
-_LONGEST_REASON = 400
+#: What an outcome keeps of a reason.
+LONGEST_REASON = 400
 
 
 def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
@@ -64,8 +66,7 @@ def _of_rejection(bench: Workbench, reason: str) -> Diagnosis:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_REASON else f"{line[: _LONGEST_REASON - 3]}..."
+    return shortened(" ".join(text.split()), LONGEST_REASON)
 
 
 def failure(kind: FailureKind, reason: str, started: datetime) -> Outcome:

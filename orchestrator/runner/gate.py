@@ -8,15 +8,13 @@ from pathlib import Path
 from orchestrator.errors import RefusedError
 from orchestrator.model.finding import Cause, causes
 from orchestrator.model.settings import VerifySettings
+from orchestrator.runner.failures import LONGEST_REASON
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.stamp import stamp
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.text.words import counted
+from orchestrator.text.words import counted, shortened
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report, verify_wheel
-
-#: What an outcome keeps of a reason.
-_LONGEST_REASON = 400
 
 
 def stamped(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> Path:
@@ -74,8 +72,7 @@ def _reason(errors: Sequence[Cause]) -> str:
     more = f" (and {counted(len(errors) - 1, 'more cause')})" if errors[1:] else ""
     message, setting, answer = errors[0].line.partition(" Setting: ")
     end = setting + answer + more
-    room = _LONGEST_REASON - len(end)
-    return (message if len(message) <= room else f"{message[: room - 3]}...") + end
+    return shortened(message, LONGEST_REASON - len(end)) + end
 
 
 def _with_floors(bench: Workbench) -> VerifySettings:

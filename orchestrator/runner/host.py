@@ -29,8 +29,7 @@ class HostBuilder(Builder):
 
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
-        anywhere = job.settings.build.kind == "pure" and not job.needs and not job.upstreams
-        if job.target.platform != Platform.host() and not anywhere:
+        if job.target.platform != Platform.host() and not runs_anywhere(job):
             return (
                 f"builder 'host' builds for this machine, {Platform.host()}, not for "
                 f"{job.target.platform}; add a pool for it, or use 'cibuildwheel' or 'cross'"
@@ -150,6 +149,11 @@ class HostBuilder(Builder):
         env = repair.with_tools(self.bench, venv.env)
         place.run(place.command(command, wheel=wheel, out=out), cwd=place.package, env=env)
         return only_wheel(out, "build.repair")
+
+
+def runs_anywhere(job: Job) -> bool:
+    """Whether any platform can build and test the job: it is pure, and is given no wheels."""
+    return job.settings.build.kind == "pure" and not job.needs and not job.upstreams
 
 
 def missing_python(job: Job, pool: PoolSettings) -> str | None:

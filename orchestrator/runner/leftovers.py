@@ -5,7 +5,7 @@ from contextlib import suppress
 from orchestrator.model.site import PoolSettings
 from orchestrator.runner.container_engine import ContainerEngine
 from orchestrator.runner.workspace import PREFIX, Workspace, work_root
-from orchestrator.system import process
+from orchestrator.system.descendants import kill_owned
 from orchestrator.text.logs import log
 
 
@@ -30,5 +30,5 @@ def sweep(pool: PoolSettings) -> None:
 def _clear(workspace: Workspace) -> None:
     if workspace.root.is_dir() and not workspace.root.is_symlink():
         with workspace.held():
-            killed = process.kill_owned(workspace.owner)
+            killed = kill_owned(workspace.owner)
             log.info("clearing after a dead attempt", folder=str(workspace.root), processes=killed)

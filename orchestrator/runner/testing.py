@@ -20,7 +20,7 @@ _PROBES = {
 }
 _WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
 
-IMPORT = "import sys; [print(ascii(__import__(name))) for name in sys.argv[1:]]"
+_IMPORT = "import sys; [print(ascii(__import__(name))) for name in sys.argv[1:]]"
 #: A package may silence Python's own warning, which names the extension module.
 _IMPORT_WITHOUT_GIL = (
     "import sys; off = lambda: not sys._is_gil_enabled(); "
@@ -30,6 +30,10 @@ _IMPORT_WITHOUT_GIL = (
 _GIL_IS_ON = re.compile(r"^The GIL is on since the import of (\S+)", re.MULTILINE)
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
+_MODULE = re.compile(
+    r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))"
+)
+_STRAYS = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "setup"}
 
 
 def run_tests(
@@ -123,7 +127,7 @@ class _TestEnvironment:
 
     def _import(self, modules: Sequence[str]) -> None:
         python = [str(self._venv.python), "-I", "-X", "faulthandler"]
-        script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else IMPORT
+        script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else _IMPORT
         output = self._venv.run(
             [*python, "-c", script + own_version.REPORT, *modules], self._folder
         ).tail
@@ -148,12 +152,6 @@ class _TestEnvironment:
         self._venv.run(self._place.command(command, wheel=wheel), self._folder)
 
 
-_MODULE = re.compile(
-    r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))"
-)
-_STRAYS = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "setup"}
-
-
 def top_level_modules(wheel: Path) -> list[str]:
     """The outermost packages and modules, looking through namespace packages."""
     with zipfile.ZipFile(wheel) as archive:
@@ -176,8 +174,6 @@ def _lies_in(module: str, packages: set[str]) -> bool:
 
 def _has_device(place: Place) -> bool:
     job, env = place.bench.job, place.environment()
-    if not job.is_for_device:
-        return False
     if own := job.settings.test.device_check:
         return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
     variant = job.target.variant

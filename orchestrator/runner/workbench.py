@@ -92,9 +92,8 @@ class Workbench:
 
     def beside(self, assignment: Assignment) -> "Workbench":
         """A bench for another job within this attempt, with a folder and notes of its own."""
-        other = copy.copy(self)
-        other.assignment, other.job = assignment, assignment.job
-        other.settings, other.notes = assignment.job.settings, Notes()
+        other = self.for_job(assignment.job)
+        other.assignment, other.notes = assignment, Notes()
         # The folder's name marks the attempt's processes, so it stays the same.
         folder = self.workspace.folder(assignment.job.target.python.tag)
         other.workspace = replace(self.workspace, root=folder / self.workspace.root.name)

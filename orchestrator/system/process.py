@@ -113,7 +113,7 @@ def run(
     A string of several lines fails with the first line that fails.
 
     Masked output goes to `output`. With `capture`, standard output is returned unmasked instead.
-    `env` replaces this process's environment. `owner` lets `kill_owned` find the descendants
+    `env` replaces this process's environment. `owner` lets `descendants.kill_owned` find them
     after this process has died. A program that cannot be started gives code 127, as in a shell.
     """
     family, masker = Descendants(owner), Masker(secrets)
@@ -146,11 +146,6 @@ def run(
     for reader in readers:
         reader.finish()
     return result(child.returncode, ending)
-
-
-def kill_owned(owner: str) -> int:
-    """End whatever still runs from calls to `run` with this `owner`. Returns how many."""
-    return descendants.kill_owned(owner)
 
 
 def sh_script(command: str) -> str:

@@ -14,6 +14,11 @@ def some(items: Sequence[object], most: int) -> str:
     return ", ".join(map(str, items[:most])) + rest
 
 
+def shortened(text: str, most: int, mark: str = "...") -> str:
+    """The text in at most `most` characters, ending in `mark` if some are left out."""
+    return text if len(text) <= most else text[: most - len(mark)] + mark
+
+
 def size(count: int) -> str:
     """A number of bytes in a fitting unit: `1.5 MB`."""
     for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from orchestrator.text import terminal
+from orchestrator.text.words import shortened
 
 WIDTH = 400
 
@@ -59,7 +60,7 @@ def with_plain_quotes(text: str) -> str:
 
 def printable(text: str, width: int = WIDTH) -> str:
     """The text made safe for a terminal, and no longer than `width`."""
-    return terminal.printable(text if len(text) <= width else text[: width - 1] + "…")
+    return terminal.printable(shortened(text, width, "…"))
 
 
 def starting_near(word: str, text: str) -> str:

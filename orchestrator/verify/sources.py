@@ -7,7 +7,6 @@ from enum import Enum, auto
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.model.requirements import readable_requirements
 from orchestrator.verify import limits, provided
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.cpython import python_of
@@ -36,18 +35,18 @@ class LibrarySources:
         self._paths = {install_path(member.name) for member in binaries}
         self._names = {posixpath.basename(path).lower() for path in self._paths}
         self._folders = _with_parents({_folder(name) for name in wheel.names})
-        self._own_names = {binary.own_name for _, binary, _ in wheel.loaded()}
+        self._own_names = {binary.own_name for _, binary, _ in wheel.loaded}
         # A library inherits the search path of whatever loaded it, so all of them count.
         self._searched = {
-            folder for name, binary, _ in wheel.loaded() for folder in _search_path(name, binary)
+            folder for name, binary, _ in wheel.loaded for folder in _search_path(name, binary)
         } & self._folders
         self._of_programs = {
             member
-            for name, binary, _ in wheel.loaded()
+            for name, binary, _ in wheel.loaded
             if binary.role == "program"
             for member in wheel.linkage.loaded_with(name, binary, providers=False).own
         }
-        self._dependencies = set(dependencies(wheel))
+        self._dependencies = set(wheel.dependencies)
         self._provided = {name.lower() for name in wheel.expected.provided_libraries}
         self._provided |= {name.lower() for name in wheel.linkage.provided_libraries}
         self._for_target = wheel.expected.target is not None
@@ -129,13 +128,6 @@ def _resolved(path: str, member: str) -> str | None:
 
 def _search_path(member: str, binary: Binary) -> Iterator[str]:
     return filter(None, (_resolved(path, member) for path in binary.rpaths))
-
-
-def dependencies(wheel: Subject) -> Iterator[str]:
-    """The projects that a plain install brings. Any marker but `extra` is taken to hold."""
-    for requirement in readable_requirements(wheel.parsed_metadata[0].get("requires_dist", ())):
-        if not re.search(r"\bextra ==|== extra\b", str(requirement.marker)):
-            yield canonicalize_name(requirement.name)
 
 
 def _is_folder_of(project: str, folder: str) -> bool:

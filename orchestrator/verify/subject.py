@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.message import Message
@@ -11,11 +11,14 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import Requirement
 from packaging.tags import Tag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.implementations import CPYTHON, IMPLEMENTATIONS
+from orchestrator.model.requirements import readable_requirements
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.expectations import Expectations
@@ -27,6 +30,7 @@ from orchestrator.verify.zipformat import ZipError
 #: In WHEEL: the profile that a trial build was made with.
 PROFILE_HEADER = "Nightwheel-Profile"
 
+_OF_EXTRA = re.compile(r"\bextra ==|== extra\b")
 _SITE_PACKAGES = re.compile(r"[^/]+\.data/(purelib|platlib)/")
 
 
@@ -71,6 +75,17 @@ class Subject:
     def parsed_metadata(self) -> tuple[RawMetadata, dict[str, list[str]]]:
         """The fields of METADATA, and those that could not be read."""
         return parse_email(self.documents.get("METADATA", b""))
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        """Those of its requirements that can be read."""
+        return list(readable_requirements(self.parsed_metadata[0].get("requires_dist", ())))
+
+    @cached_property
+    def dependencies(self) -> list[str]:
+        """The projects that a plain install brings. Any marker but `extra` is taken to hold."""
+        plain = (each for each in self.requirements if not _OF_EXTRA.search(str(each.marker)))
+        return [canonicalize_name(each.name) for each in plain]
 
     @cached_property
     def about(self) -> Message:
@@ -129,7 +144,7 @@ class Subject:
     @cached_property
     def linkage(self) -> Linkage:
         """How the binaries that would be loaded hang together, and with the providers."""
-        binaries = {id(binary): (name, binary) for name, binary, _ in self.loaded()}
+        binaries = {id(binary): (name, binary) for name, binary, _ in self.loaded}
         return Linkage(binaries.values(), self.expected.providers)
 
     @cached_property
@@ -145,12 +160,9 @@ class Subject:
             return any(b"RTLD_GLOBAL" in each or b"setdlopenflags" in each for each in chunks)
         return False
 
-    def loaded(self) -> Iterator[tuple[str, Binary, Promise]]:
-        """Each library and program that a promised platform would load, with its member's name."""
-        return iter(self._loaded)
-
     @cached_property
-    def _loaded(self) -> list[tuple[str, Binary, Promise]]:
+    def loaded(self) -> list[tuple[str, Binary, Promise]]:
+        """Each library and program that a promised platform would load, with its member's name."""
         return [
             (member.name, binary, promise)
             for member in self.native

@@ -8,7 +8,14 @@ from configparser import RawConfigParser
 from contextlib import contextmanager
 from pathlib import Path
 
-from orchestrator.availability.demands import Demands, Selection, TomlTable, read_text, read_toml
+from orchestrator.availability.demands import (
+    Demands,
+    Selection,
+    TomlTable,
+    read_text,
+    read_toml,
+    without_comments,
+)
 from orchestrator.availability.inputs.locks import read_pylock, read_uv_lock
 from orchestrator.availability.inputs.pyproject import read_pyproject
 from orchestrator.errors import UsageError
@@ -113,7 +120,7 @@ def _of_setup_cfg(path: Path) -> TomlTable:
             value = "".join(read_text(path.parent / name.strip()) + "\n" for name in names)
         # As for setuptools, a semicolon parts the requirements of a value that has only one line.
         lines = value.split("\n" if "\n" in value else ";")
-        return [text for line in lines if (text := f" {line}".partition(" #")[0].strip())]
+        return without_comments(lines)
 
     parser = RawConfigParser()
     parser.read_string(read_text(path), path.name)

@@ -1,12 +1,9 @@
 """Read Poetry's tables, with Poetry's own library, and poetry.lock."""
 
-import os
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -26,7 +23,7 @@ from orchestrator.availability.demands import (
 )
 from orchestrator.errors import UsageError
 from orchestrator.network.index_settings import IndexEntry, IndexSettings, UvIndexes
-from orchestrator.network.urls import as_url, masked
+from orchestrator.network.urls import as_url, masked, with_credentials
 
 _MAIN = "main"
 
@@ -110,9 +107,7 @@ def _sources(tables: Iterable[TomlTable], into: Demands) -> dict[str, IndexEntry
 
 
 def _entry(name: str, url: str) -> IndexEntry:
-    prefix = "POETRY_HTTP_BASIC_" + re.sub(r"\W", "_", name.upper())
-    parts = [quote(os.environ.get(f"{prefix}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
-    return IndexEntry(url.replace("://", f"://{':'.join(parts)}@", 1) if any(parts) else url)
+    return IndexEntry(with_credentials(url, "POETRY_HTTP_BASIC", name))
 
 
 def read_poetry_lock(path: Path, document: TomlTable, into: Demands, chosen: Selection) -> None:

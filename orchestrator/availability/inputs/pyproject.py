@@ -17,6 +17,7 @@ from orchestrator.availability.demands import (
     parse_requirement,
     read_text,
     read_toml,
+    without_comments,
 )
 from orchestrator.availability.inputs.uv_tables import UvProject
 from orchestrator.errors import UsageError
@@ -189,7 +190,7 @@ class _OwnProject:
             )
         names = [source["file"]] if isinstance(source["file"], str) else source["file"]
         lines = (line for name in names for line in read_text(self._path.parent / name).split("\n"))
-        return [text for line in lines if (text := f" {line}".partition(" #")[0].strip())]
+        return without_comments(lines)
 
 
 def _without_e(line: str) -> str:

@@ -17,7 +17,7 @@ from orchestrator.runner.cross import backends, naming, toolchain
 from orchestrator.runner.cross.emulators import EmulatedVenv, Emulator, Qemu, Wine
 from orchestrator.runner.cross.pythons import target_python
 from orchestrator.runner.cross.systems import SUPPORTED, System
-from orchestrator.runner.host import HostBuilder, missing_python
+from orchestrator.runner.host import HostBuilder, missing_python, runs_anywhere
 from orchestrator.runner.inputs import Input
 from orchestrator.runner.place import Place
 from orchestrator.runner.venv import BuildVenv
@@ -38,7 +38,7 @@ class CrossBuilder(HostBuilder):
 
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
-        if _runs_anywhere(job):
+        if runs_anywhere(job):
             return missing_python(job, pool)
         if job.target.platform not in SUPPORTED:
             return (
@@ -101,7 +101,7 @@ class CrossBuilder(HostBuilder):
 
     def test(self, wheel: Path) -> None:
         job = self.bench.job
-        if job.target.platform == Platform.host() or _runs_anywhere(job):
+        if job.target.platform == Platform.host() or runs_anywhere(job):
             testing.run_tests(self.bench, self.machine, wheel, self.inputs)
         else:
             testing.run_tests(self.bench, self.test_place, wheel, self.inputs, EmulatedVenv)
@@ -134,7 +134,3 @@ class CrossBuilder(HostBuilder):
         return replace(
             item, file=link_or_copy(item.file, self.bench.workspace.folder("any") / name)
         )
-
-
-def _runs_anywhere(job: Job) -> bool:
-    return job.settings.build.kind == "pure" and not job.needs and not job.upstreams

@@ -14,6 +14,7 @@ _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"
 MAGICS = (_FATBIN, _BUNDLE, *(_COMPRESSED + bytes([version, 0]) for version in (1, 2, 3)))
 
+_ANY_MAGIC = re.compile(b"|".join(map(re.escape, MAGICS)))
 #: PE cuts a section's name to eight characters.
 _SECTIONS = (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
 _PTX, _CUBIN, _CONCATENATED = 1, 2, 0x100
@@ -76,9 +77,6 @@ def _containers(view: View) -> set[DeviceCode]:
         else:
             at += _distance_to_next(view, at)
     return found
-
-
-_ANY_MAGIC = re.compile(b"|".join(map(re.escape, MAGICS)))
 
 
 def _distance_to_next(view: View, at: int) -> int:

@@ -30,8 +30,8 @@ def check(wheel: Subject) -> Iterator[Finding]:
     for member in wheel.files:
         yield from _suffix(wheel, member.name, pythons)
     bundled = {posixpath.basename(member.name).lower() for member in wheel.native}
-    defined = {name for _, binary, _ in wheel.loaded() for name in binary.exports}
-    for name, binary, promise in wheel.loaded():
+    defined = {name for _, binary, _ in wheel.loaded for name in binary.exports}
+    for name, binary, promise in wheel.loaded:
         if not promise.row.links_to_python:
             yield from _second_interpreter(wheel, name, binary)
         libraries = [*binary.needed, *binary.optional]

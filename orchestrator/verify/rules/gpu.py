@@ -125,7 +125,7 @@ def _no_code(wheel: Subject, toolkit: Toolkit, wanted: list[GpuArch]) -> Finding
 
 def _runtime(wheel: Subject, major: int) -> Iterator[Finding]:
     """A toolkit of another major version on the build machine's PATH makes another variant."""
-    for name, binary, _ in wheel.loaded():
+    for name, binary, _ in wheel.loaded:
         for match in filter(None, map(_CUDA_RUNTIME.match, binary.needed)):
             if int(match[1] or match[2]) != major:
                 yield error(

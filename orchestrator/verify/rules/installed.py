@@ -10,10 +10,8 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.model.families import WINDOWS
 from orchestrator.model.finding import Finding
-from orchestrator.model.requirements import readable_requirements
 from orchestrator.verify.findings import error, warning
 from orchestrator.verify.members import Member
-from orchestrator.verify.sources import dependencies
 from orchestrator.verify.subject import Subject, install_path
 
 _STRAYS = ("test", "tests", "doc", "docs", "example", "examples")
@@ -36,9 +34,8 @@ def check(wheel: Subject) -> Iterator[Finding]:
 def _empty(wheel: Subject) -> Iterator[Finding]:
     if not wheel.info or not all(name.startswith(f"{wheel.info}/") for name in wheel.names):
         return
-    raw, unreadable = wheel.parsed_metadata
-    requirements = readable_requirements(raw.get("requires_dist", ()))
-    if "requires-dist" not in unreadable and not any(_stands_for(wheel, r) for r in requirements):
+    is_readable = "requires-dist" not in wheel.parsed_metadata[1]
+    if is_readable and not any(_stands_for(wheel, each) for each in wheel.requirements):
         yield error(
             "contents",
             "",
@@ -60,7 +57,7 @@ def _stands_for(wheel: Subject, requirement: Requirement) -> bool:
 def _run_bits(wheel: Subject) -> Iterator[Finding]:
     if wheel.promises and all(promise.row is WINDOWS for promise in wheel.promises):
         return
-    programs = {name for name, binary, _ in wheel.loaded() if binary.role == "program"}
+    programs = {name for name, binary, _ in wheel.loaded if binary.role == "program"}
     for member in wheel.files:
         mode = member.entry.attributes >> 16 & 0o777
         if not mode & 0o111 and _is_run(member, programs):
@@ -88,7 +85,7 @@ def _entry_points(wheel: Subject) -> Iterator[Finding]:
     paths = set(map(install_path, wheel.names))
     modules = {m[1].removesuffix("/__init__") for m in map(_MODULE.fullmatch, paths) if m}
     tops = {path.partition("/")[0] for path in modules}
-    elsewhere = {*sys.stdlib_module_names, *(p.replace("-", "_") for p in dependencies(wheel))}
+    elsewhere = {*sys.stdlib_module_names, *(p.replace("-", "_") for p in wheel.dependencies)}
     for script, module in scripts:
         top = module.partition(".")[0]
         if module.replace(".", "/") not in modules and (top in tops or top not in elsewhere):

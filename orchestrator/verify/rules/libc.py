@@ -20,7 +20,7 @@ _VITAL = ("GLIBC", "GLIBCXX", "CXXABI")
 def check(wheel: Subject) -> Iterator[Finding]:
     """Find Linux binaries that need another C library, or a newer one, than the tag says."""
     bundled = {posixpath.basename(member.name) for member in wheel.native}
-    for name, binary, promise in wheel.loaded():
+    for name, binary, promise in wheel.loaded:
         if promise.row.libc == "bionic":
             yield from _not_for_android(name, binary, promise)
         elif promise.row.libc:

@@ -29,7 +29,7 @@ _DOUBTS = {
 def check(wheel: Subject) -> Iterator[Finding]:
     """Find libraries that users will lack, and search paths of the build machine."""
     sources = LibrarySources(wheel)
-    for name, binary, promise in wheel.loaded():
+    for name, binary, promise in wheel.loaded:
         for library in binary.needed:
             if is_system(library, promise) or _is_own_interpreter(wheel, library):
                 continue

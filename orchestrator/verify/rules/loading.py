@@ -21,7 +21,7 @@ _GLIBC_IGNORES_DECLARED = (2, 35)
 
 def check(wheel: Subject) -> Iterator[Finding]:
     """Find binaries that a loader would refuse, or whose loading harms the process."""
-    for name, binary, promise in wheel.loaded():
+    for name, binary, promise in wheel.loaded:
         yield from _macos_version(wheel, name, binary, promise)
         yield from _signature(name, binary)
         yield from _exec_stack(name, binary, promise)

@@ -113,7 +113,7 @@ def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Findin
 def _is_cargo(wheel: Subject, member: Member) -> bool:
     """Another system's helper, beside code that does fit, is carried along and never loaded."""
     exports = (name for binary in member.binaries for name in binary.exports | binary.imports)
-    return not _MODULE.search(member.name) and not any(exports) and any(wheel.loaded())
+    return not _MODULE.search(member.name) and not any(exports) and bool(wheel.loaded)
 
 
 def _is_32_bit_helper(wheel: Subject, member: Member) -> bool:
@@ -122,9 +122,9 @@ def _is_32_bit_helper(wheel: Subject, member: Member) -> bool:
     if any(each.arch not in narrow for each in member.binaries) or not _is_cargo(wheel, member):
         return False
     folder, _, file = member.name.rpartition("/")
-    fitting = [name.rpartition("/") for name, _, _ in wheel.loaded()]
+    fitting = [name.rpartition("/") for name, _, _ in wheel.loaded]
     if any(other == file for _, _, other in fitting):
         return True
-    needed = {posixpath.basename(n).lower() for _, b, _ in wheel.loaded() for n in b.needed}
+    needed = {posixpath.basename(n).lower() for _, b, _ in wheel.loaded for n in b.needed}
     beside = any(where == folder and not _MODULE.search(other) for where, _, other in fitting)
     return file.lower() not in needed and (beside or member.binaries[0].role == "program")

@@ -8,7 +8,6 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from orchestrator.model.finding import Finding
-from orchestrator.model.requirements import readable_requirements
 from orchestrator.verify.findings import finding, listed
 from orchestrator.verify.platforms import Promise, spelt
 from orchestrator.verify.subject import Subject
@@ -20,11 +19,10 @@ _NUMPY_2 = [f"2.{minor}.{patch}" for minor in range(10) for patch in range(7)]
 
 def check(wheel: Subject) -> Iterator[Finding]:
     """Find modules built for NumPy 1 alone, in a wheel that does not keep NumPy 2 away."""
-    modules = [(name, promise) for name, binary, promise in wheel.loaded() if binary.for_numpy_1]
+    modules = [(name, promise) for name, binary, promise in wheel.loaded if binary.for_numpy_1]
     if not modules or wheel.project == "numpy":
         return
-    every = readable_requirements(wheel.parsed_metadata[0].get("requires_dist", ()))
-    requirements = [each for each in every if canonicalize_name(each.name) == "numpy"]
+    requirements = [r for r in wheel.requirements if canonicalize_name(r.name) == "numpy"]
     for name, promise in modules:
         cases = ([r for r in requirements if _holds(r, promise, minor)] for minor in _minors(wheel))
         if admitting := [case for case in cases if _admit_numpy_2(case)]:

@@ -10,7 +10,7 @@ from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.linkage import Loaded
 from orchestrator.verify.platforms import Promise
-from orchestrator.verify.sources import LibrarySources, dependencies
+from orchestrator.verify.sources import LibrarySources
 from orchestrator.verify.subject import Subject
 from orchestrator.verify.system_libraries import is_system
 
@@ -27,7 +27,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def _check(wheel: Subject, promise: Promise) -> Iterator[Finding]:
-    libraries = {n: b for n, b, p in wheel.loaded() if p == promise and b.role == "library"}
+    libraries = {n: b for n, b, p in wheel.loaded if p == promise and b.role == "library"}
     open_names = _open_names(wheel, promise, libraries)
     if not open_names:
         return
@@ -104,7 +104,7 @@ def _doubt(wheel: Subject, root: Binary, unread: list[str]) -> str:
     if unread:
         return f"They may be in {listed(map(posixpath.basename, unread), 3)}, which is not at hand."
     given = {path.name.partition("-")[0].lower() for path in wheel.expected.providers}
-    projects = (each for each in dependencies(wheel) if each.replace("-", "_") not in given)
+    projects = (each for each in wheel.dependencies if each.replace("-", "_") not in given)
     if sharing := sorted(filter(provided.shares_symbols, projects)):
         return f"They may be in {listed(sharing, 3)}, which is not at hand."
     if wheel.sets_loader_flags:
