@@ -31,9 +31,10 @@ _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"} | {
     "-i": "--index-url",
     "-f": "--find-links",
 }
+_IGNORED_FLAGS = ("--prefer-binary", "--require-hashes", "--no-require-hashes")
 _IGNORED = (
-    *("--no-binary", "--only-binary", "--prefer-binary", "--require-hashes", "--use-feature"),
-    *("--all-releases", "--only-final", "--no-require-hashes"),
+    *("--no-binary", "--only-binary", "--use-feature", "--all-releases", "--only-final"),
+    *_IGNORED_FLAGS,
 )
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pixi.lock", "Pipfile.lock", "Pipfile")
 _MOST_FILES = 1000
@@ -241,7 +242,7 @@ class _RequirementsReader:
 
 def _first_word(option: str, text: str, where: str) -> tuple[str, str]:
     """An option's value, and the options that follow it. A backslash is part of a path."""
-    if option in ("--pre", "--no-index", "--prefer-binary", "--require-hashes"):
+    if option in ("--pre", "--no-index", *_IGNORED_FLAGS):
         return "", text
     words = shlex.shlex(rest := io.StringIO(text), posix=True)
     words.whitespace_split, words.escape, words.commenters = True, "", ""

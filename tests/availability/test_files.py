@@ -83,6 +83,11 @@ def test_index_options_in_a_file_are_followed(index, monkeypatch):
     assert f"--extra-index-url {index.root}/extra/" in target.install
 
 
+@pytest.mark.parametrize("flag", ["--prefer-binary", "--require-hashes", "--no-require-hashes"])
+def test_a_flag_does_not_take_the_next_option_as_its_value(flag):
+    assert read_demands(Question(files=write("r.txt", f"{flag} --pre\napp"))).pre
+
+
 def test_a_url_or_a_path_is_that_one_file(index):
     path = index.wheel("app", "1", native(), requires=['dep; extra == "x"'], extras=["x"], on="no")
     index.wheel("app", "2")
