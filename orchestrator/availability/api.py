@@ -1,4 +1,4 @@
-"""Is there a wheel yet, and what blocks it? The public names of this folder."""
+"""`check`: whether requirements install from wheels, and what blocks them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -117,7 +117,10 @@ def _with_pins(answer: TargetAnswer, advice: PinAdvice) -> TargetAnswer:
 
 
 def _against(answer: TargetAnswer, baseline: TargetAnswer | None) -> TargetAnswer:
-    """What blocks the baseline too is no blocker. If that is undecided, so is a no."""
+    """The answer, with what also blocks the baseline marked as inherited.
+
+    If the baseline is undecided, so is a no.
+    """
     if baseline is None or not answer.blockers:
         return answer
     # A misspelt name or a wrong index blocks every Python, and must not pass for a yes.
@@ -147,7 +150,10 @@ def _with_notes(answer: TargetAnswer, machine: Machine, demands: Demands) -> Tar
 
 
 def _patience(wait: timedelta, interval: timedelta | None) -> tenacity.Retrying:
-    """Pauses double, so that a short wait is quick and a long one polite. Outages are sat out."""
+    """The retrier for `--wait`.
+
+    Pauses double, so that a short wait is quick and a long one polite. Outages are sat out.
+    """
     limit = wait.total_seconds()
     doubling = tenacity.wait_exponential(_FIRST_PAUSE, max=min(_LONGEST_PAUSE, wait / 10))
     pause: Callable[[tenacity.RetryCallState], float] = doubling

@@ -63,7 +63,7 @@ def _tar_members(tar: tarfile.TarFile) -> Iterator[tuple[str, bytes]]:
 
 @contextmanager
 def _opened(file: RemoteFile, fetcher: Fetcher) -> Iterator[IO[bytes]]:
-    """In place, by range requests, or as a last resort downloaded."""
+    """Open a file of an index: in place, by range requests, or as a last resort downloaded."""
     path = local_path(file.url)
     tail = _tail(file, fetcher) if file.is_wheel and not path else None
     try:
@@ -82,7 +82,10 @@ def _opened(file: RemoteFile, fetcher: Fetcher) -> Iterator[IO[bytes]]:
 
 
 def _tail(file: RemoteFile, fetcher: Fetcher) -> Body | None:
-    """Some servers take only ranges that count from the start, so the size must be known."""
+    """The last piece of a file; None if the server gives no ranges.
+
+    Some servers take only ranges that count from the start, so the size must be known.
+    """
     if not file.size and (tail := fetcher.get_range(file.url, f"-{_PIECE}")):
         return tail
     start = max((file.size or 0) - _PIECE, 0)
@@ -90,6 +93,8 @@ def _tail(file: RemoteFile, fetcher: Fetcher) -> Body | None:
 
 
 class _RangeReader(io.RawIOBase):
+    """A remote file that is read by range requests."""
+
     def __init__(self, url: str, first: Body, fetcher: Fetcher) -> None:
         self._url, self._fetcher = url, fetcher
         self._pieces = [first]

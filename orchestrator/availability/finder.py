@@ -177,7 +177,7 @@ class PackageFinder:
         return None
 
     def prepare(self, needs: Sequence[Dependency]) -> None:
-        """Start on the page and the metadata that each need will most likely take."""
+        """Start to fetch the page and the metadata that each need will most likely take."""
 
         def likely(need: Dependency) -> None:
             first = next(self.fitting([need, *self.own_needs(need.project)]), None)
@@ -199,7 +199,7 @@ class PackageFinder:
         return [_uncapped(need) if need.project in self._raised else need for need in needs]
 
     def _overridden(self, needs: Iterable[Dependency]) -> list[Dependency]:
-        """An override takes the place of a requirement, with its extras."""
+        """The needs, with each override in place of a requirement and of its extras."""
         found = []
         for need in needs:
             if need.project in self._overrides:
@@ -254,7 +254,10 @@ class PackageFinder:
         return not marker or marker.evaluate(self.machine.environment | {"extra": extra})
 
     def _nearness(self, file: RemoteFile) -> tuple[bool, bool, bool, tuple[int, str]]:
-        """Dependencies differ between platforms and between Pythons: the platform comes first."""
+        """A key that ranks a file by how well its metadata stands in for the machine's wheel.
+
+        Dependencies differ between platforms and between Pythons: the platform comes first.
+        """
         here = {*on_newest_system(self.machine).platforms, "any"}
         newest = max(
             ((len(tag.interpreter), tag.interpreter) for tag in file.tags), default=(0, "")
@@ -292,7 +295,7 @@ def _needs_in(line: str, by: str) -> tuple[Marker | None, list[Dependency]]:
 
 
 def _uncapped(need: Dependency) -> Dependency:
-    """A pin becomes a lower bound, and an upper bound goes."""
+    """The need without its upper bounds, and with any pin as a lower bound."""
     bounds = (
         f">={bound.version.removesuffix('.*').partition('+')[0]}"
         if bound.operator in ("==", "~=")

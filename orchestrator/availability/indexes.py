@@ -1,4 +1,4 @@
-"""A place that lists packages."""
+"""One package index: what its URL tells, and what it lists."""
 
 import re
 from dataclasses import dataclass, replace
@@ -90,7 +90,10 @@ class Index:
         return store[1] + layout.project_status(project) if store and store["night"] else None
 
     def status(self, project: str, fetcher: Fetcher) -> "ProjectStatus | None":
-        """A Nightwheel store's public word on a project. Other indexes have the same layout."""
+        """A Nightwheel store's status document for a project.
+
+        It is None where none can be read, since other indexes have the same layout of URLs.
+        """
         url = self.status_url(project)
         try:
             body = fetcher.get(url) if url else None

@@ -10,9 +10,9 @@ from orchestrator.network.urls import masked
 
 
 def install_command(picks: Sequence[Pick], finder: PackageFinder) -> str:
-    """The pip command that installs the picks.
+    """The pip command that installs the picks, quoted for the target's shell.
 
-    For the target's own shell. It pins every package, since pip would merge the indexes.
+    It pins every package, since pip would merge the indexes.
     """
     from_source = [pick.project for pick in picks if pick.file and not pick.file.is_wheel]
     words = ["python", "-m", "pip", "install", "--only-binary", ":all:"]
@@ -51,7 +51,10 @@ def _pin(pick: Pick, finder: PackageFinder) -> str:
 
 
 def _quote_for_windows(word: str) -> str:
-    """Safe in cmd and PowerShell. Only a URL can hold the characters that are encoded."""
+    """A word quoted for both cmd and PowerShell.
+
+    Only a URL can hold the characters that are percent-encoded.
+    """
     if re.fullmatch(r"[\w.:/=+-]+", word):
         return word
     return '"' + re.sub(r'["$`]', lambda match: f"%{ord(match[0]):02X}", word) + '"'

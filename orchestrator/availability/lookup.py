@@ -102,7 +102,10 @@ def _wheel(releases: Iterable[Release], machine: Machine) -> RemoteFile | None:
 
 
 def _newest_with_a_wheel(releases: list[Release], machines: list[Machine]) -> list[Release]:
-    """That version under each of its labels; the newest of all if none has a wheel."""
+    """The releases, one for each label, of the newest version that has a wheel for any machine.
+
+    If none has, they are those of the newest version.
+    """
     usable = (r for r in releases if any(_wheel([r], machine) for machine in machines))
     chosen = next(usable, releases[0] if releases else None)
     return [release for release in releases if chosen and release.public == chosen.public]

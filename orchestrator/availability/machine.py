@@ -98,7 +98,7 @@ class Machine:
 
     @cached_property
     def rank_of(self) -> Callable[[frozenset[Tag]], int | None]:
-        """The same for a set of tags, of which thousands of wheels share a few dozen."""
+        """Like `rank`, for a set of tags. It is cached: thousands of wheels share a few dozen."""
         return cache(self._rank)
 
     def _rank(self, tags: frozenset[Tag]) -> int | None:

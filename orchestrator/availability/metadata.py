@@ -103,7 +103,10 @@ class MetadataReader:
         return metadata
 
     def _sidecar(self, file: RemoteFile) -> Metadata | None:
-        """Mirrors often serve `.metadata` without saying so. One that never has is spared."""
+        """The metadata in the `.metadata` file beside a file, if there is one.
+
+        Mirrors often serve it without saying so. One that never has is not asked again.
+        """
         server = urlsplit(file.url).netloc
         worth_a_try = file.is_wheel and server and self._has_sidecars.get(server, True)
         if not (file.has_metadata or worth_a_try):

@@ -65,7 +65,10 @@ def _tag_miss(wheels: list[RemoteFile], machine: Machine) -> str:
 
 
 def _distance(platform: Platform, other: str) -> tuple[bool, bool, bool, str]:
-    """The same system on another processor comes first, then the same kernel, then processor."""
+    """A key that orders other platforms by how near they come to this one.
+
+    The same system on another processor comes first, then the same kernel, then processor.
+    """
     is_linux = "linux" in platform.family
     same_arch = other.endswith(_SAME_PROCESSOR.get(platform.arch, platform.arch))
     return (

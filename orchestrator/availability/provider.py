@@ -139,7 +139,7 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         return any(map(self._lacks_files, needs)) or any(map(self._is_dead, needs))
 
     def _lacks_files(self, need: Dependency) -> bool:
-        """What is known without reading more metadata."""
+        """Whether a need is known to have no file, without reading more metadata."""
         if (known := self._dead.get((need.key, need.specifier))) is not None:
             return known
         leeway, project = self._leeway, need.project
@@ -158,7 +158,10 @@ class Provider(resolvelib.AbstractProvider[Dependency, Pick, Key]):
         return bool(need.url) or need.project in self._widened
 
     def _count(self, file: RemoteFile) -> None:
-        """The first file of each project is free, so that a large application is no reason."""
+        """Count a file against the budget, and raise GaveUpError once that is spent.
+
+        The first file of each project is free, so that a large application is no reason.
+        """
         self._read.add(file.url)
         self._projects.add(file.project)
         if len(self._read) - len(self._projects) >= self._budget.files:

@@ -73,7 +73,10 @@ class Reasons:
         )
 
     def _is_not_built(self) -> bool:
-        """A pure or abi3 wheel serves targets that are not in the matrix, so wheels must tell."""
+        """Whether a Nightwheel index builds no wheel for the target at all.
+
+        A pure or abi3 wheel serves targets that are not in the matrix, so wheels must tell.
+        """
         if not self._listing.status or (self._tonight and self._tonight.state not in _LEFT_OUT):
             return False
         if self._tonight and self._tonight.state == "retired":
@@ -82,7 +85,10 @@ class Reasons:
         return any(not release.wheel_for(self._machine, yanked=True) for release in newest)
 
     def _action(self, release: Release | None) -> Action:
-        """Whether raising a pin helps is known only when all pins have been tried together."""
+        """What would clear the blocker, short of raising a pin.
+
+        Whether raising a pin helps is known only when all pins have been tried together.
+        """
         if not release:
             return "conflict" if self._listing.releases and not self._unmatched() else "wait"
         # A project that builds wheels for other machines will probably come to this one.
@@ -180,7 +186,10 @@ class Reasons:
         return f"{release.public} {miss}" if release.files[0].filename else miss
 
     def _older_miss(self, release: Release, needs: Sequence[Dependency]) -> str:
-        """When the newest has left this Python behind, the last one built for it comes nearer."""
+        """Why the last older release for this Python does not install; empty if there is none.
+
+        When the newest has left this Python behind, the last one built for it comes nearer.
+        """
         abi = self._machine.abi or self._machine.target.python.abi
         for older in self._finder.matching(needs or [Dependency(self._project)]):
             if any(tag.abi == abi for wheel in older.wheels for tag in wheel.tags):
@@ -260,7 +269,10 @@ class Reasons:
         return None
 
     def _staleness(self, release: Release, file: RemoteFile) -> str | None:
-        """A third party's release that a nightly index passes on is no nightly."""
+        """Why --max-age refuses a nightly; None if it does not.
+
+        A third party's release that a nightly index passes on is no nightly.
+        """
         limit = self._question.max_age
         is_nightly = self._listing.status or release.version.is_devrelease
         if limit is None or not (is_nightly or (release.is_nightly and not self._chain)):

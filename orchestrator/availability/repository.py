@@ -49,6 +49,8 @@ class Releases:
 
 @dataclass(frozen=True)
 class _ProjectPage:
+    """What one index has of one project."""
+
     index: Index
     releases: list[Release]
     status: "ProjectStatus | None"
@@ -142,7 +144,10 @@ class Projects:
         return pages.files_of((e | {"url": self._fetcher.admit(e["url"])} for e in others), project)
 
     def _pages(self, project: str, sources: Sources) -> list[_ProjectPage]:
-        """A store that has yet to build a project has it too: a namesake must not stand in."""
+        """The project's pages, on those indexes that answer for it.
+
+        A store that has yet to build a project has it too: a namesake must not stand in.
+        """
         found: list[_ProjectPage] = []
         for index in (*sources.indexes, *sources.flat):
             if sources.merged or index in sources.flat or not found:

@@ -102,7 +102,10 @@ def locked_versions(path: Path) -> list[tuple[str, Version]]:
 
 
 def _place(location: Path | str, base: Place = Path()) -> Place:
-    """As for pip, what a file from a URL names is relative to that URL."""
+    """The file or URL that a location names.
+
+    As for pip, what a file from a URL names is relative to that URL.
+    """
     text = str(location)
     if isinstance(base, str):
         url = as_url(urljoin(base, text))
@@ -115,7 +118,10 @@ def _place(location: Path | str, base: Place = Path()) -> Place:
 
 
 def _is_structured(path: Path) -> bool:
-    """A requirements file may be called requirements.lock, so of locks only some names count."""
+    """Whether a file's name is that of a project, a script or a lock.
+
+    A requirements file may be called requirements.lock, so of locks only some names count.
+    """
     is_lock = path.name in _LOCKS or path.name.endswith(".py.lock")
     return is_lock or path.suffix.lower() in (".toml", ".cfg", ".py", ".yml", ".yaml")
 
@@ -153,6 +159,8 @@ def _names(values: Sequence[str]) -> tuple[str, ...]:
 
 
 class _RequirementsReader:
+    """Reads requirements, and the files that they include, into `demands`."""
+
     def __init__(self, question: Question) -> None:
         self.demands = Demands(pre=question.pre)
         self.chosen = Selection(
@@ -161,7 +169,10 @@ class _RequirementsReader:
         self._seen: set[tuple[Place, bool]] = set()
 
     def file(self, path: Place, into: list[Demand], extras: tuple[str, ...] = ()) -> None:
-        """A requirements file that is included twice, or includes itself, is read once."""
+        """Add to `into` what a file, or a folder's project, asks for.
+
+        A requirements file that is included twice, or includes itself, is read once.
+        """
         if isinstance(path, Path) and path.is_dir():
             path = _file_of_project(path)
         if isinstance(path, Path) and _is_structured(path):
@@ -265,9 +276,10 @@ def _project_at(url: str, where: str) -> str:
 
 
 def _logical_lines(text: str, variables: Mapping[str, str]) -> Iterator[tuple[int, str]]:
-    """Without comments, joined at backslashes, and with each `${NAME}` replaced.
+    """The lines of a requirements file, each with its number.
 
-    A file from a URL gets no variables: it could send their values to any server.
+    They are without comments, joined at backslashes, and with each `${NAME}` replaced. A file from
+    a URL gets no variables: it could send their values to any server.
     """
     held, first = "", 0
     for number, line in enumerate([*text.split("\n"), ""], 1):

@@ -42,6 +42,8 @@ def resolve(finder: PackageFinder) -> Resolution:
 
 
 class _Prover:
+    """The searches for one machine, which share what they have found to be hopeless."""
+
     def __init__(self, finder: PackageFinder) -> None:
         self._finder, self._roots = finder, finder.roots()
         self._hopeless: dict[tuple[str, ...], bool] = {}
@@ -62,7 +64,7 @@ class _Prover:
         return Resolution(solution, newest, None, suspects)
 
     def _search(self, roots: Sequence[Dependency], leeway: Leeway) -> Solution | None:
-        """None if it is proved that there is no solution. Raises GaveUpError."""
+        """Search for a solution; None if it is proved that there is none. Raises GaveUpError."""
         try:
             picks = Provider(self._finder, leeway, SEARCH).resolve(roots)
         except ResolutionImpossible:
@@ -95,7 +97,10 @@ class _Prover:
         return self._hopeless[key]
 
     def _at_newest(self, solution: Solution) -> Solution:
-        """An obsolete release that happens to have a wheel explains nothing."""
+        """The solution with each held package at its newest release.
+
+        An obsolete release that happens to have a wheel explains nothing.
+        """
         stuck: set[str] = set()
         while more := self._held(solution).keys() - stuck:
             stuck |= more
@@ -103,7 +108,10 @@ class _Prover:
         return solution
 
     def _without_conflicts(self, solution: Solution) -> Solution:
-        """Even a held package goes back to settle a conflict, if that brings no new blocker."""
+        """The solution without the conflicts that older versions settle.
+
+        Even a held package goes back for that, if it brings no new blocker.
+        """
         for project in solution.blockers:
             pick = solution.picks.get(project)
             if pick and not pick.release and solution.parents[project] & {*self._held(solution)}:

@@ -96,7 +96,10 @@ def _usual(
 
 
 def _store_index(location: str, channel: str, fetcher: Fetcher) -> str:
-    """A bucket is read with the user's AWS keys if they work, and otherwise as the public does."""
+    """The URL of a store's index for a channel.
+
+    A bucket is read with the user's AWS keys if they work, and otherwise as the public does.
+    """
     pages = f"whl/{channel}/{VARIANT}/"
     if location.startswith(("http://", "https://")):
         return f"{location.rstrip('/')}/{pages}"

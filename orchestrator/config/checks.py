@@ -270,7 +270,10 @@ def _version(recipe: Recipe) -> Iterator[Mistake]:
 
 
 def _unused_accelerators(recipe: Recipe) -> Iterator[Mistake]:
-    """A table under a misspelt name would leave its variant without architectures, unseen."""
+    """Find `[accelerator]` tables whose names look like a misspelt variant of the matrix.
+
+    A table under a misspelt name would leave its variant without architectures, unseen.
+    """
     tables = {variant for layer in recipe.layers for variant in layer.accelerator}
     bare = [str(v) for v in recipe.matrix.accelerator if v.toolkit and v not in tables]
     for variant in recipe.file.accelerator:

@@ -66,7 +66,7 @@ class Resolved:
     publish_as: str | None = None
 
     def with_tests_for(self, target: Target, names: Sequence[str]) -> "Resolved":
-        """With only the further tests that select the job, and without their selectors."""
+        """A copy with only the further tests that select the job, and without their selectors."""
         test = self.settings.test
         if not test.also:
             return self
@@ -78,7 +78,7 @@ class Resolved:
         return replace(self, settings=self.settings.replace(test=test.replace(also=chosen)))
 
     def filled(self, target: Target, axes: Sequence[AxisValue]) -> "Resolved":
-        """With the target's placeholders put into what planning needs."""
+        """A copy with the target's placeholders filled in, in the upstreams and `publish_as`."""
         if not self.upstreams and not self.publish_as:
             return self
         fill = partial(placeholders.expand, values=placeholders.of_target(target, axes))

@@ -1,4 +1,4 @@
-"""A recipes folder, read whole or refused whole."""
+"""Load a recipes folder and its site file, or report all their mistakes at once."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One TOML file into one model, with every mistake put in the user's words."""
+"""Read one TOML file into a model, and put every mistake in the user's words."""
 
 import json
 import re
@@ -84,7 +84,10 @@ def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
 
 
 def _look_alike(text: str, message: str) -> str:
-    """Text that was pasted from a page has quotes and spaces that only look right."""
+    """A hint that names the character at a TOML error's place, if it is not ASCII.
+
+    Text that was pasted from a page has quotes and spaces that only look right.
+    """
     place = re.search(r"at line (\d+), column (\d+)", message)
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     return "" if found.isascii() else f"; that is a {unicodedata.name(found, 'stray character')}"

@@ -50,14 +50,14 @@ def _platform(value: object) -> Platform | Literal["host"]:
 
 
 def _words(value: object) -> object:
-    """`"8.0;9.0"` and `"3.12, 3.13"` are lists, as the variables and flags they come from are."""
+    """Split a string such as `"8.0;9.0"` or `"3.12, 3.13"` into a list."""
     if isinstance(value, str):
         return re.split(r"[\s,;]+(?!\+)", value.strip(" ,;"))
     return value
 
 
 def _by_variant(tables: object) -> object:
-    """`[accelerator.rocm5.2]` without quotes is a table `2` inside `rocm5`; join them again."""
+    """Join the names that TOML split at a dot: it reads `rocm5.2` as a table `2` inside `rocm5`."""
     if not isinstance(tables, dict):
         return tables
     joined: dict[str, Any] = {}
@@ -176,7 +176,7 @@ class VersionTable(Table):
 
 
 class UpstreamTable(Table):
-    """Somebody else's nightly: resolved once a night, then like a need."""
+    """Another project's nightly, which is resolved once a night and then treated as a need."""
 
     index: Text | None = None
     """Its index; it may hold `{variant}`, `{accelerator}` or `{axis.NAME}`. Default: the user's."""
@@ -229,6 +229,8 @@ class TestTable(TestSettings):
 
 
 class _JobTables(Table):
+    """The settings that a layer and an accelerator's table have in common."""
+
     publish_as: Text | None = None
     """Another name for the distribution, which then carries the variant in place of a label."""
     build: BuildSettings | None = None

@@ -10,7 +10,7 @@ from orchestrator.model.text import TextValue
 
 
 class _ForToml(GenerateJsonSchema):
-    """TOML has no null, and a key's title would only repeat its name."""
+    """A schema generator without nulls, which TOML lacks, or titles, which repeat the keys."""
 
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         return self.generate_inner(schema["schema"])

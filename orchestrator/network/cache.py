@@ -1,4 +1,4 @@
-"""The cache on disk, for index pages and what else is dear to learn again."""
+"""The cache on disk, for index pages and whatever else is slow to find out again."""
 
 import hashlib
 import os

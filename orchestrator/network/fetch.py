@@ -33,7 +33,7 @@ _FRESH = {"Cache-Control": "max-age=0"}
 
 
 class AnswerError(UnreachableError):
-    """An answer that will be the same next time. `status` is its HTTP status, or 0."""
+    """A server's refusal that a retry would not change. `status` is its HTTP status, or 0."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -49,6 +49,8 @@ class BadFileError(AnswerError):
 
 
 class _BusyError(requests.RequestException):
+    """A passing HTTP status. `pause` is how long the server asks to be left alone."""
+
     def __init__(self, response: requests.Response) -> None:
         super().__init__(f"HTTP {response.status_code}")
         asked = response.headers.get("Retry-After", "")
@@ -269,7 +271,10 @@ class Fetcher:
         return replace(self._whole(response), start=int(place[1]), total=int(place[2]))
 
     def _auth(self, url: str) -> tuple[str, str] | None:
-        """Those of the longest admitted URL that `url` lies below, else any of its server's."""
+        """The credentials for a URL.
+
+        They are those of the longest admitted URL that it lies below, else any of its server's.
+        """
         server = urlsplit(url)[:2]
         known = [base for base in list(self._credentials) if urlsplit(base)[:2] == server]
         best = max(known, key=lambda base: (url.startswith(base), len(base)), default=None)
@@ -353,7 +358,7 @@ def _local_pieces(path: Path, url: str) -> Iterator[bytes]:
 
 
 def _cause(error: BaseException) -> str:
-    """The innermost error: requests wraps 'Connection refused' in three others."""
+    """The innermost error in words: requests wraps 'Connection refused' in three others."""
     through = " (through the proxy)" if isinstance(error, requests.exceptions.ProxyError) else ""
     if isinstance(error, requests.exceptions.InvalidURL):
         return "its address, or the proxy's, is not a valid URL"

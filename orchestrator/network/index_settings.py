@@ -124,7 +124,10 @@ class IndexSettings:
 
 
 def _public_index() -> str:
-    """pypi-simple's constant, kept in the cache: the import would double the start of `check`."""
+    """The URL of the public index, which pypi-simple knows.
+
+    It is kept in the cache, because that import would double the start of `check`.
+    """
     from importlib.metadata import version
 
     from orchestrator.network.cache import DiskCache
@@ -211,7 +214,7 @@ def _pip_files() -> dict[str, str]:
 
 
 def _pip_paths() -> Iterator[Path]:
-    """In pip's order: a later file overrides an earlier one."""
+    """pip's configuration files, in its order: a later one overrides an earlier one."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return
@@ -264,7 +267,10 @@ def _uv_files() -> Iterator[UvIndexes]:
 
 
 def _uv_tables() -> list[tuple[dict[str, Any], Path]]:
-    """The nearest project's, the user's and the system's: an earlier one overrides a later."""
+    """uv's tables of settings, each with its file.
+
+    They are the nearest project's, the user's and the system's; the earlier overrides the later.
+    """
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [(_toml(Path(named)), Path(named))]
     if os.environ.get("UV_NO_CONFIG"):
@@ -281,7 +287,7 @@ def _uv_tables() -> list[tuple[dict[str, Any], Path]]:
 
 
 def _toml(path: Path) -> dict[str, Any]:
-    """Like uv, pass over a file that cannot be read: it may be some other project's."""
+    """A TOML file's tables; none if it cannot be read, since it may be some other project's."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError):

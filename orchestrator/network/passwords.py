@@ -24,5 +24,5 @@ def remember_passwords(locations: Iterable[str]) -> None:
 
 
 def urls_with_passwords() -> list[str]:
-    """What was remembered, oldest first."""
+    """The URLs that `remember_passwords` has kept, oldest first."""
     return list(_urls)

@@ -60,6 +60,8 @@ class _Trust:
 
 
 class _Adapter(HTTPAdapter):
+    """An adapter whose connections use the shared TLS contexts."""
+
     trust: _Trust
 
     def build_connection_pool_key_attributes(
@@ -72,11 +74,11 @@ class _Adapter(HTTPAdapter):
         return host, {"ssl_context": context, "cert_reqs": context.verify_mode}
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The context has the certificates already."""
+        """Do nothing, because the TLS context has the certificates already."""
 
 
 class _Session(requests.Session):
-    """Looks a server's proxy and .netrc entry up once: that costs as much as a request."""
+    """A session that looks up each server's proxy and .netrc entry once, since that is slow."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,7 +112,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self, response: requests.Response) -> Iterator[None]:
-        """While a response is read. Raises ValueError if that took too long."""
+        """Time the reading of a response. Raises ValueError if that took too long."""
         if self._first.acquire(blocking=False):
             threading.Thread(target=self._watch, daemon=True).start()
         self._deadlines[response] = time.monotonic() + self._seconds

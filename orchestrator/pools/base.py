@@ -1,4 +1,4 @@
-"""What every pool does."""
+"""The interface of a pool, and the signal that stops one of its attempts."""
 
 import threading
 from abc import ABC, abstractmethod

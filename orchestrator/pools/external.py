@@ -1,4 +1,4 @@
-"""Hosted CI: its jobs claim their own work, and the coordinator only waits for them."""
+"""The pool for hosted CI, whose jobs claim their own work while the coordinator waits."""
 
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import now
@@ -13,6 +13,6 @@ class ExternalPool(Pool):
         super().__init__(name, settings, slots=8)
 
     def run(self, assignment: Assignment, stop: Stop) -> Outcome:
-        """Reached only by a test of a staged wheel, which no CI job can be sent."""
+        """Refuse the attempt. Only a test of a staged wheel comes here, and no CI job takes one."""
         reason = f"the external pool '{self.name}' cannot be sent work"
         return Outcome(state="unroutable", reason=reason, started=now(), finished=now())

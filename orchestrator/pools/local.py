@@ -63,7 +63,7 @@ class LocalPool(Pool):
         self._sweep()
 
     def _sweep(self) -> None:
-        """A killed coordinator leaves its compilers and containers running."""
+        """End, once, the compilers and containers that a killed coordinator left running."""
         from orchestrator.runner.leftovers import sweep
 
         with self._sweeping:

@@ -30,7 +30,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 30
 
 
 class _StoppedError(Exception):
-    pass
+    """The attempt was asked to stop while a request to Temporal was under way."""
 
 
 class TemporalPool(Pool):
@@ -48,7 +48,7 @@ class TemporalPool(Pool):
         return min(self.slots, self._dispatcher.uptake.room)
 
     def refusal(self, job: Job) -> str | None:
-        """Never a refusal, since only a worker knows.
+        """Refuse nothing, since only a worker knows what it can build.
 
         A server that is away raises here, before the job is claimed.
         """
@@ -82,7 +82,7 @@ class TemporalPool(Pool):
             self._loop.close()
 
     def _follow(self, staging: str, stop: Stop, order: Order | None) -> Outcome | None:
-        """Without its `order`, the attempt is one that another coordinator began."""
+        """Wait for an attempt's outcome. Without an `order`, another coordinator began it."""
         started, workflow = now(), workflow_id(self._store, staging)
         try:
             ending = self._call(self._ending(workflow, order), stop)
@@ -95,7 +95,10 @@ class TemporalPool(Pool):
         return self._outcome(staging, ending, started)
 
     async def _ending(self, workflow: str, order: Order | None) -> Ending:
-        """A job that a worker is too old for is offered again, while there may be a newer one."""
+        """Wait for the workflow's end.
+
+        A job that a worker is too old for is offered again, while there may be a newer one.
+        """
         dispatcher, pause, too_old = self._dispatcher, _FIRST_PAUSE, set()
         deadline = time.monotonic() + self.settings.wait
         while (ending := await dispatcher.follow(workflow, inherited=not order)).by_old_worker:
@@ -123,7 +126,10 @@ class TemporalPool(Pool):
         return _unbuilt("cancelled", reason, started)
 
     def _outcome(self, staging: str, ending: Ending, started: datetime) -> Outcome | None:
-        """A worker may have finished although Temporal lost it, or was away when it reported."""
+        """The outcome of an attempt that has ended; None if Temporal no longer knows it.
+
+        A worker may have finished although Temporal lost it, or was away when it reported.
+        """
         try:
             written = documents.read(self._store, staging + layout.OUTCOME, Outcome)
         except FormatError as error:

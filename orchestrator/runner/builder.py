@@ -1,4 +1,4 @@
-"""What every builder does."""
+"""The interface of a builder, and the steps that all builders share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -149,7 +149,7 @@ def _shared(place: Place, store: Store) -> Iterator[Cache]:
 
 
 def _with_tools(place: Place, folder: PurePath) -> Cache:
-    """ccache and, for a source with Rust, sccache, with their files in `folder`."""
+    """The cache settings for ccache and, with Rust, sccache, whose files lie in `folder`."""
     cache, log = Cache(), folder / "statistics"
     if isinstance(place, Container):
         cache = replace(_in_container(place, folder / "ccache", log), spare=_spare(place, "ccache"))
@@ -192,7 +192,7 @@ def _is_installed(place: Place, tool: str) -> bool:
 
 
 def _spare(place: Container, tool: str) -> PurePath | None:
-    """This machine's tool, for an image without one."""
+    """Bring this machine's tool into the container, for an image without one."""
     folder, seen_as = place.carried(tool)
     try:
         copy_program(place.bench, tool, folder, seen_as)
@@ -238,7 +238,7 @@ def _variables(folder: PurePath, base: PurePath, log: PurePath, launcher: str) -
 
 
 def _note_hit_rate(bench: Workbench, log: Path, hits: int = 0, misses: int = 0) -> None:
-    """`hits` and `misses` are those that ccache's log does not have."""
+    """Note the cache's hit rate, from ccache's log and the further `hits` and `misses`."""
     counts: Counter[str] = Counter()
     if log.is_file():
         counts.update(log.read_text(errors="replace").splitlines())

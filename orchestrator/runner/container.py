@@ -161,7 +161,10 @@ class Container(Place):
         return {name: value for name, value in found.items() if name not in _OF_ONE_PROCESS}
 
     def _free_name(self, file: Path) -> str:
-        """A wheel must keep its name, and two certificate bundles may share one."""
+        """The name under which a file goes into the container.
+
+        A wheel must keep its name, and two certificate bundles may share one.
+        """
         return self._names.setdefault(
             file, file.name if file.suffix in (".whl", ".py") else f"{len(self._names)}-{file.name}"
         )

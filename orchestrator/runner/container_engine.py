@@ -1,4 +1,4 @@
-"""docker or podman."""
+"""Find docker or podman, and list and remove the containers of attempts."""
 
 import os
 import shutil
@@ -109,7 +109,10 @@ def _likeliest_first() -> tuple[str, ...]:
 
 @lru_cache(maxsize=16)
 def _problem(name: str, settings: tuple[tuple[str, str], ...], minute: int) -> str | None:
-    """`minute` lets a long-lived worker notice that a container engine has come or gone."""
+    """Why a container engine cannot be used; None if it answers.
+
+    `minute` lets a long-lived worker notice that a container engine has come or gone.
+    """
     if not shutil.which(name):
         return f"{name} is not installed"
     result = process.run(_command(name, "version"), timeout=30, env=dict(settings), capture=True)

@@ -1,4 +1,4 @@
-"""A finished attempt stays on this machine until the store has its wheel, log and outcome."""
+"""Send a finished attempt's wheel, log and outcome to the store, and keep them until then."""
 
 import os
 import shutil
@@ -81,7 +81,7 @@ class Parcel:
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def close(self) -> None:
-        """Leave what is still in it to others."""
+        """Release its lock, so that another process can send whatever is still in it."""
         is_done = self._lock.is_locked and not self.folder.exists()
         self._lock.release(force=True)
         if is_done:
@@ -104,7 +104,10 @@ def deliver_left(store: Store, pool: PoolSettings) -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Anybody can put a folder into the system's temporary one, and its wheel would be listed."""
+    """Whether a parcel's folder belongs to this user.
+
+    Anybody can put a folder into the system's temporary one, and its wheel would be listed.
+    """
     owner = folder.lstat().st_uid
     return not folder.is_symlink() and owner == getattr(os, "getuid", lambda: owner)()
 

@@ -62,7 +62,7 @@ def run(bench: Workbench, wheel: Path, inputs: Sequence[Input]) -> None:
 
 
 def _runs_as_it_is(assignment: Assignment) -> bool:
-    """On its own platform, a cross built wheel needs neither compilers nor an emulator."""
+    """Whether this is a test of a cross built wheel on its own platform, with no emulator."""
     job = assignment.job
     is_cross = job.settings.build.builder == "cross"
     return bool(assignment.also) and is_cross and job.target.platform == Platform.host()
@@ -117,7 +117,10 @@ def _processor(job: Job) -> list[str]:
 
 
 def _python_in(container: Container, image: str) -> PurePosixPath:
-    """A program's name does not tell which Python it is, so each is asked."""
+    """The path of the job's Python in the container.
+
+    A program's name does not tell which Python it is, so each is asked.
+    """
     wanted = container.bench.job.target.python
     program = wanted.row.prefix or "python"
     versioned = f"{program}{wanted.version}{'t' * wanted.free_threaded}"

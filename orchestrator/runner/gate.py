@@ -68,7 +68,7 @@ def verified(
 
 
 def _reason(errors: Sequence[Cause]) -> str:
-    """The first cause. A long message is cut in its middle, so that the answer stays."""
+    """A rejection's reason: its first cause, shortened but with the setting that answers it."""
     more = f" (and {counted(len(errors) - 1, 'more cause')})" if errors[1:] else ""
     message, setting, answer = errors[0].line.partition(" Setting: ")
     end = setting + answer + more

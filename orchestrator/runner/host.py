@@ -87,7 +87,10 @@ class HostBuilder(Builder):
                 venv.install([r for r in self.build_requirements(place) if r not in installed])
 
     def _bytecode(self, venv: BuildVenv) -> AbstractContextManager[None]:
-        """Needs change each night, and a release takes nothing from an earlier build."""
+        """The cache of byte code for the build, if it may have one.
+
+        Needs change each night, and a release takes nothing from an earlier build.
+        """
         alone = self.inputs or self.bench.assignment.night.purpose == "release"
         return nullcontext() if alone else venv.cached_bytecode()
 

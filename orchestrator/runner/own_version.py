@@ -171,7 +171,10 @@ def _from_package(bench: Workbench, path: Path) -> str:
 
 
 def _is_same(text: str, version: str) -> bool:
-    """The variant's label is ours, so a project need not repeat it."""
+    """Whether a text spells the job's version, with or without its label.
+
+    The variant's label is ours, so a project need not repeat it.
+    """
     with suppress(InvalidVersion):
         return Version(text) in (Version(version), Version(Version(version).public))
     return False

@@ -83,9 +83,10 @@ def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _policy_option(bench: Workbench, binaries: Mapping[str, Binary | None]) -> list[str]:
-    """auditwheel crashes on a module that does not show its C library, as an abi3 one may not.
+    """auditwheel's `--plat` option, for a wheel that needs it.
 
-    Given a policy, it adds the tags of any older one that the wheel also meets.
+    auditwheel crashes on a module that does not show its C library, as an abi3 one may not. Given a
+    policy, it adds the tags of any older one that the wheel also meets.
     """
     if not any(
         binary.is_module and not any(is_glibc(each) or is_musl(each) for each in binary.needed)
@@ -103,8 +104,9 @@ def _policy_option(bench: Workbench, binaries: Mapping[str, Binary | None]) -> l
 def _remove_interpreters_folder(
     bench: Workbench, wheel: Path, before: Mapping[str, Binary | None], env: Mapping[str, str]
 ) -> None:
-    """Pythons from pyenv and conda have every module linked with a search path to their `lib`.
+    """Take the build Python's `lib` folder off the search paths of the wheel's binaries.
 
+    Pythons from pyenv and conda have every module linked with a search path to their `lib`.
     auditwheel needs that path to find libraries, and drops it only where it bundles one.
     """
     python = find_interpreters(bench.pool.interpreters)[bench.job.target.python]
@@ -148,7 +150,7 @@ def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:
 
 
 def _elf_files(wheel: Path) -> dict[str, Binary | None]:
-    """By member; None for one that is damaged."""
+    """The wheel's ELF files, by member; None for one that is damaged."""
     found: dict[str, Binary | None] = {}
     try:
         with zipfile.ZipFile(wheel) as archive:

@@ -41,7 +41,7 @@ def _constraints(place: Place, inputs: Sequence[Input]) -> dict[str, str]:
 
 
 def _upstream_indexes(place: Place) -> dict[str, str]:
-    """An upstream's own dependencies may be on its index alone."""
+    """The variables that add the upstreams' indexes, where their own dependencies may be."""
     upstreams = (*place.bench.job.upstreams, *place.bench.assignment.inherited_upstreams)
     urls = [
         u.index for u in upstreams if isinstance(place, ThisMachine) or u.index.startswith("http")

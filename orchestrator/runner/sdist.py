@@ -62,7 +62,7 @@ def take_as_source(store: Store, bench: Workbench, inputs: Sequence[Input]) -> N
 
 
 class _Maker(HostBuilder):
-    """Calls the project's backend on this machine, whichever builder makes its wheels."""
+    """A builder of sdists, which calls the backend on this machine whatever builds the wheels."""
 
     def machine(self) -> ThisMachine:
         found = find_interpreters(self.bench.pool.interpreters)
@@ -96,7 +96,10 @@ class _Maker(HostBuilder):
         return _version_in(Path(found, "METADATA")) if found else None
 
     def _venv(self, name: str) -> BuildVenv:
-        """Nothing is pinned in pyproject.toml, which the sdist will hold."""
+        """An environment for the backend.
+
+        It pins nothing in pyproject.toml, which the sdist holds.
+        """
         venv = BuildVenv(self.machine(), name, self.inputs)
         own = pyproject.build_requires(self.bench.package) if self.settings.isolation else []
         wanted = [*own, *map(venv.place.text, self.settings.requires)]
@@ -107,7 +110,10 @@ class _Maker(HostBuilder):
 
 
 def _as_its_user(job: Job) -> Job:
-    """Nobody tells a user's build the version, and the sdist need not hold the tests."""
+    """The job as somebody who installs the sdist would build it.
+
+    Nobody tells a user's build the version, and the sdist need not hold the tests.
+    """
     build, test = job.settings.build, job.settings.test
     env = {name: text for name, text in build.env.items() if "version}" not in text}
     settings = job.settings.replace(
@@ -145,7 +151,10 @@ def _stamp(bench: Workbench, folder: Path) -> None:
 
 
 def _pack(folder: Path, file: Path, name: str, mtime: int) -> None:
-    """One source gives the same bytes each time, because an sdist has no build number."""
+    """Pack a folder as a tar.gz archive, with fixed owners, modes and dates.
+
+    One source gives the same bytes each time, because an sdist has no build number.
+    """
 
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
         member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", mtime
@@ -171,7 +180,10 @@ def _unpacked(file: Path, into: Path) -> Path:
 
 
 def _unpack_as_source(bench: Workbench, file: Path) -> None:
-    """Nothing else of the source stays, so that a file which the sdist lacks is missed."""
+    """Replace the attempt's source with the content of an sdist.
+
+    Nothing else of the source stays, so that a file which the sdist lacks is missed.
+    """
     folder = _unpacked(file, bench.workspace.root / "from-sdist")
     remove_tree(bench.workspace.source)
     bench.package.parent.mkdir(parents=True, exist_ok=True)

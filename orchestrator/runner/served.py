@@ -23,7 +23,10 @@ def read_served(store: Store, bench: Workbench) -> list[Assignment]:
 
 
 def try_served(store: Store, bench: Workbench, wheel: Path, served: list[Assignment]) -> None:
-    """A required target that fails stops the attempt, and any other is noted in a warning."""
+    """Import the wheel on the Python of each served job.
+
+    A required target that fails stops the attempt, and any other is noted in a warning.
+    """
     for assignment in served:
         step = served_step(assignment.job.target)
         try:
@@ -54,7 +57,10 @@ def _can_run(bench: Workbench, assignment: Assignment) -> bool:
 
 
 def _is_a_fair_test(store: Store, bench: Workbench, wheel: Path) -> bool:
-    """A wheel from a container may need what only its image has. Then its own Python fails too."""
+    """Whether a failed import on this machine counts against the wheel.
+
+    A wheel from a container may need what only its image has. Then its own Python fails too.
+    """
     if bench.settings.build.builder == "host":
         return True
     try:

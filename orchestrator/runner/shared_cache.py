@@ -57,9 +57,9 @@ def archives_for(store: Store, job: Job) -> list[Entry]:
 
 
 def workspace_names(assignment: Assignment) -> list[str]:
-    """What gives a build the path of earlier ones, because that is part of sccache's keys.
+    """Texts from which to name the workspace, so that it has the path of earlier builds.
 
-    In a container the source always has the same path.
+    That path is part of sccache's keys. In a container the source always has the same one.
     """
     job = assignment.job
     contained = (
@@ -143,7 +143,7 @@ class SharedCache:
         return len(used & self._fetched), len(used - self._fetched)
 
     def _unpack(self, file: Path) -> set[str] | None:
-        """Returns the archive's entries, or None if one of them was damaged."""
+        """Unpack an archive into the folder, and return its entries; None if one was damaged."""
         whole = True
         with zipfile.ZipFile(file) as archive:
             names = set(filter(_ENTRY.fullmatch, archive.namelist()))
@@ -174,7 +174,10 @@ class SharedCache:
                 archive.write(self.folder / name, name)
 
     def _entries(self) -> Iterator[tuple[str, os.stat_result]]:
-        """A link is never followed: one from a container could name a file of this machine."""
+        """The cache's entries in the folder, each with its name and status.
+
+        A link is never followed: one from a container could name a file of this machine.
+        """
         for folder, _, files in os.walk(self.folder):
             for path in (Path(folder, name) for name in files):
                 name = path.relative_to(self.folder).as_posix()

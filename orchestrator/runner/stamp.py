@@ -121,7 +121,10 @@ class _Stamper:
         )
 
     def _pins_in_extras(self, requirements: list[str]) -> dict[str, str]:
-        """Only a need is tested with the wheel and listed before it, so only an extra may pin."""
+        """The versions of those `extra_pins` that the project's extras require.
+
+        Only a need is tested with the wheel and listed before it, so only an extra may pin.
+        """
         found = {}
         for requirement in filter(None, map(as_requirement, requirements)):
             name = str(canonicalize_name(requirement.name))
@@ -140,7 +143,10 @@ class _Stamper:
         return found
 
     def _excludes_itself(self, text: str) -> bool:
-        """As in `demo[gpu]==1.0; extra == "all"`, which no stamped wheel could satisfy."""
+        """Whether a requirement on the project itself rules out the stamped version.
+
+        An example is `demo[gpu]==1.0; extra == "all"`.
+        """
         requirement = as_requirement(text)
         if not requirement or canonicalize_name(requirement.name) != self._project:
             return False

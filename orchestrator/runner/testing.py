@@ -91,6 +91,8 @@ def _runs_device_tests(place: Place) -> bool:
 
 
 class _TestEnvironment:
+    """The clean environment in which one wheel is installed and tested."""
+
     def __init__(
         self, place: Place, wheel: Path, inputs: Sequence[Input], venv: type[Venv]
     ) -> None:
@@ -111,7 +113,10 @@ class _TestEnvironment:
             self._venv.run([str(self._venv.python), "-I", str(script), *modules], self._folder)
 
     def _test_requirements(self) -> list[str]:
-        """Without a pytest of its own, the command would find the machine's, on another Python."""
+        """The recipe's test requirements, and pytest if a command calls it.
+
+        Without a pytest of its own, the command would find the machine's, on another Python.
+        """
         commands = f"{self._test.command} {self._test.device_command}"
         return [*self._test.requires, *["pytest"] * bool(_PYTEST.search(commands))]
 

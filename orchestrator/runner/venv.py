@@ -1,4 +1,4 @@
-"""A virtual environment in a place."""
+"""The virtual environments in which a job builds and tests."""
 
 import hashlib
 import json
@@ -38,7 +38,7 @@ print(json.dumps([site.getsitepackages(), sysconfig.get_path("scripts")]))
 
 
 class Venv:
-    """A virtual environment in a place.
+    """A virtual environment on this machine or in a container.
 
     `env` activates it. Whatever installs into it gets the exact files of `inputs`.
     """
@@ -103,7 +103,10 @@ class Venv:
         self.place.run(command, cwd=self.place.scratch, env=self._for_installer())
 
     def _for_installer(self) -> dict[str, str]:
-        """A dependency that is built from its sdist must not take this project's version."""
+        """The installer's variables, without those that describe this project.
+
+        A dependency that is built from its sdist must not take this project's version.
+        """
         ours = self.place.bench.for_the_build
         given = (self.installer_env or self.env).items()
         return {name: value for name, value in given if ours.get(name) != value}

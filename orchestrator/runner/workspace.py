@@ -108,7 +108,10 @@ def new_workspace(pool: PoolSettings, like: Iterable[str] = ()) -> Iterator[Work
 
 
 def _reserve(root: Path) -> bool:
-    """The lock's file is the first thing that an owner makes, and the last that it removes."""
+    """Take a workspace's path, and return whether it was free.
+
+    The lock's file is the first thing that an owner makes, and the last that it removes.
+    """
     try:
         root.with_suffix(".lock").touch(exist_ok=False)
     except OSError:

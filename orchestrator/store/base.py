@@ -1,4 +1,4 @@
-"""What every store does."""
+"""The interface of a store, with its errors and the values that it returns."""
 
 import hashlib
 import re

@@ -116,7 +116,10 @@ def swap(
     change: Callable[[D | None], D | None],
     known: Stored[D] | None = None,
 ) -> Stored[D]:
-    """Like `update`. If the key is still as `known` says, the change costs no read."""
+    """Like `update`, but return the etag too.
+
+    If the key is still as `known` says, it is not read.
+    """
 
     def attempt(stored: Stored[D]) -> Stored[D]:
         current = stored.document
@@ -134,7 +137,7 @@ def swap(
 
 
 def on_conflict_again() -> Retrying:
-    """Repeats a read and a conditional write for as long as other writers come first."""
+    """A retrier that repeats a read and a conditional write while other writers come first."""
     return Retrying(
         retry=retry_if_exception_type(ConflictError),
         wait=wait_random_exponential(multiplier=0.01, max=1),

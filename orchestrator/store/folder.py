@@ -172,7 +172,10 @@ class FolderStore(Store):
             path.unlink(missing_ok=True)
 
     def _lock(self, key: str) -> AbstractContextManager[object]:
-        """The system frees it when its holder dies. Keys share locks, so that these stay few."""
+        """Hold the lock that guards the writes to a key.
+
+        The system frees it when its holder dies. Keys share locks, so that these stay few.
+        """
         from filelock import FileLock
 
         path = self._root / _WORK / "locks" / str(zlib.crc32(key.encode()) % _LOCKS)

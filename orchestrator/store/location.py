@@ -1,4 +1,4 @@
-"""From what a user calls a store to the store."""
+"""Open the store that a folder, a `file:` URL or an `s3:` URL names."""
 
 import re
 from pathlib import Path

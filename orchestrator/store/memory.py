@@ -22,7 +22,10 @@ class Remembered:
 
 
 class Memory:
-    """One store's latest documents. Only the store can say whether one of them is still current."""
+    """The documents of one store that were used last.
+
+    Only the store can say whether one of them is still current.
+    """
 
     def __init__(self) -> None:
         self._kept: OrderedDict[str, Remembered] = OrderedDict()
@@ -50,5 +53,5 @@ _memories: WeakKeyDictionary[Store, Memory] = WeakKeyDictionary()
 
 
 def memory_of(store: Store) -> Memory:
-    """The memory that lasts as long as this store object."""
+    """What this process remembers of a store, for as long as the store object lives."""
     return _memories.get(store) or _memories.setdefault(store, Memory())

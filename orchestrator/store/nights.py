@@ -91,7 +91,7 @@ def record_at(key: str) -> tuple[RunId, str]:
 
 
 def unless_damaged(read: Callable[[Store, RunId], T], store: Store, night: RunId) -> T | None:
-    """What `read` gives of an earlier night; None if its plan is damaged, which costs only it."""
+    """What `read` gives of an earlier night; None, with a warning, if its plan is damaged."""
     try:
         return read(store, night)
     except documents.DamagedError as error:

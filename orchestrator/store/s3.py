@@ -174,7 +174,10 @@ class S3Store(Store):
         return {"Bucket": self._bucket, "Key": self._prefix + key}
 
     def _transfer(self, verb: str, source: object, key: str, extra: dict[str, str]) -> None:
-        """Starts again if the server forgot the upload, as it does once it has completed it."""
+        """Upload or copy an object, in parts if it is large.
+
+        It starts again if the server forgot the upload, as it does once it has completed it.
+        """
         config = TransferConfig(multipart_threshold=_PART, multipart_chunksize=_PART)
         for attempt in Retrying(
             retry=retry_if_exception(lambda error: error_code(error) == "NoSuchUpload"),
@@ -200,7 +203,10 @@ class S3Store(Store):
 
 
 class _Download:
-    """After a dropped connection it reads on, in the same version of the object."""
+    """One object being read in pieces.
+
+    After a dropped connection it reads on, in the same version of the object.
+    """
 
     def __init__(
         self, client: PatientClient, at: dict[str, str], start: int, last: int | None = None

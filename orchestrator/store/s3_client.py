@@ -136,7 +136,7 @@ class PatientClient:
             raise
 
     def retrying(self) -> Retrying:
-        """Repeats a call after passing faults, for as long as the client's patience lasts."""
+        """A retrier that repeats a call after passing faults, while the client's patience lasts."""
 
         def is_spent(state: RetryCallState) -> bool:
             statistics = state.retry_object.statistics

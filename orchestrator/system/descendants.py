@@ -66,7 +66,7 @@ def kill(processes: Iterable[psutil.Process]) -> None:
 
 
 def _owners_number(owner: str) -> int:
-    """With its top bit set, it is far above any limit that a person would choose."""
+    """A number for an owner, far above any resource limit that a person would choose."""
     return 1 << 32 | zlib.crc32(owner.encode())
 
 

@@ -43,6 +43,8 @@ print(json.dumps([
 
 @dataclass(frozen=True)
 class _Interpreter:
+    """A Python program that has answered the probe."""
+
     path: Path
     python: Python
     has_headers: bool
@@ -75,7 +77,10 @@ def _installed() -> list[_Interpreter]:
 
 
 def _without_links(program: Path) -> Path:
-    """A virtual environment's link is kept: without isolation, a build sees its packages."""
+    """The program that a link leads to.
+
+    A virtual environment's link is kept: without isolation, a build sees its packages.
+    """
     if (program.parent.parent / "pyvenv.cfg").exists():
         return program.with_name(f"python{program.suffix if program.suffix == '.exe' else ''}")
     return program.resolve()
@@ -195,6 +200,9 @@ def _answer_of(program: Path) -> Any:
 
 
 def _is_native(platform: str) -> bool:
-    """A 32-bit or emulated Python would build wheels for another platform."""
+    """Whether a Python's platform is this process's own.
+
+    A 32-bit or emulated Python would build wheels for another platform.
+    """
     its, own = (name.rpartition("-")[2] for name in (platform, sysconfig.get_platform()))
     return its in ("universal2", machine() if own == "universal2" else own)

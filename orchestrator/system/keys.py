@@ -20,7 +20,7 @@ _marks: set[bytes] = set()
 
 
 def is_path(setting: str) -> bool:
-    """Whether a setting names a file, and is neither `$NAME` nor PEM text."""
+    """Whether a key's setting names a file, and is neither `$NAME` nor PEM text."""
     return not _VARIABLE.fullmatch(setting) and _BEGIN not in setting
 
 
@@ -72,7 +72,7 @@ def guarded_files() -> list[Path]:
 
 
 def copy_below(root: Path) -> Path | None:
-    """A file below `root` that has a signing key in it, if there is one."""
+    """A file below `root` that holds a copy of a signing key, if there is one."""
     for folder, _, names in os.walk(root) if _marks else ():
         for file in (Path(folder, name) for name in names):
             if not file.is_symlink() and file.stat().st_size <= _LARGEST:

@@ -158,7 +158,10 @@ def _text(lines: Iterable[bytes]) -> str:
 
 
 def _not_started(command: Command, cwd: Path | None, error: OSError) -> str:
-    """Windows does not say which file an error is about."""
+    """Why a command could not start, naming the missing folder or program.
+
+    Windows does not say which file an error is about.
+    """
     if cwd and not os.path.isdir(cwd):  # noqa: PTH112 - Path.is_dir may raise
         return f"{cwd}: there is no such folder to run a command in\n"
     program = error.filename or (command if isinstance(command, str) else command[0])
@@ -219,7 +222,10 @@ def _sets_marker(words: Sequence[str | Path]) -> bool:
 
 
 class _PipeReader(threading.Thread):
-    """Drains a pipe, also when the receiver fails (a full disk), so the child never blocks."""
+    """A thread that hands a pipe's output to a receiver.
+
+    It reads on when the receiver fails, as on a full disk, so that the child never blocks.
+    """
 
     def __init__(
         self,

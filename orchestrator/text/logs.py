@@ -1,4 +1,7 @@
-"""Log lines, on standard error. structlog is dear to import, so the first line pays for it."""
+"""The process's log, on standard error.
+
+structlog is slow to import, so that waits for the first line.
+"""
 
 import sys
 import threading
@@ -11,7 +14,10 @@ _LEVELS = ("info", "warning", "error")
 
 
 class _StandardError:
-    """Looks `sys.stderr` up for each line, because a live table and tests replace it."""
+    """The writer of log lines.
+
+    Looks `sys.stderr` up for each line, because a live table and tests replace it.
+    """
 
     _lock = threading.Lock()
 

@@ -129,6 +129,6 @@ class Blame:
                 self._survived[kind] = self._cases.pop(kind)
 
     def _revive(self, kinds: Collection[FailureKind]) -> None:
-        """Only when nothing since then explains the failure."""
+        """Bring back the cases of these kinds that the build got past, unless another is open."""
         if kinds and not any(case.blamed for case in self._cases.values()):
             self._cases.update({k: case for k, case in self._survived.items() if k in kinds})

@@ -116,7 +116,7 @@ def _with_cause(
 
 
 def _without_cause(kind: FailureKind, tail: list[str], verdict: Sequence[str] = ()) -> Diagnosis:
-    """All that is known of the failure is the last thing said before it."""
+    """The diagnosis of a failure that no rule explains, which goes by the log's last line."""
     said = [words for line in tail if (words := essence(lines.message(lines.shown(line))))]
     return Diagnosis(
         kind=kind,

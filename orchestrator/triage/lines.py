@@ -1,4 +1,4 @@
-"""One line without what CI systems and front ends put before it, and lines as an excerpt."""
+"""Strip a log's lines of what CI systems and front ends put before them, and make excerpts."""
 
 import re
 import textwrap

@@ -108,7 +108,7 @@ class Matcher:
             self.step = hit.filled(hit.rule.enters).lower()
 
     def _pieces(self, line: str) -> Iterable[str]:
-        """What a progress bar drew, one by one; and overlapping parts of what is too long."""
+        """The parts of a line to match: a progress bar's redraws, and windows of a long one."""
         line = line.rstrip("\r")
         if len(line) <= _WINDOW:
             return line.split("\r")

@@ -77,7 +77,10 @@ def _unpacked(stream: io.BufferedReader) -> Iterator[bytes]:
 
 
 def _inflated(stream: io.BufferedReader) -> Iterator[bytes]:
-    """A machine that died leaves a log that is cut short, and what is there still counts."""
+    """The content of a gzip stream, as far as it can be read.
+
+    A machine that died leaves a log that is cut short, and what is there still counts.
+    """
     held = b""
     try:
         with gzip.open(stream, "rb") as packed:
@@ -99,7 +102,10 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
 
 
 def _with_line_feeds(texts: Iterator[str]) -> Iterator[str]:
-    """A bare CR redraws a progress bar, unless the log starts with no other line ending."""
+    """The texts, with each CR as a line feed if the log starts with no other line ending.
+
+    In any other log a bare CR redraws a progress bar.
+    """
     start = next(texts)
     texts = chain([start], texts)
     if "\n" in start:

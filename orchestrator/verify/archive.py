@@ -42,7 +42,10 @@ class Archive:
         self._locate_all(directory)
 
     def _locate_all(self, directory: int) -> None:
-        """Members must tile the file: an overlap is a bomb, and a gap can hide a member."""
+        """Find where each member's data begins, and note the damaged ones.
+
+        Members must tile the file: an overlap is a bomb, and a gap can hide a member.
+        """
         ordered = sorted(self.entries, key=lambda entry: entry.offset)
         offsets = [entry.offset for entry in ordered] + [directory]
         if offsets[0]:

@@ -1,4 +1,7 @@
-"""The `consistency` rule: lock files trust one wheel's metadata for the whole version."""
+"""The `consistency` rule: the wheels of one version have the same requirements.
+
+Lock files trust one wheel's metadata for the whole version.
+"""
 
 from collections.abc import Mapping
 

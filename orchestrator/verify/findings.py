@@ -1,4 +1,4 @@
-"""Making findings, and what a recipe may do to them."""
+"""Make findings, and apply a recipe's waivers and promotions to them."""
 
 from __future__ import annotations
 

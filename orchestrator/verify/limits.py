@@ -1,4 +1,4 @@
-"""Past these a wheel is refused unread. They lie far above the largest real wheels."""
+"""The limits past which a wheel is refused unread. They lie far above any real wheel."""
 
 MEMBERS = 500_000
 INFLATED_BYTES = 64 << 30

@@ -130,7 +130,10 @@ def _parsed(text: str | bytes) -> Bundle:
 
 
 def _has_signed(key: PublicKey, signature: bytes, message: bytes) -> bool:
-    """An envelope's own `keyid` is not signed, and cosign leaves it out."""
+    """Whether a signature of the message was made with this key.
+
+    An envelope's own `keyid` is not signed, and cosign leaves it out.
+    """
     verifier = SSlibKey.from_crypto(key)
     try:
         verifier.verify_signature(Signature(verifier.keyid, signature.hex()), message)

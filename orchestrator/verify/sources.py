@@ -131,6 +131,6 @@ def _search_path(member: str, binary: Binary) -> Iterator[str]:
 
 
 def _is_folder_of(project: str, folder: str) -> bool:
-    """`PyQt5/Qt5/lib` is of pyqt5-qt5, and `scipy_openblas32/lib` of scipy-openblas32."""
+    """Whether a folder's path spells a project's name, as `PyQt5/Qt5/lib` does pyqt5-qt5."""
     words = canonicalize_name(folder.replace("/", "-")).strip("-")
     return f"{words}-".startswith(re.sub(r"-(cu|rocm)\d+$", "", project) + "-")

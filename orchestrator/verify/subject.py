@@ -99,7 +99,7 @@ class Subject:
 
     @cached_property
     def pythons(self) -> set[str]:
-        """Like `312` and `314t` for a tag that names one CPython; else like `cp39-abi3`."""
+        """The Pythons of its tags: like `312` or `314t` for one CPython, else like `cp39-abi3`."""
         pythons = set()
         for tag in self.tags:
             own = tag.interpreter if tag.abi == "none" else tag.abi
@@ -143,7 +143,7 @@ class Subject:
 
     @cached_property
     def linkage(self) -> Linkage:
-        """How the binaries that would be loaded hang together, and with the providers."""
+        """Which binaries load which, in the wheel and in its providers."""
         binaries = {id(binary): (name, binary) for name, binary, _ in self.loaded}
         return Linkage(binaries.values(), self.expected.providers)
 

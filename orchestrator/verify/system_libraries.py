@@ -60,5 +60,5 @@ def _comes_with_windows(dll: str) -> bool:
 
 
 def is_redistributable(dll: str) -> bool:
-    """Part of Visual C++'s runtime, which most machines have and a fresh one lacks."""
+    """Whether a DLL is of Visual C++'s runtime, which most machines have and a fresh one lacks."""
     return bool(_REDISTRIBUTABLE.fullmatch(_stem(dll)))

@@ -141,7 +141,10 @@ def _subject(path: Path, size: int, opened: Archive, expected: Expectations) -> 
 
 
 def _documents(opened: Archive, names: Iterable[str]) -> dict[ZipEntry, bytes]:
-    """One that is damaged is left out, and reported with the other members."""
+    """The content of the named members.
+
+    One that is damaged is left out, and reported with the other members.
+    """
     entries = {entry.name: entry for entry in opened.entries}
     found = {}
     for entry in filter(None, map(entries.get, names)):

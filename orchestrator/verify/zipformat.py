@@ -88,7 +88,7 @@ def _agree(problem: str, found: object, expected: object) -> None:
 
 
 def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    """Callers bound `size`. An offset that no file can have reads nothing."""
+    """Exactly `size` bytes at an offset, which may lie beyond any file. Callers bound `size`."""
     file.seek(min(offset, _FARTHEST))
     if len(data := file.read(size)) < size:
         length = file.seek(0, os.SEEK_END)
@@ -191,7 +191,10 @@ def _extra_fields(extra: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _descriptor_size(file: BinaryIO, entry: ZipEntry, offset: int) -> int:
-    """The signature is optional, and only the values tell whether the sizes are 64 bits wide."""
+    """The size of the data descriptor that follows a member.
+
+    The signature is optional, and only the values tell whether the sizes are 64 bits wide.
+    """
     found = _read(file, offset, 24)
     fits = max(entry.size, entry.compressed_size) <= IN_ZIP64
     for layout in ("<IQQ", "<III")[: 1 + fits]:

@@ -70,6 +70,8 @@ def read_uv_lock(path: Path, document: TomlTable, into: Demands, chosen: Selecti
 
 
 class _UvLock:
+    """A uv.lock, as a graph of packages whose edges become demands."""
+
     def __init__(self, path: Path, document: TomlTable, into: Demands) -> None:
         self._path, self._into, self._manifest = path, into, document.get("manifest", {})
         self._packages: dict[str, list[TomlTable]] = defaultdict(list)
@@ -109,7 +111,10 @@ class _UvLock:
     def _demands(
         self, edges: Iterable[TomlTable], where: Marker | None, inside: tuple[tuple[str, str], ...]
     ) -> Iterator[Demand]:
-        """An edge to one of the user's own projects stands for that project's edges."""
+        """The demands that some edges of the lock make.
+
+        An edge to one of the user's own projects stands for that project's edges.
+        """
         for edge in edges:
             for package in self._ends(edge):
                 name, condition = package["name"], all_of(where, self._marker(edge, package))
@@ -163,7 +168,10 @@ class _UvLock:
         ]
 
     def _marker(self, edge: TomlTable, package: TomlTable) -> str:
-        """A script's requirement names no version, so the forks say which one it gets."""
+        """The marker under which an edge leads to a package.
+
+        A script's requirement names no version, so the forks say which one it gets.
+        """
         is_open = len(self._ends(edge)) > 1
         forks = " or ".join(f"({m})" for m in package.get("resolution-markers", ()) if is_open)
         given = [marker for marker in (edge.get("marker"), forks) if marker]

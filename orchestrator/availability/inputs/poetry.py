@@ -90,7 +90,10 @@ def _demand(
 
 
 def _sources(tables: Iterable[TomlTable], into: Demands) -> dict[str, IndexEntry]:
-    """Primary sources replace the public index and are merged; supplemental ones come last."""
+    """Declare a project's sources in `into`, and return them by name.
+
+    Primary sources replace the public index and are merged; supplemental ones come last.
+    """
     public = IndexEntry(IndexSettings().main_index)
     named, asked = {"pypi": public}, {}
     for table in tables:

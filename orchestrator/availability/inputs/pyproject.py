@@ -73,6 +73,8 @@ def _read_pdm(path: Path, table: TomlTable, into: Demands) -> None:
 
 
 class _OwnProject:
+    """One of the user's own projects, with its requirements by extra and by group."""
+
     def __init__(self, path: Path, document: TomlTable, into: Demands) -> None:
         self._path, self._into = path, into
         table, tool = document.get("project", {}), document.get("tool", {})
@@ -117,7 +119,7 @@ class _OwnProject:
     def demands(
         self, extras: Iterable[str], condition: Marker | None, inside: tuple[tuple[str, str], ...]
     ) -> Iterator[Demand]:
-        """Those of some extras; the empty name stands for the project's own."""
+        """The demands of some extras; the empty name stands for the project's own."""
         for extra in extras:
             if extra and extra not in self.optional:
                 why = "not defined"
@@ -136,7 +138,7 @@ class _OwnProject:
         extra: str = "",
         group: str = "",
     ) -> Iterator[Demand]:
-        """Each with its source. One that names a project of the user's stands for its needs."""
+        """The demands with their sources. One on a project of the user's stands for its needs."""
         for demand in (d for each in demands for d in self.uv.with_sources(each, extra, group)):
             requirement = demand.requirement
             extras = sorted(map(canonicalize_name, requirement.extras))

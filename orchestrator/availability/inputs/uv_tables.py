@@ -143,7 +143,10 @@ class UvProject:
 
 
 def _workspace_root(path: Path, document: TomlTable) -> tuple[Path, TomlTable]:
-    """As for uv, only the nearest project above can be the root."""
+    """The file and tables of the workspace's root, else the project's own.
+
+    As for uv, only the nearest project above can be the root.
+    """
     folder = path.resolve().parent
     if path.suffix == ".toml" and "workspace" not in document.get("tool", {}).get("uv", {}):
         above = (parent / "pyproject.toml" for parent in folder.parents)

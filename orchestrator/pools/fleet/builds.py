@@ -114,7 +114,10 @@ async def _beat_until_done(
 
 
 async def _until_unwanted(client: Client) -> None:
-    """The history tells at once, and unbilled, what the next heartbeat would."""
+    """Return once the workflow of this build has ended.
+
+    Its history tells that at once, and unbilled, where a heartbeat would tell it later.
+    """
     info = activity.info()
     try:
         await server.retrying(math.inf)(

@@ -64,7 +64,10 @@ async def _take(queues: set[str], workflows: Mapping[str, str]) -> dict[str, Cen
 
 
 async def pollers(client: Client, queue: str) -> dict[str, list[str]]:
-    """The workers that ask for workflow tasks, as even one without a free slot does."""
+    """A queue's live workers, each with an empty list for its jobs.
+
+    They are those that ask for workflow tasks, as even one without a free slot does.
+    """
     request = DescribeTaskQueueRequest(
         namespace=client.namespace, task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
     )

@@ -34,7 +34,10 @@ GONE = Ending("gone", "Temporal no longer knows the attempt")
 
 
 async def wait_for_ending(client: Client, workflow_id: str, run_id: str | None = None) -> Ending:
-    """The activity's end counts: the workflow's needs a worker, and the last one may be gone."""
+    """Wait until a workflow's history shows how its attempt ended.
+
+    The activity's end counts, because the workflow's own needs a worker, and none may be left.
+    """
     worker = ""
     try:
         handle = client.get_workflow_handle(workflow_id, run_id=run_id)

@@ -50,11 +50,11 @@ class RollCall:
         return not self._absence
 
     def reset(self) -> None:
-        """A worker was heard of, or the server was away, so that none could be."""
+        """Start the wait anew, because a worker was heard of or the server was away."""
         self._since, self._misses = None, 0
 
     def note_waiting(self) -> None:
-        """A job is waiting, and the last call was not answered."""
+        """Note that a job is waiting and that the last call was not answered."""
         self._forget()
         if self._since is None:
             self._since = time.monotonic()
@@ -83,7 +83,7 @@ class RollCall:
 
 
 async def _call(client: Client, workflow_id: str) -> str:
-    """Why nobody will come; empty if somebody will."""
+    """Ask the pool's workers why none will take a job; empty if one will."""
     limit = timedelta(seconds=_TIME_TO_ANSWER)
     try:
         async with asyncio.timeout(_TIME_TO_ANSWER):

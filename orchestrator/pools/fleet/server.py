@@ -46,7 +46,7 @@ class Server:
         self.address = self._settings.setdefault("target_host", _DEFAULT_ADDRESS)
 
     async def connect(self, *, patience: float = 0, timeout: float = 10) -> Client:
-        """Tries again for `patience` seconds, and gives each try `timeout`."""
+        """Connect to the server, trying for `patience` seconds with `timeout` for each try."""
         try:
             return await retrying(patience)(self._connect, timeout)
         except ValueError as error:
@@ -71,7 +71,7 @@ class Server:
 
 
 def retrying(patience: float) -> AsyncRetrying:
-    """Repeats a request that meets a passing fault, for `patience` seconds."""
+    """A retrier that repeats a request after passing faults, for `patience` seconds."""
     return AsyncRetrying(
         retry=retry_if_exception(is_passing),
         wait=wait_random_exponential(multiplier=0.2, max=2),
@@ -116,7 +116,7 @@ def worker_of(description: DescribeWorkflowExecutionResponse) -> str | None:
 
 @cache
 def _quiet_runtime() -> Runtime:
-    """The SDK's core would print lines of its own among our results."""
+    """A runtime for the SDK whose core prints no lines of its own among our results."""
     return Runtime(telemetry=TelemetryConfig(logging=None))
 
 

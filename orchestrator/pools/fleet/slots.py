@@ -1,4 +1,4 @@
-"""A worker asks for a job only while it has a free slot and enough disk."""
+"""A worker's slots, so that it asks for a job only while it has room and enough disk."""
 
 import asyncio
 import threading
@@ -50,7 +50,7 @@ class Slots(CustomSlotSupplier):
             await asyncio.sleep(_LOOK_AGAIN)
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> None:
-        """A job that skipped the queue would overtake more urgent ones."""
+        """Offer no slot: a job that skipped the queue would overtake more urgent ones."""
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
         pass

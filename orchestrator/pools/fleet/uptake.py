@@ -60,12 +60,12 @@ class Uptake:
             self._inherited.discard(workflow_id)
 
     def note_taken(self, workflow_id: str) -> None:
-        """A worker has the attempt."""
+        """Note that a worker has the attempt."""
         self._taken.add(workflow_id)
         self._capacity = max(self._capacity, len(self._taken - self._inherited))
 
     def note_full(self) -> None:
-        """An attempt has waited for longer than a free worker takes to come."""
+        """Note that an attempt has waited for longer than a free worker takes to come."""
         self._capacity, self._brief = len(self._taken - self._inherited), 0
 
     def _note_end(self, began: float) -> None:

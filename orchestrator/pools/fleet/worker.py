@@ -47,7 +47,7 @@ class PoolWorker:
         self._asked_to_leave += 1
 
     def serve(self) -> bool:
-        """Returns, after `leave`, whether every build was allowed to finish."""
+        """Build the pool's jobs until `leave`, and return whether every build could finish."""
         return asyncio.run(self._serve())
 
     async def _serve(self) -> bool:
@@ -99,7 +99,10 @@ class PoolWorker:
         )
 
     def _hindrance(self, slots: Slots, builds: Builds) -> str:
-        """Space may come back when a build ends, so until then the worker is merely busy."""
+        """Why this worker takes no jobs; empty if it does.
+
+        Space may come back when a build ends, so until then the worker is merely busy.
+        """
         shortage = None if builds.running else slots.shortage()
         return f"worker {self._name} has {shortage}" if shortage else ""
 
@@ -122,7 +125,7 @@ class PoolWorker:
         return whole
 
     async def _watch_server(self, client: Client) -> None:
-        """The SDK reconnects by itself, and says nothing."""
+        """Log when the server goes away and comes back, since the SDK reconnects in silence."""
         answered = True
         while True:
             await asyncio.sleep(_CHECK_EVERY)

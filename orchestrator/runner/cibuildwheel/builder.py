@@ -150,7 +150,7 @@ def _missing_emulator(wanted: Platform) -> str | None:
 
 
 def _installed_for_build(log: Path) -> dict[str, str]:
-    """The isolated environment is gone by the time that anything else could look at it."""
+    """The versions that the build installed, read from the log, since its environment is gone."""
     found = {}
     with log.open("rb") as lines:
         for line in iter(lambda: lines.readline(1 << 16), b""):

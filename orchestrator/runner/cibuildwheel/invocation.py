@@ -62,7 +62,10 @@ class Invocation:
         return given | options.as_variables(self._system, replaced=replaced, appended=appended)
 
     def _for_itself(self) -> dict[str, str]:
-        """What cibuildwheel's own process gets too: without `CI` it installs no Python on macOS."""
+        """The variables for cibuildwheel's own process.
+
+        Without `CI` it installs no macOS Python.
+        """
         passed = environment.passed((*self._bench.pool.pass_env, *self._settings.pass_env))
         sdk = tuple(filter(None, [self._bench.job.target.platform.row.sdk_variable]))
         given = environment.matching(("CI", *sdk), self._place.variables())
@@ -108,7 +111,7 @@ class Invocation:
         return hook.after(self._place, self.own.before_build, ours)
 
     def _pin_source(self) -> list[str]:
-        """Returns what the build must have installed."""
+        """Pin the requirements in the job's copy of the source, and return those of the build."""
         package, inputs = self._bench.package, self._builder.inputs
         listed = self._builder.build_requirements(self._place)
         wanted = list(dict.fromkeys([*listed, *exact_files(self._place, inputs)]))

@@ -127,7 +127,7 @@ class CrossBuilder(HostBuilder):
         return System.of(self.bench.job, self.machine().environment())
 
     def _installable(self, item: Input) -> Input:
-        """Under a name that installers accept here: a build reads its headers and .pxd files."""
+        """An input under a name that installers accept here, for its headers and .pxd files."""
         if self.bench.job.target.platform == Platform.host():
             return item
         name = f"{item.file.name.rsplit('-', 3)[0]}-py3-none-any.whl"

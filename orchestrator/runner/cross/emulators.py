@@ -157,7 +157,10 @@ class Wine(Emulator):
         write_program(venv / "bin" / "python", ["wine", str(program)])
 
     def _free_prefix(self, held: ExitStack) -> Path:
-        """All who use a prefix share a server, which ends with the command that started it."""
+        """Lock a wine prefix for this attempt alone.
+
+        All who use a prefix share a server, which ends with the command that started it.
+        """
         folder = cache_root(self.bench.pool) / "wine"
         folder.mkdir(parents=True, exist_ok=True)
         for number in count():
@@ -167,7 +170,10 @@ class Wine(Emulator):
         return folder / str(number)
 
     def _home(self, folder: Path) -> Path:
-        """The installation as links, without its packages. Returns its program."""
+        """Link the target's installation, without its packages, into a folder.
+
+        Returns the path of its program there.
+        """
         (folder / "Lib").mkdir(parents=True)
         for entry in self.guest.prefix.iterdir():
             # conda makes both Lib and lib, which are one folder to Windows.

@@ -51,7 +51,10 @@ def target_python(bench: Workbench, system: System) -> TargetPython:
 
 
 def _fetch(bench: Workbench, system: System, folder: Path) -> None:
-    """In place, since conda writes the folder's name into what it installs."""
+    """Install the target's Python with conda, or else with uv.
+
+    It goes straight into `folder`, since conda writes that name into what it installs.
+    """
     env = machine_environment(bench) | environment.matching(_TOOL_SETTINGS) | _as_target(system)
     conda = next(filter(None, map(shutil.which, _CONDAS)), None)
     commands = [*([_by_conda(conda, system, folder)] if conda else []), _by_uv(system, folder)]
@@ -72,7 +75,7 @@ def _fetch(bench: Workbench, system: System, folder: Path) -> None:
 
 
 def _kind_of_failure(bench: Workbench) -> FailureKind:
-    """An outage is worth another attempt."""
+    """The kind of a failed fetch: an outage, which is worth another attempt, or `toolchain`."""
     diagnosis = diagnose(bench.journal.path)
     return diagnosis.kind if diagnosis.transient else "toolchain"
 
@@ -104,7 +107,10 @@ def _by_uv(system: System, folder: Path) -> list[str]:
 
 
 def _examined(folder: Path, system: System) -> TargetPython:
-    """Another Python's headers compile without complaint, into a module that crashes."""
+    """The Python in a folder, once its headers are known to be the target's.
+
+    Another Python's headers compile without complaint, into a module that crashes.
+    """
     for include in sorted(path for pattern in _PREFIXES for path in folder.glob(pattern)):
         for headers in (include / f"python{system.python}", include):
             if all((headers / name).is_file() for name in ("Python.h", "pyconfig.h")):

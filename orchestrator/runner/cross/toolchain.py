@@ -75,7 +75,10 @@ def write_program(file: Path, command: Sequence[str], more: str = "") -> None:
 
 
 def _prefers_mingw(place: ThisMachine, system: System) -> bool:
-    """Zig compiles the whole Windows runtime for its first link, which takes minutes."""
+    """Whether to compile for Windows with MinGW and not with Zig.
+
+    Zig compiles the whole Windows runtime for its first link, which takes minutes.
+    """
     if not system.windows:
         return False
     wanted, installed = (
@@ -127,7 +130,10 @@ def _zig(place: ThisMachine, system: System, zig: str) -> dict[str, list[str]]:
 
 
 def _definitions(system: System) -> list[str]:
-    """Windows has one pyconfig.h for all builds, and it recognises only Microsoft's compiler."""
+    """The compiler's `-D` flags for the target.
+
+    Windows has one pyconfig.h for all builds, and it recognises only Microsoft's compiler.
+    """
     if not system.windows:
         return []
     return ["-DMS_WIN64", *["-DPy_GIL_DISABLED=1"] * system.python.free_threaded]

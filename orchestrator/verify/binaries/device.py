@@ -66,7 +66,10 @@ def _amd(text: bytes) -> Iterator[DeviceCode]:
 
 
 def _containers(view: View) -> set[DeviceCode]:
-    """A linker lays one container per source file end to end, with zeros between."""
+    """The GPU code in all the fatbins and bundles of a range.
+
+    A linker lays one container per source file end to end, with zeros between.
+    """
     found: set[DeviceCode] = set()
     at = 0
     while at < view.size:
@@ -150,7 +153,10 @@ def _compressed(view: View, found: set[DeviceCode]) -> int:
 
 
 def _distance_to_next_page(view: View) -> int:
-    """Version 1 does not give its length, but clang begins each bundle on a page of its own."""
+    """The length of a compressed bundle, going by where the next one begins.
+
+    Version 1 does not give its length, but clang begins each bundle on a page of its own.
+    """
     pages = range(4096, view.size, 4096)
     return next((at for at in pages if view.peek(at, len(_BUNDLE)).startswith(MAGICS)), view.size)
 

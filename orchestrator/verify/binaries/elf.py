@@ -1,4 +1,7 @@
-"""ELF. What the loader uses comes from the segments, since sections may be stripped."""
+"""Read ELF, the format of Linux.
+
+What the loader uses comes from the segments, since sections may be stripped.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -55,6 +58,8 @@ def read(view: View) -> list[Binary]:
 
 
 class _Elf:
+    """One ELF file, whose tables are read as they are needed."""
+
     def __init__(self, view: View) -> None:
         self.view = view
         bits, order, self.os_abi, self.abi_version = view.unpack("4xBBxBB", 0)
@@ -138,7 +143,7 @@ class _Elf:
         return [self.view.part(segment.offset, segment.size) for segment in found[:1]]
 
     def _sections(self) -> Iterator[tuple[str, int, View]]:
-        """Name, type and content."""
+        """The name, type and content of each section."""
         if not self.sections_at or self.names_index >= self.section_count:
             return
         rows = list(
@@ -162,7 +167,7 @@ class _Elf:
         return values
 
     def _pointed_at(self, tag: int) -> View:
-        """From a dynamic entry's address to the end of the file; empty without the entry."""
+        """The range from a dynamic entry's address to the file's end; empty without the entry."""
         if not self.dynamic[tag]:
             return self.view.part(0, 0)
         if (view := self._at(address := self.dynamic[tag][0])) is None:
@@ -216,7 +221,7 @@ class _Elf:
         return int(table.unpack(self.layout("4xI"), 0)[0]) if table.size else 0
 
     def _symbols(self, count: int) -> Symbols:
-        """Weak imports are left out: the code does without them."""
+        """The dynamic symbols, less the weak imports, which the code can do without."""
         table = self._pointed_at(_DT_SYMTAB)
         rows = (0, count if table.size else 0, 24 if self.wide else 16)
         offsets = table.column(self.order + "I", *rows, 0)
@@ -230,7 +235,10 @@ class _Elf:
         )
 
     def _unbound(self, undefined: Collection[int]) -> set[int]:
-        """Those without a version that a relocation uses. The loader looks for no others."""
+        """The undefined symbols that have no version and that a relocation uses.
+
+        The loader looks for no others.
+        """
         if undefined and (table := self._pointed_at(_DT_VERSYM)).size:
             versions = table.column(self.order + "H", 0, max(undefined) + 1, 2, 0)
             undefined = [index for index in undefined if versions[index] & 0x7FFF <= 1]

@@ -138,7 +138,7 @@ def _texts(view: View, segments: list[View], order: str) -> Iterator[View]:
 
 
 def _symbols(view: View, tables: list[View], order: str, wide: bool, *, flat: bool) -> Symbols:
-    """Weak imports are left out: the code does without them."""
+    """The external symbols, less the weak imports, which the code can do without."""
     at, count, *strings = tables[0].unpack(order + "8x4I", 0) if tables else (0, 0, 0, 0)
     rows = (at, count, 16 if wide else 12)
     offsets, kinds = view.column(order + "I", *rows, 0), view.column(order + "B", *rows, 4)

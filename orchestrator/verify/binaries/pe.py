@@ -1,4 +1,4 @@
-"""PE, the format of Windows."""
+"""Read PE, the format of Windows."""
 
 import itertools
 import re
@@ -39,6 +39,8 @@ def read(view: View) -> list[Binary]:
 
 
 class _Image:
+    """One PE image, with its sections and the addresses of its tables."""
+
     def __init__(self, view: View, header: int) -> None:
         self.machine, count, optional_size, self.flags = view.unpack("<4xHH12xHH", header)
         optional = view.part(header + 24, optional_size)
@@ -98,7 +100,7 @@ class _Image:
         return self._at(address).text(0)[:260]
 
     def _descriptors(self, folder: int, layout: str, size: int) -> Iterator[tuple[int, ...]]:
-        """Each has the DLL's name second; an empty one ends the list."""
+        """The rows of an import table. Each has the DLL's name second; an empty one ends it."""
         if folder in self.folders:
             table = self._at(self.folders[folder])
             for index in range(table.size // size):

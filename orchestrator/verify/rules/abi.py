@@ -91,7 +91,10 @@ def _debug_library(wheel: Subject, name: str, libraries: list[str]) -> Iterator[
 
 
 def _for_debugging(wheel: Subject, name: str, found: str, plain: str) -> Finding:
-    """Beside the `plain` build of the same module it is only ballast."""
+    """The finding for a module of a debug build.
+
+    Beside the `plain` build of the same module it is only ballast.
+    """
     return finding(
         "warning" if plain in wheel.names else "error",
         "abi",
@@ -104,9 +107,10 @@ def _for_debugging(wheel: Subject, name: str, found: str, plain: str) -> Finding
 
 
 def _second_interpreter(wheel: Subject, name: str, binary: Binary) -> Iterator[Finding]:
-    """Where Python is one program, a module that loads its library calls a copy that never started.
+    """Find a module that links to Python's own library, where Python is one program.
 
-    The modules of an interpreter that the wheel carries whole are not for the user's Python.
+    It would call a copy that never started. The modules of an interpreter that the wheel carries
+    whole are not for the user's Python, and pass.
     """
     if not binary.is_module or _CARRIED.search(name):
         return
@@ -139,7 +143,10 @@ def _platforms(promise: Promise, python: str) -> list[str]:
 
 
 def _python_libraries(wheel: Subject, name: str, libraries: list[str]) -> Iterator[Finding]:
-    """python3.dll serves every Python with a GIL, and python3t.dll all of them."""
+    """Find links to the library of another Python.
+
+    python3.dll serves every Python with a GIL, and python3t.dll all of them.
+    """
     if wheel.is_for_another_implementation:
         return
     pythons = wheel.pythons

@@ -62,7 +62,7 @@ def found_archs(wheel: Subject) -> tuple[str, ...]:
 
 
 def _names(codes: Iterable[DeviceCode]) -> tuple[str, ...]:
-    """As a recipe writes them. PTX without native code has no spelling there: it is `PTX 9.0`."""
+    """The names of device code, as a recipe writes them; PTX without native code is `PTX 9.0`."""
     native = {str(code) for code in codes if not code.ptx}
     ptx = {code.name for code in codes if code.ptx}
     names = [name + "+PTX" * (name in ptx) for name in native] + [f"PTX {n}" for n in ptx - native]
@@ -74,7 +74,10 @@ def _natural(name: str) -> tuple[bool, int, str]:
 
 
 def _holders(wheel: Subject, toolkit: str) -> dict[str, set[DeviceCode]]:
-    """By library. Loose files have one architecture each, so they count together."""
+    """The device code of a toolkit in each of the project's own libraries.
+
+    Loose files have one architecture each, so they count together.
+    """
     libraries, loose = {}, set()
     for member in wheel.files:
         codes = {
@@ -124,7 +127,10 @@ def _no_code(wheel: Subject, toolkit: Toolkit, wanted: list[GpuArch]) -> Finding
 
 
 def _runtime(wheel: Subject, major: int) -> Iterator[Finding]:
-    """A toolkit of another major version on the build machine's PATH makes another variant."""
+    """Find libraries that need the runtime of another CUDA than the variant's.
+
+    A toolkit of another major version on the build machine's PATH makes another variant.
+    """
     for name, binary, _ in wheel.loaded:
         for match in filter(None, map(_CUDA_RUNTIME.match, binary.needed)):
             if int(match[1] or match[2]) != major:

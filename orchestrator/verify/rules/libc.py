@@ -52,7 +52,10 @@ def _flavour(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
 
 
 def _not_for_android(name: str, binary: Binary, promise: Promise) -> Iterator[Finding]:
-    """Android's C library is `libc.so`, which is also one of musl's names."""
+    """Find an Android binary that needs glibc or musl.
+
+    Android's C library is `libc.so`, which is also one of musl's names.
+    """
     libraries = {*binary.needed, posixpath.basename(binary.interpreter)} - {"libc.so"}
     if foreign := sorted(each for each in libraries if is_glibc(each) or is_musl(each)):
         yield error(
@@ -90,7 +93,10 @@ def _versions(name: str, binary: Binary, promise: Promise, bundled: set[str]) ->
 
 
 def _is_beyond(version: str, newest: tuple[int, ...], allowed: list[str] | None) -> bool:
-    """A version is a number, or a name such as ABI_DT_RELR that the policy must list."""
+    """Whether a symbol version is newer than the policy allows.
+
+    A version is a number, or a name such as ABI_DT_RELR that the policy must list.
+    """
     if number := _number(version):
         return number > newest
     return allowed is not None and version not in allowed

@@ -111,13 +111,13 @@ def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Findin
 
 
 def _is_cargo(wheel: Subject, member: Member) -> bool:
-    """Another system's helper, beside code that does fit, is carried along and never loaded."""
+    """Whether a member is another system's helper, which is carried along and never loaded."""
     exports = (name for binary in member.binaries for name in binary.exports | binary.imports)
     return not _MODULE.search(member.name) and not any(exports) and bool(wheel.loaded)
 
 
 def _is_32_bit_helper(wheel: Subject, member: Member) -> bool:
-    """A program, or a library beside one that fits, for attaching to 32-bit processes."""
+    """Whether a member is a program or library for attaching to 32-bit processes."""
     narrow = {_NARROWER.get(promise.arch) for promise in wheel.promises}
     if any(each.arch not in narrow for each in member.binaries) or not _is_cargo(wheel, member):
         return False

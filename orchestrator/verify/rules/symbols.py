@@ -89,7 +89,7 @@ def _unresolved(
 
 
 def _lacks_a_library(sources: LibrarySources, promise: Promise, loaded: Loaded) -> bool:
-    """Then `libraries` reports the cause."""
+    """Whether a needed library is missing altogether, which the rule `libraries` reports."""
     return any(
         library in loaded.outside
         and not is_system(library, promise)

@@ -101,7 +101,10 @@ def _parsed(text: str) -> frozenset[Tag]:
 
 
 def _platforms(platforms: set[str]) -> Iterator[Finding]:
-    """A dead tag is only a warning beside a live one for the same machines."""
+    """Find platform tags that no installer accepts.
+
+    One is only a warning beside an accepted tag for the same machines.
+    """
     accepted = set(filter(_ACCEPTED.fullmatch, platforms))
     served = {(p.format, p.arch) for platform in accepted for p in promises(platform)}
     for platform in sorted(platforms - accepted):
@@ -121,7 +124,10 @@ def _platforms(platforms: set[str]) -> Iterator[Finding]:
 
 
 def _pythons(tags: frozenset[Tag]) -> Iterator[Finding]:
-    """Compressed tags multiply out, so it is enough that each part works in one pair."""
+    """Find Python and ABI tags that no installer accepts.
+
+    Compressed tags multiply out, so it is enough that each part works in one pair.
+    """
     live = [tag for tag in tags if _is_live(tag)]
     interpreters, abis = {tag.interpreter for tag in live}, {tag.abi for tag in live}
     dead = [tag for tag in tags if tag.interpreter not in interpreters or tag.abi not in abis]

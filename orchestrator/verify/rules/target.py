@@ -53,7 +53,10 @@ def _variant(wheel: Subject) -> Iterator[Finding]:
 
 
 def _is_label_of(label: Variant, variant: Variant) -> bool:
-    """A label may add to the variant, as `cu130.g1a2b3c` does, or leave out some of its axes."""
+    """Whether a local label belongs to a variant.
+
+    A label may add to the variant, as `cu130.g1a2b3c` does, or leave out some of its axes.
+    """
     return f"{label}.".startswith(f"{variant}.") or set(label.parts) <= set(variant.parts)
 
 
