@@ -20,7 +20,7 @@ _PROBES = {
 }
 _WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
 
-IMPORT = "import sys; [print(ascii(__import__(name))) for name in sys.argv[1:]]"
+_IMPORT = "import sys; [print(ascii(__import__(name))) for name in sys.argv[1:]]"
 #: A package may silence Python's own warning, which names the extension module.
 _IMPORT_WITHOUT_GIL = (
     "import sys; off = lambda: not sys._is_gil_enabled(); "
@@ -30,6 +30,10 @@ _IMPORT_WITHOUT_GIL = (
 _GIL_IS_ON = re.compile(r"^The GIL is on since the import of (\S+)", re.MULTILINE)
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '([\w.]+)'")
 _PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
+_MODULE = re.compile(
+    r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))"
+)
+_STRAYS = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "setup"}
 
 
 def run_tests(
@@ -87,6 +91,8 @@ def _runs_device_tests(place: Place) -> bool:
 
 
 class _TestEnvironment:
+    """The clean environment in which one wheel is installed and tested."""
+
     def __init__(
         self, place: Place, wheel: Path, inputs: Sequence[Input], venv: type[Venv]
     ) -> None:
@@ -107,7 +113,10 @@ class _TestEnvironment:
             self._venv.run([str(self._venv.python), "-I", str(script), *modules], self._folder)
 
     def _test_requirements(self) -> list[str]:
-        """Without a pytest of its own, the command would find the machine's, on another Python."""
+        """The recipe's test requirements, and pytest if a command calls it.
+
+        Without a pytest of its own, the command would find the machine's, on another Python.
+        """
         commands = f"{self._test.command} {self._test.device_command}"
         return [*self._test.requires, *["pytest"] * bool(_PYTEST.search(commands))]
 
@@ -123,7 +132,7 @@ class _TestEnvironment:
 
     def _import(self, modules: Sequence[str]) -> None:
         python = [str(self._venv.python), "-I", "-X", "faulthandler"]
-        script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else IMPORT
+        script = _IMPORT_WITHOUT_GIL if self._bench.job.target.python.free_threaded else _IMPORT
         output = self._venv.run(
             [*python, "-c", script + own_version.REPORT, *modules], self._folder
         ).tail
@@ -148,12 +157,6 @@ class _TestEnvironment:
         self._venv.run(self._place.command(command, wheel=wheel), self._folder)
 
 
-_MODULE = re.compile(
-    r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))"
-)
-_STRAYS = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "setup"}
-
-
 def top_level_modules(wheel: Path) -> list[str]:
     """The outermost packages and modules, looking through namespace packages."""
     with zipfile.ZipFile(wheel) as archive:
@@ -176,8 +179,6 @@ def _lies_in(module: str, packages: set[str]) -> bool:
 
 def _has_device(place: Place) -> bool:
     job, env = place.bench.job, place.environment()
-    if not job.is_for_device:
-        return False
     if own := job.settings.test.device_check:
         return place.run(place.command(own), cwd=place.scratch, env=env, check=False).ok
     variant = job.target.variant

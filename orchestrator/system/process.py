@@ -113,7 +113,7 @@ def run(
     A string of several lines fails with the first line that fails.
 
     Masked output goes to `output`. With `capture`, standard output is returned unmasked instead.
-    `env` replaces this process's environment. `owner` lets `kill_owned` find the descendants
+    `env` replaces this process's environment. `owner` lets `descendants.kill_owned` find them
     after this process has died. A program that cannot be started gives code 127, as in a shell.
     """
     family, masker = Descendants(owner), Masker(secrets)
@@ -148,11 +148,6 @@ def run(
     return result(child.returncode, ending)
 
 
-def kill_owned(owner: str) -> int:
-    """End whatever still runs from calls to `run` with this `owner`. Returns how many."""
-    return descendants.kill_owned(owner)
-
-
 def sh_script(command: str) -> str:
     """A command for `sh`, here or in a container, that fails with its first failing line."""
     return shell.for_sh(command, lambda text: run([_SH, "-n", "-c", text], timeout=30).ok)
@@ -163,7 +158,10 @@ def _text(lines: Iterable[bytes]) -> str:
 
 
 def _not_started(command: Command, cwd: Path | None, error: OSError) -> str:
-    """Windows does not say which file an error is about."""
+    """Why a command could not start, naming the missing folder or program.
+
+    Windows does not say which file an error is about.
+    """
     if cwd and not os.path.isdir(cwd):  # noqa: PTH112 - Path.is_dir may raise
         return f"{cwd}: there is no such folder to run a command in\n"
     program = error.filename or (command if isinstance(command, str) else command[0])
@@ -224,7 +222,10 @@ def _sets_marker(words: Sequence[str | Path]) -> bool:
 
 
 class _PipeReader(threading.Thread):
-    """Drains a pipe, also when the receiver fails (a full disk), so the child never blocks."""
+    """A thread that hands a pipe's output to a receiver.
+
+    It reads on when the receiver fails, as on a full disk, so that the child never blocks.
+    """
 
     def __init__(
         self,

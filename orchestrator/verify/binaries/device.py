@@ -14,6 +14,7 @@ _BUNDLE = b"__CLANG_OFFLOAD_BUNDLE__"
 _COMPRESSED = b"CCOB"
 MAGICS = (_FATBIN, _BUNDLE, *(_COMPRESSED + bytes([version, 0]) for version in (1, 2, 3)))
 
+_ANY_MAGIC = re.compile(b"|".join(map(re.escape, MAGICS)))
 #: PE cuts a section's name to eight characters.
 _SECTIONS = (".nv_fatbin", ".nv_fatb", ".hip_fatbin", ".hip_fat")
 _PTX, _CUBIN, _CONCATENATED = 1, 2, 0x100
@@ -65,7 +66,10 @@ def _amd(text: bytes) -> Iterator[DeviceCode]:
 
 
 def _containers(view: View) -> set[DeviceCode]:
-    """A linker lays one container per source file end to end, with zeros between."""
+    """The GPU code in all the fatbins and bundles of a range.
+
+    A linker lays one container per source file end to end, with zeros between.
+    """
     found: set[DeviceCode] = set()
     at = 0
     while at < view.size:
@@ -76,9 +80,6 @@ def _containers(view: View) -> set[DeviceCode]:
         else:
             at += _distance_to_next(view, at)
     return found
-
-
-_ANY_MAGIC = re.compile(b"|".join(map(re.escape, MAGICS)))
 
 
 def _distance_to_next(view: View, at: int) -> int:
@@ -152,7 +153,10 @@ def _compressed(view: View, found: set[DeviceCode]) -> int:
 
 
 def _distance_to_next_page(view: View) -> int:
-    """Version 1 does not give its length, but clang begins each bundle on a page of its own."""
+    """The length of a compressed bundle, going by where the next one begins.
+
+    Version 1 does not give its length, but clang begins each bundle on a page of its own.
+    """
     pages = range(4096, view.size, 4096)
     return next((at for at in pages if view.peek(at, len(_BUNDLE)).startswith(MAGICS)), view.size)
 
