@@ -23,6 +23,7 @@ from orchestrator.runner import (
     variables,
 )
 from orchestrator.runner.delivery import Parcel, new_parcel
+from orchestrator.runner.host import HostBuilder, runs_anywhere
 from orchestrator.runner.inputs import Input, fetch_needs, fetch_source, fetch_wheel
 from orchestrator.runner.journal import Journal
 from orchestrator.runner.served import read_served, try_served
@@ -102,7 +103,8 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         with bench.step("verify"):
             report = gate.verified(bench, wheel, builder.provided_libraries, inputs)
         builder.test(wheel)
-    if job.settings.build.builder == "host" and job.target.platform != Platform.host():
+    is_foreign = job.target.platform != Platform.host()
+    if is_foreign and isinstance(builder, HostBuilder) and runs_anywhere(job):
         bench.notes.tested = "inspected"  # a pure wheel, which ran here and not on its target
     try_served(store, bench, wheel, served)
     with bench.step("upload"):

@@ -18,6 +18,7 @@ from tenacity import (
 from orchestrator.errors import FormatError
 from orchestrator.model.base import Document
 from orchestrator.model.formats import NEWEST
+from orchestrator.store import layout
 from orchestrator.store.base import ABSENT, ConflictError, Entry, Store
 from orchestrator.store.memory import Remembered, memory_of
 from orchestrator.text.logs import log
@@ -199,3 +200,9 @@ def _newer_format(key: str, found: int) -> NewerFormatError:
     return NewerFormatError(
         key, f"has format {found}, and this Nightwheel reads formats up to {NEWEST}"
     )
+
+
+def set_aside(store: Store, key: str) -> None:
+    """Keep a copy of a document that a repair is about to replace."""
+    if store.stat(key):
+        store.copy(key, f"{layout.STATE}damaged/{key.removeprefix(layout.STATE)}")

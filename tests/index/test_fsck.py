@@ -111,6 +111,30 @@ def test_the_pages_stay_the_same_whatever_state_is_lost(lived_in, damaged):
     assert everything_listed(lived_in) == before
 
 
+@pytest.mark.parametrize("store", ["folder"], indirect=True)
+def test_the_html_pages_keep_the_yanks_when_all_else_is_lost(lived_in):
+    before = everything_listed(lived_in)
+    remove(lived_in, "state/", "json/")
+    assert found_and_repaired(lived_in)
+    assert everything_listed(lived_in) == before
+
+
+def test_a_name_that_came_and_went_since_the_backup_stays_reserved(folder_store, tmp_path):
+    add(folder_store, candidate(tmp_path))
+    backup = {entry.key: folder_store.get(entry.key).data for entry in folder_store.list("state/")}
+    add(folder_store, gone := candidate(tmp_path, night=2), candidate(tmp_path, night=3))
+    prune(folder_store, RetentionSettings(max_nights=1, grace=0), today=day(3).day)
+    remove(folder_store, "state/")
+    for key, data in backup.items():
+        folder_store.put(key, data)
+
+    assert found_and_repaired(folder_store)
+
+    other = candidate(tmp_path / "other", night=2, requires=["other"])
+    assert (other.filename, other.sha256 != gone.sha256) == (gone.filename, True)
+    assert publish(folder_store, [other])[other.filename].refusal
+
+
 def test_the_files_alone_are_enough(folder_store, tmp_path):
     add(folder_store, candidate(tmp_path, variant="cu130"), candidate(tmp_path, "pure"))
     add(folder_store, candidate(tmp_path, variant="cu130", build=1))

@@ -36,7 +36,7 @@ DOCUMENTS = {
     "the registry": "index.json",
 }
 #: Until they are repaired, these keep a run from doing all its work.
-NEEDED = {"a catalog", "the nights' versions", "the registry"}
+NEEDED = {"a catalog", "the nights' versions"}
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ def test_damage_costs_only_what_the_document_describes_and_is_repaired(site, kin
 
     done = site.call("run", "--date", THIRD, "--json", code=3 if kind in NEEDED else 0)
     other = next(j for j in json.loads(done.stdout)["jobs"] if j["id"] == job("other"))
-    assert other["state"] == ("staged" if kind == "the registry" else "published")
+    assert other["state"] == "published"
     assert kind not in NEEDED or "fsck --repair" in done.stderr.splitlines()[-1]
 
     site.call("fsck", "--repair")

@@ -166,10 +166,11 @@ def test_a_backend_that_compiles_for_this_machine_is_rejected(tmp_path, source, 
     assert any("ELF" in finding.message for finding in outcome.findings)
 
 
-def test_a_pure_wheel_needs_no_toolchain_and_is_run_here(tmp_path, source):
+def test_a_pure_wheel_needs_no_toolchain_and_does_not_count_as_run_on_its_target(tmp_path, source):
     ran = cross_build(tmp_path, "win_arm64", quick_project(source, native=False), 'kind = "pure"')
 
-    assert ran.staged.tested == "run"
+    assert ran.staged.tested == "inspected"
+    assert "import" in ran.outcome.steps
     assert "toolchain" not in ran.outcome.steps
 
 

@@ -17,9 +17,11 @@ from orchestrator.model.base import Document
 from orchestrator.model.formats import Since
 from orchestrator.model.target import Target
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Store
+from orchestrator.store.base import Entry, Store, in_parallel
 
 REMOVED = f"{layout.STATE}removed/"
+#: A copy lies outside `state/`, so that it outlasts the restoring of a backup.
+_COPIES = "removed/"
 
 
 def next_build_number(store: Store, project: str, version: str, targets: Sequence[Target]) -> int:
@@ -82,7 +84,21 @@ def record_removal(store: Store, files: Iterable[File]) -> None:
     for file in files:
         by_key[_key(file.name.project, file.name.version)][file.filename] = file.sha256
     for key, hashes in by_key.items():
-        documents.update(store, key, Removed, partial(_with, hashes))
+        removed = documents.update(store, key, Removed, partial(_with, hashes))
+        assert removed
+        documents.write(store, _COPIES + key.removeprefix(REMOVED), removed)
+
+
+def recall_removals(store: Store, project: str) -> None:
+    """Note again the project's deleted files that a restored backup does not know."""
+
+    def recall(entry: Entry) -> None:
+        with despite_damage("a list of deleted files"):
+            if copy := documents.read(store, entry.key, Removed):
+                key = REMOVED + entry.key.removeprefix(_COPIES)
+                documents.update(store, key, Removed, partial(_with, copy.hashes))
+
+    in_parallel(recall, store.list(f"{_COPIES}{project}/"))
 
 
 def _with(hashes: dict[str, str], old: Removed | None) -> Removed:

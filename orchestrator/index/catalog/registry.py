@@ -1,20 +1,20 @@
 """The store's variants and projects, and the root pages that list them."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog.commit import commit, read_sound
 from orchestrator.index.catalog.document import Catalog
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.pages.channels import indexes, is_standing
-from orchestrator.index.pages.render import Page, root_page
+from orchestrator.index.pages.render import Page, revision_of, root_page
 from orchestrator.index.pages.survey import Survey
-from orchestrator.index.pages.writing import stored_revision, write_pages
+from orchestrator.index.pages.writing import page_keys, stored_revision, write_pages
 from orchestrator.model.base import Document
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Store
+from orchestrator.store.base import ABSENT, ConflictError, Store, in_parallel
 from orchestrator.text.logs import log
 
 REGISTRY = f"{layout.STATE}index.json"
@@ -39,9 +39,36 @@ def read_registry(store: Store) -> Registry:
     return documents.read(store, REGISTRY, Registry) or Registry()
 
 
+def sound_registry(store: Store) -> Registry:
+    """The registry for a publisher. A damaged one is made anew, or it would stop every project."""
+    try:
+        return read_registry(store)
+    except documents.DamagedError as error:
+        log.warning("making the list of projects and variants anew", error=str(error))
+        rebuild_registry(store, read_sound(store))
+        return read_registry(store)
+
+
+def rebuild_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
+    """Give the registry all that the catalogs have, in a revision above that of any root page."""
+    variants = {variant for catalog in catalogs.values() for variant in catalog.variants}
+    blob, old = store.get(REGISTRY), Registry()
+    try:
+        old = documents.decode(REGISTRY, blob.data, Registry) if blob else old
+    except documents.DamagedError:
+        documents.set_aside(store, REGISTRY)
+    keys = (key for index in indexes(variants) for key in page_keys(store, index))
+    shown = (revision_of(page.data) for page in in_parallel(store.get, keys) if page)
+    new = old.replace(revision=max(old.revision, *shown, 0) + 1)
+    with suppress(ConflictError):  # another publisher has just done the same
+        store.put(REGISTRY, documents.encode(new), expect=blob.etag if blob else ABSENT)
+    declare_variants(store, variants)
+    register(store, catalogs.values())
+
+
 def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
     """Give every project its pages under each variant that is new."""
-    _require_current(store, registry := read_registry(store))
+    _require_current(store, registry := sound_registry(store))
     if new := set(variants) - set(registry.declared):
         registry = _extend(store, "declared", new)
     if registry.declared == registry.variants:

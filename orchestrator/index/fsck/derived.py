@@ -10,20 +10,18 @@ from orchestrator.index.catalog.document import Catalog, read_catalog
 from orchestrator.index.catalog.pins import needs_first
 from orchestrator.index.catalog.registry import (
     REGISTRY,
-    Registry,
-    declare_variants,
     further_roots,
     read_registry,
-    register,
+    rebuild_registry,
 )
-from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
+from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.channels import indexes
 from orchestrator.index.pages.render import Page, revision_of, root_page
 from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.store import documents
-from orchestrator.store.base import ABSENT, Store, in_parallel
+from orchestrator.store.base import Store, in_parallel
 from orchestrator.text.words import some
 
 #: What each wrong key holds; None if it is missing.
@@ -35,11 +33,11 @@ def check_registry(store: Store, catalogs: Mapping[str, Catalog]) -> Iterator[Re
     try:
         registry = read_registry(store)
     except documents.DamagedError:
-        yield Problem("catalog", REGISTRY, "is damaged"), partial(_new_registry, store, catalogs)
+        yield Problem("catalog", REGISTRY, "is damaged"), partial(rebuild_registry, store, catalogs)
         return
     page = root_page(registry.projects, registry.revision)
     wrong = _wrong(store, dict.fromkeys(indexes(registry.variants), page)) if catalogs else {}
-    rebuild = partial(_new_registry, store, catalogs)
+    rebuild = partial(rebuild_registry, store, catalogs)
     variants = _variants(catalogs)
     if lacking := (catalogs.keys() - registry.projects) | (variants - set(registry.variants)):
         yield Problem("catalog", REGISTRY, f"lacks {', '.join(sorted(lacking))}"), rebuild
@@ -107,7 +105,7 @@ def _learn_nights(store: Store, catalogs: Mapping[str, Catalog]) -> None:
     try:
         constraints.read_nights(store)
     except documents.DamagedError:
-        set_aside(store, constraints.NIGHTS)
+        documents.set_aside(store, constraints.NIGHTS)
         store.delete(constraints.NIGHTS)
     public = constraints.nights_on_files(store)
     complete = {(name, version) for name, each in catalogs.items() for version in each.complete}
@@ -153,17 +151,3 @@ def _outdated(wrong: Wrong, variants: set[str], catalog: Catalog) -> Catalog:
     }
     revision = max(catalog.revision, _highest(wrong))
     return catalog.replace(pages=marks, revision=revision).with_variants(variants)
-
-
-def _new_registry(store: Store, catalogs: Mapping[str, Catalog]) -> None:
-    variants = _variants(catalogs)
-    blob, old = store.get(REGISTRY), Registry()
-    try:
-        old = documents.decode(REGISTRY, blob.data, Registry) if blob else old
-    except documents.DamagedError:
-        set_aside(store, REGISTRY)
-    written = _wrong(store, dict.fromkeys(indexes(variants), root_page((), 0)))
-    new = old.replace(revision=max(old.revision, _highest(written)) + 1)
-    store.put(REGISTRY, documents.encode(new), expect=blob.etag if blob else ABSENT)
-    declare_variants(store, variants)
-    register(store, catalogs.values())

@@ -14,7 +14,7 @@ from orchestrator.index.catalog.commit import RENDERED, Rendered, commit
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.catalog.lookup import REMOVED, Removed
 from orchestrator.index.catalog.registry import despite_damage
-from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
+from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.pages import third_party
 from orchestrator.model.base import Document
 from orchestrator.store import documents
@@ -53,7 +53,7 @@ def check_documents(store: Store, kinds: Iterable[DocumentKind]) -> Iterator[Rep
 def _check(store: Store, kind: DocumentKind, key: str) -> Repairable | None:
     def mend() -> None:
         kind.check_mendable(store, key)
-        set_aside(store, key)
+        documents.set_aside(store, key)
         kind.mend(store, key)
 
     try:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.model.finding import Severity
-from orchestrator.store import layout
-from orchestrator.store.base import Store
 
 ProblemKind = Literal[
     "catalog",
@@ -35,9 +33,3 @@ class Problem:
 
 #: A problem, and what repairs it. Problems may share a repair.
 Repairable = tuple[Problem, Callable[[], object] | None]
-
-
-def set_aside(store: Store, key: str) -> None:
-    """Keep a copy of a document that a repair is about to replace."""
-    if store.stat(key):
-        store.copy(key, f"{layout.STATE}damaged/{key.removeprefix(layout.STATE)}")

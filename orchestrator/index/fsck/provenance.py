@@ -10,8 +10,8 @@ from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index.catalog.commit import commit
 from orchestrator.index.catalog.document import Catalog, File
 from orchestrator.index.fsck.files import faults_among
-from orchestrator.index.fsck.problem import Problem, Repairable, set_aside
-from orchestrator.store import layout
+from orchestrator.index.fsck.problem import Problem, Repairable
+from orchestrator.store import documents, layout
 from orchestrator.store.base import Blob, Store
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _fault(bundle: Blob | None, file: File, keys: Sequence[PublicKey]) -> str | 
 
 
 def _give_up(store: Store, file: File) -> None:
-    set_aside(store, file.provenance_key)
+    documents.set_aside(store, file.provenance_key)
     store.delete(file.provenance_key)
     store.delete(file.provenance_copy_key)
 

@@ -11,17 +11,14 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-from packaging.version import Version
-
 from orchestrator.errors import RefusedError
 from orchestrator.index.catalog import tags
 from orchestrator.index.catalog.commit import Rendered, commit, read_rendered, rendered_key
 from orchestrator.index.catalog.document import Catalog, File, Note, catalog_key, read_catalog
-from orchestrator.index.catalog.lookup import record_removal, removed_files
+from orchestrator.index.catalog.lookup import recall_removals, record_removal, removed_files
 from orchestrator.index.catalog.shown import yank_shown
 from orchestrator.index.fsck.files import Stored
-from orchestrator.index.fsck.problem import set_aside
-from orchestrator.index.pages.render import revision_of
+from orchestrator.index.pages.render import links_of, revision_of
 from orchestrator.index.pages.views import next_revision
 from orchestrator.index.publishing.imports import exact_pins, night_in, variants_in
 from orchestrator.index.publishing.intake import described, read_metadata, read_stamp
@@ -60,6 +57,7 @@ def recover(store: Store, project: str, stored: Stored) -> None:
     key = catalog_key(project)
     blob = store.get(key)
     old, rendered = _remains(store, project)
+    recall_removals(store, project)
     pages = _read_pages(store, project)
     files = _recover_files(store, old, pages, stored)
     versions = {file.public_version for file in files if file.live}
@@ -73,7 +71,7 @@ def recover(store: Store, project: str, stored: Stored) -> None:
         complete=tuple(complete),
     ).with_variants([*pages.variants, *(variant for f in files for variant in f.variants or ())])
     catalog = _unlist_unseen(_without_deleted(store, catalog, pages, stored), pages)
-    set_aside(store, key)
+    documents.set_aside(store, key)
     store.put(key, documents.encode(next_revision(catalog)), expect=blob.etag if blob else ABSENT)
     documents.write(store, rendered_key(project), rendered)
     commit(store, project, lambda unchanged: unchanged)
@@ -89,21 +87,22 @@ def _remains(store: Store, project: str) -> tuple[Catalog, Rendered]:
 
 
 def _read_pages(store: Store, project: str) -> _Pages:
-    pages = _Pages()
+    pages, listed = _Pages(), {}
+    # The JSON pages come last, so the HTML ones count only where those are lost or damaged.
     for channel, variant, key, data in _stored_pages(store, project):
         pages.revision = max(pages.revision, revision_of(data))
-        if not key.endswith("index.json") or not revision_of(data):
-            continue
-        with suppress(ValueError, LookupError, TypeError):
-            page = json.loads(data)
-            for link in page["files"]:
-                key = unquote(link["url"]).lstrip("./")
-                if channel != COMPLETE or key.endswith(SDIST_SUFFIX):
-                    pages.links.setdefault(key, {})[channel, variant] = link
+        if revision_of(data):
+            with suppress(ValueError, LookupError, TypeError):
+                links = json.loads(data)["files"] if key.startswith(layout.JSON) else links_of(data)
+                listed[channel, variant] = {unquote(k["url"]).lstrip("./"): k for k in links}
+    for (channel, variant), by_key in listed.items():
+        for key, link in by_key.items():
+            if channel != COMPLETE or key.endswith(SDIST_SUFFIX):
+                pages.links.setdefault(key, {})[channel, variant] = link
             if channel == COMPLETE:
-                pages.complete.update(Version(version).public for version in page["versions"])
-            elif channel == NIGHTLY:
-                pages.variants.add(variant)
+                pages.complete.add(tags.parse(key.rpartition("/")[2]).version.public)
+        if channel == NIGHTLY:
+            pages.variants.add(variant)
     return pages
 
 

@@ -78,7 +78,7 @@ class _Batch:
         self._metadata: dict[str, bytes] = {}
         self._catalog = read_intact(store, project)
         self._before = self._catalog.by_name()
-        self._variants: Sequence[str] = registry.read_registry(store).declared
+        self._variants: Sequence[str] = registry.sound_registry(store).declared
 
     def publish(self) -> dict[str, Listing]:
         self._keep(Names(self._store, self._catalog).admit)

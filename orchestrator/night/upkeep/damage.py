@@ -6,7 +6,6 @@ from contextlib import suppress
 from orchestrator.errors import FormatError
 from orchestrator.index.catalog.document import read_catalog
 from orchestrator.index.fsck.kinds import DocumentKind
-from orchestrator.index.fsck.problem import set_aside
 from orchestrator.model.attempt import Assignment, Outcome, ServedJobs
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
@@ -29,7 +28,7 @@ def _restore_plan(store: Store, key: str) -> None:
             documents.write(store, key, copy)
             return
     for entry in list(store.list(layout.records(run_id))):
-        set_aside(store, entry.key)
+        documents.set_aside(store, entry.key)
     for prefix in (layout.records(run_id), f"{layout.STAGING}{run_id}/"):
         delete_below(store, prefix)
     store.delete(key)
