@@ -14,7 +14,7 @@ from orchestrator.cli.options import (
     VersionsArgument,
     parse_run_id,
 )
-from orchestrator.cli.run import carry_out
+from orchestrator.cli.running import carry_out
 from orchestrator.night.run import RunRequest
 from orchestrator.plan.releases import ReleaseRequest
 
