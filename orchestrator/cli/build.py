@@ -63,7 +63,7 @@ def _print(night: Night, out: Path) -> None:
             continue
         typer.echo(printable(f"{job.id}: {record.state}: {record.reason}"))
         outcome = record.last_outcome
-        if outcome and outcome.diagnosis and outcome.diagnosis.hint:
+        if outcome and outcome.diagnosis and outcome.diagnosis.hint not in record.reason:
             typer.echo(printable(f"  Hint: {outcome.diagnosis.hint}"))
         if outcome:
             typer.echo(f"  Log: {log_file(out, record.id)}")

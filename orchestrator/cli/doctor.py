@@ -58,7 +58,9 @@ def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterato
     if joining and pools[joining].can.remote:
         yield readiness.worker_store(store)
     else:
-        yield from readiness.coordinator_store(store)
+        yield from (of_store := list(readiness.coordinator_store(store)))
+        if not joining and all(check.state == "ok" for check in of_store):
+            yield from readiness.public_access(store, site.public_url)
     if not joining:
         yield from readiness.alerts(site.alerts)
         yield from readiness.provenance(site.provenance)

@@ -114,7 +114,7 @@ def _details(group: Group) -> Iterator[str]:
     yield group.cause
     if group.diagnosis and group.diagnosis.items:
         yield f"Failing: {some(group.diagnosis.items, _MOST)}"
-    if group.hint:
+    if group.hint not in group.cause:
         yield f"Hint: {group.hint}"
     yield from filter(None, [verdict.text, group.refusal])
     yield from (f"  {commit.sha[:10]} {commit.subject}" for _, commit in verdict.commits[:_MOST])

@@ -77,7 +77,7 @@ def command(
     config = context.config
     coordinator = working.coordinator_of(context, here=here, slots=slots)
     is_nightly = not request.run_id or request.run_id.is_nightly
-    alerts = config.site.alerts if is_nightly else AlertSettings()
+    alerts = config.site.alerts if is_nightly and not dry_run else AlertSettings()
     with alerting("rebuild", alerts, config.site.dashboard.title):
         result = rebuild(coordinator, config, request)
         if dry_run or (not result.chosen and not as_json):

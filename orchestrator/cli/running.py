@@ -1,5 +1,6 @@
 """What `run` and `release` share: make the run, show it, and say where its wheels are."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from orchestrator.night.run import RunRequest, run_night
 from orchestrator.report.alerts.faults import alerting
 from orchestrator.report.analysis.digest import Digest
 from orchestrator.store import layout
+from orchestrator.system import process
 
 
 def carry_out(
@@ -30,7 +32,7 @@ def carry_out(
     slots: int | None,
     as_json: bool,
 ) -> None:
-    """Make the run, show it, and exit by it. Only a night's faults are worth an alert."""
+    """Make the run, show it, and exit by it. Only a real night's faults are worth an alert."""
     context = Context(recipes, store)
     config, run_id = context.config, request.run_id
     coordinator = working.coordinator_of(
@@ -38,14 +40,16 @@ def carry_out(
     )
     good = _is_listed if request.publish else partial(_is_built, now())
     is_nightly = not (request.commit or request.release) and (not run_id or run_id.is_nightly)
-    alerts = config.site.alerts if is_nightly else AlertSettings()
+    alerts = config.site.alerts if is_nightly and not request.dry_run else AlertSettings()
+    flags = copy_flags(recipes, store)
     with alerting("run", alerts, config.site.dashboard.title):
         result = run_night(coordinator, config, request)
-        digest = working.show(result, context.store, copy_flags(recipes, store), as_json)
+        digest = working.show(result, context.store, flags, as_json)
         if not as_json and request.dry_run:
             typer.echo("This was a dry run: nothing was stored.")
         elif not as_json:
             _print_addresses(digest, context)
+            _print_promotion(digest, flags)
         working.conclude(result, lambda *job: request.dry_run or request.plan_only or good(*job))
 
 
@@ -67,3 +71,10 @@ def _print_addresses(digest: Digest, context: Context) -> None:
         typer.echo("The staged files are listed in `test` once every required target has passed.")
     for variant, line in install_commands(store, site, digest).items():
         typer.echo(f"Install ({variant}):\n  {line}")
+
+
+def _print_promotion(digest: Digest, flags: Sequence[str]) -> None:
+    if (release := digest.plan.release) and digest.health == "complete":
+        versions = (f"{recipe}=={version}" for recipe, version in release.versions.items())
+        line = process.display(["nightwheel", "promote", *versions, *flags])
+        typer.echo(f"When you have tried it, list it in `release`:\n  {line}")

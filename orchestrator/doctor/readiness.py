@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.config.load import Config
-from orchestrator.doctor import tools
+from orchestrator.doctor import access, tools
 from orchestrator.errors import NightwheelError, UnreachableError
+from orchestrator.index.catalog.lookup import root_url
 from orchestrator.model.job import Job
 from orchestrator.model.site import AlertSettings, PoolSettings, ProvenanceSettings, pool_name
 from orchestrator.night.publishing import site_keys
@@ -20,6 +21,7 @@ from orchestrator.runner.capability import refusal
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
+from orchestrator.system.environment import without_credentials
 from orchestrator.text.words import counted, some
 
 CheckState = Literal["ok", "warning", "failed", "unreachable"]
@@ -75,8 +77,34 @@ def coordinator_store(store: Store) -> Iterator[Check]:
     readable = _trying("store", read, f"{store.location} can be read")
     yield readable
     if readable.state == "ok":
-        detail = "writes that must lose do lose"
+        detail = "the store refuses a write that would undo another"
         yield _trying("conditional-writes", lambda: require_conditional_writes(store), detail)
+
+
+def public_access(store: Store, public_url: str | None) -> Iterator[Check]:
+    """Check that anyone can read the index, and that nobody can read `state/`.
+
+    An index that refuses is only a warning, since it may be meant to ask for a password.
+    """
+    root = without_credentials(root_url(store, public_url))
+    if root.startswith("file:"):
+        return
+    # A CDN may hide what the bucket's own address gives away.
+    roots = [url for url in dict.fromkeys((root, store.url)) if not url.startswith("file:")]
+    try:
+        closed = access.refusal(store, root, layout.STATUS)
+        exposing = [url for url in roots if not access.refusal(store, url, layout.STATE)]
+    except (NightwheelError, OSError) as error:
+        yield _fault("public-access", error)
+        return
+    if exposing:
+        detail = f"anyone can read {exposing[0]}{layout.STATE}, with its sources and logs; close it"
+        yield Check("public-access", "failed", detail)
+    elif closed:
+        detail = f"{root} {closed}; users must be able to read {', '.join(layout.PUBLIC)}"
+        yield Check("public-access", "warning", detail)
+    else:
+        yield Check("public-access", "ok", f"anyone can read {root}, except {layout.STATE}")
 
 
 def worker_store(store: Store) -> Check:
@@ -87,8 +115,19 @@ def worker_store(store: Store) -> Check:
 
 def alerts(settings: AlertSettings) -> Iterator[Check]:
     """Check that the settings for alerts are understood, without sending one."""
-    if settings.urls or settings.heartbeat:
-        yield _trying("alerts", lambda: check_settings(settings), "understood; none was sent")
+    alone = {f"urls[{n}]": AlertSettings(urls=(url,)) for n, url in enumerate(settings.urls, 1)}
+    if settings.heartbeat:
+        alone["heartbeat"] = AlertSettings(heartbeat=settings.heartbeat)
+    faults = []
+    for key, setting in alone.items():
+        try:
+            check_settings(setting)
+        except NightwheelError as error:
+            faults.append(f"{key}: {error}")
+    if faults:
+        yield Check("alerts", "failed", "; ".join(faults))
+    elif alone:
+        yield Check("alerts", "ok", "understood; none was sent")
 
 
 def provenance(settings: ProvenanceSettings | None) -> Iterator[Check]:

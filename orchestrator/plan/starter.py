@@ -19,6 +19,7 @@ from orchestrator.config.recipe import Defaults, RecipeFile, SourceTable
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import ConfigError, NightwheelError, UsageError
 from orchestrator.model.settings import BuildSettings, Kind
+from orchestrator.model.target import Platform
 from orchestrator.plan import guess, monorepo, sources
 from orchestrator.plan.git import Repository, is_remote, public_url
 from orchestrator.plan.monorepo import Package
@@ -34,7 +35,7 @@ _TEMPLATE = """\
 # Without this table: each Python that is installed, on this machine's platform.
 # [matrix]
 # python = ["3.12", "3.13", "3.14", "3.14t"]
-# platform = ["manylinux_x86_64", "macosx_arm64", "win_amd64"]
+# platform = ["{platform}"]  # any other needs a pool of such machines, or a cross build
 
 [build]
 kind = "{kind}"  # "native", "abi3", "platform" or "pure"
@@ -203,7 +204,12 @@ def _text(
     if submodules := _submodules(checkout):
         listed = json.dumps(submodules)
         source += f"# submodules = {listed}  # name those that the build needs, or write false\n"
-    return f"{tomlkit.dumps(links)}\n".lstrip() + _TEMPLATE.format(source=source, kind=kind)
+    if "path" in keys:
+        source += (
+            "# A folder is built as it is. To follow a branch, write `git` in place of `path`.\n"
+        )
+    body = _TEMPLATE.format(source=source, kind=kind, platform=Platform.host())
+    return f"{tomlkit.dumps(links)}\n".lstrip() + body
 
 
 def _source_keys(source: str, folder: Path, wants_git: bool) -> dict[str, str]:
