@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from orchestrator.errors import UsageError
+from orchestrator.network.urls import with_credentials
 
 _WINDOWS = os.name == "nt"
 
@@ -48,7 +48,7 @@ class UvIndexes:
 
         entries = [
             IndexEntry(
-                with_uv_credentials(entry.get("name", ""), place(entry["url"])),
+                with_credentials(place(entry["url"]), "UV_INDEX", entry.get("name", "")),
                 entry.get("name", ""),
                 flat=entry.get("format") == "flat",
                 explicit=bool(entry.get("explicit")),
@@ -124,7 +124,10 @@ class IndexSettings:
 
 
 def _public_index() -> str:
-    """pypi-simple's constant, kept in the cache: the import would double the start of `check`."""
+    """The URL of the public index, which pypi-simple knows.
+
+    It is kept in the cache, because that import would double the start of `check`.
+    """
     from importlib.metadata import version
 
     from orchestrator.network.cache import DiskCache
@@ -211,7 +214,7 @@ def _pip_files() -> dict[str, str]:
 
 
 def _pip_paths() -> Iterator[Path]:
-    """In pip's order: a later file overrides an earlier one."""
+    """pip's configuration files, in its order: a later one overrides an earlier one."""
     named = os.environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return
@@ -243,7 +246,9 @@ def _uv_variables() -> UvIndexes:
     def listed(*names: str, default: bool = False) -> list[IndexEntry]:
         words = " ".join(os.environ.get(name, "") for name in names).split()
         named = (w.split("=", 1) if "=" in w.partition("/")[0] else ("", w) for w in words)
-        return [IndexEntry(with_uv_credentials(n, url), n, default=default) for n, url in named]
+        return [
+            IndexEntry(with_credentials(url, "UV_INDEX", n), n, default=default) for n, url in named
+        ]
 
     main = listed("UV_DEFAULT_INDEX", "UV_INDEX_URL", default=True)
     return UvIndexes(
@@ -262,7 +267,10 @@ def _uv_files() -> Iterator[UvIndexes]:
 
 
 def _uv_tables() -> list[tuple[dict[str, Any], Path]]:
-    """The nearest project's, the user's and the system's: an earlier one overrides a later."""
+    """uv's tables of settings, each with its file.
+
+    They are the nearest project's, the user's and the system's; the earlier overrides the later.
+    """
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [(_toml(Path(named)), Path(named))]
     if os.environ.get("UV_NO_CONFIG"):
@@ -279,15 +287,8 @@ def _uv_tables() -> list[tuple[dict[str, Any], Path]]:
 
 
 def _toml(path: Path) -> dict[str, Any]:
-    """Like uv, pass over a file that cannot be read: it may be some other project's."""
+    """A TOML file's tables; none if it cannot be read, since it may be some other project's."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError):
         return {}
-
-
-def with_uv_credentials(name: str, url: str) -> str:
-    """An index's URL with the credentials that uv's variables hold for its name."""
-    prefix = "UV_INDEX_" + "".join(c if c.isalnum() else "_" for c in name.upper())
-    parts = [quote(os.environ.get(f"{prefix}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
-    return url.replace("://", f"://{':'.join(parts)}@", 1) if name and any(parts) else url

@@ -12,8 +12,8 @@ from orchestrator.runner import variables
 from orchestrator.runner.container_engine import SETTINGS, ContainerEngine
 from orchestrator.runner.place import UV_VENV, Place
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import link_or_copy
 from orchestrator.system import environment, process
+from orchestrator.system.files import link_or_copy
 
 #: In the source, so that cibuildwheel copies it in. A mount would not reach a remote daemon.
 _CARRIED = ".nightwheel"
@@ -161,7 +161,10 @@ class Container(Place):
         return {name: value for name, value in found.items() if name not in _OF_ONE_PROCESS}
 
     def _free_name(self, file: Path) -> str:
-        """A wheel must keep its name, and two certificate bundles may share one."""
+        """The name under which a file goes into the container.
+
+        A wheel must keep its name, and two certificate bundles may share one.
+        """
         return self._names.setdefault(
             file, file.name if file.suffix in (".whl", ".py") else f"{len(self._names)}-{file.name}"
         )

@@ -11,7 +11,7 @@ from orchestrator.model.families import MACOS
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
-from orchestrator.runner import bytecode, compilers, pyproject, repair, variables
+from orchestrator.runner import compilers, pyproject, repair, variables
 from orchestrator.runner.builder import Builder, only_wheel
 from orchestrator.runner.place import Place, ThisMachine
 from orchestrator.runner.requirements import pinned
@@ -29,8 +29,7 @@ class HostBuilder(Builder):
 
     @staticmethod
     def refusal(job: Job, pool: PoolSettings) -> str | None:
-        anywhere = job.settings.build.kind == "pure" and not job.needs and not job.upstreams
-        if job.target.platform != Platform.host() and not anywhere:
+        if job.target.platform != Platform.host() and not runs_anywhere(job):
             return (
                 f"builder 'host' builds for this machine, {Platform.host()}, not for "
                 f"{job.target.platform}; add a pool for it, or use 'cibuildwheel' or 'cross'"
@@ -88,9 +87,12 @@ class HostBuilder(Builder):
                 venv.install([r for r in self.build_requirements(place) if r not in installed])
 
     def _bytecode(self, venv: BuildVenv) -> AbstractContextManager[None]:
-        """Needs change each night, and a release takes nothing from an earlier build."""
+        """The cache of byte code for the build, if it may have one.
+
+        Needs change each night, and a release takes nothing from an earlier build.
+        """
         alone = self.inputs or self.bench.assignment.night.purpose == "release"
-        return nullcontext() if alone else bytecode.kept(venv)
+        return nullcontext() if alone else venv.cached_bytecode()
 
     def make_wheel(self, venv: BuildVenv, cache: compilers.Cache) -> Path:
         """Run the recipe's command or the project's backend, and return the unrepaired wheel."""
@@ -150,6 +152,11 @@ class HostBuilder(Builder):
         env = repair.with_tools(self.bench, venv.env)
         place.run(place.command(command, wheel=wheel, out=out), cwd=place.package, env=env)
         return only_wheel(out, "build.repair")
+
+
+def runs_anywhere(job: Job) -> bool:
+    """Whether any platform can build and test the job: it is pure, and is given no wheels."""
+    return job.settings.build.kind == "pure" and not job.needs and not job.upstreams
 
 
 def missing_python(job: Job, pool: PoolSettings) -> str | None:

@@ -24,6 +24,7 @@ from platformdirs import user_cache_path
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.target import Python
 from orchestrator.system import process
+from orchestrator.system.files import write_privately
 
 _OLDEST = 9
 _PROGRAM = re.compile(r"(python|pypy|graalpy)(3(\.(9|\d\d)t?)?)?(\.exe)?", re.IGNORECASE)
@@ -42,6 +43,8 @@ print(json.dumps([
 
 @dataclass(frozen=True)
 class _Interpreter:
+    """A Python program that has answered the probe."""
+
     path: Path
     python: Python
     has_headers: bool
@@ -74,7 +77,10 @@ def _installed() -> list[_Interpreter]:
 
 
 def _without_links(program: Path) -> Path:
-    """A virtual environment's link is kept: without isolation, a build sees its packages."""
+    """The program that a link leads to.
+
+    A virtual environment's link is kept: without isolation, a build sees its packages.
+    """
     if (program.parent.parent / "pyvenv.cfg").exists():
         return program.with_name(f"python{program.suffix if program.suffix == '.exe' else ''}")
     return program.resolve()
@@ -189,12 +195,14 @@ def _answer_of(program: Path) -> Any:
     answer = json.loads(text)
     if answer[-1] == str(file):
         with suppress(OSError):
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            kept.write_text(text, encoding="utf-8")
+            write_privately(kept, text.encode())
     return answer
 
 
 def _is_native(platform: str) -> bool:
-    """A 32-bit or emulated Python would build wheels for another platform."""
+    """Whether a Python's platform is this process's own.
+
+    A 32-bit or emulated Python would build wheels for another platform.
+    """
     its, own = (name.rpartition("-")[2] for name in (platform, sysconfig.get_platform()))
     return its in ("universal2", machine() if own == "universal2" else own)

@@ -17,7 +17,8 @@ from orchestrator.runner.cross.toolchain import write_program
 from orchestrator.runner.place import ThisMachine
 from orchestrator.runner.venv import Venv
 from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import cache_root, remove_tree
+from orchestrator.runner.workspace import cache_root
+from orchestrator.system.files import remove_tree
 
 #: They download runtimes, add to the user's menus, wait in a crash dialog, or outlive their server.
 _UNWANTED_IN_WINE = ("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "winedevice.exe")
@@ -156,7 +157,10 @@ class Wine(Emulator):
         write_program(venv / "bin" / "python", ["wine", str(program)])
 
     def _free_prefix(self, held: ExitStack) -> Path:
-        """All who use a prefix share a server, which ends with the command that started it."""
+        """Lock a wine prefix for this attempt alone.
+
+        All who use a prefix share a server, which ends with the command that started it.
+        """
         folder = cache_root(self.bench.pool) / "wine"
         folder.mkdir(parents=True, exist_ok=True)
         for number in count():
@@ -166,7 +170,10 @@ class Wine(Emulator):
         return folder / str(number)
 
     def _home(self, folder: Path) -> Path:
-        """The installation as links, without its packages. Returns its program."""
+        """Link the target's installation, without its packages, into a folder.
+
+        Returns the path of its program there.
+        """
         (folder / "Lib").mkdir(parents=True)
         for entry in self.guest.prefix.iterdir():
             # conda makes both Lib and lib, which are one folder to Windows.
