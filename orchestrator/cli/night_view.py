@@ -112,9 +112,11 @@ def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Iterator[Text]
 def _details(group: Group) -> Iterator[str]:
     verdict = group.verdict
     yield group.cause
+    if group.passed_over:
+        yield f"Passed over: {group.passed_over}"
     if group.diagnosis and group.diagnosis.items:
         yield f"Failing: {some(group.diagnosis.items, _MOST)}"
-    if group.hint not in group.cause:
+    if group.further_hint:
         yield f"Hint: {group.hint}"
     yield from filter(None, [verdict.text, group.refusal])
     yield from (f"  {commit.sha[:10]} {commit.subject}" for _, commit in verdict.commits[:_MOST])

@@ -43,7 +43,7 @@ def _group(group: Group, digest: Digest) -> Iterator[str]:
     yield f"### {verdict.title.capitalize()}, {group.kind}{experimental}: {_code(group.headline)}"
     yield re.sub(r"[_*<\[]", r"\\\g<0>", verdict.text)
     yield _fenced(digest.clean(group.evidence), "text")
-    yield group.hint and f"Hint: {_code(digest.clean(group.hint))}"
+    yield group.further_hint and f"Hint: {_code(digest.clean(group.hint))}"
     yield group.refusal and _code(digest.clean(group.refusal))
     commits = [_code(digest.clean(f"{c.sha[:10]} {c.subject}")) for _, c in verdict.commits[:_MOST]]
     changes = [_code(digest.clean(str(change))) for change in verdict.changes[:_MOST]]

@@ -60,6 +60,12 @@ def _kind(error: Exception) -> FailureKind:
 
 
 def _of_rejection(bench: Workbench, reason: str) -> Diagnosis:
+    """A wheel may be wrong because its build went on after a compiler's error."""
+    passed_over = diagnose(bench.journal.path, rules=bench.assignment.triage_rules)
+    if passed_over.kind in ("compile", "link") and any(
+        finding.rule == "target" for finding in bench.notes.findings
+    ):
+        return passed_over
     diagnosis = known("unknown", reason, bench.journal.path)
     fixes = (f.fix for f in bench.notes.findings if f.severity == "error" and f.fix)
     return replace(diagnosis, hint=next(fixes, "The build made the wrong wheel; see the reason."))

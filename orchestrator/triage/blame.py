@@ -55,6 +55,7 @@ class Blame:
         self._site_rules = {id(rule) for rule in site_rules}
         self._cases: defaultdict[FailureKind, _Case] = defaultdict(_Case)
         self._survived: dict[FailureKind, _Case] = {}
+        self._before_success: dict[FailureKind, _Case] = {}
         self._verdict_line = -_VERDICT_REACH
         #: The job has failed for a known reason, and the rest of the log is its clean-up.
         self.settled = False
@@ -84,7 +85,8 @@ class Blame:
         rule = hit.rule
         if rule.clears or rule.role in ("progress", "success"):
             self._forget(rule.clears or _ALL_KINDS, for_good=rule.role in ("success", "decisive"))
-        self._revive(rule.revives)
+        earlier = self._before_success if rule.role == "end" else {}
+        self._revive(rule.revives, earlier | self._survived)
         if rule.role in _STRENGTH:
             self._accuse(hit, block)
         if hit.item and len(items := self._cases[rule.kind].items) < MOST_ITEMS:
@@ -121,6 +123,10 @@ class Blame:
 
     def _forget(self, kinds: Collection[FailureKind], *, for_good: bool) -> None:
         if for_good:
+            cases = self._survived | self._cases
+            self._before_success |= {
+                k: c for k, c in cases.items() if c.blamed and c.blamed.is_firm
+            }
             self._survived.clear()
         for kind in [kind for kind in self._cases if kind in kinds]:
             if for_good:
@@ -128,7 +134,7 @@ class Blame:
             elif not self._cases[kind].confirmed:
                 self._survived[kind] = self._cases.pop(kind)
 
-    def _revive(self, kinds: Collection[FailureKind]) -> None:
+    def _revive(self, kinds: Collection[FailureKind], past: dict[FailureKind, _Case]) -> None:
         """Bring back the cases of these kinds that the build got past, unless another is open."""
         if kinds and not any(case.blamed for case in self._cases.values()):
-            self._cases.update({k: case for k, case in self._survived.items() if k in kinds})
+            self._cases.update({k: case for k, case in past.items() if k in kinds})

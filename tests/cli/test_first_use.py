@@ -14,8 +14,8 @@ from orchestrator.store import layout
 from orchestrator.store.location import open_store
 from tests.report.listener import listener  # noqa: F401
 from tests.support.cli import nightwheel, nightwheel_json
-from tests.support.nights import Project, commit
-from tests.support.projects import quick_project, write_files
+from tests.support.nights import PYTHON, Project, commit
+from tests.support.projects import c_project, quick_project, write_files
 from tests.support.servers import s3_client
 from tests.support.tools import ROOT
 
@@ -107,3 +107,25 @@ def test_a_finished_release_prints_the_command_that_promotes_it(tmp_path):
     line = project.call(*release).stdout.splitlines()[-1]
 
     assert "promoted core-2.0-" in project.call(*shlex.split(line)[1:]).stdout
+
+
+def test_a_compiler_error_that_the_build_passed_over_is_shown(tmp_path):
+    setup = """
+        from setuptools import Extension, setup
+        try:
+            setup(ext_modules=[Extension("demo._native", ["native.c"])])
+        except SystemExit:
+            print("The C extension could not be compiled; retrying without it.")
+            setup()
+    """
+    c_project(tmp_path / "demo", files={"setup.py": setup, "native.c": "int f() { return }\n"})
+    write_files(
+        tmp_path, {"recipes/demo.toml": f'source.path = "../demo"\nmatrix.python = "{PYTHON}"'}
+    )
+
+    printed = nightwheel("run", cwd=tmp_path, code=1).stdout
+    (log := tmp_path / "build.log").write_text(nightwheel("logs", "demo", cwd=tmp_path).stdout)
+
+    assert "found pure" in printed
+    assert "native.c:1:18: error:" in printed
+    assert nightwheel_json("explain", log)["kind"] == "compile"

@@ -72,9 +72,15 @@ class Group:
         return (self.diagnosis and self.diagnosis.cause.strip()) or self.example.reason
 
     @property
+    def passed_over(self) -> str:
+        """The compiler's error after which the build went on to make the rejected wheel, if any."""
+        found = self.diagnosis if self.errors else None
+        return found.cause.strip() if found and found.kind != "unknown" else ""
+
+    @property
     def excerpt(self) -> str:
         """The further causes, or the lines of the log around the cause."""
-        if self.errors:
+        if self.errors and not self.passed_over:
             return "\n".join(error.line for error in self.errors[1:10])
         return self.diagnosis.excerpt if self.diagnosis else ""
 
@@ -90,6 +96,11 @@ class Group:
         if self.errors:
             return self.errors[0].example.fix
         return self.diagnosis.hint if self.diagnosis else ""
+
+    @property
+    def further_hint(self) -> str:
+        """The hint, unless the cause already holds it."""
+        return "" if self.hint in self.cause else self.hint
 
     @property
     def headline(self) -> str:
