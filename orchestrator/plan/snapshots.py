@@ -16,7 +16,7 @@ from orchestrator.plan import sources
 from orchestrator.plan.sources import Checkout, Origin
 from orchestrator.store.base import Store
 from orchestrator.system import keys
-from orchestrator.system.folders import make_room
+from orchestrator.system.files import make_room
 from orchestrator.system.paths import long_path
 from orchestrator.text.logs import log
 

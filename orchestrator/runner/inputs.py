@@ -15,8 +15,13 @@ from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import cache_root
 from orchestrator.store import layout
 from orchestrator.store.base import MissingKeyError, Store
-from orchestrator.system.files import ForbiddenNameError, link_or_copy, trim_cache, unpack_tar
-from orchestrator.system.folders import make_room
+from orchestrator.system.files import (
+    ForbiddenNameError,
+    link_or_copy,
+    make_room,
+    trim_cache,
+    unpack_tar,
+)
 
 #: The limits of the cache in which a machine keeps snapshots for its other jobs.
 _SNAPSHOT_DAYS, _SNAPSHOT_BYTES = 3, 5_000_000_000

@@ -122,3 +122,21 @@ def trim_cache(entries: Iterable[Path], days: int, most_bytes: float = math.inf)
         if found[path].st_mtime < oldest or (place and total > most_bytes):
             with suppress(OSError):
                 remove_tree(path) if path.is_dir() else path.unlink()
+
+
+def make_room(root: Path, name: str) -> Path:
+    """Clear the path `name` below `root` for something else, make its parent, and return it.
+
+    Raises ValueError if a link or a file on the way puts it anywhere else.
+    """
+    place = root / name
+    if not place.parent.resolve().is_relative_to(root.resolve()):
+        raise ValueError(f"a link leads '{name}' out of the source")
+    if any(parent.is_file() for parent in place.parents):
+        raise ValueError(f"a file of the source is in the way of '{name}'")
+    if place.is_symlink() or place.is_file():
+        place.unlink()
+    else:
+        remove_tree(place)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    return place
