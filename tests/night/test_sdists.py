@@ -164,6 +164,9 @@ def test_another_commit_withdraws_the_sdist_and_never_gives_its_name_other_bytes
     assert read_catalog(project.store, "core").by_name()[NAME].sha256 == before
     assert project.install("core").run("import core; print(core.answer())") == "43"
     project.call("fsck")
+    project.call("prune", *SECOND, "--max-nights", "1", "--grace", "0")
+    assert NAME not in read_catalog(project.store, "core").by_name()
+    assert json.loads(project.call("status", "--json").stdout)["complete"]
 
 
 def test_a_yanked_sdist_stays_withdrawn_and_leaves_the_wheels_alone(project):

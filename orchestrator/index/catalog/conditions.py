@@ -65,6 +65,11 @@ class ProjectFiles:
         """Whether it is a nightly sdist that no page shows yet."""
         return file.is_sdist and file.is_nightly and file.version not in self._complete
 
+    def has_rebuilt(self, version: str) -> bool:
+        """Whether a wheel of this public version is live that has a build number."""
+        live = (files for full, files in self._live.items() if full.partition("+")[0] == version)
+        return any(file.name.build for files in live for file in files)
+
     def live(self, job: Job, version: str) -> File | None:
         """The file of that version which an installer takes on the job's target."""
         serving = (f for f in self._live.get(version, ()) if _installs_on(f, job))
@@ -168,7 +173,7 @@ def _by_catalog(
     if not condition.installable or not wheel:
         return condition
     own = files.by_name.get(wheel.filename)
-    if job.is_sdist and record.state in LISTED and _lost_its_name(wheel, own, files):
+    if job.is_sdist and record.state in LISTED and _lost_its_name(job, wheel, files):
         reason = "this version has no sdist: other source had its name, and no name is used twice"
         return replace(condition, installable=False, wheel=None, reason=reason)
     if own and files.channel not in own.channels:
@@ -198,10 +203,11 @@ def _by_catalog(
     return replace(gone, reason="its wheel has been pruned", withdrawn="pruned")
 
 
-def _lost_its_name(sdist: Wheel, own: File | None, files: ProjectFiles) -> bool:
-    return own is not None and (
-        own.sha256 != sdist.sha256 or own.replaced or own.channel != files.channel
-    )
+def _lost_its_name(job: Job, sdist: Wheel, files: ProjectFiles) -> bool:
+    """The file that took the name is yanked, so it may be pruned while the wheels are in use."""
+    if not (own := files.by_name.get(sdist.filename)):
+        return files.has_rebuilt(job.public_version)
+    return own.sha256 != sdist.sha256 or own.replaced or own.channel != files.channel
 
 
 def _as_served(job: Job, condition: Condition, others: Mapping[str, Condition]) -> Condition:
