@@ -291,3 +291,17 @@ def test_a_release_does_not_go_without_a_target_or_a_pin(project):
     project.recipe("core", variants=["cpu", "xpu"])
     said = project.call("release", "app==3.0", "--ref", "main", code=1).stderr
     assert f"{job('core', 'xpu')} is needed, and its last release lacks it" in said
+
+
+@labelled_variants
+def test_a_later_variant_gets_the_root_pages_of_a_release_that_serves_it(project):
+    project.add("core")
+    project.call("run", *NIGHT)
+    project.call("release", "core==2.0")
+    project.call("promote", "core==2.0")
+    project.add("other", variants=["xpu"])
+
+    project.call("run", "--date", "2026-03-02")
+
+    assert b'href="core/"' in project.store.get("whl/release/xpu/index.html").data
+    assert fsck(project.store).ok

@@ -75,6 +75,9 @@ def declare_variants(store: Store, variants: Iterable[str]) -> Registry:
         return registry
     for project in needs_first(read_sound(store)):
         _add_pages(store, project, registry)
+    # A released sdist or pure wheel is listed under every variant, and so under these too.
+    joining = set(registry.declared) - set(registry.variants)
+    _write_roots(store, lambda _, variant: variant in joining)
     return _extend(store, "variants", registry.declared)
 
 
@@ -115,8 +118,12 @@ def further_roots(catalogs: Iterable[Catalog]) -> dict[str, Page]:
 
 def write_roots(store: Store, channel: str) -> None:
     """Bring the root pages of `test`, of `release` or of a commit up to the catalogs."""
+    _write_roots(store, lambda each, _: each == channel)
+
+
+def _write_roots(store: Store, is_wanted: Callable[[str, str], bool]) -> None:
     pages = further_roots(read_sound(store).values())
-    ours = {i: page.revision for i, page in pages.items() if i.rpartition("/")[0] == channel}
+    ours = {i: page.revision for i, page in pages.items() if is_wanted(*i.rsplit("/", 1))}
     write_pages(store, ours, pages.__getitem__)
 
 
