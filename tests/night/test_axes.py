@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.index.catalog.document import read_catalog
+from orchestrator.index.catalog.document import catalog_key, read_catalog
 from orchestrator.model.target import Platform
 from orchestrator.store import layout
 from orchestrator.system.interpreters import find_interpreters
@@ -51,11 +51,14 @@ def native(site, name, tag, more):
     write_files(site.recipes, {f"{name}.toml": text})
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_need_without_the_axis_serves_every_value_also_a_later_one(site, installer):
+@pytest.mark.parametrize(("installer", "recovered"), [("pip", False), ("uv", True)])
+def test_a_need_without_the_axis_serves_every_value_also_a_later_one(site, installer, recovered):
     site.add("core", variants=["xpu"])
     site.add("app", variants=["xpu"], needs=["core"], more=TORCH + '["2.8"]')
     site.call("run", *FIRST)
+    if recovered:
+        site.store.delete(catalog_key("core"))
+        site.call("fsck", "--repair")
     site.recipe("app", variants=["xpu"], needs=["core"], more=TORCH + '["2.8", "2.9"]')
     states = site.states("run", *SECOND)
 
