@@ -42,7 +42,7 @@ def repack(wheel: Path, to: Path, edit: Edit, rename: Rename = lambda name: name
 
 
 def _rewrite(archive: Archive, writer: "_ZipWriter", edit: Edit, rename: Rename) -> None:
-    edited: dict[str, tuple[ZipEntry, bytes]] = {}
+    edited: dict[str, tuple[ZipEntry, RecordRow]] = {}
 
     def updated(row: RecordRow, name: str) -> RecordRow:
         if name in edited:
@@ -51,7 +51,7 @@ def _rewrite(archive: Archive, writer: "_ZipWriter", edit: Edit, rename: Rename)
             with suppress(ValueError, TypeError):
                 was_right = row.hash == _hash(algorithm, archive.chunks(old))
                 if was_right and row.size in ("", str(old.size)):
-                    return RecordRow(name, _hash(algorithm, [new]), str(len(new)))
+                    return new
         return row._replace(path=name)
 
     def record(entry: ZipEntry) -> bytes | None:
@@ -70,7 +70,7 @@ def _rewrite(archive: Archive, writer: "_ZipWriter", edit: Edit, rename: Rename)
         if content is None:
             writer.copy(replace(entry, name=name), archive.raw(entry))
         else:
-            edited[name] = entry, content
+            edited[name] = entry, RecordRow(name, _hash("sha256", [content]), str(len(content)))
             writer.write(replace(entry, name=name), content)
     writer.finish()
 
