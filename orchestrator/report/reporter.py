@@ -145,8 +145,8 @@ class Reporter:
 
     def _show_rebuilds_elsewhere(self, night: Night) -> None:
         """Other runs share a version that was reused or lent, and their pages name its files."""
-        records = (r for r in night.records.values() if r.rebuilds and r.state == "published")
-        filenames = [record.wheel.filename for record in records if record.wheel]
+        wheels = (record.wheel for record in night.records.values() if record.state == "published")
+        filenames = [wheel.filename for wheel in wheels if wheel and wheel.build_number]
         versions = {str(tags.parse(filename).version) for filename in filenames}
         with _logged("the dashboard was not updated"):
             others = _nights_with(versions, self._seen or {}) - {night.plan.night}
