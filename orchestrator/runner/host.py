@@ -148,10 +148,7 @@ class HostBuilder(Builder):
             return wheel if wheel.name.endswith("-any.whl") else self.repair(wheel, out, venv)
         if not command.strip():
             return wheel
-        place = venv.place
-        env = repair.with_tools(self.bench, venv.env)
-        place.run(place.command(command, wheel=wheel, out=out), cwd=place.package, env=env)
-        return only_wheel(out, "build.repair")
+        return repair.repair_by_command(venv.place, command, wheel, out, venv.env)
 
 
 def runs_anywhere(job: Job) -> bool:

@@ -1,7 +1,6 @@
 """Copy into a wheel the libraries that it needs: auditwheel, delocate or delvewheel."""
 
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -9,19 +8,19 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.model.target import Platform
 from orchestrator.runner.builder import only_wheel
+from orchestrator.runner.place import Place
 from orchestrator.runner.repack import repack
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.system.interpreters import find_interpreters
 from orchestrator.verify.binaries import elf
 from orchestrator.verify.binaries.base import Binary, DamagedError, View
-from orchestrator.verify.policy import is_glibc, is_musl, newest_tag
 
 _MODULES = {
     "auditwheel repair": ("auditwheel", "repair"),
@@ -29,7 +28,6 @@ _MODULES = {
     "delvewheel repair": ("delvewheel", "repair"),
 }
 _TOOL = re.compile("|".join(_MODULES))
-_NAMES_ITS_LIBC = re.compile(r"\.cpython-[\w-]+-linux-(gnu|musl)\w*\.so$")
 
 
 def repair_here(
@@ -45,19 +43,36 @@ def repair_here(
         *_MODULES[program],
         *_exclusions(program, leave_out),
     ]
-    command += ["-w", str(out), str(wheel)]
     env = with_tools(bench, env)
-    if tool != "auditwheel":
-        bench.run(command, cwd=out, env=env)
+
+    def run(given: Path) -> Path:
+        bench.run([*command, "-w", str(out), str(given)], cwd=out, env=env)
         return only_wheel(out, program)
+
+    if tool != "auditwheel":
+        return run(wheel)
     if not (binaries := _elf_files(wheel)):
         # auditwheel refuses such a wheel; verification decides whether it is acceptable.
         bench.journal.say("nothing to repair: the wheel holds no ELF file")
         return wheel
-    bench.run([*command, *_policy_option(bench, binaries)], cwd=out, env=env)
-    repaired = only_wheel(out, program)
+    repaired = _naming_libc(run, wheel, bench.job.target.platform)
     _remove_interpreters_folder(bench, repaired, binaries, env)
     return repaired
+
+
+def repair_by_command(
+    place: Place, command: str, wheel: Path, out: Path, env: Mapping[str, str]
+) -> Path:
+    """Repair a wheel into `out` with the recipe's own command."""
+
+    def run(given: Path) -> Path:
+        line = place.command(command, wheel=given, out=out)
+        place.run(line, cwd=place.package, env=with_tools(place.bench, env))
+        return only_wheel(out, "build.repair")
+
+    if "auditwheel" in command:
+        return _naming_libc(run, wheel, place.bench.job.target.platform)
+    return run(wheel)
 
 
 def leaving_out(command: str, libraries: Sequence[str]) -> str:
@@ -82,23 +97,18 @@ def with_tools(bench: Workbench, env: Mapping[str, str]) -> dict[str, str]:
     return {**env, "PATH": os.pathsep.join((str(links), env["PATH"], installed))}
 
 
-def _policy_option(bench: Workbench, binaries: Mapping[str, Binary | None]) -> list[str]:
-    """auditwheel's `--plat` option, for a wheel that needs it.
+def _naming_libc(auditwheel: Callable[[Path], Path], wheel: Path, platform: Platform) -> Path:
+    """Run auditwheel on a wheel whose file name says, for the time being, glibc or musl.
 
-    auditwheel crashes on a module that does not show its C library, as an abi3 one may not. Given a
-    policy, it adds the tags of any older one that the wheel also meets.
+    Otherwise auditwheel guesses from the modules, and crashes on one that needs nothing of libc.
+    Its `--plat` would say so too, but takes only this machine's processor and libc.
     """
-    if not any(
-        binary.is_module and not any(is_glibc(each) or is_musl(each) for each in binary.needed)
-        for name, binary in binaries.items()
-        if binary and not _NAMES_ITS_LIBC.search(name)
-    ):
-        return []
-    wanted = bench.job.target.platform
-    if wanted.row.libc == "musl":
-        return [f"--plat=musllinux_1_2_{wanted.arch}"]
-    glibc = tuple(map(int, re.findall(r"\d+", platform.libc_ver()[1])))
-    return [f"--plat={newest_tag(glibc, wanted.arch)}"]
+    if not wheel.name.endswith(f"-linux_{platform.arch}.whl"):
+        return auditwheel(wheel)
+    repaired = auditwheel(wheel.rename(wheel.with_suffix(f".{platform}.whl")))
+    start, _, tags = repaired.stem.rpartition("-")
+    kept = ".".join(tag for tag in tags.split(".") if tag != str(platform))
+    return repaired.rename(repaired.with_name(f"{start}-{kept}.whl"))
 
 
 def _remove_interpreters_folder(

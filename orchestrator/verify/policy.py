@@ -49,14 +49,6 @@ def policy(promise: Promise) -> Policy:
     return Policy(frozenset(chosen["lib_whitelist"]), chosen["symbol_versions"][promise.arch])
 
 
-def newest_tag(glibc: tuple[int, ...], arch: str) -> str:
-    """The newest manylinux tag that auditwheel knows for a processor, up to a version of glibc."""
-    known = _policies(MANYLINUX.name)
-    floors = [floor for floor in known if arch in known[floor]["symbol_versions"]]
-    chosen = max((floor for floor in floors if floor <= glibc), default=min(floors))
-    return f"{known[chosen]['name']}_{arch}"
-
-
 @cache
 def _policies(family: str) -> dict[tuple[int, ...], Any]:
     # Importing auditwheel would take longer than most wheels do.

@@ -7,6 +7,7 @@ import threading
 import tomllib
 import uuid
 import zipfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from email import message_from_bytes
@@ -19,6 +20,9 @@ from orchestrator.model.settings import Settings
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.runner.attempt import run_assignment
+from orchestrator.runner.journal import Journal
+from orchestrator.runner.workbench import Workbench
+from orchestrator.runner.workspace import new_workspace
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
@@ -102,6 +106,16 @@ class Runner:
     def carry_out(self, assignment):
         outcome = run_assignment(self.store, assignment, self.settings, cores=2, cancel=self.cancel)
         return Ran(self.store, assignment, outcome)
+
+    @contextmanager
+    def bench(self, assignment):
+        """What the steps of that attempt would work with, to try one of them alone."""
+        with new_workspace(self.settings) as workspace:
+            log, key = workspace.root / layout.LOG, assignment.staging + layout.LOG
+            with Journal(log, self.store, key, (), 1 << 20) as journal:
+                yield Workbench(
+                    assignment, self.settings, workspace, journal, cores=2, cancel=self.cancel
+                )
 
     def run(self, source, settings="", **more):
         return self.carry_out(self.assign(source, settings, **more))
