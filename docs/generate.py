@@ -9,30 +9,6 @@ from orchestrator.config.schema import json_schema
 from orchestrator.model.base import format_duration
 
 NOTICE = "<!-- Written by `make docs` from the code. Edit the code. -->\n"
-RECIPE_TABLES = {
-    "RecipeFile": "Top level",
-    "SourceTable": "`[source]`",
-    "VersionRule": "`source.version`",
-    "UpstreamTable": "`[upstream.NAME]`",
-    "MatrixTable": "`[matrix]`",
-    "AcceleratorTable": "`[accelerator.NAME]`",
-    "BuildSettings": "`[build]`",
-    "TestTable": "`[test]`",
-    "FurtherTestTable": "`[[test.also]]`",
-    "VerifySettings": "`[verify]`",
-    "Waiver": "`[[verify.waive]]`",
-    "Override": "`[[override]]`",
-}
-SITE_TABLES = {
-    "Site": "Top level",
-    "PoolSettings": "`[pools.NAME]`",
-    "ReuseSettings": "`[reuse]`",
-    "RetrySettings": "`[retries]`",
-    "RetentionSettings": "`[retention]`",
-    "AlertSettings": "`[alerts]`",
-    "DashboardSettings": "`[dashboard]`",
-    "ThirdPartySettings": "`[third-party]`",
-}
 COMMANDS_HEAD = """\
 # Commands
 
@@ -63,13 +39,39 @@ def default_of(key: dict) -> str:
     return f"`{json.dumps(value)}`" if value != "" else ""
 
 
-def tables(schema: dict, headings: dict[str, str]) -> Iterator[str]:
-    for name, heading in headings.items():
-        keys = schema["$defs"].get(name, schema)["properties"]
-        yield f"\n### {heading}\n\n| Key | Default | Meaning |\n|---|---|---|"
-        for key, spec in keys.items():
-            if "description" in spec:
+def held_table(spec: dict, path: str) -> tuple[str, str] | None:
+    """The model of the table that a key holds, if any, and that table's header in TOML."""
+    if "$ref" in spec:
+        return spec["$ref"].rpartition("/")[2], f"[{path}]"
+    for named in (spec.get("additionalProperties"), *spec.get("patternProperties", {}).values()):
+        if isinstance(named, dict):
+            return held_table(named, f"{path}.NAME")
+    if "items" in spec:
+        return held_table(spec["items"], f"[{path}]")
+    found = (held_table(choice, path) for choice in spec.get("anyOf", ()))
+    return max(filter(None, found), key=lambda table: len(table[1]), default=None)
+
+
+def tables(schema: dict, headers: dict[str, str]) -> Iterator[str]:
+    """Each table of a file that is not in `headers` yet, by its shortest header."""
+    found = [("", schema)]
+    for header, model in found:
+        for key, spec in model["properties"].items():
+            name, inner = held_table(spec, f"{header.strip('[]')}.{key}".lstrip(".")) or ("", "")
+            if name and name not in headers:
+                headers[name] = inner
+                found.append((inner, schema["$defs"][name]))
+    for header, model in sorted(found, key=lambda table: table[0].strip("[]")):
+        yield f"\n### `{header}`\n\n{cell(model['description'])}" if header else "\n### Top level"
+        yield "\n| Key | Default | Meaning |\n|---|---|---|"
+        inside = []
+        for key, spec in model["properties"].items():
+            if (table := held_table(spec, key)) and "description" not in spec:
+                inside.append(f"`{headers[table[0]]}`")
+            else:
                 yield f"| `{key}` | {default_of(spec)} | {cell(spec['description'])} |"
+        if header and inside:
+            yield f"\nIt can also hold {', '.join(sorted(inside))}."
 
 
 def settings() -> Iterator[str]:
@@ -77,9 +79,10 @@ def settings() -> Iterator[str]:
     yield "[Recipes](recipes.md) says how they combine. Editors can use the JSON schemas of a"
     yield "[recipe](schema/recipe.json) and of the [site file](schema/site.json), which"
     yield "`nightwheel schema` also prints.\n\n## A recipe"
-    yield from tables(json_schema("recipe"), RECIPE_TABLES)
+    headers: dict[str, str] = {}
+    yield from tables(json_schema("recipe"), headers)
     yield "\n## The site file"
-    yield from tables(json_schema("site"), SITE_TABLES)
+    yield from tables(json_schema("site"), headers)
 
 
 def flags(parameters: list) -> Iterator[str]:
