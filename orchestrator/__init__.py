@@ -1,3 +1,3 @@
 """Nightwheel builds, verifies and publishes nightly wheels."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator import api
+from orchestrator import __version__, api
 from orchestrator.cli.app import COMMANDS, load
 from orchestrator.config.load import load_config
+from orchestrator.config.schema import json_schema
 from tests.support.cli import nightwheel
 from tests.support.nights import COMPILE_ERROR, PYTHON, Project, commit, git, labelled_variants
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import ROOT
 
-PAGES = {p: p.read_text(encoding="utf-8") for p in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {p: p.read_text(encoding="utf-8") for p in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 
 
 def blocks(language, *names):
@@ -39,6 +40,16 @@ def test_the_generated_pages_are_current():
 
     for name, text in generate.pages().items():
         assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run `make docs`"
+
+
+@pytest.mark.parametrize("file", ["recipe", "site"])
+def test_every_setting_has_its_row_or_its_table(file):
+    schema, page = json_schema(file), PAGES[ROOT / "docs/settings.md"]
+    keys = {key for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
+
+    shown = re.findall(r"(?m)^(?:\| `|### `\[+)([\w-]+)", page)
+
+    assert {"version", "axis", "profile"} < keys <= set(shown)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -115,3 +126,7 @@ def test_the_python_api_works_as_written(tmp_path, monkeypatch, capsys):
     assert [
         name for name in api.__all__ if f"`{name}" not in PAGES[ROOT / "docs/python-api.md"]
     ] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.findall(r"(?m)^## (.*)", PAGES[ROOT / "CHANGELOG.md"])[0] == __version__

@@ -194,13 +194,13 @@ def test_every_name_of_the_api_is_still_there(release):
 
 
 @posix_only
-def test_as_a_worker_it_builds_our_jobs(release, folder_store, tmp_path):
+def test_as_a_worker_it_refuses_our_jobs_until_it_is_upgraded(release, folder_store, tmp_path):
     pytest.importorskip("temporalio")
     with running_temporal(tmp_path / "temporal") as server, ExitStack() as processes:
         fleet = Fleet(tmp_path, folder_store, server.environment, processes)
         fleet.add("core")
-        fleet.add("app", needs=["core"])
         worker = fleet.worker(command=release.command)
-        assert fleet.states("run") == {job("core"): "published", job("app"): "published"}
-        assert job("app") in worker.log
-        assert fleet.install("app").run("import app, core") == ""
+        assert "install the same version" in fleet.jobs("run", code=1)[job("core")]["reason"]
+        worker.kill()
+        fleet.worker()
+        assert fleet.states("run") == {job("core"): "published"}

@@ -17,7 +17,7 @@ _DOCUMENTS = (layout.CATALOG, layout.PLANS, layout.RECORDS, layout.HISTORY, "sta
 
 
 class Year:
-    """`app` needs `core`. `cpu` is built here, and `xpu` by Temporal workers, one of them old.
+    """`app` needs `core`. `cpu` is built here, and `xpu` by a Temporal worker.
 
     Each event leaves the latest night green, and `promises` looks at the store after each command.
     """
@@ -38,7 +38,7 @@ class Year:
                 source, {"backend.py": backend.replace("\nNAME, ", f"{_NO_CREDENTIALS}NAME, ", 1)}
             )
         self._configure()
-        fleet.worker(command=release.command)
+        self._old_worker = fleet.worker(command=release.command)
 
     def live(self, event):
         self.day += timedelta(days=1)
@@ -53,9 +53,9 @@ class Year:
         self.promises.hold(reports=False)
 
     def upgrade(self):
-        self._commit()
-        self._call(*self._run)
+        self._old_worker.kill()
         self.fleet.worker()
+        self.busy_day()
 
     def quiet_day(self):
         self._call(*self._run)
