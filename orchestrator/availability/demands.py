@@ -16,8 +16,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.index_settings import IndexEntry, UvIndexes
-from orchestrator.network.urls import masked
 from orchestrator.system.files import encoding_of
 
 _LARGEST = 64 << 20
@@ -134,7 +134,7 @@ def parse_requirement(text: object, where: str) -> Requirement:
     try:
         return Requirement(str(text).strip())
     except InvalidRequirement as error:
-        shown, why = masked(str(text).strip())[:200], str(error).splitlines()[0]
+        shown, why = without_credentials(str(text).strip())[:200], str(error).splitlines()[0]
         hint = "; did you mean '=='?" if "=" in shown and not set("<>~!@;") & set(shown) else ""
         hint = "" if "==" in shown else hint
         raise UsageError(f"{where}'{shown}' is not a requirement: {why}{hint}") from None

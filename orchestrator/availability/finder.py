@@ -21,8 +21,8 @@ from orchestrator.availability.needs import Dependency, Pick, needs_of
 from orchestrator.availability.question import Question
 from orchestrator.availability.releases import Release
 from orchestrator.availability.repository import Projects, Releases
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.fetch import BadFileError
-from orchestrator.network.urls import masked
 
 _OF_EXTRA = re.compile(r"""\bextra == ['"]([\w.-]+)['"]$""")
 
@@ -227,7 +227,9 @@ class PackageFinder:
                 return None if built_for_it or file.requires_python else self._python_flaw(file)
             return None
         if line := self.repository.metadata(file).invalid:
-            return f"has an invalid dependency, '{masked(line)}', so pip passes over it"
+            return (
+                f"has an invalid dependency, '{without_credentials(line)}', so pip passes over it"
+            )
         return self._python_flaw(file)
 
     def _python_flaw(self, file: RemoteFile) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.availability.finder import PackageFinder
 from orchestrator.availability.needs import Dependency, Pick
-from orchestrator.network.urls import masked
+from orchestrator.model.credentials import without_credentials
 
 
 def install_command(picks: Sequence[Pick], finder: PackageFinder) -> str:
@@ -44,7 +44,7 @@ def _pin(pick: Pick, finder: PackageFinder) -> str:
     assert pick.file
     listing = finder.listing([Dependency(pick.project)]) if not pick.release.is_direct else None
     if not listing or pick.file.url in listing.unlisted:
-        return f"{pick.project} @ {masked(pick.file.url)}"
+        return f"{pick.project} @ {without_credentials(pick.file.url)}"
     version = pick.release.version
     # `==1.0` would also match 1.0+cu130, and pip prefers that.
     return f"{pick.project}{'===' if version in listing.labelled else '=='}{version}"

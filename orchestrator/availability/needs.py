@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from orchestrator.availability.files import RemoteFile
 from orchestrator.availability.releases import Release
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.requirements import is_exact
-from orchestrator.network.urls import masked
 
 #: A project, and one of its extras or the empty string. Each is resolved on its own.
 Key = tuple[str, str]
@@ -71,7 +71,7 @@ class Dependency:
 
     def __str__(self) -> str:
         if self.url:
-            return f"{self.project} @ {masked(self.url)}"
+            return f"{self.project} @ {without_credentials(self.url)}"
         return (
             f"{self.project}=={self.latest}" if self.latest else f"{self.project}{self.specifier}"
         )

@@ -15,8 +15,8 @@ from packaging.version import Version
 from orchestrator.availability.files import RemoteFile, as_version, version_in, version_text_in
 from orchestrator.availability.releases import Release
 from orchestrator.errors import UnreachableError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.fetch import Body, Digest
-from orchestrator.network.urls import split_credentials
 
 ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, "
@@ -116,7 +116,7 @@ def _file(entry: PageEntry, project: str, version: Version, base: str) -> Remote
         project=project,
         version=version,
         filename=entry["filename"],
-        url=split_credentials(url)[0] if "@" in url else url,
+        url=without_credentials(url) if "@" in url else url,
         sha256=(entry.get("hashes") or {}).get("sha256"),
         requires_python=entry.get("requires-python") or None,
         yanked=yanked if isinstance(yanked, str) and yanked else "" if yanked else None,

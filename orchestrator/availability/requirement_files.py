@@ -23,9 +23,10 @@ from orchestrator.availability.demands import (
 from orchestrator.availability.files import as_version, version_in
 from orchestrator.availability.question import Question, split_commas
 from orchestrator.errors import UsageError, suggestion
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import load_settings
-from orchestrator.network.urls import as_url, local_path, masked
+from orchestrator.network.urls import as_url, local_path
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable"} | {
     "-i": "--index-url",
@@ -61,7 +62,7 @@ def read_demands(question: Question) -> Demands:
         if is_named_as_file and Path(text).is_file():
             files.append(Path(text))
         elif _MEANT_AS_FILE.fullmatch(text):
-            raise UsageError(f"there is no file {masked(text)}")
+            raise UsageError(f"there is no file {without_credentials(text)}")
         elif re.fullmatch(r"3\.\d+(\.\d+)?t?,?", text):
             raise UsageError(f"'{text}' is no requirement; give each Python its own --python")
         else:
@@ -110,7 +111,7 @@ def _place(location: Path | str, base: Place = Path()) -> Place:
     if isinstance(base, str):
         url = as_url(urljoin(base, text))
         if local_path(url):
-            raise UsageError(f"{masked(base)} names a file on this machine")
+            raise UsageError(f"{without_credentials(base)} names a file on this machine")
         return url
     if "://" not in text:
         return base / Path(text).expanduser()
@@ -186,11 +187,13 @@ class _RequirementsReader:
         if len(self._seen) > _MOST_FILES:
             raise UsageError(f"the requirements include more than {_MOST_FILES} files")
         if isinstance(path, str) and _is_structured(Path(urlsplit(path).path)):
-            raise UsageError(f"{masked(path)}: only a requirements file is read from a URL")
+            raise UsageError(
+                f"{without_credentials(path)}: only a requirements file is read from a URL"
+            )
         is_here = isinstance(path, Path)
         text = read_text(Path(path)) if is_here else _downloaded(str(path))
         for number, line in _logical_lines(text, os.environ if is_here else {}):
-            where = f"{masked(str(path))}, line {number}: "
+            where = f"{without_credentials(str(path))}, line {number}: "
             base = path.parent if isinstance(path, Path) else path
             if option := _OPTION.fullmatch(line):
                 self._option(_SHORT.get(option[1], option[1]), option[2], where, base, into)
@@ -271,7 +274,7 @@ def _project_at(url: str, where: str) -> str:
         unquote(re.split("[#?]", url)[0]).rpartition("/")[2]
     )
     if not name:
-        raise UsageError(f"{where}say which project this is: NAME @ {masked(url)}")
+        raise UsageError(f"{where}say which project this is: NAME @ {without_credentials(url)}")
     return name[1]
 
 

@@ -8,6 +8,7 @@ import typer
 from orchestrator.cli.context import Context
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
 from orchestrator.cli.output import print_json
+from orchestrator.config.site import public_address
 from orchestrator.errors import UsageError
 from orchestrator.index.fsck.check import Checked, fsck
 from orchestrator.night.coordinator import Coordinator
@@ -35,10 +36,10 @@ def command(
 
     Exits 1 if an error remains.
     """
-    if public_url and not public_url.startswith(("http://", "https://", "file://")):
-        raise UsageError(
-            f"--public-url: '{public_url}' must begin with https://, http:// or file://"
-        )
+    try:
+        public_url = public_url and public_address(public_url)
+    except ValueError as error:
+        raise UsageError(f"--public-url: {error}") from None
     context = Context(recipes, store)
     public_url = public_url or context.site.public_url
     checked = fsck(

@@ -191,6 +191,9 @@ def _source(source: SourceTable) -> Iterator[Mistake]:
     kinds = [kind for kind in SOURCE_KINDS if getattr(source, kind)]
     if len(kinds) != 1:
         yield (), "give one of git, path and sdist" + (f", not {' and '.join(kinds)}" * bool(kinds))
+    for kind in ("path", "sdist"):
+        if "://" in (getattr(source, kind) or ""):
+            yield (kind,), "only `git` takes a URL"
     folder = PureWindowsPath(source.subdirectory)
     if folder.anchor or ".." in folder.parts:
         yield ("subdirectory",), f"'{source.subdirectory}' must lie inside the source"

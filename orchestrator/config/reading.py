@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import suggestion
-from orchestrator.system.environment import without_credentials
+from orchestrator.model.credentials import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]

@@ -18,6 +18,7 @@ from orchestrator.model.accelerator import GpuArch, Variant
 from orchestrator.model.base import Many, Table, Variable
 from orchestrator.model.selector import Selector
 from orchestrator.model.settings import (
+    Address,
     BuildSettings,
     FurtherTest,
     TestSettings,
@@ -117,7 +118,7 @@ class VersionRule(Table):
 class SourceTable(Table):
     """Where the code comes from: one of `git`, `path` and `sdist`."""
 
-    git: Text | None = None
+    git: Address | None = None
     """A repository's URL or folder."""
     ref: Text | None = None
     """A branch, tag or commit of `git`. Default: the repository's default branch."""
@@ -140,7 +141,7 @@ class SourceTable(Table):
 class CheckoutTable(Table):
     """A second repository, which is frozen with the source and laid into it."""
 
-    git: Text
+    git: Address
     """Its URL or folder."""
     into: Text
     """Its folder below the source's root. Whatever the source has there is replaced."""
@@ -178,7 +179,7 @@ class VersionTable(Table):
 class UpstreamTable(Table):
     """Another project's nightly, which is resolved once a night and then treated as a need."""
 
-    index: Text | None = None
+    index: Address | None = None
     """Its index; it may hold `{variant}`, `{accelerator}` or `{axis.NAME}`. Default: the user's."""
     version: str = ""
     """A specifier that narrows the choice, such as `>=2.15.0.dev0,<2.16` or `=={axis.torch}.*`."""
@@ -264,7 +265,7 @@ class Override(Layer):
 
 
 class Profile(Layer):
-    """An overlay for `build --profile` and `matrix --profile`; no night uses it."""
+    """An overlay that `--profile NAME` turns on. A release uses the one named `release`."""
 
     source: SourceTable | None = None
     version: VersionTable | None = None

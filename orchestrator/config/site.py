@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field
 
 from orchestrator.config.recipe import Defaults, Name, Text
 from orchestrator.model.base import Duration, Many, Table
+from orchestrator.model.credentials import unambiguous, without_credentials
 from orchestrator.model.site import (
     AlertSettings,
     CompilerCacheSettings,
@@ -19,6 +20,13 @@ from orchestrator.model.site import (
 
 SITE_FILE = "nightwheel.toml"
 DEFAULT_STORE = ".nightwheel"
+
+
+def public_address(url: str) -> str:
+    """A store's address as pages show it, which is without any credentials. Raises ValueError."""
+    if not url.startswith(("https://", "http://", "file://")):
+        raise ValueError("it must begin with https://, http:// or file://")
+    return without_credentials(unambiguous(url))
 
 
 class ReuseSettings(Table):
@@ -40,8 +48,8 @@ class Site(Table):
 
     store: Text = DEFAULT_STORE
     """A folder or `s3://bucket/prefix`. Default: `.nightwheel` in the working folder."""
-    public_url: Annotated[str, StringConstraints(pattern=r"^(https?|file)://")] | None = None
-    """Where users reach the store's root."""
+    public_url: Annotated[str, AfterValidator(public_address)] | None = None
+    """Where users reach the store's root. A user and password in it are dropped."""
     after_publish: Text | None = None
     """A shell command that is given the newly published wheels, as `{wheels}` or at its end."""
     triage_rules: Many[str] = ()

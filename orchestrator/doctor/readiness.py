@@ -21,7 +21,6 @@ from orchestrator.runner.capability import refusal
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.probe import require_conditional_writes
-from orchestrator.system.environment import without_credentials
 from orchestrator.text.words import counted, some
 
 CheckState = Literal["ok", "warning", "failed", "unreachable"]
@@ -86,7 +85,7 @@ def public_access(store: Store, public_url: str | None) -> Iterator[Check]:
 
     An index that refuses is only a warning, since it may be meant to ask for a password.
     """
-    root = without_credentials(root_url(store, public_url))
+    root = root_url(store, public_url)
     if root.startswith("file:"):
         return
     # A CDN may hide what the bucket's own address gives away.

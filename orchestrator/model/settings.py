@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.base import Duration, Many, Size, Table, Value, Variable
+from orchestrator.model.credentials import unambiguous
 from orchestrator.model.finding import FIRST_RULES, Rule
 from orchestrator.model.formats import Since
 
@@ -35,6 +36,8 @@ def _test_name(text: str) -> str:
 
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+#: A URL, which may hold a password, or a path.
+Address = Annotated[Text, AfterValidator(unambiguous)]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
 RuleSetting = Annotated[Rule, Since(2, unless=FIRST_RULES)]
 OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]

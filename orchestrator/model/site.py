@@ -17,7 +17,7 @@ from orchestrator.model.base import (
     parse_duration,
 )
 from orchestrator.model.selector import Selector, any_matches
-from orchestrator.model.settings import Text
+from orchestrator.model.settings import Address, Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,7 +186,7 @@ _Projects = Many[Annotated[str, AfterValidator(_project)]]
 class ThirdPartySettings(Table):
     """With this table, dependencies get pages that link upstream, so `--index-url` is enough."""
 
-    index: str | None = None
+    index: Address | None = None
     """The index that the pages link to. Default: the one that pip or uv uses here."""
     include: _Projects = ()
     """Projects that get a page although no wheel requires them."""

@@ -15,12 +15,13 @@ from urllib.parse import unquote, urlsplit
 import requests
 import tenacity
 
-from orchestrator.errors import UnreachableError
+from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.model.credentials import split_credentials, without_credentials
 from orchestrator.network.cache import DiskCache
 from orchestrator.network.index_settings import IndexSettings
 from orchestrator.network.passwords import urls_with_passwords
 from orchestrator.network.sessions import CONNECTIONS, Watchdog, open_session
-from orchestrator.network.urls import local_path, masked, split_credentials
+from orchestrator.network.urls import as_url, local_path
 from orchestrator.store.base import Store
 
 T = TypeVar("T")
@@ -121,17 +122,17 @@ class Fetcher:
 
     def admit(self, url: str) -> str:
         """`url` without its credentials, which from now on go to that server alone."""
-        bare, credentials = split_credentials(url)
-        if credentials:
-            self._credentials[bare.partition("{")[0].partition("%7B")[0]] = credentials
+        bare, found = split_credentials(url)
+        if found:
+            self._credentials[bare.partition("{")[0].partition("%7B")[0]] = found[0].login
         return bare
 
     def admit_own_indexes(self) -> None:
         """Also use the credentials in the user's pip and uv settings, after those of recipes."""
         known = dict(self._credentials)
         for url in (self._settings.index, *self._settings.extra_indexes):
-            with suppress(ValueError):  # Whoever asks a malformed one reports it.
-                self.admit(url or "")
+            with suppress(UsageError):  # Whoever asks a malformed one reports it.
+                self.admit(as_url(url or ""))
         self._credentials |= known
 
     def mount(self, root: str, store: Store) -> None:
@@ -262,7 +263,7 @@ class Fetcher:
                 pieces.append(piece)
                 if (size := size + len(piece)) > LARGEST_DOCUMENT:
                     raise ValueError(f"it is larger than {LARGEST_DOCUMENT >> 20} MiB")
-        return Body(b"".join(pieces), split_credentials(response.url)[0])
+        return Body(b"".join(pieces), without_credentials(response.url))
 
     def _part(self, response: requests.Response) -> Body | None:
         place = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
@@ -364,4 +365,5 @@ def _cause(error: BaseException) -> str:
         return "its address, or the proxy's, is not a valid URL"
     while type(error) is not ValueError and (inner := error.__cause__ or error.__context__):
         error = inner
-    return masked(str(getattr(error, "strerror", None) or error) or type(error).__name__) + through
+    said = str(getattr(error, "strerror", None) or error) or type(error).__name__
+    return without_credentials(said) + through

@@ -7,7 +7,8 @@ They stay in memory, and go only into requests to their own server.
 from collections.abc import Iterable
 
 from orchestrator.errors import UsageError
-from orchestrator.network.urls import as_url, split_credentials
+from orchestrator.model.credentials import split_credentials
+from orchestrator.network.urls import as_url
 
 _urls: dict[str, None] = {}
 

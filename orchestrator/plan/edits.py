@@ -11,6 +11,7 @@ from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.model.accelerator import CPU
 from orchestrator.model.axes import without
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.job import Job
 from orchestrator.model.night import Night
 from orchestrator.model.plan import Skipped
@@ -18,7 +19,6 @@ from orchestrator.plan import pinning, snapshots, sources
 from orchestrator.plan.axes import combinations
 from orchestrator.plan.matrix import Cell, Matrix
 from orchestrator.plan.project import admits
-from orchestrator.system.environment import without_credentials
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.model.credentials import split_credentials, without_credentials
 from orchestrator.model.plan import Commit
 from orchestrator.system import environment, process
 
@@ -48,14 +49,6 @@ def is_remote(location: str) -> bool:
     return bool(re.match(r"[\w@.+-]{2,}:", location))
 
 
-def public_url(url: str) -> str:
-    """A git URL without its password or token.
-
-    The user name of an ssh URL is no secret, and is needed.
-    """
-    return environment.without_credentials(url) if url.startswith("http") else url
-
-
 @dataclass(frozen=True)
 class Repository:
     """A git repository in a folder, and the remote that it fetches from.
@@ -67,12 +60,17 @@ class Repository:
     url: str = ""
     cancel: threading.Event | None = None
 
+    @property
+    def public_url(self) -> str:
+        """`url` without its credentials."""
+        return without_credentials(self.url)
+
     def fetch(self, ref: str | None) -> str:
         """Fetch `ref` with its history and the tags, and return its commit."""
         if not (self.folder / ".git").exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             self.run("init", "--quiet", "--template=")
-            self.run("remote", "add", "--", "origin", public_url(self.url))
+            self.run("remote", "add", "--", "origin", self.public_url)
         for name in _spellings(ref):
             if self._download(name):
                 return self.run("rev-parse", "FETCH_HEAD^{commit}")
@@ -83,7 +81,7 @@ class Repository:
                 "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
             ):
                 return commit
-        raise UsageError(f"{public_url(self.url)} has no branch, tag or commit '{ref or 'HEAD'}'")
+        raise UsageError(f"{self.public_url} has no branch, tag or commit '{ref or 'HEAD'}'")
 
     def check_out(self, commit: str, submodules: Collection[str] | None = None) -> None:
         """Put a commit into the working tree, with the submodules in these folders, or all."""
@@ -91,7 +89,7 @@ class Repository:
         present = self.submodules()
         if unknown := [path for path in submodules or () if path not in present]:
             raise UsageError(
-                f"{public_url(self.url)} has no submodule '{unknown[0]}'; "
+                f"{self.public_url} has no submodule '{unknown[0]}'; "
                 f"it has {', '.join(present) or 'none'}"
             )
         if present and (submodules is None or submodules):
@@ -112,7 +110,7 @@ class Repository:
     def tips(self, ref: str | None) -> set[str]:
         """What `ref` names on the server now, without fetching; nothing if it does not say."""
         names = (ref or "HEAD", f"{ref or 'HEAD'}^{{}}")
-        result = self._git(("ls-remote", "--", public_url(self.url), *names), FIRST_ANSWER)
+        result = self._git(("ls-remote", "--", self.public_url, *names), FIRST_ANSWER)
         return {line.split()[0] for line in result.stdout.splitlines()} if result.ok else set()
 
     def top(self) -> Path | None:
@@ -149,15 +147,15 @@ class Repository:
             said = (
                 " ".join(result.tail.split("\n")[-6:]) if result.ending == "exited" else _NO_ANSWER
             )
-            where = public_url(self.url) or self.folder
+            where = self.public_url or self.folder
             if name := _FORBIDDEN_NAME.search(result.tail):
                 raise UsageError(
                     f"{where} has the file {name[1]}, whose name this system does not allow; "
                     "rename it, or plan the night on another system"
                 )
-            raise UnreachableError(
-                f"git {arguments[0]} failed for {where}: {' '.join(said.split())}"
-            )
+            # It may name a submodule's URL, with credentials that no recipe gave.
+            said = without_credentials(" ".join(said.split()))
+            raise UnreachableError(f"git {arguments[0]} failed for {where}: {said}")
         return result.stdout.strip("\r\n")
 
     def _download(self, ref: str) -> bool:
@@ -199,7 +197,7 @@ class Repository:
         listing = ("ls-remote", "--tags", "origin", "HEAD")
         asked = self._git(listing, FIRST_ANSWER, keep, GIT_TRACE_PACKET="1")
         if asked.ending != "exited" and not first:
-            raise UnreachableError(f"{public_url(self.url)} gave no answer in {FIRST_ANSWER} s")
+            raise UnreachableError(f"{self.public_url} gave no answer in {FIRST_ANSWER} s")
         return any(re.search(rb"< fetch=.*\bfilter\b", line) for line in first)
 
     @property
@@ -220,7 +218,7 @@ class Repository:
             timeout=timeout,
             output=output,
             capture=True,
-            secrets=environment.url_passwords(self.url) | environment.credentials(),
+            secrets=environment.credentials(urls=[self.url]),
             cancel=self.cancel,
         )
 
@@ -229,12 +227,11 @@ class Repository:
         if not self._is_distant:
             settings.append(("protocol.file.allow", "always"))
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
-        if self.url != public_url(self.url):
-            parts = urlsplit(self.url)
-            host = public_url(f"{parts.scheme}://{parts.netloc}/")
-            settings += [(f"credential.{host}.helper", helper) for helper in ("", _HELPER)]
-            env["NIGHTWHEEL_GIT_USER"] = unquote(parts.username or "")
-            env["NIGHTWHEEL_GIT_PASSWORD"] = unquote(parts.password or "")
+        bare, found = split_credentials(self.url)
+        if found:
+            server = "{}://{}/".format(*urlsplit(bare))
+            settings += [(f"credential.{server}.helper", helper) for helper in ("", _HELPER)]
+            env["NIGHTWHEEL_GIT_USER"], env["NIGHTWHEEL_GIT_PASSWORD"] = found[0].login
         first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for number, (key, value) in enumerate(settings, first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

@@ -14,10 +14,11 @@ from packaging.utils import canonicalize_name
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config, beside
 from orchestrator.errors import FormatError, NightwheelError, UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
-from orchestrator.plan.git import is_remote, public_url
+from orchestrator.plan.git import is_remote
 from orchestrator.plan.project import read_static
 from orchestrator.plan.source_reader import SourceReader
 from orchestrator.plan.sources import ARCHIVES
@@ -107,7 +108,7 @@ def _is_same(recipe: Recipe, planned: PlannedRecipe) -> bool:
         return project == planned.project
     table, source = recipe.source, planned.source
     if table.git and is_remote(table.git):
-        return public_url(table.git.removeprefix("git+")) == source.origin
+        return without_credentials(table.git.removeprefix("git+")) == source.origin
     return source.origin == (table.git or table.path) and recipe.name == planned.project
 
 

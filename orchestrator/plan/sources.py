@@ -23,9 +23,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from orchestrator.config.load import beside
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.job import SecondSource, Source
 from orchestrator.plan.folders import copy_folder
-from orchestrator.plan.git import Repository, is_remote, public_url
+from orchestrator.plan.git import Repository, is_remote
 from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.system.files import ForbiddenNameError, sha256_of, unpack_tar
@@ -120,7 +121,7 @@ def fetch(
 def origin_of(table: SourceTable, recipe_file: Path) -> Origin:
     """What recipes have in common that are frozen from one commit, folder or sdist."""
     if table.git and is_remote(table.git):
-        url = public_url(table.git.removeprefix("git+"))
+        url = without_credentials(table.git.removeprefix("git+"))
         return "git", url.rstrip("/").removesuffix(".git"), table.ref
     if table.git:
         return "git", str(beside(recipe_file, table.git)), table.ref
@@ -132,7 +133,7 @@ def origin_of(table: SourceTable, recipe_file: Path) -> Origin:
 def is_from(table: SourceTable, origin: str) -> bool:
     """Whether a git source or a folder, as written, is what a plan calls `origin`."""
     if table.git and is_remote(table.git):
-        return public_url(table.git.removeprefix("git+")) == origin
+        return without_credentials(table.git.removeprefix("git+")) == origin
     return (table.git or table.path) == origin
 
 
@@ -166,7 +167,7 @@ def from_git(table: SourceTable, repository: Repository, commit: str | None) -> 
     """Fetch a git source, at its ref unless the commit is given, and check it out."""
     commit, submodules = repository.fetch(commit or table.ref), submodules_of(table)
     repository.check_out(commit, submodules)
-    origin = public_url(repository.url) if is_remote(repository.url) else table.git or table.path
+    origin = repository.public_url if is_remote(repository.url) else table.git or table.path
     # A new tag on the same commit changes the version that the project gives.
     chosen = () if submodules is None else ("submodules", *submodules)
     source = _source("git", origin or "", commit, repository.describe(), *chosen)

@@ -18,10 +18,11 @@ from orchestrator.config.load import RECIPE_NAME, beside
 from orchestrator.config.recipe import Defaults, RecipeFile, SourceTable
 from orchestrator.config.site import SITE_FILE
 from orchestrator.errors import ConfigError, NightwheelError, UsageError
+from orchestrator.model.credentials import split_credentials, unambiguous, without_credentials
 from orchestrator.model.settings import BuildSettings, Kind
 from orchestrator.model.target import Platform
 from orchestrator.plan import guess, monorepo, sources
-from orchestrator.plan.git import Repository, is_remote, public_url
+from orchestrator.plan.git import Repository, is_remote
 from orchestrator.plan.monorepo import Package
 from orchestrator.plan.project import has_build_files, read_static
 from orchestrator.plan.source_reader import identify
@@ -200,7 +201,9 @@ def _written(packages: Iterable[str], folder: Path) -> set[str]:
 def _text(
     keys: Mapping[str, str], kind: Kind, links: Mapping[str, list[str]], checkout: Checkout
 ) -> str:
-    source = tomlkit.dumps({k: public_url(v) if k == "git" else v for k, v in keys.items()})
+    source = tomlkit.dumps(
+        {k: without_credentials(v) if k == "git" else v for k, v in keys.items()}
+    )
     if submodules := _submodules(checkout):
         listed = json.dumps(submodules)
         source += f"# submodules = {listed}  # name those that the build needs, or write false\n"
@@ -247,10 +250,13 @@ def _with_repository(keys: dict[str, str], folder: Path) -> dict[str, str]:
 
 def _from_url(source: str) -> dict[str, str]:
     """pip's form works too: `git+https://host/repository@ref#subdirectory=python`."""
-    url, _, fragment = source.removeprefix("git+").partition("#")
+    bare, found = split_credentials(source.removeprefix("git+"))
+    url, _, fragment = bare.partition("#")
     keys = {"git": url}
     if match := re.fullmatch(r"(\w+://[^/]*/[^@]+)@(.+)", url):
         keys = {"git": match[1], "ref": match[2]}
+    login = f"{found[0].typed}@" if found else ""
+    keys["git"] = unambiguous(keys["git"].replace("://", f"://{login}", 1))
     inside = parse_qs(fragment).get("subdirectory")
     return keys | ({"subdirectory": inside[0]} if inside else {})
 

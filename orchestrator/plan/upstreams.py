@@ -12,9 +12,9 @@ from packaging.version import Version
 from orchestrator.config.recipe import UpstreamTable
 from orchestrator.errors import UnreachableError
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.job import Job, Upstream
 from orchestrator.model.target import Target
-from orchestrator.system.environment import without_credentials
 
 Wanted = Mapping[Target, Mapping[str, UpstreamTable]]
 

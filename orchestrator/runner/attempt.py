@@ -65,7 +65,7 @@ def _in_workspace(
     parcel: Parcel,
 ) -> dict[str, Any]:
     build = assignment.job.settings.build
-    secrets = variables.secrets(build, pool, installers.user_variables())
+    secrets = variables.secrets(assignment.job.settings, pool, installers.user_variables())
     with new_workspace(pool, shared_cache.workspace_names(assignment)) as workspace:
         key, file = assignment.staging + layout.LOG, workspace.root / layout.LOG
         with Journal(file, store, key, secrets, build.max_log) as journal:

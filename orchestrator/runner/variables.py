@@ -10,7 +10,7 @@ from packaging.version import Version
 from orchestrator.model import placeholders
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.attempt import Assignment
-from orchestrator.model.settings import BuildSettings
+from orchestrator.model.settings import BuildSettings, Settings
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
 from orchestrator.runner.workbench import Workbench
@@ -151,8 +151,9 @@ def _is_unset(pattern: str) -> bool:
     return not environment.matching((pattern,))
 
 
-def secrets(build: BuildSettings, pool: PoolSettings, installer: Mapping[str, str]) -> set[str]:
+def secrets(settings: Settings, pool: PoolSettings, installer: Mapping[str, str]) -> set[str]:
     """Every value that a log must not show."""
+    build, in_recipe = settings.build, placeholders.texts_in(settings.model_dump())
     given = {
         **installer,
         **environment.passed((*pool.pass_env, *build.pass_env)),
@@ -160,10 +161,8 @@ def secrets(build: BuildSettings, pool: PoolSettings, installer: Mapping[str, st
         **build.env,
     }
     named = environment.matching(build.secrets, {**os.environ, **pool.env})
-    in_urls = {word for value in given.values() for word in environment.url_passwords(value)}
     return {
         *named.values(),
         *environment.credentials(),
-        *environment.credentials(given),
-        *(word for word in in_urls if len(word) >= 6),
+        *environment.credentials(given, urls=[*given.values(), *in_recipe]),
     }

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.store.base import Store, is_key
 from orchestrator.store.folder import FolderStore
 from orchestrator.system import paths
-from orchestrator.system.environment import without_credentials
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+):/", re.IGNORECASE)
 _BUCKET = re.compile(r"s3://([\w.-]{3,255})(?:/+(.*?))?/*", re.IGNORECASE)

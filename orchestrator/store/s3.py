@@ -12,6 +12,7 @@ from s3transfer.manager import TransferManager
 from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.store import layout, local_copies
 from orchestrator.store.base import (
     ABSENT,
@@ -55,7 +56,7 @@ class S3Store(Store):
 
     @property
     def url(self) -> str:
-        endpoint = self._client.meta.endpoint_url.rstrip("/")
+        endpoint = without_credentials(self._client.meta.endpoint_url).rstrip("/")
         return f"{endpoint}/{self._bucket}/{quote(self._prefix)}"
 
     def get(self, key: str) -> Blob | None:

@@ -21,6 +21,7 @@ from tenacity import (
 )
 from urllib3.exceptions import HTTPError
 
+from orchestrator.model.credentials import without_credentials
 from orchestrator.system.threads import in_background
 
 T = TypeVar("T")
@@ -98,7 +99,7 @@ def explain(error: BaseException) -> str:
         return "the bucket does not exist; create it, or check AWS_ENDPOINT_URL"
     if error_code(error) in ("AccessDenied", "403"):
         return f"{error}; without s3:ListBucket, S3 also answers so for a key that does not exist"
-    return str(error).replace(" (reached max retries: 0)", "")
+    return without_credentials(str(error)).replace(" (reached max retries: 0)", "")
 
 
 class PatientClient:

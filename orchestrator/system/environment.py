@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from fnmatch import translate
 from functools import cache
-from urllib.parse import unquote
+
+from orchestrator.model.credentials import split_credentials
 
 _SYSTEM = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE", "LC_*"),
@@ -54,7 +55,6 @@ _masked: set[str] = set()
 _GUARDED = ("AWS_*", "GIT_*", "GH_*", "GITHUB_TOKEN", "ACTIONS_*", "CI_JOB_TOKEN", "SSH_*")
 
 _CREDENTIAL = re.compile(r"^(AWS|TEMPORAL|GIT|GH|GITHUB|ACTIONS|UV_INDEX)_.*(KEY|TOKEN|PASSWORD)")
-_USER_INFO = re.compile(r"(?<=://)([^/\s]+)@")
 
 
 def matching(patterns: tuple[str, ...], environ: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -95,24 +95,16 @@ def passed(patterns: tuple[str, ...]) -> dict[str, str]:
     return {name: value for name, value in found.items() if name not in refused}
 
 
-def credentials(environ: Mapping[str, str] = os.environ) -> set[str]:
-    """Values that no log may show: store, engine, git and signing keys, and passwords in URLs."""
+def credentials(environ: Mapping[str, str] = os.environ, urls: Iterable[str] = ()) -> set[str]:
+    """Values that no log may show: store, engine, git and signing keys, and passwords.
+
+    The passwords are those of proxies and indexes, and those in `urls`.
+    """
     found = {value for name, value in environ.items() if _CREDENTIAL.match(name)} | _masked
-    for value in matching((*PROXY, *PACKAGE_INDEX), environ).values():
-        found |= url_passwords(value)
+    for value in (*matching((*PROXY, *PACKAGE_INDEX), environ).values(), *urls):
+        found.update(*(each.secrets for each in split_credentials(value)[1]))
     # Masking a very short value would blank out ordinary words all over the log.
     return {value for value in found if len(value) >= 6}
-
-
-def url_passwords(text: str) -> set[str]:
-    """The password, or the lone token, of each URL in `text`."""
-    passwords = {info.partition(":")[2] or info for info in _USER_INFO.findall(text)}
-    return passwords | {unquote(password) for password in passwords}
-
-
-def without_credentials(text: str) -> str:
-    """`text` with the user and password taken out of each URL."""
-    return _USER_INFO.sub("", text)
 
 
 def who() -> str:

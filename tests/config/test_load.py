@@ -272,3 +272,26 @@ def test_the_schema_refuses_an_unknown_key():
         jsonschema.validate(
             {"source": {"path": "."}, "build": {"timout": 1}}, json_schema("recipe")
         )
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "key"),
+    [
+        ("core", 'source.git = "URL"', "source.git"),
+        ("core", 'source.sdist = "URL/core.tar.gz"', "source.sdist"),
+        ("core", 'source.path = "URL"', "source.path"),
+        ("core", SOURCE + 'profile.ci.source.git = "URL"', "profile.ci.source.git"),
+        ("core", SOURCE + 'checkout.more = { git = "URL", into = "a" }', "checkout.more.git"),
+        ("core", SOURCE + 'upstream.base.index = "URL"', "upstream.base.index"),
+        ("nightwheel", 'public-url = "URL"', "public-url"),
+        ("nightwheel", 'third-party.index = "URL"', "third-party.index"),
+    ],
+)
+def test_a_password_with_a_slash_is_a_mistake_that_does_not_repeat_it(tmp_path, file, text, key):
+    text = text.replace("URL", "https://john.doe:12345/s3cret@example.org/a")
+
+    said = "\n".join(mistakes(tmp_path, **{"core": SOURCE, file: text}))
+
+    assert f"{file}.toml: {key}: " in said
+    assert "12345" not in said
+    assert "s3cret" not in said

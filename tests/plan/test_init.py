@@ -99,6 +99,14 @@ def test_init_reads_a_git_url_as_pip_writes_it(tmp_path):
     }
 
 
+@pytest.mark.parametrize("password", ["first/second", "first#second", "first second"])
+def test_init_takes_no_part_of_a_password_for_a_ref(tmp_path, password):
+    said = nightwheel("init", f"http://me:{password}@127.0.0.1:9/a.git", cwd=tmp_path, code=2)
+
+    assert "percent-encode" in said.stderr
+    assert not re.search("first|second", said.stderr)
+
+
 def test_init_takes_a_package_name(tmp_path):
     nightwheel("init", "MarkupSafe==3.0.2", cwd=tmp_path)
 

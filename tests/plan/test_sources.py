@@ -116,7 +116,7 @@ def test_a_git_password_reaches_neither_snapshot_nor_plan(tmp_path, plan, snapsh
         def do_GET(self):
             if (
                 self.headers["Authorization"]
-                == f"Basic {base64.b64encode(b'me:s3cr3t-word').decode()}"
+                == f"Basic {base64.b64encode(b'me:s3cr3t/word').decode()}"
             ):
                 return super().do_GET()
             self.send_response(401)
@@ -126,7 +126,7 @@ def test_a_git_password_reaches_neither_snapshot_nor_plan(tmp_path, plan, snapsh
     handler = functools.partial(Private, directory=tmp_path / "served")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        frozen = plan(f'git = "http://me:s3cr3t-word@127.0.0.1:{server.server_port}/demo.git"')
+        frozen = plan(f'git = "http://me:s3cr3t%2Fword@127.0.0.1:{server.server_port}/demo.git"')
         server.shutdown()
 
     assert "s3cr3t" not in frozen.model_dump_json()

@@ -201,3 +201,12 @@ def test_a_later_build_gets_the_byte_code_of_its_requirements_but_a_release_does
     assert "compiled before: False" in runner.carry_out(assignment).log
     assert "compiled before: True" in runner.run(source, QUICK).log
     assert "compiled before: False" in runner.carry_out(release).log
+
+
+def test_a_password_in_a_recipes_command_is_masked_in_the_log(runner, source):
+    before = 'before = "echo git clone https://me:first-half/second-half@example.org/a.git"'
+
+    log = runner.run(quick_project(source, native=False), f'[build]\nkind = "pure"\n{before}').log
+
+    assert "\ngit clone https://me:***@example.org/a.git\n" in log
+    assert "-half" not in log

@@ -5,6 +5,7 @@ import pytest
 
 from orchestrator.errors import UsageError
 from orchestrator.network.urls import as_url
+from orchestrator.store.base import StoreError
 from orchestrator.store.location import open_store
 from tests.support.index import add, candidate
 from tests.support.servers import s3_client
@@ -47,6 +48,15 @@ def test_anything_else_is_a_usage_error(location):
     with pytest.raises(UsageError, match="give a folder or s3://bucket/prefix") as error:
         open_store(location)
     assert "pw" not in str(error.value)
+
+
+def test_a_password_in_the_endpoint_is_in_neither_its_address_nor_an_error(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://me:s3cret@127.0.0.1:9")
+    assert open_store("s3://wheels").url == "http://127.0.0.1:9/wheels/"
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://me:a/s3cret@127.0.0.1:9")
+    with pytest.raises(StoreError, match=r"`http://127\.0\.0\.1:9` was not a valid"):
+        open_store("s3://wheels").get("a")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there it is a share")

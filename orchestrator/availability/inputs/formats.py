@@ -19,7 +19,7 @@ from orchestrator.availability.demands import (
 from orchestrator.availability.inputs.locks import read_pylock, read_uv_lock
 from orchestrator.availability.inputs.pyproject import read_pyproject
 from orchestrator.errors import UsageError
-from orchestrator.network.urls import masked
+from orchestrator.model.credentials import without_credentials
 
 _BUILT = "build its wheel and ask about that file, or give its requirements in a file"
 #: Files that are not read, and the way to ask about them.
@@ -95,11 +95,15 @@ def _layout_of(path: Path) -> Iterator[None]:
     try:
         yield
     except ExceptionGroup as errors:
-        raise UsageError(masked(f"{path}: {'; '.join(map(str, errors.exceptions))}")) from None
+        raise UsageError(
+            without_credentials(f"{path}: {'; '.join(map(str, errors.exceptions))}")
+        ) from None
     except KeyError as error:
         raise UsageError(f"{path}: a table lacks the key {error}") from None
     except (AttributeError, TypeError, ValueError, IniError) as error:
-        raise UsageError(masked(f"{path} does not have the standard layout: {error}")) from None
+        raise UsageError(
+            without_credentials(f"{path} does not have the standard layout: {error}")
+        ) from None
 
 
 def _of_script(path: Path) -> TomlTable:

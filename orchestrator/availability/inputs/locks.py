@@ -21,8 +21,9 @@ from orchestrator.availability.demands import (
 )
 from orchestrator.availability.pages import entry_for
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.index_settings import IndexEntry, UvIndexes
-from orchestrator.network.urls import as_url, local_path, split_credentials
+from orchestrator.network.urls import as_url, local_path
 
 _OWN_SOURCES = {"editable", "virtual", "directory"}
 
@@ -82,7 +83,7 @@ class _UvLock:
         project = path.with_name("pyproject.toml")
         table = read_toml(project).get("tool", {}).get("uv", {}) if project.is_file() else {}
         self._declared = {
-            split_credentials(as_url(entry.url))[0].rstrip("/"): entry
+            without_credentials(as_url(entry.url)).rstrip("/"): entry
             for entry in UvIndexes.of_table(table, path.parent).entries
         }
 

@@ -22,8 +22,9 @@ from orchestrator.availability.demands import (
     with_extras,
 )
 from orchestrator.errors import UsageError
+from orchestrator.model.credentials import without_credentials
 from orchestrator.network.index_settings import IndexEntry, IndexSettings, UvIndexes
-from orchestrator.network.urls import as_url, masked, with_credentials
+from orchestrator.network.urls import as_url, with_credentials
 
 _MAIN = "main"
 
@@ -47,7 +48,7 @@ def read_poetry_project(path: Path, document: TomlTable, into: Demands) -> Poetr
     try:
         Factory.configure_package(package, pyproject, path.resolve().parent)
     except (RuntimeError, OSError) as error:
-        raise UsageError(masked(f"{path}: {error}")) from None
+        raise UsageError(without_credentials(f"{path}: {error}")) from None
     sources = _sources(document["tool"]["poetry"].get("source", ()), into)
 
     def demands(dependencies: Iterable[Dependency], extra: str = "") -> list[Demand]:

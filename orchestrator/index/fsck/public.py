@@ -26,7 +26,6 @@ from orchestrator.model.finding import Severity
 from orchestrator.store import layout
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.store.location import open_store
-from orchestrator.system.environment import without_credentials
 
 _NO_SUCH_PROJECT = f"{layout.HTML}{NIGHTLY}/cpu/nightwheel-has-no-such-project/"
 
@@ -41,7 +40,7 @@ class _Fetched:
 
 def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list[Problem]:
     """Find what an installer without credentials cannot read at `public_url`, or should not."""
-    root = without_credentials(root_url(store, public_url))
+    root = root_url(store, public_url)
     problems: list[Problem] = []
     with requests.Session() as session:
         # Any `auth` keeps requests from taking a password out of ~/.netrc.

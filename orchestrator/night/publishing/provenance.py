@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name
 
 from orchestrator import __version__
 from orchestrator.model.attempt import Outcome, Wheel
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.job import Job, SecondSource, Source
 from orchestrator.model.record import Attempt, JobRecord
 from orchestrator.night import respin
 from orchestrator.night.coordinator import OpenNight
-from orchestrator.system.environment import without_credentials
 
 Json = dict[str, Any]
 
@@ -180,7 +180,7 @@ def _public_url(url: str) -> str | None:
     """A URL without user, password and query; None for a place on somebody's disk."""
     if not url.lower().startswith(("https://", "http://", "ssh://", "git://")):
         return None
-    return re.split("[?#]", without_credentials(url))[0]
+    return re.sub("(?i)(?<=^ssh://)[^/]*@|[?#].*", "", without_credentials(url))
 
 
 def _package(project: str, version: str) -> str:

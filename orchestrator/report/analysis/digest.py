@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from orchestrator.index.catalog.conditions import CatalogReader, Listings, conditions_of
+from orchestrator.model.credentials import without_credentials
 from orchestrator.model.night import Night
 from orchestrator.model.record import Action
 from orchestrator.model.run_id import RunId
@@ -17,7 +18,7 @@ from orchestrator.report.history.sheet import Sheet, as_of, sheet_of
 from orchestrator.report.history.storage import HistoryStore
 from orchestrator.report.history.timeline import History
 from orchestrator.store.base import Store
-from orchestrator.system.environment import credentials, without_credentials
+from orchestrator.system.environment import credentials
 from orchestrator.system.process import Masker
 from orchestrator.text.terminal import printable, without_escapes
 from orchestrator.text.words import counted
