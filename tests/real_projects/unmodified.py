@@ -1,5 +1,6 @@
 """`init`, then `run`, on other people's projects. It takes minutes: `make real-projects`."""
 
+import json
 import os
 import shutil
 import tarfile
@@ -9,22 +10,55 @@ import pytest
 from packaging.requirements import Requirement
 
 from orchestrator.availability import lookup
+from orchestrator.model.target import Target
 from orchestrator.network.index_settings import default_index
-from tests.support.cli import nightwheel_json
+from orchestrator.system.interpreters import find_interpreters
+from tests.support.cli import COMMAND, nightwheel_json
 from tests.support.installers import install
-from tests.support.nights import PYTHON, commit, git
+from tests.support.nights import HERE, commit, git
 from tests.support.projects import write_files
 from tests.support.tools import ROOT, missing, need
 
+pytestmark = pytest.mark.usefixtures("every_python")
 
-def night(folder, *init, more=""):
-    """Returns the night's one job, and the index. `more` is added to the recipe."""
-    write_files(folder, {"recipes/nightwheel.toml": f'defaults.matrix.python = "{PYTHON}"'})
-    recipe = folder / nightwheel_json("init", *init, cwd=folder, timeout=3000)["recipe"]
+NEWEST = {}
+
+
+def call(*arguments, cwd):
+    return nightwheel_json(*arguments, cwd=cwd, command=COMMAND, timeout=3000)
+
+
+def night(folder, newest=None):
+    """Build on the oldest and the newest Python that the projects admit, up to `newest`.
+
+    Returns each job with its interpreter.
+    """
+    admitted = {
+        Target.parse(job["id"].partition("/")[2]).python
+        for job in call("matrix", cwd=folder)["jobs"]
+    }
+    usual = [p for p in admitted if not p.free_threaded and not (newest and p > newest)]
+    ends = {min(usual), max(usual)}
+    site = f"defaults.matrix.python = {json.dumps(list(map(str, sorted(ends))))}"
+    write_files(folder, {"recipes/nightwheel.toml": site})
+    jobs = call("run", cwd=folder)["jobs"]
+    print(*(job["id"] for job in jobs))
+    assert {(job["state"], job["tested"]) for job in jobs} == {("published", "run")}
+    pythons = (Target.parse(job["id"].partition("/")[2]).python for job in jobs)
+    return [(job, find_interpreters()[python]) for job, python in zip(jobs, pythons, strict=True)]
+
+
+def init(folder, *arguments, more=""):
+    """`more` is added to the recipe."""
+    recipe = folder / call("init", *arguments, cwd=folder)["recipe"]
     recipe.write_text(recipe.read_text() + more)
-    (job,) = nightwheel_json("run", cwd=folder, timeout=3000)["jobs"]
-    assert (job["state"], job["tested"]) == ("published", "run")
-    return job, (folder / ".nightwheel/whl/nightly/cpu").as_uri()
+    return folder
+
+
+def installed(folder, python, *arguments):
+    """With that Python's own pip, since ours may be too new for it."""
+    index = (folder / ".nightwheel/whl/nightly/cpu").as_uri()
+    return install("own pip", folder, index, *arguments, python=python)
 
 
 def unpacked(requirement, folder):
@@ -50,12 +84,12 @@ def unpacked(requirement, folder):
     ],
 )
 def test_a_package_from_the_index_gets_an_importable_nightly(tmp_path, requirement, module, tag):
-    job, index = night(tmp_path, requirement)
+    name = Requirement(requirement).name
 
-    assert tag in job["wheel"]
-    pinned = f"{Requirement(requirement).name}=={job['version']}"
-    installed = install("pip", tmp_path, index, pinned, "--extra-index-url", default_index())
-    assert installed.run(f"import {module}; print('imported')") == "imported"
+    for job, python in night(init(tmp_path, requirement), NEWEST.get(name)):
+        assert tag in job["wheel"]
+        wanted = (f"{name}=={job['version']}", "--extra-index-url", default_index())
+        assert installed(tmp_path, python, *wanted).run(f"import {module}; print(1)") == "1"
 
 
 def test_setuptools_scm_takes_its_version_from_git(tmp_path):
@@ -66,10 +100,11 @@ def test_setuptools_scm_takes_its_version_from_git(tmp_path):
     git(source, "tag", "5.10.0")
     commit(source)
 
-    job, index = night(tmp_path, source.as_uri())
-
-    assert job["version"].startswith("5.10.1.dev")
-    assert install("uv", tmp_path, index, "ujson").run("import ujson; print(ujson.dumps(1))") == "1"
+    for job, python in night(init(tmp_path, source.as_uri())):
+        assert job["version"].startswith("5.10.1.dev")
+        assert (
+            installed(tmp_path, python, "ujson").run("import ujson; print(ujson.dumps(1))") == "1"
+        )
 
 
 def test_a_project_in_a_sub_folder_with_a_step_before_its_build(tmp_path):
@@ -81,21 +116,21 @@ def test_a_project_in_a_sub_folder_with_a_step_before_its_build(tmp_path):
     commit(repository)
 
     more = '[[override]]\nselect = "*"\nbuild.before = "cp ../README.md ."'
-    _, index = night(tmp_path, repository.as_uri(), "--subdirectory", "python", more=more)
+    init(tmp_path, repository.as_uri(), "--subdirectory", "python", more=more)
 
-    assert install("pip", tmp_path, index, "markupsafe").run("import markupsafe._speedups") == ""
+    for _, python in night(tmp_path):
+        assert installed(tmp_path, python, "markupsafe").run("import markupsafe._speedups") == ""
 
 
 def test_spacys_libraries_install_together_from_one_night(tmp_path):
     shutil.copytree(ROOT / "recipes/spacy", tmp_path / "recipes")
-    jobs = nightwheel_json("run", "--only", f"cp{PYTHON.replace('.', '')}-*", cwd=tmp_path)["jobs"]
+    built = night(tmp_path)
 
-    installed = install(
-        "pip", tmp_path, (tmp_path / ".nightwheel/whl/nightly/cpu").as_uri(), "preshed"
-    )
-
-    assert installed.versions() == {job["id"].partition("/")[0]: job["version"] for job in jobs}
-    assert installed.run("from preshed.maps import PreshMap; print(len(PreshMap()))") == "0"
+    versions = {job["id"].partition("/")[0]: job["version"] for job, _ in built}
+    for python in {python for job, python in built if job["id"].startswith("preshed/")}:
+        preshed = installed(tmp_path, python, "preshed")
+        assert preshed.versions().items() >= versions.items()
+        assert preshed.run("from preshed.maps import PreshMap; print(len(PreshMap()))") == "0"
 
 
 _EXTENSION = {
@@ -130,7 +165,14 @@ def test_an_extension_is_built_against_a_cpu_torch_and_does_not_bundle_it(tmp_pa
     check = "import torch, twice; assert twice.twice(torch.ones(1)).item() == 2"
     more = f"[upstream.torch]\nindex = '{index}'\n[test]\ncommand = 'python -c \"{check}\"'"
 
-    job, _ = night(tmp_path, write_files(tmp_path / "twice", _EXTENSION), more=more)
+    init(tmp_path, write_files(tmp_path / "twice", _EXTENSION), more=more)
+
+    # The upstream decides which Pythons there can be, and the index need hold only this one.
+    (job,) = (
+        job
+        for job in call("run", "--only", f"{HERE}-*", cwd=tmp_path)["jobs"]
+        if job["state"] == "published"
+    )
 
     (wheel,) = (tmp_path / ".nightwheel/files").glob(f"*/{job['wheel']}")
     with zipfile.ZipFile(wheel) as archive:

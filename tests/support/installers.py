@@ -43,15 +43,20 @@ class Installed:
 def install(installer, folder, index_url, *arguments, python=sys.executable, ok=True):
     """Install from `index_url` alone, pre-releases too, into a new environment below `folder`.
 
-    It must succeed, or fail if `ok` is False; None accepts both.
+    It must succeed, or fail if `ok` is False; None accepts both. The installer is one of
+    `INSTALLERS`, or `own pip` for the pip that comes with `python`.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
     home = Path(tempfile.mkdtemp(prefix=f"{installer}-", dir=folder))
-    made = _call(find_uv_bin(), "venv", "--python", python, home)
+    venv = (
+        (python, "-m", "venv") if installer == "own pip" else (find_uv_bin(), "venv", "-p", python)
+    )
+    made = _call(*venv, home)
     assert made.returncode == 0, made.stdout
     inside = home / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     command = {
         "pip": [sys.executable, "-m", "pip", "--python", inside, "install", "--no-compile"],
+        "own pip": [inside, "-m", "pip", "install", "--no-compile"],
         "uv": [find_uv_bin(), "pip", "install", "--python", inside],
     }[installer]
     command = (*command, "--pre", "--index-url", index_url)
