@@ -4,7 +4,11 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 UV_PIP := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv
 
-# The tests start the command hundreds of times; without byte code each start compiles it anew.
+# One worker more than there are cores, because many tests wait for a server or a time limit.
+WORKERS ?= $(shell $(BIN)/python -c "import os; print(os.cpu_count() + 1)")
+PYTEST = $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal --durations 20
+
+# The tests start Python thousands of times; without byte code each start compiles anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 # typer asks for these, and `check` never loads them.
@@ -15,11 +19,11 @@ ONLY_FOR_TYPERS_HELP := rich pygments markdown-it-py mdurl
 nightly: .venv/runtime  ## A night of the shipped recipes, into the folder .nightwheel
 	$(BIN)/nightwheel run
 
-quick: .venv/development  ## About two minutes, with no network, server or container
-	$(BIN)/python -m pytest --quick --numprocesses auto --dist worksteal $(TESTS)
+quick: .venv/development  ## The tests that need no network, server or container
+	$(PYTEST) --quick $(TESTS)
 
 test: .venv/development  ## The test suite; TESTS="tests/plan -k git" narrows it
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)
+	$(PYTEST) $(TESTS)
 
 lint: .venv/development
 	$(BIN)/ruff check .
@@ -33,12 +37,12 @@ format: .venv/development
 	$(BIN)/ruff check --fix --exit-zero --quiet .
 	$(BIN)/ruff format .
 
-soak: .venv/development  ## A month and a year of nights with faults; needs what .ci/install installs
+soak: .venv/development  ## A month and a year of nights, and other long tests; needs what .ci/install installs
 	CI=true SOAK_NIGHTS=30 SOAK_NIGHTS_EACH=37 SOAK_SEEDS="$$(seq 10)" \
-		$(BIN)/python -m pytest --capture=no --timeout=3600 tests/soak
+		$(BIN)/python -m pytest --capture=no --timeout=3600 -m soak $(TESTS)
 
 real-projects: .venv/development  ## `init` and `run` on other people's projects
-	CI=true $(BIN)/python -m pytest --timeout=3600 tests/real_projects/unmodified.py
+	CI=true $(BIN)/python -m pytest --timeout=3600 -rP tests/real_projects/unmodified.py $(TESTS)
 
 bench: .venv/development  ## Every benchmark beside its peer; BENCH="verify index" narrows it
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -10,6 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from orchestrator import __version__
+from orchestrator.cli.app import COMMANDS
 from tests.support.nights import PYTHON, commit
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import ROOT
@@ -88,3 +89,9 @@ def test_the_shell_completes_commands_and_flags(typed, offered):
     asking["COMP_CWORD"] = str(typed.count(" "))
 
     assert call(sys.executable, "-m", "orchestrator", env=os.environ | asking).split() == [offered]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_starts_with_only_its_own_imports(name):
+    """Most tests fork a process that has imported everything, which would hide an import cycle."""
+    assert f"Usage: nightwheel {name}" in call(sys.executable, "-m", "orchestrator", name, "--help")

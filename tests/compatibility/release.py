@@ -11,7 +11,7 @@ from filelock import FileLock
 from uv import find_uv_bin
 
 from orchestrator.system.files import unpack_tar
-from tests.support.cli import COMMAND
+from tests.support.cli import nightwheel
 from tests.support.nights import Project, commit
 from tests.support.projects import write_files
 from tests.support.tools import ROOT, missing
@@ -27,10 +27,7 @@ class Installation:
         self.python, self.command = python, command
 
     def call(self, *arguments, cwd, code=0):
-        done = _run(*self.command, *arguments, cwd=cwd)
-        assert code in (None, done.returncode), f"{arguments}\n{done.stdout}\n{done.stderr}"
-        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
-        return done
+        return nightwheel(*arguments, cwd=cwd, code=code, command=self.command)
 
     def json(self, *arguments, **options):
         return json.loads(self.call(*arguments, "--json", **options).stdout)
@@ -42,7 +39,7 @@ class Installation:
         return json.loads(done.stdout)
 
 
-CURRENT = Installation(sys.executable, COMMAND)
+CURRENT = Installation(sys.executable, None)
 
 
 def install_release(folder):
@@ -58,6 +55,7 @@ def install_release(folder):
             unpack_tar(folder / "source.tar", folder / "source")
             _must(find_uv_bin(), "venv", "--clear", "--python", sys.executable, folder / "venv")
             install = [find_uv_bin(), "pip", "install", "--python", python, "--all-extras"]
+            install.append("--compile-bytecode")
             _must(*install, "--requirement", "pyproject.toml", ".", cwd=folder / "source")
             (folder / "installed").touch()
     return Installation(python, [str(programs / "nightwheel")])

@@ -72,12 +72,12 @@ def outcome(store):
     return [entry.key for entry in store.list("")], files, [c.complete for c in catalogs]
 
 
-def crash_at_each_write(store, work):
+def crash_at_each_write(store, work, step=1):
     life = Life(store)
     work(life.mortal)
     assert fsck(store, quick=True).problems == []
     wanted = outcome(store)
-    for writes in count():
+    for writes in count(0, step):
         life.rewind()
         life.writes_left = writes
         with suppress(Crash):
@@ -91,8 +91,14 @@ def crash_at_each_write(store, work):
 
 
 @pytest.mark.parametrize("scene", [first_publish, rebuild, pruning])
-def test_no_crash_leaves_a_dead_link_and_the_next_run_finishes(store, tmp_path, scene):
-    assert crash_at_each_write(store, scene(store, tmp_path)) >= 6
+@pytest.mark.parametrize(
+    ("store", "step"),
+    # A bucket gets each page twice, so an odd step falls both between and after the two.
+    [("folder", 1), ("s3", 5), pytest.param("s3", 1, marks=pytest.mark.soak)],
+    indirect=["store"],
+)
+def test_no_crash_leaves_a_dead_link_and_the_next_run_finishes(store, tmp_path, scene, step):
+    assert crash_at_each_write(store, scene(store, tmp_path), step) >= 6
 
 
 @pytest.mark.parametrize("scene", [whole_night, yanking])

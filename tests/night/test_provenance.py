@@ -137,6 +137,7 @@ def test_a_night_is_signed_and_cosign_and_verify_agree(project, pem):
 
 
 def test_without_the_key_builds_stay_staged_and_no_build_ever_sees_it(project, pem):
+    project.for_real()
     project.site('[provenance]\nkey = "$SITE_KEY"\n[pools.local]\npass-env = ["SITE_*"]')
     key = project.folder / "keys/signing.pem"
     show = f"import os; print(os.environ.get('SITE_KEY', 'no key'), open({str(key)!r}).read())"

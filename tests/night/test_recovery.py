@@ -32,6 +32,7 @@ def edit_record(project, job_id, change):
 
 
 def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
+    pair.for_real()
     pair.hold("app-xpu")
     with pair.started(*RUN, "--slots", "1") as first:
         orphan = pair.pid_of("app-xpu")
@@ -49,7 +50,7 @@ def test_after_kill_9_the_same_command_repeats_no_finished_build(pair):
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interrupt_ends_the_builds_and_leaves_their_jobs_pending(project, ending):
-    project.add("core")
+    project.for_real().add("core")
     project.hold("core-cpu")
     with project.started(*RUN) as run:
         build = project.pid_of("core-cpu")

@@ -16,7 +16,7 @@ pytestmark = labelled_variants
 
 
 def test_installers_get_a_dependent_with_the_same_nights_need(tmp_path, store):
-    project = Project(tmp_path / "site", store)
+    project = Project(tmp_path / "site", store).for_real()
     project.add("core", version="2.15.0a0")
     project.add("app", variants=["cpu", "xpu"], needs=["core"], dependencies=["core<2"])
 
@@ -220,6 +220,20 @@ def test_a_staged_file_that_was_tampered_with_is_not_listed(pair):
 
     assert (states[job("core", "xpu")], states[job("app", "xpu")]) == ("rejected", "blocked")
     assert states[job("app")] == "published"
+
+
+def test_a_password_in_the_public_url_is_shown_nowhere(project):
+    project.add("core")
+    project.site('public-url = "https://me:s3cret@wheels.example.org"')
+
+    done = project.call("run", *DAY)
+
+    assert "--index-url https://wheels.example.org/whl/" in done.stdout
+    assert b'"https://wheels.example.org/"' in project.store.get("status/index.html").data
+    stored = (project.store.get(entry.key).data for entry in project.store.list(""))
+    assert not [
+        data for data in (*stored, (done.stdout + done.stderr).encode()) if b"s3cret" in data
+    ]
 
 
 def test_json_log_lines_go_to_standard_error(project):

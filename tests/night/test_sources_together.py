@@ -163,6 +163,7 @@ def test_a_checkout_is_frozen_kept_and_part_of_reuse(project):
 
 
 def test_pins_follow_a_sibling_that_needs_the_recipe_itself(project):
+    project.for_real()
     project.add("core", dependencies=["plugin>=1; extra == 'gpu'"])
     plugin = project.add("plugin", needs=["core"])
     edit(project, "core", 'pins = ["plugin"]')

@@ -4,7 +4,7 @@ import json
 
 from orchestrator.store.location import open_store
 from tests.support.nights import PYTHON, Project, commit, git
-from tests.support.projects import c_project, write_files
+from tests.support.projects import quick_project, write_files
 
 SEEN = "import app, core; print(core.answer(), app.answer())"
 
@@ -18,11 +18,12 @@ def answer(source, number):
 def test_pip_gets_the_right_code_from_each_index_at_each_step(tmp_path, s3_location):
     site = Project(tmp_path, open_store(s3_location))
     site.site(
-        f'[defaults]\nversion.scheme = "time"\nmatrix.python = "{PYTHON}"\nbuild.sdist = true'
+        f'[defaults]\nversion.scheme = "time"\nmatrix.python = "{PYTHON}"\nbuild.repair = ""\n'
+        "profile.release.build.sdist = true"
     )
     core, app = (tmp_path / "sources" / name for name in ("core", "app"))
-    commit(c_project(core, "core"))
-    commit(c_project(app, "app", dependencies=["core"]))
+    commit(quick_project(core, "core"))
+    commit(quick_project(app, "app", dependencies=["core"]))
     write_files(site.recipes, {"core.toml": 'source.git = "../sources/core"'})
     write_files(site.recipes, {"app.toml": 'needs = "core"\nsource.git = "../sources/app"'})
 

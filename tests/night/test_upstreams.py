@@ -30,7 +30,7 @@ def pins(project, wheel):
 
 
 def test_an_upstream_is_pinned_and_decides_reuse(project):
-    add_extension(project)
+    add_extension(project.for_real())
     offer(project, "cpu", "2.0.dev1")
     offer(project, "xpu", "2.0.dev1")
     wheel = project.jobs("run", "--date", "2026-03-01")[job("ext", "xpu")]["wheel"]
@@ -64,6 +64,7 @@ def test_the_password_of_an_index_serves_the_night_and_is_written_nowhere(projec
         index.login = "me:s3cret/word"
         index.wheel("their_base", "2.0.dev1")
         url = index.url.replace("://", "://me:s3cret%2Fword@")
+        project.for_real()
         source = project.add("ext", more=f'[upstream.their-base]\nindex = "{url}"')
         backend = (source / "backend.py").read_text()
         commit(source, {"backend.py": backend.replace("    info = ", f"    {shows}\n    info = ")})

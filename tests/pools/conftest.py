@@ -15,15 +15,21 @@ def temporal(tmp_path_factory):
 
 
 @pytest.fixture
-def fleet(temporal, s3_location, tmp_path):
-    """A site on MinIO whose one pool, `farm`, is a task queue of its own."""
+def fleet(temporal, folder_store, tmp_path):
+    """A site whose one pool, `farm`, is a task queue of its own."""
+    with ExitStack() as processes:
+        yield Fleet(tmp_path, folder_store, temporal.environment, processes)
+
+
+@pytest.fixture
+def fleet_on_s3(temporal, s3_location, tmp_path):
     with ExitStack() as processes:
         yield Fleet(tmp_path, open_store(s3_location), temporal.environment, processes)
 
 
 @pytest.fixture
 def fleet_with_own_server(s3_location, tmp_path):
-    """Like `fleet`; `server` may be stopped."""
+    """Like `fleet_on_s3`; `server` may be stopped."""
     pytest.importorskip("temporalio")
     with running_temporal(tmp_path / "temporal") as server, ExitStack() as processes:
         fleet = Fleet(tmp_path, open_store(s3_location), server.environment, processes)

@@ -79,7 +79,8 @@ def test_a_store_out_of_reach_gives_exit_code_3(tmp_path, s3_location):
     assert found["disk"][0] == "ok"
 
 
-def test_a_pool_needs_workers_unless_this_machine_is_to_be_one(fleet):
+def test_a_pool_needs_workers_unless_this_machine_is_to_be_one(fleet_on_s3):
+    fleet = fleet_on_s3
     assert checks(fleet, code=1)["workers"][0] == "failed"
     as_worker = checks(fleet, "--pool", "farm", env=runner_credentials(fleet.store, hosted=False))
     assert (as_worker["workers"][0], as_worker["store"][0]) == ("warning", "ok")

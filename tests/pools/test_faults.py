@@ -15,6 +15,11 @@ pytestmark = [posix_only, labelled_variants]
 QUICK_HEARTBEAT = 'heartbeat = "4s"'
 
 
+@pytest.fixture
+def fleet(fleet_on_s3):
+    return fleet_on_s3
+
+
 def states(output):
     return {
         entry["id"]: (entry["state"], entry["attempts"]) for entry in json.loads(output)["jobs"]

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from orchestrator import __version__
-from tests.support.cli import nightwheel, wait_until
+from tests.support.cli import COMMAND, nightwheel, wait_until
 from tests.support.nights import job, labelled_variants, posix_only
 from tests.support.processes import wait_for_end_of
 from tests.support.projects import write_files
@@ -16,13 +16,16 @@ from tests.support.roles import runner_credentials
 
 pytestmark = [posix_only, labelled_variants]
 
+OLDER = "from orchestrator.model.settings import BuildSettings as B; del B.model_fields['env']"
+
 
 def patched(code):
     """A `nightwheel` that first runs `code`, to inject a fault."""
     return [sys.executable, "-c", f"{code}\nfrom orchestrator.cli.app import main; main()"]
 
 
-def test_pools_mix_and_status_and_logs_show_the_remote_builds(fleet):
+def test_pools_mix_and_status_and_logs_show_the_remote_builds(fleet_on_s3):
+    fleet = fleet_on_s3.for_real()
     fleet.pool('wait = "1s"', before='pools.here.select = "core/*"')
     fleet.add("core", variants=["cpu", "xpu"])
     fleet.add("top", needs=["core"], variants=["cpu", "xpu"])
@@ -126,14 +129,26 @@ def test_a_worker_of_another_version_builds_what_it_can_read(fleet):
 
 def test_a_worker_refuses_a_job_with_a_setting_that_it_lacks(fleet):
     fleet.add("core")
-    older = "from orchestrator.model.settings import BuildSettings as B; del B.model_fields['env']"
-    worker = fleet.worker(command=patched(older))
+    worker = fleet.worker(command=patched(OLDER))
     [entry] = fleet.jobs("run", code=1).values()
 
     assert (entry["state"], fleet.builds()) == ("unroutable", [])
     for said in (entry["reason"], worker.log):
         assert f"cannot read a job of {__version__}" in said
         assert "job.settings.build.env" in said
+
+
+def test_a_job_that_an_older_worker_refuses_goes_to_a_newer_one(fleet):
+    fleet.pool("slots = 2")
+    fleet.add("core", variants=["cpu", "xpu"])
+    fleet.hold("core-cpu"), fleet.hold("core-xpu")
+    newer, run = fleet.worker(), fleet.start("run")
+    newer.wait_for("building")
+    fleet.worker(command=patched(OLDER)).wait_for("cannot read a job of")
+    fleet.release("core-cpu"), fleet.release("core-xpu")
+
+    run.finish()
+    assert len(fleet.published()) == 2
 
 
 def test_a_worker_of_another_store_says_so(fleet, tmp_path):
@@ -214,5 +229,5 @@ def test_a_worker_that_could_not_build_does_not_join(fleet_without_server, site,
 def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
     write_files(tmp_path, {"sitecustomize.py": "import sys; sys.modules['temporalio'] = None"})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    done = nightwheel("worker", "--pool", "farm", code=2, cwd=tmp_path)
+    done = nightwheel("worker", "--pool", "farm", code=2, cwd=tmp_path, command=COMMAND)
     assert "needs the extra 'fleet'" in done.stderr

@@ -25,7 +25,7 @@ from tests.support.tools import missing
 from tests.support.wheels import make_wheel
 
 SEED = 14
-#: The walk takes each of these, in an order and on files that the seed chooses.
+#: The long walk takes each of these, in an order and on files that the seed chooses.
 STEPS = (*["good_night", "yank"] * 2, "red_night", "quiet_night", "rebuild", "undo", "prune")
 
 
@@ -179,7 +179,14 @@ def _run(command, python, home):
 
 
 @pytest.mark.skipif(str(Platform.host()) != "manylinux_x86_64", reason="it builds manylinux wheels")
-def test_what_is_green_installs_that_very_file(tmp_path, s3_location, browser):
+@pytest.mark.parametrize(
+    ("steps", "installs"),
+    [
+        pytest.param(("red_night", "yank"), 6, id="short"),
+        pytest.param(STEPS, 12, id="long", marks=pytest.mark.soak),
+    ],
+)
+def test_what_is_green_installs_that_very_file(tmp_path, s3_location, browser, steps, installs):
     older = [str(python) for python in find_interpreters() if python.minor < sys.version_info.minor]
     chance = random.Random(SEED)
     site = Site(
@@ -191,10 +198,10 @@ def test_what_is_green_installs_that_very_file(tmp_path, s3_location, browser):
     with requests.Session() as session:
         session.trust_env = False
         reader = Reader(site, browser, session)
-        for step in ("good_night", *chance.sample(STEPS, len(STEPS)), "prune"):
+        for step in ("good_night", *chance.sample(steps, len(steps)), "prune"):
             print(step)
             getattr(site, step)()
             for page in reader.follow_every_link():
                 reader.try_every_offer(page)
     print(dict(reader.counts))
-    assert reader.counts["installs"] > 12
+    assert reader.counts["installs"] > installs

@@ -25,6 +25,9 @@ DUMP = """
 """
 USES_NEED = "import iniconfig; assert iniconfig.answer() == 42"
 
+#: For what is decided by cibuildwheel or in the image, and so is the same under docker.
+any_engine = pytest.mark.parametrize("engine", ["podman"], indirect=True)
+
 
 @pytest.fixture(scope="session")
 def docker():
@@ -120,6 +123,7 @@ def test_own_commands_run_in_the_container(runner, source):
     assert "iniconfig" in runner.run(source, BUILD + settings).staged.dependencies
 
 
+@any_engine
 def test_without_isolation_the_build_sees_the_images_packages(runner, source):
     """This image also lacks uv."""
     runner.pool["container-args"] = [*runner.pool["container-args"], "--env=PATH=/bin:/usr/bin"]
@@ -128,6 +132,7 @@ def test_without_isolation_the_build_sees_the_images_packages(runner, source):
     assert runner.run(source, BUILD + 'isolation = false\nrepair = ""').staged
 
 
+@any_engine
 def test_a_pure_wheel_is_built_only_for_a_pure_recipe(runner, source):
     quick_project(source, native=False)
 
@@ -138,6 +143,7 @@ def test_a_pure_wheel_is_built_only_for_a_pure_recipe(runner, source):
     assert "build.kind" in native.outcome.reason
 
 
+@any_engine
 def test_the_toolkit_is_confirmed_in_the_container(runner, source):
     outcome = runner.run(quick_project(source), BUILD, job={"target": target("cu118")}).outcome
 
@@ -243,7 +249,7 @@ def test_cibuildwheel_reads_the_options_as_they_are_meant_for_a_mac(source):
     assert (options.repair, options.image) == ("mine {wheel}", "")
 
 
-@pytest.mark.parametrize("engine", ["podman"], indirect=True)
+@any_engine
 def test_pip_builds_against_a_need_without_isolation_by_another_config_file(
     runner, source, tmp_path
 ):

@@ -55,6 +55,7 @@ def builds_still_running(control):
     ]
 
 
+@pytest.mark.soak
 @pytest.mark.skipif(sys.platform != "linux", reason="it builds manylinux wheels")
 def test_the_promises_hold_through_a_month_of_faults(tmp_path, minio, s3_location):
     others = [str(python) for python in find_interpreters() if str(python) != PYTHON]

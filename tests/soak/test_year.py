@@ -30,6 +30,7 @@ def events(chance):
         yield from chance.sample(EVENTS, len(EVENTS))
 
 
+@pytest.mark.soak
 @pytest.mark.skipif(sys.platform != "linux", reason="it builds manylinux wheels")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_after_every_command(

@@ -4,22 +4,45 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
+
+from tests.support.forks import CAN_FORK, Fork, heed_interrupts
 
 COMMAND = [sys.executable, "-m", "orchestrator"]
 
 
-def nightwheel(*arguments, code=0, cwd=None, env=None, timeout=500):
-    """Run it and assert its exit code, unless `code` is None. `env` adds variables."""
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env={**os.environ, **(env or {})},
-        capture_output=True,
-        encoding="utf-8",
-        timeout=timeout,
-        check=False,
-    )
+def start(arguments, folder, *, cwd=None, env=None, command=None, prepare=None):
+    """Start it, printing into the files `stdout` and `stderr` of `folder`. `env` adds variables.
+
+    It is a fork, which calls `prepare` first, unless `command` names a program to start.
+    """
+    words, variables = list(map(str, arguments)), {**os.environ, **(env or {})}
+    with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
+        if CAN_FORK and not command:
+            return Fork(words, cwd, variables, (out.name, err.name), prepare)
+        heed = heed_interrupts if os.name == "posix" else None
+        return subprocess.Popen(
+            [*(command or COMMAND), *words],
+            cwd=cwd,
+            env=variables,
+            stdout=out,
+            stderr=err,
+            preexec_fn=heed,
+        )
+
+
+def nightwheel(*arguments, code=0, timeout=500, **options):
+    """Run it and assert its exit code, unless `code` is None. The options are those of `start`."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        process = start(arguments, Path(name), **options)
+        try:
+            process.wait(timeout)
+        finally:
+            process.kill()
+        printed = (Path(name, file).read_text(encoding="utf-8") for file in ("stdout", "stderr"))
+        done = subprocess.CompletedProcess(arguments, process.returncode, *printed)
     assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done

@@ -1,28 +1,29 @@
-"""`python -m tests.support.dying N ARGUMENT...`: Nightwheel, killed just before its Nth write."""
+"""Nightwheel, killed just before its Nth write."""
 
 import itertools
 import os
 import signal
-import subprocess
-import sys
+from functools import partial
 
-from tests.support.tools import ROOT
+from orchestrator.store.folder import FolderStore
+from tests.support.cli import nightwheel
+from tests.support.forks import CAN_FORK
+from tests.support.tools import missing
+from tests.support.trivial import use_trivial_builder
 
 
 def killed_at(write, *arguments, cwd):
     """Run a command on a folder store. Returns whether it got as far as that write."""
-    command = [sys.executable, "-m", __name__, str(write), *map(str, arguments)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, check=False)
-    assert done.returncode in (0, -signal.SIGKILL), done.stderr.decode()
+    if not CAN_FORK:
+        missing("the command is only forked on Linux")
+    done = nightwheel(*arguments, cwd=cwd, code=None, prepare=partial(_make_mortal, write))
+    assert done.returncode in (0, -signal.SIGKILL), done.stderr
     return done.returncode != 0
 
 
-def _main():
-    from orchestrator.cli.app import main
-    from orchestrator.store.folder import FolderStore
-
-    fatal, writes = int(sys.argv.pop(1)), itertools.count(1)
+def _make_mortal(fatal):
+    use_trivial_builder()
+    writes = itertools.count(1)
 
     def mortal(write):
         def call(*arguments, **options):
@@ -34,8 +35,3 @@ def _main():
 
     for verb in ("put", "upload", "copy", "delete"):
         setattr(FolderStore, verb, mortal(getattr(FolderStore, verb)))
-    main()
-
-
-if __name__ == "__main__":
-    _main()

@@ -128,16 +128,16 @@ class Fleet(Project):
         home = self.folder / f"worker-{uuid.uuid4().hex[:8]}"
         write_files(home, {"recipes/nightwheel.toml": textwrap.dedent(site) + settings})
         variables = self.environment | (env or {})
-        started = running_worker("farm", *arguments, cwd=home, env=variables, **options)
+        started = running_worker("farm", *arguments, cwd=home, env=variables, **self.how | options)
         return self._processes.enter_context(started)
 
     def start(self, *arguments, cwd=None):
-        started = background(*arguments, cwd=cwd or self.folder, env=self.environment)
+        started = background(*arguments, cwd=cwd or self.folder, env=self.environment, **self.how)
         return self._processes.enter_context(started)
 
     def start_with(self, command, *arguments, env=None):
         """A context in which it runs. `command` names another Nightwheel, if it is not None."""
-        options = {"command": command} if command else {}
+        options = {"command": command} if command else self.how
         return background(
             *arguments, cwd=self.folder, env=self.environment | (env or {}), **options
         )

@@ -14,10 +14,11 @@ import pytest
 
 from orchestrator.model.target import Platform
 from orchestrator.store.location import open_store
-from tests.support.cli import nightwheel, wait_until
+from tests.support.cli import COMMAND, nightwheel, wait_until
 from tests.support.installers import install
 from tests.support.processes import background
 from tests.support.projects import quick_project, write_files
+from tests.support.trivial import use_trivial_builder
 
 PYTHON = f"3.{sys.version_info.minor}"
 HERE = f"cp3{sys.version_info.minor}-{Platform.host()}"
@@ -72,13 +73,21 @@ def commit(folder, files=None, message="Change"):
 
 
 class Project:
+    """Its commands are forks that use the trivial builder, until `for_real` is called."""
+
     def __init__(self, folder, store=None):
+        self.how = {"prepare": use_trivial_builder}
         self.folder = Path(folder)
         self.recipes, self.control = self.folder / "recipes", self.folder / "control"
         self.recipes.mkdir(parents=True)
         self.control.mkdir()
         self.store = store or open_store(str(self.folder / "store"))
         self.site("")
+
+    def for_real(self):
+        """From now on, start the command as a program, and build as users do."""
+        self.how = {"command": COMMAND}
+        return self
 
     def site(self, text):
         """`text` may begin with keys of the top level."""
@@ -110,7 +119,7 @@ class Project:
         write_files(self.recipes, {f"{name}.toml": textwrap.dedent(text) + textwrap.dedent(more)})
 
     def call(self, *arguments, **options):
-        return nightwheel(*arguments, cwd=self.folder, **options)
+        return nightwheel(*arguments, cwd=self.folder, **self.how | options)
 
     def jobs(self, *arguments, **options):
         """The jobs that a command reports, by id."""
@@ -121,7 +130,7 @@ class Project:
         return {name: entry["state"] for name, entry in self.jobs(*arguments, **options).items()}
 
     def started(self, *arguments):
-        return background(*arguments, cwd=self.folder)
+        return background(*arguments, cwd=self.folder, **self.how)
 
     def hold(self, build):
         """Make builds such as `core-cpu` wait until `release`."""

@@ -6,12 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from tests.support.cli import COMMAND, wait_until
+from tests.support.cli import COMMAND, start, wait_until
 
 
 def has_ended(pid):
@@ -59,16 +59,11 @@ class Background:
 
 
 @contextmanager
-def background(*arguments, env=None, cwd=None, command=COMMAND):
+def background(*arguments, **options):
     """On leaving, a process that still runs is made to end its builds, and then killed."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
-            words, variables = [*command, *map(str, arguments)], {**os.environ, **(env or {})}
-            heed = _heed_interrupts if os.name == "posix" else None
-            process = subprocess.Popen(
-                words, cwd=cwd, env=variables, stdout=out, stderr=err, preexec_fn=heed
-            )
+        process = start(arguments, folder, **options)
         try:
             yield Background(process, folder)
         finally:
@@ -78,19 +73,14 @@ def background(*arguments, env=None, cwd=None, command=COMMAND):
                 print(f"--- {arguments}\n{Background(process, folder).log}")
 
 
-def _heed_interrupts():
-    """A shell starts background jobs with Ctrl-C ignored, as nohup does with SIGHUP."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-
 def _end(process):
     if hasattr(signal, "SIGCONT"):
         process.send_signal(signal.SIGCONT)
     deadline = time.monotonic() + 3
     while process.poll() is None and time.monotonic() < deadline:
         process.terminate()
-        time.sleep(0.2)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.2)
     process.kill()
     process.wait()
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import COMMAND
+
 #: Globs over test ids, less `tests/`. Together they must stay under two minutes on two cores.
 CHOSEN = (
     *("model/*", "config/*", "store/*", "plan/*", "index/*", "verify/*", "triage/*", "report/*"),
@@ -37,12 +39,19 @@ _SOCKET_EVENTS = {"socket.connect", "socket.bind", "socket.sendto"}
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="no network, server or container")
+    parser.addoption("--not-quick", action="store_true", help="only what --quick leaves out")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: never part of --quick")
     if config.getoption("quick"):
         config.pluginmanager.register(Guard())
+
+
+def pytest_collection_modifyitems(config, items):
+    if (quick := config.getoption("quick")) or config.getoption("not_quick"):
+        config.hook.pytest_deselected(items=[item for item in items if is_quick(item) != quick])
+        items[:] = [item for item in items if is_quick(item) == quick]
 
 
 def is_quick(item):
@@ -65,6 +74,8 @@ def forbidden(event, arguments):
         return None if arguments[1] == ("::1", 0) else f"uses the address {arguments[1]}"
     if event == "socket.getaddrinfo":
         return f"looks up {arguments[0]}"
+    if event == "nightwheel.fork":
+        event, arguments = "subprocess.Popen", (None, [*COMMAND, *arguments[0]])
     if event == "subprocess.Popen":
         command = arguments[1]
         words = command.split() if isinstance(command, str) else list(map(os.fsdecode, command))
@@ -88,10 +99,6 @@ class Guard:
         if self._watching and (breach := forbidden(event, arguments)):
             self._breaches.append(breach)
             raise PermissionError(f"a quick test {breach}")
-
-    def pytest_collection_modifyitems(self, config, items):
-        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
-        items[:] = filter(is_quick, items)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self):

@@ -7,6 +7,7 @@ import subprocess
 import uuid
 from contextlib import closing, contextmanager
 
+import boto3
 import pytest
 
 from orchestrator.store import layout
@@ -35,8 +36,6 @@ def aws_environment(endpoint):
 
 
 def s3_client(endpoint):
-    import boto3
-
     session = boto3.Session(_KEY, _SECRET, region_name="us-east-1")
     return closing(session.client("s3", endpoint_url=endpoint))
 

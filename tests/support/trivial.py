@@ -1,0 +1,52 @@
+"""The trivial builder, for tests of what happens around a build.
+
+It takes the place of `host` for a pure `quick_project`. It runs the project's backend and
+imports the wheel, but makes no environment for either, which is nine tenths of such a job.
+Stamping, verifying and delivering are real, and so is any job that asks for more.
+"""
+
+from pathlib import Path
+
+from orchestrator.runner import host, testing
+from orchestrator.runner.builder import only_wheel
+
+_IMPORT = """
+import sys
+sys.path[:0] = sys.argv[2:]
+for name in sys.argv[1].split():
+    __import__(name)
+"""
+
+
+class TrivialBuilder(host.HostBuilder):
+    def build(self):
+        settings = self.settings
+        if not self._is_quick or settings.before or settings.command or settings.requires:
+            return super().build()
+        with self.bench.step("build"):
+            out = self.bench.workspace.folder("out")
+            self._python("backend.py", out)
+        return only_wheel(out, "the build backend")
+
+    def test(self, wheel):
+        bench, test = self.bench, self.bench.settings.test
+        if not self._is_quick or test.command or test.device_command or bench.assignment.also:
+            return super().test(wheel)
+        with bench.step("import"):
+            modules = testing.modules_to_import(bench, wheel)
+            bench.notes.tested = "run" if modules else "inspected"
+            self._python("-c", _IMPORT, " ".join(modules), wheel, *(i.file for i in self.inputs))
+        return None
+
+    @property
+    def _is_quick(self):
+        return self.settings.kind == "pure" and Path(self.bench.package, "backend.py").exists()
+
+    def _python(self, *arguments):
+        place = self.machine()
+        command = [str(word) for word in (place.python, "-I", "-S", *arguments)]
+        place.run(command, cwd=place.package, env=place.environment())
+
+
+def use_trivial_builder():
+    host.HostBuilder = TrivialBuilder
