@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-from uv import find_uv_bin
 
 from orchestrator.model.implementations import CPYTHON
 from orchestrator.system.interpreters import find_interpreters
@@ -46,8 +45,8 @@ def typed(lines, cwd, environment=None):
 
 
 def with_pip(folder, python):
-    command = [find_uv_bin(), "venv", "--quiet", "--seed", "--python", python, folder]
-    subprocess.run(command, check=True)
+    """An environment with the pip that comes with that Python, however old it is."""
+    subprocess.run([python, "-m", "venv", folder], check=True)
     return folder
 
 

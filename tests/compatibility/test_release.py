@@ -88,7 +88,12 @@ def test_a_store_that_uses_nothing_new_is_all_format_1(current_life):
 
 
 def test_it_opens_and_continues_our_store(release, current_life, webhook, tmp_path):
-    assert_opens_and_continues(release, current_life, current_life.copy(tmp_path), webhook)
+    site = current_life.copy(tmp_path)
+    # Its links have an attribute that ours lack.
+    assert {p["key"][:4] for p in release.json("fsck", "--repair", cwd=site)["problems"]} == {
+        "whl/"
+    }
+    assert_opens_and_continues(release, current_life, site, webhook)
 
 
 @pytest.fixture

@@ -3,15 +3,16 @@
 import json
 import os
 import shutil
-import tarfile
 import zipfile
+from collections import defaultdict
 
 import pytest
 from packaging.requirements import Requirement
 
 from orchestrator.availability import lookup
-from orchestrator.model.target import Target
-from orchestrator.network.index_settings import default_index
+from orchestrator.model.target import Python, Target
+from orchestrator.network.index_settings import default_index, load_settings
+from orchestrator.system.files import unpack_tar
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.cli import COMMAND, nightwheel_json
 from tests.support.installers import install
@@ -21,31 +22,37 @@ from tests.support.tools import ROOT, missing, need
 
 pytestmark = pytest.mark.usefixtures("every_python")
 
-NEWEST = {}
+#: For a project whose build refuses newer Pythons, although its `requires-python` does not.
+NEWEST = {"orjson": Python(13)}
 
 
 def call(*arguments, cwd):
     return nightwheel_json(*arguments, cwd=cwd, command=COMMAND, timeout=3000)
 
 
+def python_of(job):
+    return Target.parse(job["id"].partition("/")[2]).python
+
+
 def night(folder, newest=None):
-    """Build on the oldest and the newest Python that the projects admit, up to `newest`.
+    """Build on the oldest and the newest Python that all the projects admit, up to `newest`.
 
     Returns each job with its interpreter.
     """
-    admitted = {
-        Target.parse(job["id"].partition("/")[2]).python
-        for job in call("matrix", cwd=folder)["jobs"]
-    }
-    usual = [p for p in admitted if not p.free_threaded and not (newest and p > newest)]
-    ends = {min(usual), max(usual)}
-    site = f"defaults.matrix.python = {json.dumps(list(map(str, sorted(ends))))}"
+    admitted = defaultdict(set)
+    for job in call("run", "--dry-run", cwd=folder)["jobs"]:
+        admitted[job["id"].partition("/")[0]].add(python_of(job))
+    usual = [p for p in set.intersection(*admitted.values()) if not p.free_threaded]
+    ends = sorted({min(usual), max(p for p in usual if not newest or p <= newest)})
+    site = f"defaults.matrix.python = {json.dumps(list(map(str, ends)))}"
     write_files(folder, {"recipes/nightwheel.toml": site})
+
     jobs = call("run", cwd=folder)["jobs"]
+
     print(*(job["id"] for job in jobs))
+    assert len(jobs) == len(ends) * len(admitted)
     assert {(job["state"], job["tested"]) for job in jobs} == {("published", "run")}
-    pythons = (Target.parse(job["id"].partition("/")[2]).python for job in jobs)
-    return [(job, find_interpreters()[python]) for job, python in zip(jobs, pythons, strict=True)]
+    return [(job, find_interpreters()[python_of(job)]) for job in jobs]
 
 
 def init(folder, *arguments, more=""):
@@ -64,9 +71,8 @@ def installed(folder, python, *arguments):
 def unpacked(requirement, folder):
     file = lookup.newest_sdist(Requirement(requirement))
     lookup.download(file, folder / file.filename)
-    with tarfile.open(folder / file.filename) as tar:
-        tar.extractall(folder, filter="data")
-    source = folder / file.filename.removesuffix(".tar.gz")
+    unpack_tar(folder / file.filename, folder / "unpacked")
+    source = folder / "unpacked" / file.filename.removesuffix(".tar.gz")
     (source / "PKG-INFO").unlink()
     return source
 
@@ -89,6 +95,7 @@ def test_a_package_from_the_index_gets_an_importable_nightly(tmp_path, requireme
     for job, python in night(init(tmp_path, requirement), NEWEST.get(name)):
         assert tag in job["wheel"]
         wanted = (f"{name}=={job['version']}", "--extra-index-url", default_index())
+        wanted += (f"--cert={cert}",) if (cert := load_settings().cert) else ()
         assert installed(tmp_path, python, *wanted).run(f"import {module}; print(1)") == "1"
 
 
@@ -127,7 +134,7 @@ def test_spacys_libraries_install_together_from_one_night(tmp_path):
     built = night(tmp_path)
 
     versions = {job["id"].partition("/")[0]: job["version"] for job, _ in built}
-    for python in {python for job, python in built if job["id"].startswith("preshed/")}:
+    for python in {python for _, python in built}:
         preshed = installed(tmp_path, python, "preshed")
         assert preshed.versions().items() >= versions.items()
         assert preshed.run("from preshed.maps import PreshMap; print(len(PreshMap()))") == "0"

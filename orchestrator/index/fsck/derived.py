@@ -17,7 +17,7 @@ from orchestrator.index.catalog.registry import (
 from orchestrator.index.fsck.problem import Problem, Repairable
 from orchestrator.index.pages import constraints
 from orchestrator.index.pages.channels import indexes
-from orchestrator.index.pages.render import Page, revision_of, root_page
+from orchestrator.index.pages.render import Page, is_page, revision_of, root_page
 from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content, page_keys
 from orchestrator.store import documents
@@ -132,7 +132,8 @@ def _learn_nights(store: Store, catalogs: Mapping[str, Catalog]) -> None:
 def _wrong(store: Store, pages: Mapping[str, Page]) -> Wrong:
     wanted = {k: content(page, k) for path, page in pages.items() for k in page_keys(store, path)}
     found = (blob.data if blob else None for blob in in_parallel(store.get, wanted))
-    return {key: data for key, data in zip(wanted, found, strict=True) if data != wanted[key]}
+    pairs = zip(wanted, found, strict=True)
+    return {key: data for key, data in pairs if not is_page(data, wanted[key])}
 
 
 def _page_problem(key: str, data: bytes | None) -> Problem:

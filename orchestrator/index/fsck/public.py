@@ -18,7 +18,7 @@ from orchestrator.errors import UnreachableError
 from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
 from orchestrator.index.catalog.lookup import root_url
 from orchestrator.index.fsck.problem import Problem
-from orchestrator.index.pages.render import Page
+from orchestrator.index.pages.render import Page, is_page
 from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content
 from orchestrator.model.channels import NIGHTLY
@@ -121,7 +121,7 @@ def _page_fault(key: str, answer: _Fetched, wanted: bytes) -> str | None:
     kind = layout.content_type(key).partition(";")[0]
     if answer.status != 200:
         return f"answers {answer.status}; the address that ends in a slash must be public"
-    if answer.body != wanted:
+    if not is_page(answer.body, wanted):
         return "is not what the catalog gives; a cache may hold an old copy"
     if answer.content_type is not None and not answer.content_type.lower().startswith(kind):
         return f"has the type '{answer.content_type}', and installers need {kind}"

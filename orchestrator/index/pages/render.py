@@ -10,6 +10,7 @@ from typing import Any
 
 _API = "1.1"
 _REVISION = re.compile(rb'nightwheel[:-]revision"(?: content="|:)(\d+)')
+_OLDER_NAME = re.compile(rb' data-dist-info-metadata="[^"]*"')
 _ATTRIBUTE = re.compile(r'([\w-]+)="([^"]*)"')
 
 
@@ -41,6 +42,11 @@ def revision_of(page: bytes) -> int:
     """The revision that a stored page shows; 0 for a page that no catalog gave."""
     match = _REVISION.search(page, 0, 500)
     return int(match[1]) if match else 0
+
+
+def is_page(stored: bytes | None, wanted: bytes) -> bool:
+    """Whether a stored page says what it should. Up to 0.2.0 links had one attribute more."""
+    return stored is not None and _OLDER_NAME.sub(b"", stored) == wanted
 
 
 def links_of(html: bytes) -> list[dict[str, Any]]:
@@ -104,8 +110,8 @@ def _anchor(link: Link) -> str:
     attributes = {
         "href": f"{link.url}#sha256={link.sha256}" if link.sha256 else link.url,
         "data-requires-python": link.requires_python,
+        # Under its older name pip 23.0 reads it, and then refuses `MarkupSafe` for `markupsafe`.
         "data-core-metadata": metadata,
-        "data-dist-info-metadata": metadata,
         "data-size": link.size,
         "data-upload-time": _time(link.uploaded),
         "data-yanked": link.yanked,
