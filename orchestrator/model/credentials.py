@@ -58,7 +58,7 @@ def split_credentials(text: str) -> tuple[str, list[Credentials]]:
     found: list[Credentials] = []
 
     def take_out(match: re.Match[str]) -> str:
-        if match["ssh"] and ":" not in match["typed"]:
+        if match["ssh"] and (":" not in match["typed"] or match["typed"].startswith("git@")):
             return match[0]
         found.append(Credentials(match["typed"]))
         return f"{match['ssh'] or ''}://"

@@ -107,6 +107,10 @@ def test_an_at_sign_is_no_password_by_itself(location):
     assert split_credentials(unambiguous(location)) == (location, [])
 
 
+def test_a_requirement_over_ssh_keeps_its_user_and_its_ref():
+    assert without_credentials(url := "git+ssh://git@forge:22/a.git@v1") == url
+
+
 def test_a_token_in_the_users_place_is_the_secret():
     bare, [credentials] = split_credentials("git+https://token@example.org:8443/a.git@v1")
 

@@ -123,6 +123,15 @@ def test_a_module_that_does_not_load_fails_under_emulation(tmp_path, source, mon
     assert inspected.outcome.cache_hit_rate == (1 if shutil.which("ccache") else None)
 
 
+def test_a_module_that_needs_nothing_of_libc_is_repaired_for_another_processor(tmp_path, source):
+    c_project(source, extension="extra_link_args=['-nostdlib']")
+
+    ran = cross_build(tmp_path, ARM, source, "[test]\nimport = []")
+
+    assert ran.staged.wheel.filename.endswith("manylinux_2_17_aarch64.whl")
+    assert b"libc.so" not in members(ran)["demo/_native.cpython-39-aarch64-linux-gnu.so"]
+
+
 def test_an_abi3_module_for_windows_has_its_name_and_library(tmp_path, source):
     command = "python -c 'import demo, sys; print(sys.platform, demo.answer())'"
     settings = f'kind = "abi3"\n[test]\ncommand = "{command}"'
