@@ -181,6 +181,7 @@ def test_an_extension_is_built_against_a_cpu_torch_and_does_not_bundle_it(tmp_pa
         if job["state"] == "published"
     )
 
+    assert job["tested"] == "run"
     (wheel,) = (tmp_path / ".nightwheel/files").glob(f"*/{job['wheel']}")
     with zipfile.ZipFile(wheel) as archive:
         assert not [name for name in archive.namelist() if "libtorch" in name or "libc10" in name]
