@@ -14,14 +14,13 @@ from packaging.utils import canonicalize_name
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config, beside
 from orchestrator.errors import FormatError, NightwheelError, UsageError
-from orchestrator.model.credentials import without_credentials
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.settings import BuildSettings
 from orchestrator.plan.git import is_remote
 from orchestrator.plan.project import read_static
 from orchestrator.plan.source_reader import SourceReader
-from orchestrator.plan.sources import ARCHIVES
+from orchestrator.plan.sources import ARCHIVES, is_from
 from orchestrator.store import nights
 from orchestrator.store.base import Store
 from orchestrator.text.words import some
@@ -106,10 +105,9 @@ def _is_same(recipe: Recipe, planned: PlannedRecipe) -> bool:
     """As far as can be told without fetching anything."""
     if project := _stated_project(recipe):
         return project == planned.project
-    table, source = recipe.source, planned.source
-    if table.git and is_remote(table.git):
-        return without_credentials(table.git.removeprefix("git+")) == source.origin
-    return source.origin == (table.git or table.path) and recipe.name == planned.project
+    if not is_from(recipe.source, planned.source.origin):
+        return False
+    return is_remote(recipe.source.git or "") or recipe.name == planned.project
 
 
 def _stated_project(recipe: Recipe) -> str | None:
