@@ -23,7 +23,8 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure
-from orchestrator.availability import archives, pages
+from orchestrator.check.indexes import pages
+from orchestrator.check.indexes.metadata import wheel_metadata
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import load_settings
 
@@ -133,7 +134,7 @@ def metadata(path: str) -> bytes:
         return body.data
     entry = pages.entry_for(url.removesuffix(".metadata"))
     [file] = pages.files_of([entry], canonicalize_name(entry["filename"].partition("-")[0]))
-    return archives.wheel_metadata(file, fetcher)
+    return wheel_metadata(file, fetcher)
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:

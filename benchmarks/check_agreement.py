@@ -20,7 +20,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from benchmarks.measure import NIGHTWHEEL, call, figure
-from orchestrator.availability.lookup import list_files
+from orchestrator.check.lookup import list_files
 from orchestrator.network.index_settings import default_index
 
 PACKAGES = (

@@ -145,9 +145,8 @@ def main(units: int) -> None:
         folder = Path(name)
         generate(source := folder / "demo", units)
         shared = Site(folder / "shared", pythons, shared=True)
-        [[first, *others]] = shared.freeze()
+        [[first], others] = shared.freeze()
         cold = shared.build([first])
-        # The next night's plan learns from this one.
         shared.build(*([job] for job in others))
         commit(source, header(1))
         stages = shared.freeze()

@@ -10,10 +10,10 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure, ratio, seconds
-from orchestrator.index.catalog.commit import commit
-from orchestrator.index.catalog.document import File, catalog_key
-from orchestrator.index.catalog.registry import register
+from orchestrator.index.apply import apply
+from orchestrator.index.catalog import File
 from orchestrator.model.base import now
+from orchestrator.store import layout
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
 from tests.support.faults import Watched
@@ -58,13 +58,11 @@ def entries(project: str, count: int) -> list[File]:
 
 def filled(folder: Path, projects: int, each: int) -> tuple[Store, list[str]]:
     """A store, and the same files as lines of dumb-pypi's package list."""
-    store, catalogs, lines = open_store(str(folder)), [], []
+    store, lines = open_store(str(folder)), []
     for project in (f"project{number}" for number in range(projects)):
         files = entries(project, each)
-        catalog = commit(store, project, lambda empty, files=files: empty.with_files(files))
-        catalogs.append(catalog.replace(files=()))
+        apply(store, lambda draft, files=files: draft.put(files))
         lines += (_line(file.filename, file.sha256) for file in files)
-    register(store, catalogs)
     return store, lines
 
 
@@ -109,7 +107,7 @@ def main(folder: Path) -> None:
     assert wheels[0].filename in (folder / "dumb/simple/project0/index.html").read_text()
     ratio("One wheel into 100,000, over dumb-pypi without its changelog", ours, theirs)
     files = [e.key for t in ("whl", "json") for e in large.list(f"{t}/nightly/cpu/project0/")]
-    pages = [large.get(key).data for key in (*files, catalog_key("project0"))]
+    pages = [large.get(key).data for key in (*files, layout.catalog("project0"))]
     bare = seconds(lambda: [large.put(f"floor/{n}", page) for n, page in enumerate(pages)], 5)
     ratio("The same less start-up, over only writing its catalog and pages", inner, bare)
 

@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from benchmarks.measure import NIGHTWHEEL, call, figure, in_turns, ratio, seconds
-from orchestrator.availability import lookup
+from orchestrator.check import lookup
 from orchestrator.model.target import Python
 from orchestrator.network.installers import user_variables, without_local_paths
 from orchestrator.pools.local import default_slots

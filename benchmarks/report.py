@@ -5,8 +5,7 @@ import tempfile
 import time
 
 from benchmarks.measure import call, figure
-from orchestrator.report.history.storage import HistoryStore
-from orchestrator.report.history.timeline import WINDOW
+from orchestrator.report.history import WINDOW, HistoryStore
 from orchestrator.report.reporter import Reporter
 from orchestrator.store.location import open_store
 from tests.report.nights import day, failed, night, pytorch_targets, save
@@ -14,10 +13,10 @@ from tests.report.nights import day, failed, night, pytorch_targets, save
 _SMALL_NIGHT = """
 import sys, time
 import filelock, orchestrator.system.process  # a run has these already
-from orchestrator.store import nights
+from orchestrator.store import runs
 from orchestrator.store.location import open_store
 store = open_store(sys.argv[1])
-night = nights.read_night(store, nights.run_ids(store)[-1])
+night = runs.read_run(store, runs.run_ids(store)[-1])
 start = time.process_time()
 from orchestrator.report.reporter import Reporter
 Reporter(store).finish(night)

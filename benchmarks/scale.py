@@ -15,7 +15,7 @@ from orchestrator.model.run_id import RunId
 from orchestrator.model.site import pool_name
 from orchestrator.plan.matrix import expand
 from orchestrator.store.location import open_store
-from orchestrator.store.nights import read_night
+from orchestrator.store.runs import read_run
 from tests.support.projects import write_files
 
 ROOT = Path(__file__).parents[1]
@@ -58,7 +58,7 @@ def imitate(recipes: Path, day: int = 1) -> dict[str, float]:
     flags = ["--recipes", recipes, "--date", night, "--force", "--quiet"]
     peak = peak_megabytes(sys.executable, "-m", "benchmarks.trivial_runner", "run", *flags)
     took = time.perf_counter() - start
-    records = read_night(open_store(str(recipes.parent / "store")), night).records.values()
+    records = read_run(open_store(str(recipes.parent / "store")), night).records.values()
     building = max(r.made.finished for r in records) - min(r.attempts[0].claimed for r in records)
     return {
         "jobs": len(records),

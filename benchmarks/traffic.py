@@ -21,9 +21,9 @@ from pathlib import Path
 from benchmarks.measure import NIGHTWHEEL, call, figure
 from benchmarks.relay import Traffic, relay
 from benchmarks.scale import ROOT, source
-from orchestrator.index.catalog.commit import commit
-from orchestrator.index.catalog.document import Catalog
-from orchestrator.index.pages import constraints
+from orchestrator.index.apply import apply
+from orchestrator.index.catalog import Catalog
+from orchestrator.index.draft import Draft
 from orchestrator.model.run_id import RunId
 from orchestrator.store import layout
 from orchestrator.store.base import Store
@@ -74,25 +74,29 @@ def with_history(catalog: Catalog) -> Catalog:
         planned=day(0),
         files=(*files, *catalog.files),
         required={v: targets for night in nights for v, targets in night.required.items()},
-        complete=tuple(version for night in nights for version in night.complete),
     )
+
+
+def add_history(draft: Draft) -> None:
+    for project in PROJECTS:
+        catalog = with_history(draft[project])
+        draft.put(catalog.files)
+        draft.edit(project, planned=catalog.planned, required=catalog.required)
+    last = draft.head.nights[day(0)]
+    nights = {
+        day(-back): last.model_validate_json(earlier(last.model_dump_json(), back))
+        for back in range(NIGHTS)
+    }
+    draft.edit_head(nights=nights)
 
 
 def fabricate(store: Store) -> None:
     """Copy the one real night's catalog entries, plan, sheet and constraints into the past."""
-    for project in PROJECTS:
-        commit(store, project, with_history)
+    apply(store, add_history)
     for key_of, count in ((layout.plan, NIGHTS), (layout.sheet, 30)):
         text = store.get(key_of(day(0))).data.decode()
         for back in range(1, count):
             store.put(key_of(day(-back)), earlier(text, back).encode())
-    last = constraints.read_nights(store)[day(0)]
-    past = {
-        day(-back): last.model_validate_json(earlier(last.model_dump_json(), back))
-        for back in range(NIGHTS)
-    }
-    constraints.change_nights(store, lambda _: past)
-    constraints.write_constraints(store)
 
 
 def make_site() -> None:
@@ -142,14 +146,10 @@ def nights(site: Site) -> None:
     again = site.measure(site.command(recipes, "rebuild", JOB), "first")
     figure("rebuild of one job: requests", again.requests.total(), "", at_most=200)
     figure("rebuild of one job: bytes", again.megabytes(), " MB", at_most=40)
-    for number, machine in ((1, "first"), (2, "new")):
-        same = site.measure(site.command(recipes, "run", "--date", day(number)), machine)
-        what, detail = (
-            f"A night with no change, on the {machine} machine",
-            f"{same.requests.total()} requests",
-        )
-        figure(what, same.megabytes(), " MB", at_most=30, detail=detail)
-    whole = site.measure(site.command(recipes, "run", "--date", day(3), "--force"), "third")
+    same = site.measure(site.command(recipes, "run", "--date", day(1)), "second")
+    detail = f"{same.requests.total()} requests"
+    figure("A night with no change", same.megabytes(), " MB", at_most=30, detail=detail)
+    whole = site.measure(site.command(recipes, "run", "--date", day(2), "--force"), "third")
     size, detail = (
         whole.megabytes() - whole.megabytes("wheels"),
         f"{whole.requests.total()} requests",

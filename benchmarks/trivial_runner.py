@@ -12,7 +12,7 @@ from orchestrator.cli.app import main
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import now
 from orchestrator.runner import attempt, capability
-from orchestrator.runner.journal import Journal
+from orchestrator.runner.log import BuildLog
 from orchestrator.store import documents, layout
 from tests.support.wheels import make_wheel
 
@@ -25,15 +25,15 @@ SYSTEMS = {
 
 
 def log_for(seconds, store, assignment, cancel):
-    """Write to the real journal: one line at the start, and `PRINTS` more each second."""
+    """Write to the real log: one line at the start, and `PRINTS` more each second."""
     build, key = assignment.job.settings.build, assignment.staging + layout.LOG
     with (
         tempfile.TemporaryDirectory() as folder,
-        Journal(Path(folder, layout.LOG), store, key, (), build.max_log) as journal,
+        BuildLog(Path(folder, layout.LOG), store, key, (), build.max_log) as log,
     ):
-        journal.say("started")
+        log.say("started")
         for _ in range(int(seconds)):
-            journal.write(b"compiling a file\n" * int(build.env["PRINTS"]))
+            log.write(b"compiling a file\n" * int(build.env["PRINTS"]))
             if cancel.wait(1):
                 return
 
@@ -58,7 +58,14 @@ def run_assignment(store, assignment, pool, *, cores, cancel):
     if "PRINTS" in job.settings.build.env:
         log_for(length, store, assignment, cancel)
     cancel.wait(length - (now() - started).total_seconds())
-    outcome = Outcome(state="staged", started=started, finished=now(), wheel=wheel)
+    outcome = Outcome(
+        state="staged",
+        started=started,
+        finished=now(),
+        wheel=wheel,
+        subject=assignment.subject,
+        inputs=assignment.inputs,
+    )
     documents.write(store, assignment.staging + layout.OUTCOME, outcome)
     return outcome
 

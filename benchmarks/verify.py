@@ -24,8 +24,8 @@ from benchmarks.measure import (
     ratio,
     seconds,
 )
-from orchestrator.runner.stamp import stamp
-from orchestrator.verify.recordfile import format_hash
+from orchestrator.runner.acceptance.stamp import stamp
+from orchestrator.verify.archive import format_hash
 from orchestrator.verify.wheel import verify_wheel
 from tests.support.binaries import elf
 from tests.support.wheels import make_wheel

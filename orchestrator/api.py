@@ -1,6 +1,6 @@
 """The names that programs may rely on. Everything else in the package is free to change."""
 
-from orchestrator.availability.api import (
+from orchestrator.check.api import (
     Answer,
     PackageAnswer,
     Question,
@@ -10,8 +10,7 @@ from orchestrator.availability.api import (
 )
 from orchestrator.errors import NightwheelError, UnreachableError, UsageError
 from orchestrator.model.accelerator import GpuArch
-from orchestrator.model.diagnosis import Diagnosis
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Diagnosis, Finding
 from orchestrator.model.settings import VerifySettings
 from orchestrator.model.target import Target
 from orchestrator.triage.diagnose import diagnose

@@ -1,7 +1,10 @@
 """Every error that ends a command, with the exit code that it ends with."""
 
 import difflib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class NightwheelError(Exception):
@@ -14,6 +17,10 @@ class RefusedError(NightwheelError):
     """The request was understood and the answer is no."""
 
     exit_code = 1
+
+
+class DiscardedError(RefusedError):
+    """The run on which a command works has been discarded."""
 
 
 class UsageError(NightwheelError):
@@ -55,6 +62,14 @@ class ProjectError(NightwheelError):
 
 class FormatError(NightwheelError):
     """A stored document is damaged, or was written by a newer version."""
+
+
+def parsed(name: str, parse: Callable[[str], T], text: str) -> T:
+    """`parse(text)`, with its ValueError as a usage error that names the flag or setting."""
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -30,7 +30,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          fetch-depth: 0 # tests/compatibility installs the release from history
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}

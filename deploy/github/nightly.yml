@@ -14,7 +14,7 @@ on:
         description: Build again the jobs that have no wheel
         type: boolean
       again:
-        description: Make a further run today, with higher versions
+        description: Make a rerun today, with higher versions
         type: boolean
       commit:
         description: Build one commit into its own index, as RECIPE=REF

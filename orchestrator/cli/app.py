@@ -60,7 +60,7 @@ COMMANDS = {name: text for group in GROUPS.values() for name, text in group.item
 
 
 class _LazyGroup(TyperGroup):
-    """Listing commands for help or completion imports none of them."""
+    """The list of commands. Only the one that is run is imported."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
@@ -83,7 +83,7 @@ class _LazyGroup(TyperGroup):
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """What is imported lives to the end, so looking through it for garbage only costs time."""
+    """Pause garbage collection during imports, whose objects all live to the end."""
     gc.disable()
     try:
         yield

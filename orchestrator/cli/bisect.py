@@ -6,49 +6,39 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import working
-from orchestrator.cli.context import Context
+from orchestrator.cli.context import Context, with_context_and_log
 from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
     DateOption,
+    HereOption,
     JobArgument,
     JsonOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
 )
-from orchestrator.cli.output import print_json
-from orchestrator.night.trials.bisect import Bisection, bisect
+from orchestrator.cli.output import print_result
+from orchestrator.runs.bisect import Bisection, bisect
 from orchestrator.text.terminal import printable
 
 
+@with_context_and_log
 def command(
+    context: Context,
     job: JobArgument,
     good: Annotated[
         str | None,
         typer.Option(metavar="REF", help="A commit that built. Default: the last good night's."),
     ] = None,
-    day: DateOption = None,
-    here: working.HereOption = False,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    run_id: DateOption = None,
+    here: HereOption = False,
     as_json: JsonOption = False,
-    log_format: working.LogFormatOption = "text",
-    quiet: working.QuietOption = False,
 ) -> None:
     """Find the commit that broke a job, on the job's own pool. Nothing is published.
 
     Exits 0 if a commit is to blame, and 1 if none is.
     """
-    working.set_logging(log_format, quiet)
-    night = parse_run_id(day)
-    context = Context(recipes, store)
     config = context.config
     coordinator = working.coordinator_of(context, here=here, stands_in=True)
-    found = bisect(coordinator, config, job, night, good)
-    if as_json:
-        print_json(asdict(found) | {"culprit": found.culprit and found.culprit.model_dump()})
-    else:
-        typer.echo(printable(_in_words(found)))
+    found = bisect(coordinator, config, job, run_id, good)
+    document = asdict(found) | {"culprit": found.culprit and found.culprit.model_dump()}
+    print_result(as_json, document, [printable(_in_words(found))])
     if not found.culprit:
         raise typer.Exit(1)
 

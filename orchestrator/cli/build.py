@@ -1,28 +1,32 @@
 """`nightwheel build`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli import working
-from orchestrator.cli.context import Context
+from orchestrator.cli.context import Context, with_context_and_log
 from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
+    HereOption,
     JsonOption,
     ProfileOption,
-    RecipesOption,
     SelectorsArgument,
-    StoreOption,
+    SlotsOption,
 )
 from orchestrator.cli.output import print_json
-from orchestrator.model.night import Night
-from orchestrator.night.trials.build import BuildRequest, build, log_file
+from orchestrator.model.finding import causes
+from orchestrator.model.plan import Run
 from orchestrator.report.summary import night_json
+from orchestrator.runs.trials import BuildRequest, build, log_file
 from orchestrator.text.terminal import printable
+from orchestrator.text.words import counted
 
 
+@with_context_and_log
 def command(
+    context: Context,
     selectors: SelectorsArgument = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the wheels go.")] = Path("dist"),
     source: Annotated[
@@ -32,17 +36,12 @@ def command(
         str | None, typer.Option(help="A branch, commit or pull request number to build instead.")
     ] = None,
     profile: ProfileOption = None,
-    here: working.HereOption = False,
-    slots: working.SlotsOption = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    here: HereOption = False,
+    slots: SlotsOption = None,
     as_json: JsonOption = False,
-    log_format: working.LogFormatOption = "text",
-    quiet: working.QuietOption = False,
 ) -> None:
     """Build and verify jobs, and their needs, outside any night. Nothing is published."""
-    working.set_logging(log_format, quiet)
-    context = Context(recipes, store, profile)
+    context = context.with_profile(profile)
     config = context.config
     coordinator = working.coordinator_of(context, here=here, stands_in=True, slots=slots)
     request = BuildRequest(
@@ -52,18 +51,23 @@ def command(
     if as_json:
         print_json(night_json(result.night))
     else:
-        _print(result.night, out)
+        typer.echo("\n".join(_lines(result.night, out)))
     working.conclude(result, lambda record, _: record.state == "staged", strict=True)
 
 
-def _print(night: Night, out: Path) -> None:
-    for job, record in night:
+def _lines(run: Run, out: Path) -> Iterator[str]:
+    for job, record in run:
         if record.wheel:
-            typer.echo(f"{job.id}: {out / record.wheel.filename}")
+            yield f"{job.id}: {out / record.wheel.filename}"
             continue
-        typer.echo(printable(f"{job.id}: {record.state}: {record.reason}"))
         outcome = record.last_outcome
-        if outcome and outcome.diagnosis and outcome.diagnosis.hint not in record.reason:
-            typer.echo(printable(f"  Hint: {outcome.diagnosis.hint}"))
+        diagnosis, findings = (outcome.diagnosis, outcome.findings) if outcome else (None, ())
+        errors = causes(finding for finding in findings if finding.severity == "error")
+        # A finding's whole message ends with its fix, which a record's reason may have cut off.
+        more = f" (and {counted(len(errors) - 1, 'more cause')})" if errors[1:] else ""
+        reason = errors[0].line + more if errors else record.reason
+        yield printable(f"{job.id}: {record.state}: {reason}")
+        if diagnosis and diagnosis.hint and not (errors and diagnosis.kind == "unknown"):
+            yield printable(f"  Hint: {diagnosis.hint}")
         if outcome:
-            typer.echo(f"  Log: {log_file(out, record.id)}")
+            yield f"  Log: {log_file(out, record.id)}"

@@ -4,22 +4,18 @@ import gc
 import os
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from orchestrator.availability.api import Question, check
-from orchestrator.availability.question import Channel
+from orchestrator.check.api import Question, check
+from orchestrator.check.question import Channel
 from orchestrator.cli import check_view
-from orchestrator.cli.options import JsonOption, parsed
+from orchestrator.cli.options import JsonOption, flag
 from orchestrator.cli.output import print_json
-from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.errors import NightwheelError, UsageError, parsed
 
 Words = list[str] | None
-
-
-def _flag(names: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(*names.split(), metavar=metavar, help=text, show_default=False)
 
 
 def command(
@@ -32,29 +28,29 @@ def command(
     ] = None,
     files: Annotated[
         Words,
-        _flag(
+        flag(
             "-r --requirement",
             "FILE",
             "A requirements file or its URL, a project, a lock or a script.",
         ),
     ] = None,
     constraints: Annotated[
-        Words, _flag("-c --constraint", "FILE", "A constraints file or its URL.")
+        Words, flag("-c --constraint", "FILE", "A constraints file or its URL.")
     ] = None,
-    extras: Annotated[Words, _flag("--extra", "NAME", "An extra of the project or lock.")] = None,
-    all_extras: Annotated[bool, _flag("--all-extras", None, "Every extra of it.")] = False,
-    groups: Annotated[Words, _flag("--group", "NAME", "A dependency group.")] = None,
-    pythons: Annotated[Words, _flag("--python", "V", "3.9, 3.14t. Default: this one.")] = None,
+    extras: Annotated[Words, flag("--extra", "NAME", "An extra of the project or lock.")] = None,
+    all_extras: Annotated[bool, flag("--all-extras", None, "Every extra of it.")] = False,
+    groups: Annotated[Words, flag("--group", "NAME", "A dependency group.")] = None,
+    pythons: Annotated[Words, flag("--python", "V", "3.9, 3.14t. Default: this one.")] = None,
     platforms: Annotated[
-        Words, _flag("--platform", "P", "manylinux_x86_64, macosx_arm64. Default: this one.")
+        Words, flag("--platform", "P", "manylinux_x86_64, macosx_arm64. Default: this one.")
     ] = None,
-    accelerators: Annotated[Words, _flag("--accelerator", "A", "cpu, cu130, rocm7.2.")] = None,
-    glibc: Annotated[str | None, _flag("--glibc", "V", "The glibc to assume.")] = None,
-    musl: Annotated[str | None, _flag("--musl", "V", "The musl to assume.")] = None,
-    macos: Annotated[str | None, _flag("--macos", "V", "The macOS to assume.")] = None,
+    accelerators: Annotated[Words, flag("--accelerator", "A", "cpu, cu130, rocm7.2.")] = None,
+    glibc: Annotated[str | None, flag("--glibc", "V", "The glibc to assume.")] = None,
+    musl: Annotated[str | None, flag("--musl", "V", "The musl to assume.")] = None,
+    macos: Annotated[str | None, flag("--macos", "V", "The macOS to assume.")] = None,
     indexes: Annotated[
         Words,
-        _flag(
+        flag(
             "-i --index --index-url",
             "URL",
             "An index, in place of the one that pip or uv uses, which is 'default'. "
@@ -62,54 +58,54 @@ def command(
         ),
     ] = None,
     extra_indexes: Annotated[
-        Words, _flag("--extra-index-url", "URL", "A further index, merged with the others.")
+        Words, flag("--extra-index-url", "URL", "A further index, merged with the others.")
     ] = None,
     find_links: Annotated[
-        Words, _flag("-f --find-links", "URL", "A folder or a page of files, merged likewise.")
+        Words, flag("-f --find-links", "URL", "A folder or a page of files, merged likewise.")
     ] = None,
     merge_indexes: Annotated[
-        bool, _flag("--merge-indexes", None, "Take the best from all indexes, as pip does.")
+        bool, flag("--merge-indexes", None, "Take the best from all indexes, as pip does.")
     ] = False,
     store: Annotated[
-        str | None, _flag("--store", "FOLDER|s3://…", "A Nightwheel store, as the first index.")
+        str | None, flag("--store", "FOLDER|s3://…", "A Nightwheel store, as the first index.")
     ] = None,
     recipes: Annotated[
-        Path | None, _flag("--recipes", "DIR", "Ask the store that this folder's site file names.")
+        Path | None, flag("--recipes", "DIR", "Ask the store that this folder's site file names.")
     ] = None,
     channel: Annotated[Channel, typer.Option(help="The store's channel.")] = "nightly",
-    no_deps: Annotated[bool, _flag("--no-deps", None, "Ask only about those named.")] = False,
-    pre: Annotated[bool, _flag("--pre", None, "Count pre-releases on every index.")] = False,
+    no_deps: Annotated[bool, flag("--no-deps", None, "Ask only about those named.")] = False,
+    pre: Annotated[bool, flag("--pre", None, "Count pre-releases on every index.")] = False,
     latest: Annotated[
-        bool, _flag("--latest", None, "Only the newest release of those named will do.")
+        bool, flag("--latest", None, "Only the newest release of those named will do.")
     ] = False,
     all_latest: Annotated[
         bool,
-        _flag("--all-latest", None, "The same for dependencies, and of a nightly only tonight's."),
+        flag("--all-latest", None, "The same for dependencies, and of a nightly only tonight's."),
     ] = False,
     allow_sdist: Annotated[
-        Words, _flag("--allow-sdist", "NAME", "Accept its sdist; :all: accepts any.")
+        Words, flag("--allow-sdist", "NAME", "Accept its sdist; :all: accepts any.")
     ] = None,
     only_binary: Annotated[
-        Words, _flag("--only-binary", "NAME", "Refuse its sdist even so. The default is :all:.")
+        Words, flag("--only-binary", "NAME", "Refuse its sdist even so. The default is :all:.")
     ] = None,
     baseline: Annotated[
-        str | None, _flag("--baseline", "V", "Leave out what blocks this Python too.")
+        str | None, flag("--baseline", "V", "Leave out what blocks this Python too.")
     ] = None,
-    max_age: Annotated[str | None, _flag("--max-age", "2d", "Fail on an older nightly.")] = None,
+    max_age: Annotated[str | None, flag("--max-age", "2d", "Fail on an older nightly.")] = None,
     as_of: Annotated[
-        str | None, _flag("--as-of", "DATE", "Answer as at the end of that day, in UTC.")
+        str | None, flag("--as-of", "DATE", "Answer as at the end of that day, in UTC.")
     ] = None,
     wait: Annotated[
-        str | None, _flag("--wait", "6h", "Ask again until the answer is yes, for this long.")
+        str | None, flag("--wait", "6h", "Ask again until the answer is yes, for this long.")
     ] = None,
     interval: Annotated[
-        str | None, _flag("--interval", "5m", "The pause while waiting. Default: it grows.")
+        str | None, flag("--interval", "5m", "The pause while waiting. Default: it grows.")
     ] = None,
-    no_cache: Annotated[bool, _flag("--no-cache", None, "Read and write no cache.")] = False,
-    verbose: Annotated[bool, _flag("-v --verbose", None, "Add every side remark.")] = False,
-    markdown: Annotated[bool, _flag("--markdown", None, "Print the result as Markdown.")] = False,
+    no_cache: Annotated[bool, flag("--no-cache", None, "Read and write no cache.")] = False,
+    verbose: Annotated[bool, flag("-v --verbose", None, "Add every side remark.")] = False,
+    markdown: Annotated[bool, flag("--markdown", None, "Print the result as Markdown.")] = False,
     summary: Annotated[
-        Path | None, _flag("--summary", "FILE", "Also write the Markdown to this file.")
+        Path | None, flag("--summary", "FILE", "Also write the Markdown to this file.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -165,7 +161,7 @@ def command(
 
 
 def _store(store: str | None, recipes: Path | None, has_index: bool) -> str | None:
-    """A recipes folder that merely lies here is no reason to stop asking the usual index."""
+    """The store to ask, if a flag or the variable names one. `./recipes` alone does not count."""
     if store is not None or has_index:
         return store
     if recipes:
@@ -175,9 +171,9 @@ def _store(store: str | None, recipes: Path | None, has_index: bool) -> str | No
     return os.environ.get("NIGHTWHEEL_STORE") or None
 
 
-def _duration(flag: str, text: str | None) -> timedelta | None:
+def _duration(name: str, text: str | None) -> timedelta | None:
     if text is None:
         return None
     from orchestrator.model.base import parse_duration
 
-    return timedelta(seconds=min(parsed(flag, parse_duration, text), 1e10))
+    return timedelta(seconds=min(parsed(name, parse_duration, text), 1e10))

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import typer
 
-from orchestrator.availability.answer import project_of
-from orchestrator.availability.api import Answer, PackageAnswer, TargetAnswer
+from orchestrator.check.api import Answer, PackageAnswer, TargetAnswer
 from orchestrator.text.terminal import blanked
 from orchestrator.text.words import some
 
@@ -22,16 +22,26 @@ _SECTIONS = {
     "inherited": "Blocked on the baseline too",
     "note": "Notes",
 }
-_COLOURS = {"yes": "green", "no": "red", "unknown": "yellow"}
+_COLOURS = {True: "green", False: "red", None: "yellow"}
 _MOST_COMMANDS = 4
-_WAY_OUT = re.compile(r"only the older \S+ fits$|has a wheel")
+
+
+class _Cell(NamedTuple):
+    """A cell of the grid of targets, with its colour in a terminal."""
+
+    text: str
+    colour: str | None = None
+
+    def padded(self, width: int) -> str:
+        styled = typer.style(self.text, fg=self.colour) if self.colour else self.text
+        return styled + " " * (width - len(self.text))
 
 
 def as_text(answer: Answer, verbose: bool = False) -> str:
     """The answer for a terminal: a grid of targets, what to do next and the verdict."""
     grid = _grid(answer)
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    lines = ["  ".join(map(_cell, row, widths)).rstrip() for row in grid]
+    widths = [max(len(cell.text) for cell in column) for column in zip(*grid, strict=True)]
+    lines = ["  ".join(map(_Cell.padded, row, widths)).rstrip() for row in grid]
     for title, entries in _findings(answer, verbose).items():
         lines += ["", f"{title}:"]
         for first, *rest in entries:
@@ -39,14 +49,15 @@ def as_text(answer: Answer, verbose: bool = False) -> str:
     commands = _commands(answer)
     if len(commands) > _MOST_COMMANDS:
         lines += ["", "--json and --markdown give each target's install command."]
-    for where, install in commands[: _MOST_COMMANDS * (len(commands) <= _MOST_COMMANDS)]:
-        lines += ["", f"Install{where}:", f"  {blanked(install)}"]
+    else:
+        for where, install in commands:
+            lines += ["", f"Install{where}:", f"  {blanked(install)}"]
     return "\n".join([*lines, "", *map(blanked, _assumptions(answer)), _verdict(answer)])
 
 
 def as_markdown(answer: Answer, verbose: bool = False) -> str:
     """The answer as Markdown, for a pull request or a job's summary."""
-    head, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in _grid(answer))
+    head, *rows = (f"| {' | '.join(_escaped(c.text) for c in row)} |" for row in _grid(answer))
     lines = [f"### {_escaped(_verdict(answer))}", "", head, "|" + " --- |" * (head.count("|") - 1)]
     lines += rows
     for title, entries in _findings(answer, verbose).items():
@@ -79,19 +90,19 @@ def _older(target: TargetAnswer) -> list[str]:
     return [p.name for p in target.packages if p.state == "older" and not p.chain]
 
 
-def _grid(answer: Answer) -> list[list[str]]:
+def _grid(answer: Answer) -> list[list[_Cell]]:
     """A row for each platform and accelerator, and a column for each Python."""
     pythons = list(dict.fromkeys(target.python for target in answer.targets))
-    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    rows: dict[str, dict[str, _Cell]] = defaultdict(dict)
     for target in answer.targets:
         if target.available:
             word = "yes (older)" if _older(target) else "yes"
         else:
             word = "unknown" if target.undecided else f"no ({len(target.blockers) or '?'})"
-        rows[_row(target, answer)][target.python] = word
+        rows[_row(target, answer)][target.python] = _Cell(word, _COLOURS[target.available])
     return [
-        ["", *pythons],
-        *([row, *map(cells.__getitem__, pythons)] for row, cells in rows.items()),
+        list(map(_Cell, ["", *pythons])),
+        *([_Cell(row), *map(cells.__getitem__, pythons)] for row, cells in rows.items()),
     ]
 
 
@@ -100,11 +111,6 @@ def _row(target: TargetAnswer, answer: Answer) -> str:
     systems = {other.system for other in answer.targets if other.target.platform == platform}
     accelerated = any(str(other.target.variant) != "cpu" for other in answer.targets)
     return f"{platform}" + f" {variant}" * accelerated + f" ({target.system})" * (len(systems) > 1)
-
-
-def _cell(text: str, width: int) -> str:
-    colour = _COLOURS.get(text.partition(" ")[0])
-    return (typer.style(text, fg=colour) if colour else text) + " " * (width - len(text))
 
 
 @dataclass
@@ -129,7 +135,7 @@ class _Item:
 
 
 def _findings(answer: Answer, verbose: bool) -> dict[str, list[list[str]]]:
-    """By section and package. What several targets share is said once."""
+    """The lines to print, by section and package. What several targets share is said once."""
     items: dict[str, dict[str, _Item]] = {kind: defaultdict(_Item) for kind in _SECTIONS}
     for target in answer.targets:
         _add_blockers(target, items, verbose)
@@ -154,11 +160,11 @@ def _add_blockers(target: TargetAnswer, items: dict[str, dict[str, _Item]], verb
     for pin in pins.values():
         blocker = blockers.get(pin.name)
         why = f": {blocker.reason}" if blocker and verbose else ""
-        text = f"from {pin.bound.removeprefix(pin.name)} to {pin.version}{why}"
+        text = f"from {pin.specifier} to {pin.version}{why}"
         items["raise-pin"][pin.name].said[text].append(target)
     for package in blockers.values():
         kind = _section_of(package)
-        above = (blockers.get(project_of(link)) for link in package.chain)
+        above = map(blockers.get, package.through)
         parent = next((each for each in above if each and _section_of(each) == kind), None)
         if kind == "raise-pin" and (package.name in pins or not verbose):
             continue
@@ -166,7 +172,7 @@ def _add_blockers(target: TargetAnswer, items: dict[str, dict[str, _Item]], verb
             items[kind][parent.name].folded[package.name] = None
             continue
         if kind == "undecided" and package.chain and not verbose:
-            item = items[kind][project_of(package.chain[-1])]
+            item = items[kind][package.through[-1]]
             said = item.said["the search through its older versions reached its limits"]
             said += [] if said and said[-1] is target else [target]
             item.folded[package.name] = None
@@ -182,10 +188,8 @@ def _section_of(blocker: PackageAnswer) -> str:
 
 
 def _short(blocker: PackageAnswer) -> str:
-    """The cause, and those further clauses that offer a way out."""
-    ways = [part for part in blocker.reason.split("; ") if _WAY_OUT.search(part)]
-    ways = ways if blocker.action == "wait" else []
-    return "; ".join([blocker.cause, *(way for way in ways if way not in blocker.cause)])
+    """A blocker's cause and, if the advice is to wait, the ways to avoid that."""
+    return "; ".join([blocker.cause, *(blocker.ways_out if blocker.action == "wait" else ())])
 
 
 def _remark(package: PackageAnswer, target: TargetAnswer, verbose: bool) -> str:
@@ -196,12 +200,12 @@ def _remark(package: PackageAnswer, target: TargetAnswer, verbose: bool) -> str:
 
 
 def _in_brackets(targets: Sequence[TargetAnswer], answer: Answer) -> str:
-    where = _where(targets, answer).removeprefix(" for ")
+    where = _where(targets, answer)
     return f" [{where}]" if where else ""
 
 
 def _where(targets: Sequence[TargetAnswer], answer: Answer) -> str:
-    """Nothing if they are all the targets; else Pythons by row, rows that are alike together."""
+    """Name some of the targets, by Python and row of the grid; empty if they are all of them."""
     if len(targets) == len(answer.targets):
         return ""
     pythons: dict[str, list[str]] = defaultdict(list)
@@ -216,7 +220,7 @@ def _where(targets: Sequence[TargetAnswer], answer: Answer) -> str:
         p if len(r) == every else ", ".join(r) if p == all_pythons else f"{p} on {', '.join(r)}"
         for p, r in rows.items()
     )
-    return f" for {'; '.join(places)}"
+    return "; ".join(places)
 
 
 def _commands(answer: Answer) -> list[tuple[str, str]]:
@@ -224,7 +228,8 @@ def _commands(answer: Answer) -> list[tuple[str, str]]:
     for target in answer.targets:
         if target.install:
             same[target.install].append(target)
-    return [(_where(targets, answer), install) for install, targets in same.items()]
+    places = ((_where(targets, answer), install) for install, targets in same.items())
+    return [(where and f" for {where}", install) for where, install in places]
 
 
 def _assumptions(answer: Answer) -> Iterator[str]:

@@ -7,38 +7,36 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
-from orchestrator.cli.output import print_json
+from orchestrator import doctor
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import JsonOption
+from orchestrator.cli.output import print_result
 from orchestrator.config.site import SITE_FILE
-from orchestrator.doctor import readiness
-from orchestrator.doctor.readiness import Check
+from orchestrator.doctor import Check
 from orchestrator.errors import RefusedError, UnreachableError
-from orchestrator.night.scheduling import fleet
+from orchestrator.runs.scheduling import routing
 from orchestrator.text.terminal import printable
 
 _EXIT_CODES = {"failed": RefusedError.exit_code, "unreachable": UnreachableError.exit_code}
 
 
+@with_context
 def command(
+    context: Context,
     pool: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Check this machine as a builder of that pool."),
     ] = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check this machine's builders, interpreters and disk, the store, and each Temporal pool.
 
     Exits 1 if a check fails, and 3 if the store or Temporal cannot be reached.
     """
-    checks = list(_checks(Context(recipes, store), pool, _has_recipes(recipes)))
+    checks = list(_checks(context, pool))
     code = max(_EXIT_CODES.get(check.state, 0) for check in checks)
-    if as_json:
-        print_json({"ok": not code, "checks": [asdict(check) for check in checks]})
-    else:
-        typer.echo(printable("\n".join(_lines(checks))))
+    document = {"ok": not code, "checks": [asdict(check) for check in checks]}
+    print_result(as_json, document, map(printable, _lines(checks)))
     raise typer.Exit(code)
 
 
@@ -46,25 +44,25 @@ def _has_recipes(folder: Path) -> bool:
     return any(path.name != SITE_FILE for path in folder.glob("[!.]*.toml"))
 
 
-def _checks(context: Context, joining: str | None, has_recipes: bool) -> Iterator[Check]:
-    config = context.config if has_recipes else None
+def _checks(context: Context, joining: str | None) -> Iterator[Check]:
+    config = context.config if _has_recipes(context.folder) else None
     site, store = context.site, context.store
-    pools = {joining: fleet.pool_to_join(site, joining)} if joining else site.pools
+    pools = {joining: routing.pool_to_join(site, joining)} if joining else site.pools
     here = {name: pool for name, pool in pools.items() if joining or not pool.can.remote}
     for name, pool in here.items():
-        yield from readiness.machine(name, pool)
+        yield from doctor.machine(name, pool)
     if config:
-        yield from readiness.jobs(config, here)
+        yield from doctor.jobs(config, here)
     if joining and pools[joining].can.remote:
-        yield readiness.worker_store(store)
+        yield doctor.worker_store(store)
     else:
-        yield from (of_store := list(readiness.coordinator_store(store)))
+        yield from (of_store := list(doctor.coordinator_store(store)))
         if not joining and all(check.state == "ok" for check in of_store):
-            yield from readiness.public_access(store, site.public_url)
+            yield from doctor.public_access(store, site.public_url)
     if not joining:
-        yield from readiness.alerts(site.alerts)
-        yield from readiness.provenance(site.provenance)
-    yield from readiness.temporal(pools, store, joining=bool(joining))
+        yield from doctor.alerts(site.alerts)
+        yield from doctor.provenance(site.provenance)
+    yield from doctor.temporal(pools, store, joining=bool(joining))
 
 
 def _lines(checks: list[Check]) -> Iterator[str]:

@@ -10,9 +10,9 @@ from typing import Annotated, cast
 import typer
 
 from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption
-from orchestrator.cli.output import print_json
+from orchestrator.cli.output import print_result
 from orchestrator.errors import ConfigError, UsageError
-from orchestrator.model.diagnosis import Diagnosis
+from orchestrator.model.finding import Diagnosis
 from orchestrator.triage.diagnose import diagnose_stream
 from orchestrator.triage.rules import mistakes
 
@@ -32,10 +32,7 @@ def command(
     texts = [*map(_read_rules, rules or ()), *_site_rules(recipes)]
     with _open(log) as stream:
         diagnosis = diagnose_stream(stream, rules=texts)
-    if as_json:
-        print_json(dataclasses.asdict(diagnosis))
-    else:
-        typer.echo("\n\n".join(filter(None, _paragraphs(diagnosis))))
+    print_result(as_json, dataclasses.asdict(diagnosis), [_in_words(diagnosis)])
 
 
 def _open(log: str) -> io.BufferedReader:
@@ -48,12 +45,14 @@ def _open(log: str) -> io.BufferedReader:
 
 
 def _read_rules(path: Path) -> str:
+    from orchestrator.config.reading import read_text
+
     try:
-        text = path.read_text(encoding="utf-8")
+        text = read_text(path)
     except OSError as error:
         raise UsageError(f"--rules: cannot read '{path}': {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"--rules: '{path}' is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise UsageError(f"--rules: '{path}': {error}") from None
     if found := mistakes(text):
         raise ConfigError(f"{path}: {mistake}" for mistake in found)
     return text
@@ -67,15 +66,16 @@ def _site_rules(recipes: Path) -> tuple[str, ...]:
     return Context(recipes, None).site.triage_rules
 
 
-def _paragraphs(diagnosis: Diagnosis) -> list[str]:
+def _in_words(diagnosis: Diagnosis) -> str:
     kind = f"{diagnosis.kind} (transient)" if diagnosis.transient else diagnosis.kind
     found = f"line {diagnosis.line}: {diagnosis.cause}" if diagnosis.line else "no cause was found"
     items = [f"  - {item}" for item in diagnosis.items[:_ITEMS_SHOWN]]
     if len(diagnosis.items) > _ITEMS_SHOWN:
         items.append("  and more; --json lists them")
-    return [
+    paragraphs = [
         f"{kind}, {found}",
         textwrap.indent(diagnosis.excerpt, "    "),
         "\n".join(items),
         f"hint: {diagnosis.hint}\nsignature: {diagnosis.signature}",
     ]
+    return "\n\n".join(filter(None, paragraphs))

@@ -1,26 +1,26 @@
 """`nightwheel fsck`: compare catalog, files and pages."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
-from orchestrator.cli.output import print_json
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import JsonOption
+from orchestrator.cli.output import print_result
 from orchestrator.config.site import public_address
-from orchestrator.errors import UsageError
+from orchestrator.errors import parsed
 from orchestrator.index.fsck.check import Checked, fsck
-from orchestrator.night.coordinator import Coordinator
-from orchestrator.night.publishing.site_keys import trusted_keys
-from orchestrator.night.upkeep.damage import NIGHT_KINDS
-from orchestrator.store import layout, nights
+from orchestrator.runs.damage import NIGHT_KINDS
+from orchestrator.runs.publishing.provenance import trusted_keys
+from orchestrator.store import layout, runs
 from orchestrator.text.words import counted
 
 
+@with_context
 def command(
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    context: Context,
     repair: Annotated[
         bool, typer.Option("--repair", help="Mend what is damaged, lost or out of date.")
     ] = False,
@@ -36,12 +36,8 @@ def command(
 
     Exits 1 if an error remains.
     """
-    try:
-        public_url = public_url and public_address(public_url)
-    except ValueError as error:
-        raise UsageError(f"--public-url: {error}") from None
-    context = Context(recipes, store)
-    public_url = public_url or context.site.public_url
+    given = public_url and parsed("--public-url", public_address, public_url)
+    public_url = given or context.site.public_url
     checked = fsck(
         context.store,
         repair=repair,
@@ -53,25 +49,23 @@ def command(
     if any(problem.repaired for problem in checked.problems) or (
         repair and not context.store.stat(f"{layout.STATUS}index.html")
     ):
-        coordinator = Coordinator(store=context.store, site=context.site)
-        coordinator.reporter.refresh(nights.run_ids(context.store, None))
-    if as_json:
-        print_json({"ok": checked.ok, **asdict(checked)})
-    else:
-        for problem in checked.problems:
-            label = "repaired" if problem.repaired else problem.severity
-            typer.echo(f"{label} [{problem.kind}] {problem.key}: {problem.message}")
-        typer.echo(_summary(checked, context.store.location, repair))
+        context.coordinator.reporter.refresh(runs.run_ids(context.store, None))
+    lines = _lines(checked, context.store.location, repair)
+    print_result(as_json, {"ok": checked.ok, **asdict(checked)}, lines)
     if not checked.ok:
         raise typer.Exit(1)
 
 
-def _summary(checked: Checked, location: str, repaired: bool) -> str:
+def _lines(checked: Checked, location: str, repaired: bool) -> Iterator[str]:
+    for problem in checked.problems:
+        label = "repaired" if problem.repaired else problem.severity
+        yield f"{label} [{problem.kind}] {problem.key}: {problem.message}"
     scope = f"{counted(checked.files, 'file')} of {counted(checked.projects, 'project')}"
-    if checked.ok and not checked.projects:
-        return f"Nothing is published in {location}. Is that the store that you mean?"
-    if checked.ok:
-        return f"Sound: {scope} in {location}."
-    mendable = not repaired and any(error.kind != "public" for error in checked.errors)
-    hint = " `nightwheel fsck --repair` mends what it can." * mendable
-    return f"{counted(len(checked.errors), 'error')} among {scope} in {location}.{hint}"
+    if not checked.ok:
+        mendable = not repaired and any(error.kind != "public" for error in checked.errors)
+        hint = " `nightwheel fsck --repair` mends what it can." * mendable
+        yield f"{counted(len(checked.errors), 'error')} among {scope} in {location}.{hint}"
+    elif checked.projects:
+        yield f"Sound: {scope} in {location}."
+    else:
+        yield f"Nothing is published in {location}. Is that the store that you mean?"

@@ -4,14 +4,16 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import working
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
-from orchestrator.cli.output import print_json
-from orchestrator.plan.starter import InitRequest, write_recipes
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption
+from orchestrator.cli.output import ask, has_terminal, print_result
+from orchestrator.plan.init.recipes import InitRequest, write_recipes
 from orchestrator.system import process
 
 
+@with_context
 def command(
+    context: Context,
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder, git URL, sdist or package name.")
     ],
@@ -29,27 +31,22 @@ def command(
     everything: Annotated[
         bool, typer.Option("--all", help="Every package that the source holds.")
     ] = False,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a working recipe for a project. An existing recipe is never overwritten."""
     request = InitRequest(
         source=source,
-        folder=recipes,
+        folder=context.folder,
         name=name,
         ref=ref,
         subdirectory=subdirectory,
         packages=packages or (),
         everything=everything,
-        confirm=working.ask if working.has_terminal() and not as_json else None,
+        confirm=ask if has_terminal() and not as_json else None,
     )
     starters = write_recipes(request)
-    if as_json:
-        written = [{"recipe": s.path, "project": s.project, "kind": s.kind} for s in starters]
-        print_json({**written[0], "recipes": written})
-        return
-    flags = f" --recipes {process.quote(recipes)}" * (recipes != DEFAULT_RECIPES)
-    for starter in starters:
-        typer.echo(f"Wrote {starter.path} for {starter.project} ({starter.kind}).")
-    typer.echo(f"Build tonight's wheels with: nightwheel run{flags}")
+    written = [{"recipe": s.path, "project": s.project, "kind": s.kind} for s in starters]
+    flags = f" --recipes {process.quote(context.folder)}" * (context.folder != DEFAULT_RECIPES)
+    lines = [f"Wrote {s.path} for {s.project} ({s.kind})." for s in starters]
+    lines.append(f"Build tonight's wheels with: nightwheel run{flags}")
+    print_result(as_json, {**written[0], "recipes": written}, lines)

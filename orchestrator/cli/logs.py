@@ -5,21 +5,15 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
-    DateOption,
-    JobArgument,
-    JsonOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
-)
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import DateOption, JobArgument, JsonOption
 from orchestrator.cli.output import print_json
-from orchestrator.night.records.build_logs import read_log
+from orchestrator.runs.records.build_logs import read_log
 
 
+@with_context
 def command(
+    context: Context,
     job: JobArgument,
     attempt: Annotated[int | None, typer.Option(min=1, help="Default: the last.")] = None,
     follow: Annotated[
@@ -28,14 +22,11 @@ def command(
     test: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only the log of this further test.")
     ] = None,
-    day: DateOption = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    run_id: DateOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the log of a job, wherever it is built."""
-    night = parse_run_id(day)
-    pieces = read_log(Context(recipes, store).store, night, job, attempt, follow, test)
+    pieces = read_log(context.store, run_id, job, attempt, follow, test)
     if as_json:
         print_json({"log": b"".join(pieces).decode(errors="replace")})
     for piece in pieces:

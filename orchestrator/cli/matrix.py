@@ -7,52 +7,48 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
+from orchestrator.cli.context import Context, with_context
 from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
     DateOption,
     JsonOption,
     OnlyOption,
     ProfileOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
 )
 from orchestrator.cli.output import print_json
 from orchestrator.config.load import load_config
 from orchestrator.errors import UsageError
+from orchestrator.model.job import Cell
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
-from orchestrator.night import run_ids
-from orchestrator.plan import github, kinds
-from orchestrator.plan.matrix import Cell, Matrix, expand
-from orchestrator.plan.past import Past
+from orchestrator.plan.jobs import github, sharing
+from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.runs import run_ids
 from orchestrator.text.logs import log
 from orchestrator.text.words import counted
 
 
+@with_context
 def command(
+    context: Context,
     only: OnlyOption = None,
     profile: ProfileOption = None,
     for_github: Annotated[
         bool, typer.Option("--github", help="Print matrices for GitHub Actions, in stages.")
     ] = False,
-    day: DateOption = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    run_id: DateOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the jobs, and why other combinations are left out. Touches no source.
 
     With --github and --date: only the jobs that this frozen night still has to build.
     """
-    if day is not None and (not for_github or profile):
+    if run_id is not None and (not for_github or profile):
         raise UsageError("--date goes with --github, and a frozen night takes no --profile")
     if for_github:
-        _print_for_github(Context(recipes, store, profile), parse_run_id(day), only or ())
+        _print_for_github(context.with_profile(profile), run_id, only or ())
         return
-    whole = expand(load_config(recipes, profile))
-    served = kinds.serving_jobs(list(whole.cells.values()))
+    whole = expand(load_config(context.folder, profile))
+    served = sharing.serving_jobs(list(whole.cells.values()))
     chosen = set(select(only or (), [*whole.cells, *(skipped.id for skipped in whole.skipped)]))
     matrix = Matrix(
         {job_id: cell for job_id, cell in whole.cells.items() if job_id in chosen},
@@ -66,22 +62,20 @@ def command(
 
 
 def _print_for_github(context: Context, run_id: RunId | None, only: Sequence[str]) -> None:
-    """On one line, as a step's output must be."""
+    """Print the stages as JSON on one line, as a workflow step's output must be."""
     if bound := github.machine_bound(context.config):
         why = "name `matrix.python` and `matrix.platform`, or each runner adds its own to the night"
         log.warning(why, recipes=", ".join(bound))
-    night = run_ids.read_night(context.store, run_id) if run_id else None
-    if night:
-        job_ids, (builds, served) = list(night.jobs), github.of_night(night)
+    if run_id:
+        run = run_ids.read_run(context.store, run_id)
+        job_ids, (builds, served) = list(run.jobs), github.of_night(run)
     else:
         matrix = expand(context.config)
         job_ids, (builds, served) = list(matrix.cells), github.of_matrix(matrix)
     chosen = {served.get(job_id, job_id) for job_id in select(only, job_ids)}
-    pools, leaders = context.site.pools, {}
-    if night and context.site.compiler_cache and not night.plan.release:
-        past = Past(context.store, night.plan.night)
-        leaders = github.leaders_of(builds, chosen, pools, night, past)
-    stages = github.stages(builds, chosen, pools, leaders)
+    cache = context.site.compiler_cache
+    with_leaders = bool(run_id and run_id.purpose.uses_caches and cache and cache.lead)
+    stages = github.stages(builds, chosen, context.site.pools, with_leaders)
     typer.echo(json.dumps({"night": run_id, "stages": stages}, default=str, separators=(",", ":")))
 
 

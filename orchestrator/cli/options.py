@@ -1,17 +1,29 @@
 """Flags that several commands share, and the parsing of their values."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import typer
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import UsageError, parsed
 from orchestrator.model.run_id import RunId
 
-T = TypeVar("T")
-
 DEFAULT_RECIPES = Path("recipes")
+
+
+def flag(names: str, metavar: str | None, text: str) -> Any:
+    """An option with these names, such as `-r --requirement`, whose help shows no default."""
+    return typer.Option(*names.split(), metavar=metavar, help=text, show_default=False)
+
+
+def date_flag(text: str) -> Any:
+    """The option `--date` with this help. Its value reaches the command as a `RunId`."""
+    return typer.Option("--date", metavar="YYYY-MM-DD", help=text, parser=_run_id)
+
+
+def _run_id(text: str) -> RunId:
+    return parsed("--date", RunId.parse, text)
+
 
 RecipesOption = Annotated[
     Path,
@@ -29,10 +41,7 @@ StoreOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-DateOption = Annotated[
-    str | None,
-    typer.Option("--date", metavar="YYYY-MM-DD", help="The night in UTC, or a run's id."),
-]
+DateOption = Annotated[RunId | None, date_flag("The night in UTC, or a run's id.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be done and change nothing.")
 ]
@@ -52,16 +61,22 @@ VersionsArgument = Annotated[
     typer.Argument(metavar="NAME==VERSION...", help="A project or recipe, and a version."),
 ]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A selector that matches one job.")]
+SlotsOption = Annotated[
+    int | None, typer.Option(min=1, max=1000, help="Jobs at once on this machine.")
+]
+HereOption = Annotated[
+    bool, typer.Option("--here", help="Build on this machine, whatever the job's pool is.")
+]
 
 
-def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
-    """`parse(text)`, with its ValueError as a usage error that names the flag."""
+def _utf8(reason: str) -> str:
     try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None
+        reason.encode()
+    except UnicodeEncodeError:
+        raise UsageError("--reason is not UTF-8 text; check the terminal's encoding") from None
+    return reason
 
 
-def parse_run_id(text: str | None) -> RunId | None:
-    """The value of `--date`."""
-    return None if text is None else parsed("--date", RunId.parse, text)
+ReasonOption = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why; it is recorded.", callback=_utf8)
+]

@@ -2,36 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
-    DryRunOption,
-    JsonOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
-    parsed,
-)
-from orchestrator.cli.output import print_json
-from orchestrator.index.retention import compiler_cache
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import DryRunOption, JsonOption, date_flag
+from orchestrator.cli.output import insist, print_result
+from orchestrator.errors import parsed
+from orchestrator.index.retention.housekeeping import trim_compiler_cache
 from orchestrator.index.retention.prune import Pruned, prune
 from orchestrator.model.base import format_duration, now, parse_duration
+from orchestrator.model.run_id import RunId
 from orchestrator.model.site import RetentionSettings, parse_age
-from orchestrator.night.coordinator import Coordinator
 from orchestrator.plan.sites import require_same_site
 from orchestrator.text.words import counted, size
 
 
+@with_context
 def command(
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
-    day: Annotated[
-        str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="Stands in for today.")
-    ] = None,
+    context: Context,
+    given: Annotated[RunId | None, date_flag("Stands in for today.")] = None,
     dry_run: DryRunOption = False,
     max_age: Annotated[
         str | None, typer.Option(metavar="60d", help="Remove the wheels of older nights.")
@@ -45,34 +37,35 @@ def command(
     max_deletions: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Unlist, and delete, no more wheels.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Accept a date after tomorrow.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Unlist expired wheels, delete those whose grace is over, and clear what old nights left.
 
     The flags override the site file's [retention] table.
     """
-    today = given.day if (given := parse_run_id(day)) else now().date()
+    today = given.day if given else now().date()
+    if today > now().date() + timedelta(days=1) and not (force or dry_run):
+        why = f"--date {today} is after tomorrow, so wheels would expire early"
+        insist(why, f"Prune as on {today}?")
     flags = {
         "max_age": None if max_age is None else parsed("--max-age", parse_age, max_age),
         "grace": None if grace is None else parsed("--grace", parse_duration, grace),
         "max_nights": max_nights,
         "max_deletions": max_deletions,
     }
-    context = Context(recipes, store)
     changes = {name: value for name, value in flags.items() if value is not None}
-    settings = (context.site.retention or RetentionSettings()).replace(**changes)
+    settings = context.retention.replace(**changes)
     if config := context.config_if_sound:
         require_same_site(context.store, config)
     pruned = prune(context.store, settings, today=today, dry_run=dry_run)
-    for archive in compiler_cache.trim(context.store, context.site.compiler_cache, dry_run=dry_run):
+    for archive in trim_compiler_cache(context.store, context.site.compiler_cache, dry_run=dry_run):
         pruned.cleared.append(archive.key)
         pruned.freed_bytes += archive.size
     if not dry_run:
-        Coordinator(store=context.store, site=context.site).reporter.refresh_for(pruned.gone)
-    if as_json:
-        print_json({"date": today, "dry_run": dry_run, **asdict(pruned)})
-    else:
-        typer.echo("\n".join(_lines(pruned, settings, dry_run)))
+        context.coordinator.reporter.refresh_for(pruned.gone)
+    document = {"date": today, "dry_run": dry_run, **asdict(pruned)}
+    print_result(as_json, document, _lines(pruned, settings, dry_run))
 
 
 def _lines(pruned: Pruned, settings: RetentionSettings, dry_run: bool) -> Iterator[str]:

@@ -8,16 +8,15 @@ from typing import Annotated
 import typer
 from packaging.utils import canonicalize_name
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.finding_lines import finding_lines
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption, parsed
-from orchestrator.cli.output import print_json
-from orchestrator.cli.wheel_paths import wheels_at
-from orchestrator.errors import NightwheelError, RefusedError
-from orchestrator.index.catalog import tags
-from orchestrator.index.catalog.lookup import index_url
-from orchestrator.index.publishing.imports import ImportOptions, import_wheels, variants_in
-from orchestrator.index.publishing.publish import Listing
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import JsonOption
+from orchestrator.cli.output import print_result
+from orchestrator.cli.wheels import finding_lines, wheels_at
+from orchestrator.errors import RefusedError, parsed
+from orchestrator.index import tags
+from orchestrator.index.imports import ImportOptions, import_wheels, variants_in
+from orchestrator.index.lookup import index_url
+from orchestrator.index.publish import Listing
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.settings import VerifySettings
@@ -26,13 +25,13 @@ from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.wheel import Report
 
 
+@with_context
 def command(
+    context: Context,
     wheels: Annotated[
         list[Path],
         typer.Argument(metavar="WHEEL...", help="Wheels, sdists, or folders."),
     ],
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
     variant: Annotated[
         list[str] | None,
         typer.Option(metavar="V", help="List them here, whatever their local label. Repeats."),
@@ -60,7 +59,6 @@ def command(
         if allow_library
         else None,
     )
-    context = Context(recipes, store)
     public_url = context.site.public_url
     results = import_wheels(context.store, paths, options)
     listed = {
@@ -70,22 +68,18 @@ def command(
     }
     variants = sorted({v for report in listed.values() for v in _variants(report, options)})
     urls = [index_url(context.store, public_url, NIGHTLY, each) for each in variants]
-    if as_json:
-        print_json({"wheels": [_json(*result) for result in results], "indexes": urls})
-    else:
-        lines = [line for result in results for line in _lines(*result)]
-        typer.echo("\n".join([*lines, *(f"Index: {url}" for url in urls)]))
+    lines = [line for result in results for line in _lines(*result)]
+    lines += [f"Index: {url}" for url in urls]
+    document = {"wheels": [_json(*result) for result in results], "indexes": urls}
+    print_result(as_json, document, lines)
     if new := [report.file for report, listing in results if listing.new]:
-        from orchestrator.night.coordinator import Coordinator
-
-        Coordinator(store=context.store, site=context.site).reporter.refresh_for(new)
+        context.coordinator.reporter.refresh_for(new)
     if after_publish := context.site.after_publish:
-        from orchestrator.night.publishing.after_publish import Hook, hand_over
+        from orchestrator.runs.publishing.after_publish import Hook, hand_over
 
         hand_over(Hook(after_publish), list({path.name: path for path in listed}.values()))
-    if refused := [listing for _, listing in results if listing.refusal]:
-        damaged = any(listing.damaged for listing in refused)
-        raise typer.Exit((NightwheelError if damaged else RefusedError).exit_code)
+    if any(listing.refusal for _, listing in results):
+        raise typer.Exit(RefusedError.exit_code)
 
 
 def _variants(report: Report, options: ImportOptions) -> list[Variant]:
@@ -112,5 +106,5 @@ def _lines(report: Report, listing: Listing) -> Iterator[str]:
     yield from finding_lines(listing.findings)
     if report.file.endswith(SDIST_SUFFIX) and not listing.refusal:
         yield "  An sdist is shown in `complete`, while a night has made its version complete."
-    if listing.refusal and listing.refusal.startswith("it pins"):
+    if listing.unmet:
         yield "  If that nightly comes from another index, name its project with --external."

@@ -4,24 +4,25 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import working
+from orchestrator.cli.context import Context, with_context_and_log
 from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
     DateOption,
     DryRunOption,
+    HereOption,
     JsonOption,
     OnlyOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
+    SlotsOption,
 )
-from orchestrator.cli.running import carry_out
+from orchestrator.cli.output import ask, has_terminal
+from orchestrator.cli.working import carry_out
 from orchestrator.errors import UsageError
-from orchestrator.night.run import RunRequest
+from orchestrator.runs.start import RunRequest
 
 
+@with_context_and_log
 def command(
-    day: DateOption = None,
+    context: Context,
+    run_id: DateOption = None,
     only: OnlyOption = None,
     refs: Annotated[
         list[str] | None,
@@ -30,7 +31,7 @@ def command(
         ),
     ] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Make a further run of the day, with higher versions.")
+        bool, typer.Option("--again", help="Make a rerun of the day, with higher versions.")
     ] = False,
     commit: Annotated[
         str | None,
@@ -52,22 +53,17 @@ def command(
     adopt_store: Annotated[
         bool, typer.Option("--adopt-store", help="Use a store whose nights built other projects.")
     ] = False,
-    here: working.HereOption = False,
-    slots: working.SlotsOption = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    here: HereOption = False,
+    slots: SlotsOption = None,
     as_json: JsonOption = False,
-    log_format: working.LogFormatOption = "text",
-    quiet: working.QuietOption = False,
 ) -> None:
     """Plan the night or take it up; build, verify and publish.
 
     Without --date it takes up an unfinished night frozen in the last 12 hours, else today's.
     Exits 1 if a required job has no wheel.
     """
-    working.set_logging(log_format, quiet)
     request = RunRequest(
-        run_id=parse_run_id(day),
+        run_id=run_id,
         only=only or (),
         refs=refs or (),
         force=force,
@@ -76,15 +72,15 @@ def command(
         build=not no_build,
         publish=not no_publish,
         adopt_store=adopt_store,
-        confirm=working.ask if working.has_terminal() else None,
+        confirm=ask if has_terminal() else None,
         hosted_job=bool(only) and no_publish,
         again=again,
         commit=commit,
     )
     if commit is not None and (again or refs or force or not commit.strip()):
         raise UsageError("--commit takes one ref, and goes with none of --again, --ref and --force")
-    if (again or commit) and request.run_id and request.run_id.serial:
-        raise UsageError(f"`nightwheel run --date {request.run_id}` alone takes that run up")
+    if (again or commit) and run_id and run_id.serial:
+        raise UsageError(f"`nightwheel run --date {run_id}` alone takes that run up")
     if no_build and no_publish:
         raise UsageError("--no-build with --no-publish leaves nothing to do; see --plan-only")
-    carry_out(request, recipes, store, here=here, slots=slots, as_json=as_json)
+    carry_out(request, context, here=here, slots=slots, as_json=as_json)

@@ -7,20 +7,20 @@ from typing import Annotated, Any
 import typer
 from waitress.server import create_server
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption, StoreOption
-from orchestrator.cli.output import print_json
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import JsonOption
+from orchestrator.cli.output import print_result
 from orchestrator.errors import NightwheelError
-from orchestrator.index.catalog.lookup import index_url
-from orchestrator.index.catalog.registry import read_registry
+from orchestrator.index.journal import read_index
+from orchestrator.index.lookup import index_url
 from orchestrator.index.pages.server import PublicSite
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.store.base import Store
 
 
+@with_context
 def command(
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
+    context: Context,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen; 0.0.0.0 is everywhere.")
     ] = "127.0.0.1",
@@ -30,17 +30,15 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Serve the index, the files and the dashboard over HTTP, and never state/."""
-    opened = Context(recipes, store).store
-    variants = read_registry(opened).variants
+    opened = context.store
+    variants = read_index(opened).head.variants
     # Requests that wait for a thread are no fault; waitress would warn of each.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with closing(_listen(opened, host, port)) as server:
         url = _url(server)
         urls = [index_url(opened, url, NIGHTLY, variant) for variant in variants]
-        if as_json:
-            print_json({"url": url, "indexes": urls})
-        else:
-            typer.echo("\n  ".join([f"Serving {opened.location} at {url}", *urls]))
+        lines = [f"Serving {opened.location} at {url}", *(f"  {each}" for each in urls)]
+        print_result(as_json, {"url": url, "indexes": urls}, lines)
         server.run()
     # waitress returns only after it has swallowed an interrupt.
     raise KeyboardInterrupt

@@ -1,38 +1,29 @@
 """`nightwheel status`: show a night."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.night_view import copy_flags, print_digest
-from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
-    DateOption,
-    JsonOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
-    parsed,
-)
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import DateOption, JsonOption
 from orchestrator.cli.output import print_json
-from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.cli.run_view import print_overview
+from orchestrator.errors import NightwheelError, RefusedError, UsageError, parsed
+from orchestrator.model import purposes
 from orchestrator.model.base import format_duration, now, parse_duration
-from orchestrator.model.night import Night
+from orchestrator.model.plan import Run
 from orchestrator.model.run_id import RunId, latest
-from orchestrator.model.site import AlertSettings, PoolSettings
-from orchestrator.night.records.leases import is_held
-from orchestrator.night.scheduling.fleet import census
-from orchestrator.report.alerts.faults import alerting
-from orchestrator.report.analysis.digest import Digest, read_digest
-from orchestrator.report.analysis.pools import PoolLoad, pool_loads
-from orchestrator.report.analysis.staleness import Staleness, staleness
+from orchestrator.model.site import AlertSettings, PoolSettings, pool_name
+from orchestrator.report.delivery import alerting
 from orchestrator.report.markdown import markdown
+from orchestrator.report.overview import Overview, Staleness, read_overview, staleness
 from orchestrator.report.settings import ReportSettings
-from orchestrator.report.summary import Json, digest_json
-from orchestrator.store import nights
+from orchestrator.report.summary import Json, overview_json
+from orchestrator.runs.records.leases import is_held
+from orchestrator.runs.scheduling.routing import census
+from orchestrator.store import runs
 from orchestrator.store.base import Store
 from orchestrator.text.words import counted, some
 
@@ -51,10 +42,10 @@ AlertOption = Annotated[
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the Markdown summary.")]
 
 
+@with_context
 def command(
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
-    day: DateOption = None,
+    context: Context,
+    wanted: DateOption = None,
     max_age: MaxAgeOption = None,
     alert: AlertOption = False,
     as_json: JsonOption = False,
@@ -64,9 +55,7 @@ def command(
 
     Exits 1 if a required job is broken or no night ran.
     """
-    wanted = parse_run_id(day)
     limit = parsed("--max-age", parse_duration, max_age) if max_age is not None else None
-    context = Context(recipes, store)
     site = context.site
     settings = ReportSettings(
         public_url=site.public_url, dashboard=site.dashboard, alerts=site.alerts
@@ -79,40 +68,35 @@ def command(
         )
 
     with alerting("status", site.alerts if alert else AlertSettings(), site.dashboard.title):
-        night = _read(context.store, wanted, as_json)
-        digest = read_digest(context.store, night, is_held=is_held)
-    gone = [row.id for row in digest.rows.values() if row.condition.withdrawn]
-    loads = [] if as_markdown else _loads(context, digest)
-    stale = staleness(digest, limit, now()) if limit is not None else None
+        run = _read(context.store, wanted, as_json)
+        overview = read_overview(context.store, run, is_held=is_held)
+    loads = [] if as_markdown else _loads(context, overview)
+    stale = staleness(overview, limit, now()) if limit is not None else None
     if as_json:
-        print_json(digest_json(digest, copy_flags(recipes, store)) | _more_json(loads, stale, gone))
+        print_json(overview_json(overview, context.flags) | _more_json(overview, loads, stale))
     elif as_markdown:
-        typer.echo(markdown(digest, settings), nl=False)
+        typer.echo(markdown(overview, settings), nl=False)
     else:
-        print_digest(digest, copy_flags(recipes, store))
-        for line in (
-            *_pool_lines(loads, site.pools),
-            *(_age_lines(digest, stale) if stale else ()),
-        ):
-            typer.echo(digest.clean(line))
+        print_overview(overview, context.flags)
+        for line in _pool_lines(loads, site.pools):
+            typer.echo(overview.clean(line))
+        for line in _age_lines(overview, stale) if stale else ():
+            typer.echo(overview.clean(line))
     if alert:
-        from orchestrator.report.alerts.outbox import send_alerts
+        from orchestrator.report.alerts import send_alerts
 
-        age = stale or staleness(digest, site.alerts.stale_after, now())
-        send_alerts(context.store, settings, digest, age)
-    if (
-        (not stale.fresh)
-        if stale
-        else digest.health == "broken" or (digest.health == "pruned" and not wanted)
-    ):
+        age = stale or staleness(overview, site.alerts.stale_after, now())
+        send_alerts(context.store, settings, overview, age)
+    is_red = overview.health == "broken" or (overview.health == "pruned" and not wanted)
+    if not stale.fresh if stale else is_red:
         raise typer.Exit(1)
 
 
-def _read(store: Store, wanted: RunId | None, as_json: bool) -> Night:
-    dates = nights.run_ids(store, None if wanted else "nightly")
+def _read(store: Store, wanted: RunId | None, as_json: bool) -> Run:
+    dates = runs.run_ids(store, None if wanted else purposes.NIGHTLY)
     chosen = wanted or latest(dates)
-    if chosen and (night := nights.read_night(store, chosen)):
-        return night
+    if chosen and (run := runs.read_run(store, chosen)):
+        return run
     if as_json:
         print_json({"night": wanted, "jobs": []})
     if dates:
@@ -120,23 +104,54 @@ def _read(store: Store, wanted: RunId | None, as_json: bool) -> Night:
     raise RefusedError(f"no night has run in {store.location}; `nightwheel run` starts one")
 
 
-def _loads(context: Context, digest: Digest) -> list[PoolLoad]:
-    """Temporal knows better than the records where a job is, but `status` must work without it."""
-    pools = context.site.pools
-    loads = pool_loads(digest, pools)
+@dataclass
+class PoolLoad:
+    """What one pool has to do. `running` and `waiting` are job ids.
+
+    Only a Temporal pool has `workers`, each with its `name` and `jobs`, or else the `error` for
+    which they are not known.
+    """
+
+    name: str
+    engine: str
+    running: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    workers: list[Json] | None = None
+    error: str | None = None
+
+
+def _loads(context: Context, overview: Overview) -> list[PoolLoad]:
+    """Each pool's jobs: as Temporal reports them and, where it does not, by the records.
+
+    The two can differ, because a record says `running` as soon as its job is handed to the engine.
+    A job whose coordinator is lost waits.
+    """
+    pools, rows = context.site.pools, overview.rows.values()
+    loads = {name: PoolLoad(name, pool.engine) for name, pool in pools.items()}
     try:
-        counts = census(pools, context.store, (row.record for row in digest.rows.values()))
+        counts = census(pools, context.store, (row.record for row in rows))
     except NightwheelError as error:
-        counted_pools = {name for name, pool in pools.items() if pool.can.has_workers}
-        return [replace(p, error=str(error)) if p.name in counted_pools else p for p in loads]
+        counts = {}
+        for name, pool in pools.items():
+            loads[name].error = str(error) if pool.can.uses_temporal else None
     placed = {job_id for count in counts.values() for job_id in count.jobs}
-    return [
-        load.with_workers(count.workers, count.queued) if (count := counts.get(load.name)) else load
-        for load in (load.without(placed) for load in loads)
-    ]
+    for row in (row for row in rows if not row.job.served_by and row.id not in placed):
+        names = row.id, row.job.target_id
+        if row.look == "running" and row.record.attempts:
+            name = row.record.attempts[-1].pool
+            loads.setdefault(name, PoolLoad(name, "unknown")).running.append(row.id)
+        elif row.look in ("pending", "lost") and (taker := pool_name(pools, *names)):
+            loads[taker].waiting.append(row.id)
+    for name, count in counts.items():
+        load = loads[name]
+        load.running += [job_id for jobs in count.workers.values() for job_id in jobs]
+        load.waiting = [*count.queued, *load.waiting]
+        load.workers = [{"name": worker, "jobs": jobs} for worker, jobs in count.workers.items()]
+    return list(loads.values())
 
 
-def _more_json(loads: list[PoolLoad], stale: Staleness | None, withdrawn: list[str]) -> Json:
+def _more_json(overview: Overview, loads: list[PoolLoad], stale: Staleness | None) -> Json:
+    withdrawn = [row.id for row in overview.rows.values() if row.condition.withdrawn]
     age = {"fresh": stale.fresh, "stale": [row.id for row in stale.rows]} if stale else {}
     return {"pools": [asdict(load) for load in loads], "withdrawn": withdrawn, **age}
 
@@ -146,7 +161,7 @@ def _pool_lines(loads: list[PoolLoad], pools: Mapping[str, PoolSettings]) -> Ite
         if load.running or load.waiting or pools[load.name].can.remote:
             yield f"Pool {load.name} ({load.engine}): {', '.join(_pool_facts(load))}"
         for worker in load.workers or ():
-            yield f"  {worker.name}: {some(worker.jobs, 3) if worker.jobs else 'idle'}"
+            yield f"  {worker['name']}: {some(worker['jobs'], 3) or 'idle'}"
 
 
 def _pool_facts(load: PoolLoad) -> Iterator[str]:
@@ -159,13 +174,13 @@ def _pool_facts(load: PoolLoad) -> Iterator[str]:
         yield counted(len(load.workers), "worker")
 
 
-def _age_lines(digest: Digest, stale: Staleness) -> Iterator[str]:
+def _age_lines(overview: Overview, stale: Staleness) -> Iterator[str]:
     limit = format_duration(stale.limit)
     if stale.fresh:
         yield f"Fresh: no required target has gone {limit} without a wheel."
     if stale.silent:
         age = format_duration(stale.silence)
-        yield f"Stale: no night ran in the last {limit}; {digest.night} is {age} old."
+        yield f"Stale: no night ran in the last {limit}; {overview.night} is {age} old."
     if stale.rows:
         yield f"Stale: {counted(len(stale.rows), 'required target')} got no wheel in {limit}:"
     for row in stale.rows[:_MOST]:

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.cli.finding_lines import finding_lines
-from orchestrator.cli.options import JsonOption, parsed
-from orchestrator.cli.output import print_json
-from orchestrator.cli.wheel_paths import wheels_at
-from orchestrator.errors import RefusedError, UsageError, choice_hint
+from orchestrator.cli.options import JsonOption, flag
+from orchestrator.cli.output import print_result
+from orchestrator.cli.wheels import finding_lines, wheels_at
+from orchestrator.errors import RefusedError, UsageError, choice_hint, parsed
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.finding import RULES
 from orchestrator.model.target import SDIST_SUFFIX, Target
@@ -28,12 +27,16 @@ from orchestrator.verify.provided import libraries_in
 from orchestrator.verify.wheel import Report, verify_wheel
 
 if TYPE_CHECKING:
-    from orchestrator.cli.provenance_check import Verdict
     from orchestrator.model.settings import VerifySettings
+    from orchestrator.verify.signing import PublicKey
 
 
-def _option(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+@dataclass(frozen=True)
+class _Signature:
+    """Whether a file's signed provenance holds, and the sentence that says so or why not."""
+
+    ok: bool
+    message: str
 
 
 def command(
@@ -42,47 +45,43 @@ def command(
     ],
     target: Annotated[
         str | None,
-        _option("--target", "T", "What they must be for, like cp313-manylinux_x86_64-cu130."),
+        flag("--target", "T", "What they must be for, like cp313-manylinux_x86_64-cu130."),
     ] = None,
     archs: Annotated[
         list[str] | None,
-        _option("--archs", "A,B", "GPU architectures, like 8.0,9.0+PTX or gfx90a."),
+        flag("--archs", "A,B", "GPU architectures, like 8.0,9.0+PTX or gfx90a."),
     ] = None,
     allow_library: Annotated[
         list[str] | None,
-        _option("--allow-library", "GLOB", "A library that users provide. Repeats."),
+        flag("--allow-library", "GLOB", "A library that users provide. Repeats."),
     ] = None,
     provided_by: Annotated[
         list[Path] | None,
-        _option(
+        flag(
             "--provided-by",
             "WHEEL",
             "A dependency whose libraries and symbols may be used. Repeats.",
         ),
     ] = None,
-    glibc: Annotated[
-        str | None, _option("--glibc", "X.Y", "The newest glibc they may need.")
-    ] = None,
-    macos: Annotated[
-        str | None, _option("--macos", "X.Y", "The newest macOS they may need.")
-    ] = None,
+    glibc: Annotated[str | None, flag("--glibc", "X.Y", "The newest glibc they may need.")] = None,
+    macos: Annotated[str | None, flag("--macos", "X.Y", "The newest macOS they may need.")] = None,
     contents: Annotated[
-        list[str] | None, _option("--contents", "GLOB", "A member that each must hold. Repeats.")
+        list[str] | None, flag("--contents", "GLOB", "A member that each must hold. Repeats.")
     ] = None,
     max_size: Annotated[
-        str | None, _option("--max-size", "SIZE", "The largest allowed, like 100MB.")
+        str | None, flag("--max-size", "SIZE", "The largest allowed, like 100MB.")
     ] = None,
     errors: Annotated[
         list[str] | None,
-        _option("--error", "RULE", "Count this rule's warnings as errors. Repeats."),
+        flag("--error", "RULE", "Count this rule's warnings as errors. Repeats."),
     ] = None,
     key: Annotated[
         Path | None,
-        _option("--key", "FILE", "Also check their signed provenance, with this public key."),
+        flag("--key", "FILE", "Also check their signed provenance, with this public key."),
     ] = None,
     provenance: Annotated[
         Path | None,
-        _option("--provenance", "FILE", "The provenance. Default: WHEEL.sigstore.json."),
+        flag("--provenance", "FILE", "The provenance. Default: WHEEL.sigstore.json."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -103,40 +102,65 @@ def command(
         ),
     )
     _require_one_toolkit(expected)
-    verdicts = _verdicts(paths, provenance, key)
+    signatures = _signatures(paths, provenance, key)
     reports = [_report(path, expected, or_sdist=bool(key)) for path in paths]
-    results = list(zip(_compared(reports, expected), verdicts, strict=True))
-    if as_json:
-        print_json({"wheels": [_json(*result) for result in results]})
-    else:
-        for result in results:
-            typer.echo("\n".join(_lines(*result)))
+    results = list(zip(_compared(reports, expected), signatures, strict=True))
+    lines = (line for result in results for line in _lines(*result))
+    print_result(as_json, {"wheels": [_json(*result) for result in results]}, lines)
     if not all(_is_ok(*result) for result in results):
         raise typer.Exit(1)
 
 
-def _verdicts(
-    paths: list[Path], provenance: Path | None, key: Path | None
-) -> Sequence[Verdict | None]:
-    if key:
-        from orchestrator.cli.provenance_check import verdicts
-
-        return verdicts(paths, provenance, key)
-    if provenance:
+def _signatures(
+    paths: list[Path], provenance: Path | None, key_file: Path | None
+) -> Sequence[_Signature | None]:
+    """Check each file's provenance, if a key is given. By default that lies beside the file."""
+    if provenance and not key_file:
         raise UsageError("--provenance needs --key, the public key of whoever signed it")
-    return [None] * len(paths)
+    if not key_file:
+        return [None] * len(paths)
+    from orchestrator.store.layout import PROVENANCE_SUFFIX
+    from orchestrator.system.keys import read_small
+    from orchestrator.verify import signing
+
+    if provenance and len(paths) > 1:
+        raise UsageError(f"--provenance is for one file, and {len(paths)} were given")
+    pem = read_small(key_file)
+    try:
+        key = signing.public_key(pem)
+    except UsageError as error:
+        raise UsageError(f"--key {key_file}: {error}") from None
+    bundles = (provenance or path.with_name(path.name + PROVENANCE_SUFFIX) for path in paths)
+    return [_signature(path, bundle, key) for path, bundle in zip(paths, bundles, strict=True)]
+
+
+def _signature(file: Path, provenance: Path, key: PublicKey) -> _Signature:
+    from orchestrator.system.files import sha256_of
+    from orchestrator.system.keys import read_small
+    from orchestrator.verify import signing
+
+    bundle = read_small(provenance)
+    try:
+        signer = signing.check(bundle, [key], file.name, sha256_of(file))
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    except UsageError as error:
+        raise UsageError(f"{provenance}: {error}") from None
+    except RefusedError as error:
+        return _Signature(False, str(error))
+    return _Signature(True, f"signed with the key {signer}")
 
 
 def _report(path: Path, expected: Expectations, *, or_sdist: bool) -> Report:
     if or_sdist and path.name.endswith(SDIST_SUFFIX):
-        from orchestrator.index.publishing.imports import sdist_report
+        from orchestrator.index.imports import sdist_report
 
         return replace(sdist_report(path), metadata=None)  # which is compared with no wheel's
     return verify_wheel(path, expected)
 
 
-def _is_ok(report: Report, verdict: Verdict | None) -> bool:
-    return report.ok and (verdict is None or verdict.ok)
+def _is_ok(report: Report, signature: _Signature | None) -> bool:
+    return report.ok and (signature is None or signature.ok)
 
 
 def _archs(texts: list[str]) -> tuple[GpuArch, ...]:
@@ -166,7 +190,7 @@ def _rule(text: str) -> str:
 
 
 def _settings(**values: Any) -> VerifySettings | None:
-    """None without any such flag, which saves building the model."""
+    """The settings that the flags give; None if there are none, which saves a slow import."""
     if not (given := {key: value for key, value in values.items() if value}):
         return None
     from orchestrator.model.base import parse_size
@@ -187,7 +211,7 @@ def _require_one_toolkit(expected: Expectations) -> None:
 
 
 def _compared(reports: list[Report], expected: Expectations) -> Iterator[Report]:
-    """Each wheel is compared with the earlier ones of its project and full version."""
+    """The reports, with a finding where a wheel's metadata differs from an earlier sibling's."""
     earlier: dict[object, dict[str, bytes]] = defaultdict(dict)
     for report in reports:
         if report.metadata is not None:
@@ -198,23 +222,23 @@ def _compared(reports: list[Report], expected: Expectations) -> Iterator[Report]
         yield report
 
 
-def _json(report: Report, verdict: Verdict | None) -> dict[str, object]:
+def _json(report: Report, signature: _Signature | None) -> dict[str, object]:
     return {
         "file": report.file,
-        "ok": _is_ok(report, verdict),
+        "ok": _is_ok(report, signature),
         "sha256": report.sha256,
         "size": report.size,
         "gpu_archs": report.gpu_archs,
         "profile": report.profile,
         "findings": list(map(asdict, report.findings)),
-        **({"provenance": asdict(verdict)} if verdict else {}),
+        **({"provenance": asdict(signature)} if signature else {}),
     }
 
 
-def _lines(report: Report, verdict: Verdict | None) -> Iterator[str]:
-    yield f"{report.file}: {'ok' if _is_ok(report, verdict) else 'rejected'}"
-    if verdict:
-        yield f"  provenance{'' if verdict.ok else ' refused'}: {printable(verdict.message)}"
+def _lines(report: Report, signature: _Signature | None) -> Iterator[str]:
+    yield f"{report.file}: {'ok' if _is_ok(report, signature) else 'rejected'}"
+    if signature:
+        yield f"  provenance{'' if signature.ok else ' refused'}: {printable(signature.message)}"
     if report.gpu_archs:
         yield f"  device code: {', '.join(report.gpu_archs)}"
     yield from finding_lines(report.findings)

@@ -8,18 +8,17 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import working
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import DEFAULT_RECIPES, RecipesOption, StoreOption, parsed
-from orchestrator.doctor import readiness
-from orchestrator.errors import NightwheelError, UsageError
+from orchestrator import doctor
+from orchestrator.cli.context import Context, with_context_and_log
+from orchestrator.cli.options import SlotsOption
+from orchestrator.errors import NightwheelError, UsageError, parsed
 from orchestrator.model.base import parse_duration
 from orchestrator.model.site import PoolSettings
-from orchestrator.night.scheduling import fleet
-from orchestrator.night.scheduling.periodic import Periodic
 from orchestrator.pools.local import default_slots
 from orchestrator.runner.delivery import deliver_left
 from orchestrator.runner.leftovers import sweep
+from orchestrator.runs.scheduling import routing
+from orchestrator.runs.scheduling.repeating import Periodic
 from orchestrator.text.logs import log
 
 _INTERRUPTED = 130
@@ -30,36 +29,32 @@ else:
     _LEAVE_ON = (signal.SIGTERM, signal.SIGINT)
 
 
+@with_context_and_log
 def command(
+    context: Context,
     pool: Annotated[str, typer.Option(metavar="NAME", help="The pool to join.")],
-    slots: working.SlotsOption = None,
+    slots: SlotsOption = None,
     drain: Annotated[
         str | None,
         typer.Option(metavar="10m", help="After a signal, end the builds that take longer."),
     ] = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
-    log_format: working.LogFormatOption = "text",
-    quiet: working.QuietOption = False,
 ) -> None:
     """Build the jobs of a Temporal pool on this machine. Of the recipes it reads the site file.
 
     After SIGTERM or Ctrl-C it takes no more jobs and finishes those that it has; a second
     signal ends them, and other workers build them.
     """
-    working.set_logging(log_format, quiet)
     limit = parsed("--drain", parse_duration, drain) if drain is not None else math.inf
-    context = Context(recipes, store)
-    settings = fleet.pool_to_join(context.site, pool)
-    if not settings.can.has_workers:
+    settings = routing.pool_to_join(context.site, pool)
+    if not settings.can.uses_temporal:
         raise UsageError(f"--pool: '{pool}' is {settings.engine}; a worker needs engine 'temporal'")
-    fleet.require_extra("`nightwheel worker`")
-    from orchestrator.pools.fleet.worker import PoolWorker
+    routing.require_extra("`nightwheel worker`")
+    from orchestrator.pools.temporal.worker import PoolWorker
 
     member = PoolWorker(pool, settings, context.store, slots=slots or default_slots(), drain=limit)
     sweep(settings)
     _check_machine(pool, settings)
-    fleet.require_staging(context.store)
+    routing.require_staging(context.store)
     for number in _LEAVE_ON:
         signal.signal(number, lambda *_: member.leave())
     deliver = partial(deliver_left, context.store, settings)
@@ -70,8 +65,8 @@ def command(
 
 
 def _check_machine(pool: str, settings: PoolSettings) -> None:
-    """Disk space may come back, so the worker joins without it, and waits."""
-    for check in readiness.machine(pool, settings):
+    """Raise if this machine cannot build. A full disk only warns, since space may come back."""
+    for check in doctor.machine(pool, settings):
         if check.state == "failed" and check.name != "disk":
             raise NightwheelError(f"this machine cannot build: {check.name}: {check.detail}")
         (log.info if check.state == "ok" else log.warning)(f"{check.name}: {check.detail}")

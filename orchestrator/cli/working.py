@@ -1,68 +1,28 @@
-"""What the commands that build have in common: their flags, their coordinator and their ending."""
+"""What the commands that build share: their coordinator, their report and their exit code."""
 
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Annotated, Literal
+from datetime import datetime
+from functools import partial
 
 import typer
 
 from orchestrator.cli.context import Context
-from orchestrator.cli.night_view import print_digest
 from orchestrator.cli.output import print_json
-from orchestrator.cli.progress import progress
-from orchestrator.errors import UsageError
-from orchestrator.index.catalog.conditions import Condition, conditions_of
-from orchestrator.model.night import Night
-from orchestrator.model.record import JobRecord
-from orchestrator.night.coordinator import Coordinator, RunResult
-from orchestrator.report.analysis.digest import Digest, read_digest
-from orchestrator.report.summary import digest_json
-from orchestrator.store import nights
-from orchestrator.store.base import Store
+from orchestrator.cli.run_view import print_overview, progress
+from orchestrator.index.conditions import Condition, conditions_of
+from orchestrator.index.lookup import root_url
+from orchestrator.model.base import now
+from orchestrator.model.record import BUILT, JobRecord
+from orchestrator.model.site import AlertSettings
+from orchestrator.report.delivery import alerting
+from orchestrator.report.overview import Overview, read_overview
+from orchestrator.report.summary import overview_json
+from orchestrator.runs.coordinator import Coordinator, RunResult
+from orchestrator.runs.publishing.install_commands import install_commands
+from orchestrator.runs.start import RunRequest, start_run
+from orchestrator.store import layout, runs
+from orchestrator.system import process
 from orchestrator.text.logs import log
-
-SlotsOption = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="Jobs at once on this machine.")
-]
-HereOption = Annotated[
-    bool, typer.Option("--here", help="Build on this machine, whatever the job's pool is.")
-]
-LogFormatOption = Annotated[
-    Literal["text", "json"],
-    typer.Option(envvar="NIGHTWHEEL_LOG_FORMAT", help="Log lines on standard error."),
-]
-QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Log only warnings and errors.")]
-
-
-def _text(reason: str) -> str:
-    try:
-        reason.encode()
-    except UnicodeEncodeError:
-        raise UsageError("--reason is not UTF-8 text; check the terminal's encoding") from None
-    return reason
-
-
-ReasonOption = Annotated[
-    str, typer.Option(metavar="TEXT", help="Why; it is recorded.", callback=_text)
-]
-
-
-def has_terminal() -> bool:
-    """Whether a person is there to answer a question."""
-    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def ask(question: str) -> bool:
-    """Put a question to that person. Anything but yes is no."""
-    with suppress(typer.Abort):
-        return typer.confirm(question, err=True)
-    return False
-
-
-def set_logging(log_format: Literal["text", "json"], quiet: bool) -> None:
-    """Apply `--log-format` and `--quiet`."""
-    log.format, log.level = log_format, "warning" if quiet else "info"
 
 
 def coordinator_of(
@@ -79,31 +39,27 @@ def coordinator_of(
     )
 
 
-def show(result: RunResult, store: Store, flags: Sequence[str], as_json: bool) -> Digest:
-    """Print the night, as JSON or for a person. `flags` go into the commands to copy."""
-    whole = (
-        nights.read_night(store, result.night.plan.night) if as_json and result.is_partial else None
-    )
-    digest = (
-        read_digest(store, whole) if whole else read_digest(store, result.night, result.listings)
-    )
-    if as_json:
-        print_json(digest_json(digest))
+def show(result: RunResult, context: Context, as_json: bool) -> Overview:
+    """Print the run, as JSON or for a person. The JSON has every job, even those not watched."""
+    store = context.store
+    if as_json and result.is_partial and (whole := runs.read_run(store, result.night.plan.night)):
+        overview = read_overview(store, whole)
     else:
-        print_digest(digest, flags)
-    return digest
-
-
-def only(night: Night, job_ids: Sequence[str]) -> Night:
-    """The night with only these jobs."""
-    jobs = tuple(night.jobs[job_id] for job_id in job_ids)
-    return Night(night.plan.replace(jobs=jobs), night.records)
+        overview = read_overview(store, result.night, result.listings)
+    if as_json:
+        print_json(overview_json(overview))
+    else:
+        print_overview(overview, context.flags)
+    return overview
 
 
 def conclude(
     result: RunResult, good: Callable[[JobRecord, Condition], bool], *, strict: bool = False
 ) -> None:
-    """Exit 1 unless each required job is `good`. With `strict`, all count if none is required."""
+    """Raise the last error, if any; then exit with 1 unless each required job is `good`.
+
+    With `strict`, all chosen jobs count if none of them is required.
+    """
     for error in result.errors[:-1]:
         log.error(str(error))
     if result.errors:
@@ -113,3 +69,51 @@ def conclude(
     conditions = conditions_of(result.night, result.listings)
     if not all(good(result.night.record(job), conditions[job.id]) for job in counted):
         raise typer.Exit(1)
+
+
+def carry_out(
+    request: RunRequest, context: Context, *, here: bool, slots: int | None, as_json: bool
+) -> None:
+    """Make a run, show it, and exit by its result. Errors of a nightly run also send an alert."""
+    config = context.config
+    coordinator = coordinator_of(context, here=here, stands_in=request.hosted_job, slots=slots)
+    good = _is_listed if request.publish else partial(_is_built, now())
+    alarms = request.purpose.makes_history and not request.dry_run
+    alerts = config.site.alerts if alarms else AlertSettings()
+    with alerting("run", alerts, config.site.dashboard.title):
+        result = start_run(coordinator, config, request)
+        overview = show(result, context, as_json)
+        if not as_json and request.dry_run:
+            typer.echo("This was a dry run: nothing was stored.")
+        elif not as_json:
+            _print_addresses(overview, context)
+            _print_promotion(overview, context.flags)
+        conclude(result, lambda *job: request.dry_run or request.plan_only or good(*job))
+
+
+def _is_listed(_: JobRecord, condition: Condition) -> bool:
+    return condition.is_good
+
+
+def _is_built(started: datetime, record: JobRecord, condition: Condition) -> bool:
+    """Whether a job of hosted CI succeeded. After a failed rebuild the old wheel does not count."""
+    ours = record.attempts and record.attempts[-1].claimed >= started
+    return condition.state in BUILT and not (ours and record.failed_rebuild)
+
+
+def _print_addresses(overview: Overview, context: Context) -> None:
+    store, site = context.store, context.site
+    purpose = overview.night.purpose
+    folder = layout.STATUS if purpose.makes_history else layout.night_pages(overview.night)
+    typer.echo(f"\nDashboard: {root_url(store, site.public_url)}{folder}index.html")
+    if purpose.lists_all_or_nothing and overview.health == "broken" and "staged" in overview.counts:
+        typer.echo("The staged files are listed in `test` once every required target has passed.")
+    for variant, line in install_commands(store, site, overview).items():
+        typer.echo(f"Install ({variant}):\n  {line}")
+
+
+def _print_promotion(overview: Overview, flags: Sequence[str]) -> None:
+    if (release := overview.plan.release) and overview.health == "complete":
+        versions = (f"{recipe}=={version}" for recipe, version in release.versions.items())
+        line = process.display(["nightwheel", "promote", *versions, *flags])
+        typer.echo(f"When you have tried it, list it in `release`:\n  {line}")

@@ -4,23 +4,16 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.context import Context
-from orchestrator.cli.options import (
-    DEFAULT_RECIPES,
-    DateOption,
-    DryRunOption,
-    JsonOption,
-    RecipesOption,
-    StoreOption,
-    parse_run_id,
-)
-from orchestrator.cli.output import print_json
-from orchestrator.index.publishing.yank import undo_yank, yank
-from orchestrator.night.coordinator import Coordinator
-from orchestrator.night.upkeep.naming import files_named
+from orchestrator.cli.context import Context, with_context
+from orchestrator.cli.options import DateOption, DryRunOption, JsonOption
+from orchestrator.cli.output import print_result
+from orchestrator.index.changes import undo_yank, yank
+from orchestrator.runs.naming import files_named
 
 
+@with_context
 def command(
+    context: Context,
     what: Annotated[
         list[str],
         typer.Argument(
@@ -29,8 +22,6 @@ def command(
             "or, with --date, selectors of jobs.",
         ),
     ],
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why. Installers show a yank's reason.")
     ] = "",
@@ -38,7 +29,7 @@ def command(
         bool,
         typer.Option("--undo", help="Restore them, and the wheels that were yanked with them."),
     ] = False,
-    day: DateOption = None,
+    run_id: DateOption = None,
     dry_run: DryRunOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -46,13 +37,10 @@ def command(
 
     Their targets stay red until the source, a need or the settings change, or until a `rebuild`.
     """
-    context = Context(recipes, store)
-    named = files_named(context.store, what, parse_run_id(day))
+    named = files_named(context.store, what, run_id)
     change, done = (undo_yank, "restored") if undo else (yank, "yanked")
     files = change(context.store, named, reason, dry_run=dry_run)
     if not dry_run:
-        Coordinator(store=context.store, site=context.site).reporter.refresh_for(files)
-    if as_json:
-        print_json({done: files, "reason": reason, "dry_run": dry_run})
-    else:
-        typer.echo("\n".join(f"{name}: {'would be ' * dry_run}{done}" for name in files))
+        context.coordinator.reporter.refresh_for(files)
+    lines = (f"{name}: {'would be ' * dry_run}{done}" for name in files)
+    print_result(as_json, {done: files, "reason": reason, "dry_run": dry_run}, lines)

@@ -1,4 +1,4 @@
-"""Defaults, a recipe and a profile laid over one another, and resolved for each job."""
+"""Merges the site's defaults, a recipe and a profile into the settings of each job."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,19 +17,21 @@ from orchestrator.config.recipe import (
     Profile,
     RecipeFile,
     SourceTable,
+    TestTable,
     UpstreamTable,
     VersionTable,
 )
 from orchestrator.model import placeholders
 from orchestrator.model.accelerator import Variant
-from orchestrator.model.axes import AxisValue, without
 from orchestrator.model.base import Table
+from orchestrator.model.job import AxisValue, without
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import (
     BuildSettings,
-    FurtherTest,
+    OwnTests,
     Settings,
     TestSettings,
+    TestStep,
     VerifySettings,
 )
 from orchestrator.model.target import Target
@@ -40,10 +42,7 @@ SOURCE_KINDS = ("git", "path", "sdist")
 
 
 def overlay(under: M, over: M | None) -> M:
-    """One table laid over another.
-
-    Keys that `over` sets replace those of `under`; tables such as `env` merge key by key.
-    """
+    """Merge two tables. Keys that `over` sets win; tables such as `env` merge key by key."""
     if over is None:
         return under
     changes = {}
@@ -65,17 +64,20 @@ class Resolved:
     upstreams: dict[str, UpstreamTable]
     publish_as: str | None = None
 
-    def with_tests_for(self, target: Target, names: Sequence[str]) -> "Resolved":
-        """A copy with only the further tests that select the job, and without their selectors."""
-        test = self.settings.test
-        if not test.also:
+    def with_tests(self, table: TestTable, target: Target, names: Sequence[str]) -> "Resolved":
+        """A copy with the table's further steps: those that select the job, and device tests."""
+        steps = [
+            TestStep(**test.model_dump(exclude={"select"}))
+            for test in table.also
+            if _selects(test, target, names)
+        ]
+        if table.device_command:
+            device = TestStep(kind="device", command=table.device_command, pool=table.device_pool)
+            steps.append(device.replace(device_check=table.device_check))
+        if not steps:
             return self
-        chosen = tuple(
-            FurtherTest(**table.model_dump(exclude={"select"}))
-            for table in test.also
-            if isinstance(table, FurtherTestTable) and _selects(table, target, names)
-        )
-        return replace(self, settings=self.settings.replace(test=test.replace(also=chosen)))
+        test = self.settings.test.replace(also=tuple(steps))
+        return replace(self, settings=self.settings.replace(test=test))
 
     def filled(self, target: Target, axes: Sequence[AxisValue]) -> "Resolved":
         """A copy with the target's placeholders filled in, in the upstreams and `publish_as`."""
@@ -104,7 +106,9 @@ class Recipe:
     defaults: Defaults
     profile: str | None = None
     other_source: SourceTable | None = None
-    _resolved: dict[object, Resolved] = field(default_factory=dict, repr=False, compare=False)
+    _resolved: dict[object, tuple[Resolved, TestTable]] = field(
+        default_factory=dict, repr=False, compare=False
+    )
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -158,7 +162,10 @@ class Recipe:
         return axes
 
     def names_of(self, target: Target, axes: Sequence[AxisValue]) -> tuple[str, str]:
-        """What the recipe's selectors go by: a job's id, and the same without further axes."""
+        """The names against which a recipe's selectors are matched.
+
+        They are a job's id, and the same id without its further axes.
+        """
         return f"{self.name}/{target}", f"{self.name}/{without(target, axes)}"
 
     @cached_property
@@ -184,7 +191,8 @@ class Recipe:
         if key not in self._resolved:
             layers = [self.layers[n] for n in chosen]
             self._resolved[key] = _resolve(layers, accelerator, self.version)
-        return self._resolved[key].with_tests_for(target, names).filled(target, axes)
+        resolved, tests = self._resolved[key]
+        return resolved.with_tests(tests, target, names).filled(target, axes)
 
     @cached_property
     def _parts(self) -> list[Profile]:
@@ -192,12 +200,16 @@ class Recipe:
         return [*files, *(f.profile[self.profile] for f in files if self.profile in f.profile)]
 
 
-def _resolve(layers: list[Layer], variant: Variant, version: VersionTable) -> Resolved:
+def _resolve(
+    layers: list[Layer], variant: Variant, version: VersionTable
+) -> tuple[Resolved, TestTable]:
+    """The merged layers, and their `[test]`, of which each job gets its own steps."""
     tables = list(_with_accelerator(layers, variant))
     accelerators = (layer.accelerator.get(variant) for layer in layers)
+    tests = _overlay_all(TestTable(), (table.test for table in tables))
     settings = Settings(
         build=_overlay_all(BuildSettings(), (table.build for table in tables)),
-        test=_overlay_all(TestSettings(), (table.test for table in tables)),
+        test=TestSettings(**tests.model_dump(include=set(OwnTests.model_fields))),
         verify=_overlay_all(VerifySettings(), (table.verify for table in tables)),
         archs=tuple(dict.fromkeys(_overlay_all(AcceleratorTable(), accelerators).archs)),
         version_files=version.write,
@@ -208,7 +220,7 @@ def _resolve(layers: list[Layer], variant: Variant, version: VersionTable) -> Re
         for name, table in layer.upstream.items():
             upstreams[name] = overlay(upstreams.get(name, UpstreamTable()), table)
     names = (table.publish_as for table in reversed(tables))
-    return Resolved(settings, upstreams, next(filter(None, names), None))
+    return Resolved(settings, upstreams, next(filter(None, names), None)), tests
 
 
 def _selects(test: FurtherTestTable, target: Target, names: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from orchestrator.config.checks import selector_mistakes
 from orchestrator.config.layers import Recipe
 from orchestrator.config.reading import key_path, read_model, read_text
 from orchestrator.config.recipe import NAME_PATTERN, RecipeFile
-from orchestrator.config.site import SITE_FILE, Site
+from orchestrator.config.site import SITE_FILE, AbsentSite, Site
 from orchestrator.errors import ConfigError, UsageError, suggestion
 from orchestrator.model.site import PoolSettings, ProvenanceSettings
 from orchestrator.system import keys
@@ -66,7 +66,10 @@ def load_config(folder: Path, profile: str | None = None) -> Config:
 
 
 def beside(file: Path, path: str) -> Path:
-    """A path as written in `file`. Backslashes are separators on every system."""
+    """A path that is written in `file`, taken from that file's folder.
+
+    Backslashes are separators on every system.
+    """
     return (file.parent / Path(path.replace("\\", "/")).expanduser()).resolve()
 
 
@@ -105,7 +108,7 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
     path = folder / SITE_FILE
     site = read_model(path, Site, mistakes) if path.exists() else None
     if site is None:
-        return Site()
+        return AbsentSite()
     found = checks.table_mistakes(site.defaults, site.pools, ("defaults",))
     mistakes += [f"{path}: {mistake}" for mistake in found]
     for name, pool in site.pools.items():

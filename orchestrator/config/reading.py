@@ -1,4 +1,4 @@
-"""Read one TOML file into a model, and put every mistake in the user's words."""
+"""Reads one TOML file into a model, and reports each mistake with its file and key."""
 
 import json
 import re
@@ -58,10 +58,9 @@ def parse_toml(text: str, parse_float: Callable[[str], Any] = float) -> dict[str
 
 
 def read_model(path: Path, model: type[M], mistakes: list[str]) -> M | None:
-    """Read a TOML file into a model.
+    """Read a TOML file into a model, adding what is wrong with it to `mistakes`.
 
-    It returns what is sound in the file, so that later checks can add their mistakes to the same
-    list.
+    The model is returned without the wrong keys, so that later checks can report theirs too.
     """
     try:
         # A float stays the text that was typed, so that 3.10 is not 3.1.

@@ -1,4 +1,4 @@
-"""A recipe as written: every table optional, every condition still in it."""
+"""The model of a recipe file as it is written, before defaults and overrides are applied."""
 
 import re
 from pathlib import PureWindowsPath
@@ -15,13 +15,13 @@ from pydantic import (
 )
 
 from orchestrator.model.accelerator import GpuArch, Variant
-from orchestrator.model.base import Many, Table, Variable
+from orchestrator.model.base import Duration, Many, Table, Variable
 from orchestrator.model.selector import Selector
 from orchestrator.model.settings import (
     Address,
     BuildSettings,
-    FurtherTest,
-    TestSettings,
+    OwnTests,
+    RequirementText,
     VerifySettings,
 )
 from orchestrator.model.settings import Text as Text
@@ -152,7 +152,7 @@ class CheckoutTable(Table):
 
     @property
     def folder(self) -> str:
-        """`into`, with forward slashes and nothing to spare."""
+        """`into`, normalised, with forward slashes."""
         return PureWindowsPath(self.into).as_posix()
 
     @property
@@ -215,16 +215,47 @@ class AxisTable(Table):
     """If false, its wheels share one version and one index, and must differ in their tags."""
 
 
-class FurtherTestTable(FurtherTest):
+def _test_name(text: str) -> str:
+    # It becomes a folder in the store.
+    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9])?", text):
+        raise ValueError(f"'{text}' is not a name of up to 64 letters, digits, '.', '_' and '-'")
+    return text
+
+
+class FurtherTestTable(Table):
     """A further test of the staged wheel, which is never built again for it."""
 
+    name: Annotated[str, AfterValidator(_test_name)]
+    """What logs and reports call it."""
+    command: Text
+    """A shell command that must succeed, with the wheel installed in a new environment."""
+    image: Text | None = None
+    """A container image to run it in. Default: where the wheel was built."""
+    pool: Text | None = None
+    """A pool to run it on, if it has no `image`. Default: the one that built the wheel."""
+    required: bool = True
+    """Whether the wheel is listed only if it passes. If false, a failure is a warning."""
+    requires: Many[RequirementText] | None = None
+    """What the command needs, beyond the wheel's dependencies. Default: `test.requires`."""
+    before: Many[Text] = ()
+    """Shell commands run in its `image` first, such as one that installs Python."""
+    env: dict[str, Variable] = Field(default={})
+    """Variables set for it, besides those of the build."""
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """Its own limit. Default: as long again as `build.timeout`."""
     select: Annotated[Many[Selector], Field(min_length=1)] | None = None
     """The jobs that get it. Default: all, and with an `image` all for Linux."""
 
 
-class TestTable(TestSettings):
+class TestTable(OwnTests):
     """How a wheel is tried in a clean environment."""
 
+    device_command: str | None = None
+    """Tests that need the variant's GPU. Where there is none they are recorded as not run."""
+    device_check: str | None = None
+    """A command that succeeds where there is a device. Default: ask the variant's driver."""
+    device_pool: str | None = None
+    """The pool that runs `device-command`. Default: the one that built the wheel."""
     also: Many[FurtherTestTable] = ()
     """Further tests of the staged wheel."""
 

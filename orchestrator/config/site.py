@@ -69,3 +69,10 @@ class Site(Table):
     provenance: ProvenanceSettings | None = None
     release: ReleaseSettings = Field(default_factory=ReleaseSettings)
     defaults: Defaults = Field(default_factory=Defaults)
+
+
+class AbsentSite(Site):
+    """The site's defaults, used where there is no site file.
+
+    Nobody chose them, so they never replace settings that the store remembers.
+    """

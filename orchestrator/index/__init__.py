@@ -1,1 +1,1 @@
-"""The catalog, its pages, retention and repair."""
+"""What is published. Every change to it goes through `apply.py` into `journal.py`."""

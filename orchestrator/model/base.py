@@ -10,25 +10,23 @@ from pydantic import (
     ConfigDict,
     Field,
     GetJsonSchemaHandler,
-    ValidationInfo,
     WithJsonSchema,
-    model_validator,
 )
-
-from orchestrator.model.formats import Since
 
 T = TypeVar("T")
 
 
+#: The format that this version reads and writes. `store/migrations/` converts older stores.
+FORMAT = 3
+
+
 class Value(BaseModel):
-    """A frozen value. Keys that a later version has added are carried through.
+    """A frozen value, in which an unknown key is an error.
 
     `defer_build` keeps models that a command does not use off its start-up.
     """
 
-    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
-
-    __pydantic_extra__: dict[str, Annotated[Any, Since(2)]] = Field(init=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed. Their names are checked, and their values are not."""
@@ -38,31 +36,21 @@ class Value(BaseModel):
 
 
 class Document(Value):
-    """A value with a key of its own in the store. `documents.encode` works its `format` out.
+    """A value with a key of its own in the store.
 
-    Defaults are not stored, so a field's default can never change.
+    Defaults are not stored, so changing a field's default takes a step in `store/migrations/`.
     """
 
     #: Whether a damaged one counts as absent, because the work that it served can be done again.
     DISPOSABLE: ClassVar[bool] = False
 
-    @model_validator(mode="after")
-    def _without_format(self, info: ValidationInfo) -> Self:
-        # The first release also stamps an outcome inside a record, and that is no unknown key.
-        found = self.__pydantic_extra__.pop("format", 1)
-        if info.context is not None:
-            info.context["format"] = found  # the outermost document comes last
-        return self
+    format: int = Field(default=FORMAT, exclude=True, repr=False)
 
 
 class Table(Value):
-    """A table of a recipe or the site file: keys have hyphens, docstrings describe them.
-
-    An unknown key is a mistake in a file, and in a stored job a setting that we cannot honour.
-    """
+    """A table of a recipe or the site file: keys have hyphens, docstrings describe them."""
 
     model_config = ConfigDict(
-        extra="forbid",
         alias_generator=lambda name: name.replace("_", "-"),
         validate_by_name=True,
         serialize_by_alias=True,

@@ -45,8 +45,6 @@ class Family:
 
     name: str
     display_name: str
-    #: The lowest format of a stored document that can name the family.
-    format: int
     #: What people may write for `name`.
     spellings: tuple[str, ...]
     archs: tuple[str, ...]
@@ -142,7 +140,6 @@ _LINUX_ARCHS = ("x86_64", "aarch64", "i686", "ppc64le", "s390x", "armv7l", "risc
 MANYLINUX = Family(
     name="manylinux",
     display_name="Linux",
-    format=1,
     spellings=("manylinux", "linux"),
     archs=_LINUX_ARCHS,
     versioning=Versioning(
@@ -183,7 +180,6 @@ MUSLLINUX = replace(
 MACOS = Family(
     name="macosx",
     display_name="macOS",
-    format=1,
     spellings=("macosx", "macos", "mac", "osx", "darwin"),
     archs=("arm64", "x86_64", "universal2"),
     slices={"universal2": ("arm64", "x86_64")},
@@ -214,7 +210,6 @@ MACOS = Family(
 WINDOWS: Family = Family(
     name="win",
     display_name="Windows",
-    format=1,
     spellings=("win", "windows"),
     archs=("amd64", "arm64", "x86"),
     irregular_names={"x86": "win32"},
@@ -239,7 +234,6 @@ WINDOWS: Family = Family(
 PYODIDE = Family(
     name="pyodide",
     display_name="Pyodide",
-    format=2,
     spellings=("pyodide", "pyemscripten", "emscripten"),
     archs=("wasm32",),
     versioning=None,
@@ -272,7 +266,6 @@ _IOS_SYSTEMS = {
 IOS = Family(
     name="ios",
     display_name="iOS",
-    format=2,
     spellings=("ios",),
     archs=tuple(_IOS_SYSTEMS),
     versioning=Versioning(
@@ -304,7 +297,6 @@ IOS = Family(
 ANDROID = Family(
     name="android",
     display_name="Android",
-    format=2,
     spellings=("android",),
     archs=("arm64_v8a", "x86_64"),
     versioning=Versioning(

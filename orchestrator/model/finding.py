@@ -1,12 +1,9 @@
-"""What verification says about a wheel."""
+"""What verification says about a wheel, and what triage says about a failed attempt."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
-
-from orchestrator.model.formats import Since
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning"]
 Rule = Literal[
@@ -37,8 +34,8 @@ Rule = Literal[
     "fast-math",
 ]
 RULES: tuple[Rule, ...] = get_args(Rule)
-#: Those of format 1. Later ones are added at the end of `Rule`.
-FIRST_RULES = RULES[: RULES.index("rpath") + 1]
+#: What in a recipe may answer a finding: a key of `[verify]`, or a wheel that provides symbols.
+Setting = Literal["glibc", "macos", "contents", "max-size", "allow-libraries", "provider"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +44,12 @@ class Finding:
 
     `path` is the member, or empty for the whole wheel. `message` reads well on its own.
     A waived error is a warning, and `waived` holds the recipe's reason.
+
+    `problem` is what is wrong, without the member. `setting` may answer it, with `value` if one is
+    known. A finding with a `total` stands for those of its rule that were too many to list.
     """
 
-    rule: Annotated[Rule, Since(2, unless=FIRST_RULES, open=True)]
+    rule: Rule
     severity: Severity
     path: str
     message: str
@@ -57,10 +57,10 @@ class Finding:
     expected: str = ""
     fix: str = ""
     waived: str | None = None
-
-
-#: The problem of the finding that counts those of its rule that were left out.
-UNLISTED = "has more findings of this rule than are listed"
+    problem: str = ""
+    setting: Setting | None = None
+    value: str = ""
+    total: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,61 +76,99 @@ class Cause:
     answer: str
 
     @property
-    def line(self) -> str:
-        """The cause in one line: rule, count, the example's message and the answer."""
+    def statement(self) -> str:
+        """The rule, the count and the example's message."""
         example = self.example
         times = f"{self.count} times: " if self.count > 1 else ""
-        named = not example.path or example.path in example.message
-        message = example.message if named else f"{example.path}: {example.message}"
         waived = f" Waived: {' '.join(example.waived.split())}" if example.waived else ""
-        answer = f" Setting: {self.answer}" if self.answer else ""
-        return f"[{example.rule}] {times}{message}{waived}{answer}"
+        return f"[{example.rule}] {times}{example.message}{waived}"
+
+    @property
+    def advice(self) -> str:
+        """The answer as it follows the statement; empty if there is none."""
+        return f" Setting: {self.answer}" if self.answer else ""
+
+    @property
+    def line(self) -> str:
+        """The whole cause in one line."""
+        return self.statement + self.advice
 
 
 def causes(findings: Iterable[Finding]) -> list[Cause]:
     """One wheel's findings by their cause: errors first, and otherwise in their order."""
-    groups: defaultdict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    groups: defaultdict[tuple[object, ...], list[Finding]] = defaultdict(list)
     for finding in sorted(findings, key=lambda each: each.severity):
         groups[finding.severity, finding.rule, *_sameness(finding)].append(finding)
     counts = {key: len(group) for key, group in groups.items()}
-    for key in [key for key in groups if key[2] == UNLISTED]:
+    for key in [key for key, group in groups.items() if group[0].total]:
         others = [other for other in groups if other[:2] == key[:2] and other != key]
-        if len(others) == 1 and (total := groups[key][0].found).isdecimal():
-            counts[others[0]] = int(total)
-            del groups[key]
+        if len(others) == 1:
+            counts[others[0]] = groups.pop(key)[0].total
     # Of several macOS versions, the highest answers all.
-    examples = {key: max(group, key=_macos_needed) for key, group in groups.items()}
+    examples = {key: max(group, key=_version_needed) for key, group in groups.items()}
     return [Cause(example=e, count=counts[key], answer=_answer(e)) for key, e in examples.items()]
 
 
-def _sameness(finding: Finding) -> tuple[str, ...]:
-    """What is wrong, without the member. Each missing library has an answer of its own."""
-    problem = finding.message.removeprefix(finding.path or "the wheel").partition(": found ")[0]
-    missing = "verify.allow-libraries" in finding.fix and finding.severity == "error"
+def _sameness(finding: Finding) -> tuple[object, ...]:
+    """What findings of one cause share. Each missing library has an answer of its own."""
+    missing = finding.setting == "allow-libraries" and finding.severity == "error"
     apart = finding.found if missing or not finding.path else ""
-    fix = finding.fix if finding.rule == "macos-version" else ""
-    return problem.strip(), apart, fix, finding.waived or ""
+    return finding.problem, apart, finding.setting, finding.waived
 
 
-def _macos_needed(finding: Finding) -> tuple[int, ...]:
-    match = re.match(r"(\d+)\.(\d+)", finding.found) if finding.rule == "macos-version" else None
-    return tuple(map(int, match.groups())) if match else ()
+def _version_needed(finding: Finding) -> tuple[int, ...]:
+    return tuple(map(int, finding.value.split("."))) if finding.value else ()
 
 
 def _answer(finding: Finding) -> str:
-    rule, is_error = finding.rule, finding.severity == "error"
-    if finding.waived or UNLISTED in finding.message or (rule, finding.path) == ("archive", ""):
+    rule, setting = finding.rule, finding.setting
+    if finding.waived or finding.total or (rule, finding.path) == ("archive", ""):
         return ""
-    if is_error and "verify.macos" in finding.fix and (needed := _macos_needed(finding)):
-        version = ".".join(map(str, needed))
-        return f'verify.macos = "{version}" (--macos {version})'
-    if "not at hand" in finding.fix:
+    if setting == "provider":
         return "needs or upstream (--provided-by)"
-    if "verify.allow-libraries" in finding.fix:
+    if setting == "allow-libraries":
         return "verify.allow-libraries (--allow-library)"
-    named = re.search(r"verify\.(glibc|macos|contents|max-size)", finding.message)
-    if is_error and named:
-        return f"{named[0]} (--{named[1]})"
-    if rule == "gpu" and is_error:
+    if finding.severity != "error":
+        return ""
+    if setting and finding.value:
+        return f'verify.{setting} = "{finding.value}" (--{setting} {finding.value})'
+    if setting:
+        return f"verify.{setting} (--{setting})"
+    if rule == "gpu":
         return "accelerator.<variant>.archs (--archs), or verify.waive"
-    return "verify.waive" if is_error and rule != "target" else ""
+    return "" if rule == "target" else "verify.waive"
+
+
+FailureKind = Literal[
+    "compile",
+    "link",
+    "dependency",
+    "toolchain",
+    "test",
+    "compatibility",
+    "repair",
+    "timeout",
+    "out-of-memory",
+    "disk-full",
+    "network",
+    "runner",
+    "unknown",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    """The cause of a failure, as read from its log.
+
+    `line` counts from 1, and `cause` is that line; they are 0 and empty if none was found.
+    `signature` is the same for failures with one cause. `items` are failed tests or broken names.
+    """
+
+    kind: FailureKind
+    transient: bool = False
+    line: int = 0
+    cause: str = ""
+    excerpt: str = ""
+    hint: str = ""
+    signature: str = ""
+    items: tuple[str, ...] = ()

@@ -14,8 +14,6 @@ class Implementation:
     """One row of the table: an implementation of Python 3, whatever its version."""
 
     name: str
-    #: The lowest format of a stored document that can name the implementation.
-    format: int
     #: What stands before the version in a target: `cp`.
     abbreviation: str
     #: What stands before the version in a wheel's tag.
@@ -42,7 +40,6 @@ class Implementation:
 
 CPYTHON = Implementation(
     name="cpython",
-    format=1,
     abbreviation="cp",
     tag_prefix="cp",
     prefix="",
@@ -55,7 +52,6 @@ CPYTHON = Implementation(
 )
 PYPY = Implementation(
     name="pypy",
-    format=2,
     abbreviation="pp",
     tag_prefix="pp",
     prefix="pypy",
@@ -69,7 +65,6 @@ PYPY = Implementation(
 )
 GRAALPY = Implementation(
     name="graalpy",
-    format=2,
     abbreviation="gp",
     tag_prefix="graalpy",
     prefix="graalpy",

@@ -1,16 +1,50 @@
-"""A job as planned: one recipe for one target, with no conditions left in it."""
+"""Jobs as planned: their axes, sources and upstream wheels, and all that decides a wheel."""
 
-from typing import Annotated, Literal
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
 
 from packaging.version import Version
 from pydantic import Field
 
 from orchestrator.model.accelerator import CPU, Variant
-from orchestrator.model.axes import AxisValue, label_of
 from orchestrator.model.base import Value
-from orchestrator.model.formats import Since
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import SDIST, Target
+
+
+class AxisValue(Value):
+    """A job's value on one axis. Without `label` it shows in the job's id alone."""
+
+    name: str
+    value: str
+    label: bool = True
+
+    @property
+    def part(self) -> str:
+        """How a variant spells it: `accelerate`, `torch2.8`."""
+        text = self.name * self.value[0].isdigit() + self.value
+        # A local version would lose its zeros anyway, and must equal the index folder's name.
+        return str(Version(f"0+{'.'.join(re.findall('[A-Za-z0-9]+', text))}").local)
+
+
+def joined(accelerator: Variant, axes: Iterable[AxisValue]) -> Variant:
+    """The variant of an accelerator and these values: `cu130.torch2.8`."""
+    return Variant(".".join([accelerator.name, *(axis.part for axis in axes)]))
+
+
+def without(target: Target, axes: Sequence[AxisValue]) -> Target:
+    """The target that has these axes, as it would be without them."""
+    name = target.variant.name.removesuffix("".join(f".{axis.part}" for axis in axes))
+    return Target(target.python, target.platform, Variant(name))
+
+
+def label_of(target: Target, axes: Sequence[AxisValue], accelerated: bool) -> Variant | None:
+    """The variant that names a job's local label and index folder; None if it has neither."""
+    shown = [axis for axis in axes if axis.label]
+    return joined(without(target, axes).variant, shown) if accelerated or shown else None
 
 
 class SecondSource(Value):
@@ -39,8 +73,8 @@ class Source(Value):
     subdirectory: str = ""
     ref: str | None = None
     commit: str | None = None
-    submodules: Annotated[tuple[str, ...] | None, Since(2)] = None
-    checkouts: Annotated[tuple[SecondSource, ...], Since(2)] = ()
+    submodules: tuple[str, ...] | None = None
+    checkouts: tuple[SecondSource, ...] = ()
 
     @property
     def parts(self) -> list["Source"]:
@@ -66,37 +100,46 @@ class Upstream(Value):
     pin: bool = True
 
 
-class Job(Value):
-    """One recipe for one target.
+class Obstacle(Value):
+    """Why a job cannot be built, as planning found it.
 
-    `needs` are the ids of the jobs that it is built against. `pins` are the versions, by project,
-    that its extras require of other recipes.
+    Its recipe is `unplanned`, an `upstream` has no wheel for it, a recipe that it has a `pin` on
+    is unplanned, or it is `borrowed` from another run. `name` is that upstream, recipe or run.
+    """
 
-    A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
-    lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
-    without a wheel. `accelerated` says that the recipe has an accelerator axis, and `axes`
-    are the job's values on further ones. `names` has each `publish-as` among the job, its needs
-    and its pins, by the project's own name.
+    kind: Literal["unplanned", "upstream", "pin", "borrowed"]
+    name: str = ""
+    detail: str = ""
 
-    The job that `is_sdist` makes the recipe's source distribution, and tries it on `target`.
+    def __str__(self) -> str:
+        if self.kind == "pin":
+            return f"it pins a recipe that could not be planned: {self.name}"
+        if self.kind == "borrowed":
+            return f"it is taken from the run {self.name}, which has no wheel for it; mend that run"
+        if self.name:
+            return f"upstream {self.name} has no wheel for it: {self.detail}"
+        return self.detail
+
+
+class Cell(Value):
+    """One recipe for one target: all that the matrix knows of a job before its source is read.
+
+    `needs` are the ids of the jobs that it is built against. `accelerated` says that the recipe
+    has an accelerator axis, and `axes` are its values on further ones. `publish_as` is the name
+    that the recipe gives the distribution, if any.
+
+    The cell that `is_sdist` makes the recipe's source distribution, and tries it on `target`.
     """
 
     recipe: str
     target: Target
-    project: str
-    version: str
     settings: Settings
     accelerated: bool = False
     required: bool = True
     needs: tuple[str, ...] = ()
-    upstreams: tuple[Upstream, ...] = ()
-    served_by: str | None = None
-    covers: tuple[Target, ...] = ()
-    blocked: str | None = None
-    axes: Annotated[tuple[AxisValue, ...], Since(2)] = ()
-    pins: Annotated[dict[str, str], Since(2)] = Field(default={})
-    names: Annotated[dict[str, str], Since(2)] = Field(default={})
-    is_sdist: Annotated[bool, Since(2)] = False
+    axes: tuple[AxisValue, ...] = ()
+    publish_as: str | None = None
+    is_sdist: bool = False
 
     @property
     def id(self) -> str:
@@ -114,30 +157,15 @@ class Job(Value):
         return f"{self.recipe}/{self.target}"
 
     @property
-    def listed_for(self) -> tuple[str, ...]:
-        """The targets that the catalog notes for its file."""
-        return (SDIST,) if self.is_sdist else tuple(map(str, (self.target, *self.covers)))
-
-    @property
     def sdist_job(self) -> str | None:
         """The id of the job from whose sdist it is built, if it is."""
         from_sdist = self.settings.build.from_sdist and not self.is_sdist
         return f"{self.recipe}/{SDIST}" if from_sdist else None
 
     @property
-    def publish_as(self) -> str | None:
-        """Its project's name, if the recipe gave that."""
-        return self.project if self.project in self.names.values() else None
-
-    @property
-    def own_name(self) -> str:
-        """What the source calls its project."""
-        return next((own for own, name in self.names.items() if name == self.project), self.project)
-
-    @property
-    def serving_job(self) -> str:
-        """The id of the job whose wheel and record this one has: its own, unless it is served."""
-        return self.served_by or self.id
+    def built_from(self) -> tuple[str, ...]:
+        """The ids of the jobs whose files it is built from: its needs, and its sdist."""
+        return (*self.needs, sdist) if (sdist := self.sdist_job) else self.needs
 
     @property
     def is_for_device(self) -> bool:
@@ -154,7 +182,109 @@ class Job(Value):
         """Its target as an installer's user knows it: without the axes that have no label."""
         return Target(self.target.python, self.target.platform, self.label or CPU)
 
+
+class Job(Cell):
+    """A cell of the matrix with its project and version, and no conditions left in it.
+
+    `pins` are the versions, by project, that its extras require of other recipes. `names` has
+    each `publish-as` among the job, its needs and its pins, by the project's own name.
+
+    A job with `served_by` is never built: it shares the outcome of that abi3 or pure job, which
+    lists its target in `covers`. `blocked` is a reason known when planning, such as an upstream
+    without a wheel.
+    """
+
+    project: str
+    version: str
+    upstreams: tuple[Upstream, ...] = ()
+    served_by: str | None = None
+    covers: tuple[Target, ...] = ()
+    blocked: Obstacle | None = None
+    pins: dict[str, str] = Field(default={})
+    names: dict[str, str] = Field(default={})
+
+    @property
+    def listed_for(self) -> tuple[str, ...]:
+        """The targets that the catalog notes for its file."""
+        return (self.target_name, *map(str, self.covers))
+
+    @property
+    def own_name(self) -> str:
+        """What the source calls its project."""
+        return next((own for own, name in self.names.items() if name == self.project), self.project)
+
+    @property
+    def serving_job(self) -> str:
+        """The id of the job whose wheel and record this one has: its own, unless it is served."""
+        return self.served_by or self.id
+
     @property
     def public_version(self) -> str:
         """The version without its local part, as dependents pin it."""
         return Version(self.version).public
+
+
+#: The parts in which two jobs' inputs can differ.
+Part = Literal["source", "settings", "variables", "upstreams", "needs"]
+
+
+class Inputs(Value):
+    """All that decides a job's wheel, apart from its version and build number.
+
+    Equal inputs mean the same build, under whatever recipe name and in whichever run. Larger parts
+    are digests here; an attempt's assignment has them in full.
+
+    `target` names only what the wheel depends on, so a pure wheel's has no Python. `variables` has
+    a digest of each value that the pool sets or that is passed on; those are private. `upstreams`
+    has the versions and `needs` each one's `portable_digest`, by project. None stands for what is
+    unknown, because an upstream could not be resolved.
+    """
+
+    project: str
+    target: str
+    variant: str = ""
+    source: str
+    subdirectory: str = ""
+    settings: str
+    variables: dict[str, str] = Field(default={})
+    upstreams: dict[str, str] | None = Field(default={})
+    upstream_files: dict[str, str] = Field(default={})
+    needs: dict[str, str | None] = Field(default={})
+
+    @property
+    def digest(self) -> str:
+        """What the catalog calls these inputs. A yank is kept by it, so it must never change.
+
+        Which file of an upstream a shared wheel gets depends on the target that builds it.
+        """
+        return digest_of(self.model_dump(exclude={"upstream_files"}, exclude_defaults=True))
+
+    @property
+    def portable_digest(self) -> str:
+        """The digest for any Python and platform, since a shared dependent may be built on any."""
+        return self.replace(target="").digest
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every part is known, as it is for any job that can be built."""
+        return self.upstreams is not None and None not in self.needs.values()
+
+    def change_from(self, old: Self) -> Part | None:
+        """The first part that differs from `old`. What either leaves unknown is not compared."""
+        known = [name for name, need in self.needs.items() if need and old.needs.get(name)]
+        differs: dict[Part, bool] = {
+            "source": (self.source, self.subdirectory) != (old.source, old.subdirectory),
+            "settings": (self.project, self.target, self.settings)
+            != (old.project, old.target, old.settings),
+            "variables": self.variables != old.variables,
+            "upstreams": None not in (self.upstreams, old.upstreams)
+            and (self.upstreams, self.upstream_files) != (old.upstreams, old.upstream_files),
+            "needs": self.needs.keys() != old.needs.keys()
+            or any(self.needs[name] != old.needs[name] for name in known),
+        }
+        return next((part for part, changed in differs.items() if changed), None)
+
+
+def digest_of(value: object) -> str:
+    """A digest of plain JSON data, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

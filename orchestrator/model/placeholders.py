@@ -9,8 +9,8 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from orchestrator.errors import suggestion
-from orchestrator.model.axes import AxisValue, without
-from orchestrator.model.identifiers import identifier
+from orchestrator.model.job import AxisValue, without
+from orchestrator.model.tags import identifier
 from orchestrator.model.target import Target
 
 Shell = Literal["sh", "cmd"]

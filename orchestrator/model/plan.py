@@ -1,20 +1,19 @@
-"""A night as frozen by its first run."""
+"""What a run is to build, the revisions made to that, and the run with its job records."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import Literal, Self
 
 from pydantic import Field
 
-from orchestrator.model import channels
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import Document, Value
-from orchestrator.model.formats import Since
+from orchestrator.model.graph import needs_first
 from orchestrator.model.job import Job, Source
-from orchestrator.model.record import Action
+from orchestrator.model.record import Action, JobRecord
 from orchestrator.model.run_id import RunId
-
-#: How the reason of a respin ends that no other commit with the same change could pass.
-NEEDS_A_NEW_NIGHT = "that needs a new version, so a new night"
 
 
 class Skipped(Value):
@@ -41,7 +40,8 @@ class PlannedRecipe(Value):
     night if its wheels still serve. With an `error` nothing is frozen yet: the source could not
     be read, every job is `blocked` for that reason, and the next run tries again.
     `error_is_ours` says that the fault lies in the project or its recipe. `scheme` and `base` are
-    the recipe's `[version]`, by which the version was made.
+    the recipe's `[version]`, by which the version was made, and `version_rule` is a digest of its
+    `source.version`, if that is known.
     """
 
     project: str
@@ -55,26 +55,63 @@ class PlannedRecipe(Value):
     reused_from: RunId | None = None
     error: str | None = None
     error_is_ours: bool = False
-    scheme: Annotated[str, Since(2)] = "date"
-    base: Annotated[str, Since(2)] = "next"
+    scheme: str = "date"
+    base: str = "next"
+    version_rule: str | None = None
 
 
-class Respin(Value):
-    """A rebuild of one recipe and its dependents from another commit, listed all or not at all.
+class Refusal(Value):
+    """Why a respin was refused: a job `failed`, the wheels' dependency `metadata` would have
+    changed, or a later respin `replaced` it. `source` names what it was built from.
+    """
 
-    Recipes that share a source are respun together: each has an entry, and all have one `id`.
+    kind: Literal["failed", "metadata", "replaced"]
+    source: str = ""
+    detail: str = ""
+
+    @property
+    def needs_new_version(self) -> bool:
+        """Whether no other commit with the same change could pass."""
+        return self.kind == "metadata"
+
+    def __str__(self) -> str:
+        if self.kind == "replaced":
+            return "a later respin replaced this one"
+        advice = "; that needs a new version, so a new night" * self.needs_new_version
+        return f"the respin from {self.source} was refused, because {self.detail}{advice}"
+
+
+class Revision(Value):
+    """One change to a frozen plan, with who asked for it, when and why. It is never edited.
+
+    `asks` are the jobs to build again. `recipes` and `jobs` replace or join the plan's, and the
+    jobs in `dropped` leave it.
+
+    A respin is a revision that proposes other `sources`, by recipe. Its wheels are held back until
+    a later revision `decides` it. That one either has a `refusal`, or gives `recipes` the sources.
     """
 
     id: str
-    recipe: str
-    source: Source
-    jobs: tuple[Job, ...]
     request: Action
-    state: Literal["open", "switched", "abandoned"] = "open"
-    reason: str = ""
+    asks: tuple[str, ...] = ()
+    #: Whether those jobs may give a wheel whose inputs somebody has yanked.
+    lifts_yanks: bool = True
+    recipes: dict[str, PlannedRecipe] = Field(default={})
+    jobs: tuple[Job, ...] = ()
+    dropped: tuple[str, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+    sources: dict[str, Source] = Field(default={})
+    decides: str | None = None
+    refusal: Refusal | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it would change nothing."""
+        return not (self.asks or self.recipes or self.jobs or self.dropped or self.decides)
 
 
-class Release(Value):
+class PlannedRelease(Value):
     """What a release run was asked for: `versions` by recipe, and by whom and why.
 
     `source_night` lent the sources that no ref names. `unlabelled` is, by recipe, the variant that
@@ -89,10 +126,11 @@ class Release(Value):
 
 
 class Plan(Document):
-    """Everything that a night is to build.
+    """Everything that a run is to build.
 
-    `jobs` is in dependency order. `notes` are warnings from planning. A commit run has its
-    `commit`, and a release run its `release`.
+    `recipes` and `jobs` are current: the `revisions` have been applied to them. `jobs` is in
+    dependency order. `notes` are warnings from planning. A commit run has its `commit`, and a
+    release run its `release`.
     """
 
     night: RunId
@@ -101,27 +139,23 @@ class Plan(Document):
     jobs: tuple[Job, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
-    respins: tuple[Respin, ...] = ()
-    commit: Annotated[str | None, Since(2)] = None
-    release: Annotated[Release | None, Since(2)] = None
+    revisions: tuple[Revision, ...] = ()
+    commit: str | None = None
+    release: PlannedRelease | None = None
 
     @property
     def channel(self) -> str:
         """The channel in which the run lists its wheels."""
-        if self.commit:
-            return channels.of_commit(self.commit)
-        return channels.TEST if self.release else channels.NIGHTLY
+        return self.night.purpose.channel.format(commit=self.commit)
 
     @property
     def title(self) -> str:
         """What reports call the run."""
-        if self.commit:
-            return f"Commit {self.commit[:10]}, run {self.night}"
-        return f"Release run {self.night}" if self.release else f"Night {self.night}"
+        return self.night.purpose.heading.format(run=self.night, commit=self.commit)
 
     def borrows(self, recipe: str) -> bool:
         """Whether the recipe's wheels are another run's, which this one may not build."""
-        return not self.night.is_nightly and self.recipes[recipe].reused_from is not None
+        return self.night.purpose.borrows_needs and self.recipes[recipe].reused_from is not None
 
     def index_folders(self) -> dict[str, tuple[Variant, ...]]:
         """For each job, the variants that list its wheel; none stands for all.
@@ -139,5 +173,79 @@ class Plan(Document):
     def sources(self) -> list[Source]:
         """Every source that the night builds from, or has tried to."""
         frozen = [recipe.source for recipe in self.recipes.values()]
-        tried = [respin.source for respin in self.respins]
+        tried = [source for revision in self.revisions for source in revision.sources.values()]
         return [part for source in frozen + tried for part in source.parts]
+
+    def revised(self, revision: Revision) -> Self:
+        """The plan with one more revision."""
+        jobs = {job.id: job for job in (*self.jobs, *revision.jobs)}
+        for job_id in revision.dropped:
+            jobs.pop(job_id, None)
+        order = needs_first({i: (*j.built_from, j.served_by or "") for i, j in jobs.items()})
+        skipped = {each.id: each for each in (*self.skipped, *revision.skipped)}
+        return self.replace(
+            recipes=self.recipes | revision.recipes,
+            jobs=tuple(jobs[job_id] for job_id in order),
+            skipped=tuple(each for each in skipped.values() if each.id not in jobs),
+            notes=tuple(dict.fromkeys((*self.notes, *revision.notes))),
+            revisions=(*self.revisions, revision),
+        )
+
+    def revision(self, revision_id: str) -> Revision | None:
+        """The revision with that id."""
+        return next((each for each in self.revisions if each.id == revision_id), None)
+
+    def verdict_on(self, respin_id: str) -> Revision | None:
+        """The revision that decided a respin, if one has."""
+        return next((each for each in self.revisions if each.decides == respin_id), None)
+
+    def refusal_of(self, respin_id: str) -> Refusal | None:
+        """Why a respin was refused, if it was."""
+        verdict = self.verdict_on(respin_id)
+        return verdict.refusal if verdict else None
+
+    @property
+    def open_respins(self) -> list[Revision]:
+        """The respins that have no verdict yet."""
+        return [each for each in self.revisions if each.sources and not self.verdict_on(each.id)]
+
+    def recipes_for(self, job: Job) -> dict[str, PlannedRecipe]:
+        """The recipes as the job is built from them: in an open respin, with its sources."""
+        for respin in self.open_respins:
+            if job.serving_job in respin.asks:
+                moved = {n: self.recipes[n].replace(source=s) for n, s in respin.sources.items()}
+                return self.recipes | moved
+        return self.recipes
+
+    def source_of(self, job: Job) -> Source:
+        """What the job is built from."""
+        return self.recipes_for(job)[job.recipe].source
+
+
+@dataclass(frozen=True)
+class Run:
+    """A plan and the records of its jobs.
+
+    `records` holds those that are stored, by job id.
+    """
+
+    plan: Plan
+    records: Mapping[str, JobRecord]
+
+    def record(self, job: Job) -> JobRecord:
+        """The job's record, or that of the abi3 or pure job that serves it."""
+        job_id = job.serving_job
+        return self.records.get(job_id) or JobRecord(id=job_id, night=self.plan.night)
+
+    def record_by_id(self, job_id: str) -> JobRecord | None:
+        """Like `record`; None for a job that the plan lacks."""
+        return self.record(self.jobs[job_id]) if job_id in self.jobs else None
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        """The plan's jobs, by id."""
+        return {job.id: job for job in self.plan.jobs}
+
+    def __iter__(self) -> Iterator[tuple[Job, JobRecord]]:
+        """Each job with its record."""
+        return ((job, self.record(job)) for job in self.plan.jobs)

@@ -1,13 +1,12 @@
-"""What has happened to one job of one night."""
+"""What has happened to one job of one run."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field
 
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import Document, Value
-from orchestrator.model.job import Job, Source
 from orchestrator.model.run_id import RunId
 
 State = Literal[
@@ -66,40 +65,29 @@ class Action(Value):
 
 
 class Rebuild(Action):
-    """A request to build a job again.
+    """A record's note that it has followed a `revision` of the plan which asks for its job.
 
-    `after` is the number of attempts made before it. A respin sets `ref` and its own id.
-
-    `was` is the state that the job was in.
+    `after` is the number of attempts made before it, and `was` the state that the job was in. Only
+    a respin has a `verdict`, and perhaps a `ref`.
     """
 
+    revision: str = ""
     after: int
     was: State = "pending"
     ref: str | None = None
-    respin: str | None = None
-
-
-class Kept(Value):
-    """The listed wheel that stays if its replacement fails."""
-
-    state: State
-    made: Outcome
-    job: Job | None = None
-    delivered: bool = False
+    verdict: Literal["awaited", "switched", "refused"] | None = None
 
 
 class JobRecord(Document):
-    """The stored state of one job of one night.
+    """The stored state of one job of one run.
 
     A job that has no record is pending. A job with `served_by` never has one of its own.
 
-    `wheel` is the job's current wheel, and `made` is the outcome that gave it, also if that was
-    on an earlier night. `job` replaces the planned one after a rebuild with other settings, and
-    `source` is what a respin builds from. While `respin` is set, a staged wheel is held back.
-    `delivered` says that the site's `after-publish` command has had the wheel.
+    `made` is the outcome that gave the job its current wheel, also if that was in an earlier run.
+    During a rebuild, `replaces` is the outcome whose wheel is still listed. `delivered` says that
+    the site's `after-publish` command has had the listed wheel. `writes` counts the changes.
 
     `failed_rebuild` says why the last rebuild gave no wheel, so that the earlier one stays listed.
-    Format 1 stores that as the `reason` of a listed job, which has no other.
     A `damaged` record is never stored: it stands in for one that cannot be read.
     """
 
@@ -109,31 +97,15 @@ class JobRecord(Document):
     reason: str = ""
     failed_rebuild: str = ""
     damaged: bool = Field(default=False, exclude=True)
-    revision: int = 0
+    writes: int = 0
     updated: datetime | None = None
     lease: Lease | None = None
     attempts: tuple[Attempt, ...] = ()
     made: Outcome | None = None
-    job: Job | None = None
-    source: Source | None = None
+    replaces: Outcome | None = None
     rebuilds: tuple[Rebuild, ...] = ()
-    kept: Kept | None = None
-    respin: str | None = None
     cancel: Action | None = None
     delivered: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_1(cls, fields: Any) -> Any:
-        if isinstance(fields, dict) and str(fields.get("state")) in LISTED and fields.get("reason"):
-            return {**fields, "reason": "", "failed_rebuild": fields["reason"]}
-        return fields
-
-    @model_serializer(mode="wrap")
-    def _to_format_1(self, plainly: SerializerFunctionWrapHandler) -> Any:
-        fields = plainly(self)
-        failure = fields.pop("failed_rebuild", "")
-        return fields | {"reason": failure} if failure else fields
 
     @property
     def explanation(self) -> str:
@@ -143,12 +115,28 @@ class JobRecord(Document):
     @property
     def held_back(self) -> bool:
         """Whether its wheel must wait for the other wheels of a respin."""
-        return self.respin is not None
+        return any(rebuild.verdict == "awaited" for rebuild in self.rebuilds)
 
     @property
     def is_replacing(self) -> bool:
         """Whether somebody asked for it anew, and it would be as before if that failed."""
-        return self.kept is not None or self.held_back
+        return self.replaces is not None or self.held_back
+
+    @property
+    def listed(self) -> Outcome | None:
+        """The outcome whose wheel was last listed for the job, even if a rebuild is under way."""
+        return self.made if self.state in LISTED else self.replaces
+
+    @property
+    def listed_state(self) -> State:
+        """The state that `listed` gave the job: `reused`, unless one of its attempts made it."""
+        wheel = self.listed and self.listed.wheel
+        is_own = any(each.outcome and each.outcome.wheel == wheel for each in self.attempts)
+        return "published" if is_own else "reused"
+
+    def rebuild_for(self, revision_id: str) -> Rebuild | None:
+        """Its note of that revision; None if it has not followed it."""
+        return next((each for each in self.rebuilds if each.revision == revision_id), None)
 
     @property
     def wheel(self) -> Wheel | None:

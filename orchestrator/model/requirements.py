@@ -1,9 +1,12 @@
-"""Requirements and specifiers that somebody else wrote."""
+"""Requirements, specifiers and environment markers that somebody else wrote."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+
+from orchestrator.model.target import Python
 
 _MOST_PATCH_RELEASES = 40
 
@@ -30,3 +33,31 @@ def admits_python(requires_python: SpecifierSet, minor: int) -> bool:
     """Whether any release of that minor version will do: `>=3.9.2` admits 3.9."""
     patches = range(_MOST_PATCH_RELEASES)
     return any(requires_python.contains(f"3.{minor}.{patch}") for patch in patches)
+
+
+def marker_environment(
+    system: Mapping[str, str], python: Python | None, patch: int = 0
+) -> dict[str, str]:
+    """The values of the environment markers for a Python on a system, with no extra chosen.
+
+    `system` is as `Family.markers_on` gives it. Without `python`, this interpreter's values count.
+    """
+    if python is None:
+        return {"extra": "", **system}
+    full_version = f"3.{python.minor}.{patch}"
+    return {
+        "extra": "",
+        **system,
+        **python.row.markers,
+        "implementation_version": full_version,
+        "python_full_version": full_version,
+        "python_version": f"3.{python.minor}",
+    }
+
+
+def may_hold(marker: Marker | None, environment: Mapping[str, str]) -> bool:
+    """Whether a marker holds in an environment. One that cannot be evaluated may."""
+    try:
+        return marker is None or marker.evaluate(environment)
+    except (UndefinedComparison, UndefinedEnvironmentName):
+        return True

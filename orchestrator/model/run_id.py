@@ -1,21 +1,17 @@
-"""What names a run."""
+"""The id of a run."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Literal, Self
+from typing import Self
 
+from orchestrator.model.purposes import PURPOSES, SERIALS, Purpose
 from orchestrator.model.text import TextValue
-
-Purpose = Literal["nightly", "release", "commit"]
-_PURPOSES: tuple[Purpose, ...] = ("nightly", "release", "commit")
-#: The serials that each purpose has in a day.
-SERIALS = 1000
 
 
 @dataclass(frozen=True, order=True)
 class RunId(TextValue):
-    """A day and a serial: `2026-12-25` is that day's night, and `2026-12-25.1` a further run.
+    """A day and a serial: `2026-12-25` is that day's night, and `2026-12-25.1` a rerun.
 
     Releases count from 1001 and commit runs from 2001, so a listing tells a run's purpose.
     """
@@ -28,7 +24,7 @@ class RunId(TextValue):
         """Read `2026-12-25` or `2026-12-25.1`. Raises ValueError."""
         day, dot, serial = text.strip().partition(".")
         try:
-            if dot and not (serial.isdecimal() and int(serial[:9]) < SERIALS * len(_PURPOSES)):
+            if dot and not (serial.isdecimal() and int(serial[:9]) < SERIALS * len(PURPOSES)):
                 raise ValueError
             return cls(date.fromisoformat(day), int(serial or 0))
         except ValueError:
@@ -37,26 +33,16 @@ class RunId(TextValue):
     @classmethod
     def first(cls, day: date, purpose: Purpose) -> Self:
         """The day's first run of that purpose."""
-        return cls(day, SERIALS * _PURPOSES.index(purpose) + (purpose != "nightly"))
+        return cls(day, purpose.first_serial)
 
     @property
     def purpose(self) -> Purpose:
-        """What the run is for, which decides its versions and its channel."""
-        return _PURPOSES[self.serial // SERIALS]
-
-    @property
-    def is_nightly(self) -> bool:
-        """Whether it is a night or a further run of one. Only those make history and alerts."""
-        return self.purpose == "nightly"
-
-    @property
-    def format(self) -> int:
-        """The lowest format that can hold it: the first release knows no serial."""
-        return 2 if self.serial else 1
+        """What the run is for, and so what it does differently from other runs."""
+        return PURPOSES[self.serial // SERIALS]
 
     @property
     def is_future(self) -> bool:
-        """Whether its day has not begun in UTC, so that it most likely comes from a slip."""
+        """Whether its day has not begun in UTC, which most likely means a mistyped date."""
         return self.day > datetime.now(UTC).date()
 
     @property

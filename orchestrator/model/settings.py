@@ -1,6 +1,5 @@
 """The tables that say how a job is built, tested and verified."""
 
-import re
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -9,11 +8,11 @@ from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.base import Duration, Many, Size, Table, Value, Variable
 from orchestrator.model.credentials import unambiguous
-from orchestrator.model.finding import FIRST_RULES, Rule
-from orchestrator.model.formats import Since
+from orchestrator.model.finding import Rule
 
 BuilderName = Literal["host", "cibuildwheel", "cross"]
 Kind = Literal["native", "abi3", "pure", "platform"]
+TestKind = Literal["own", "served", "device", "also"]
 
 
 def _requirement(text: str) -> str:
@@ -28,18 +27,10 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _test_name(text: str) -> str:
-    # It becomes a folder in the store.
-    if not re.fullmatch(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9])?", text):
-        raise ValueError(f"'{text}' is not a name of up to 64 letters, digits, '.', '_' and '-'")
-    return text
-
-
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 #: A URL, which may hold a password, or a path.
 Address = Annotated[Text, AfterValidator(unambiguous)]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
-RuleSetting = Annotated[Rule, Since(2, unless=FIRST_RULES)]
 OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]
 
 
@@ -48,11 +39,11 @@ class BuildSettings(Table):
 
     builder: BuilderName = "host"
     """`host` is PEP 517 through uv, then repair; `cross` builds for another platform with zig."""
-    kind: Annotated[Kind, Since(2, unless=("native", "abi3", "pure"))] = "native"
+    kind: Kind = "native"
     """A wheel of any kind but `native` is built once and serves every target that it covers."""
     timeout: Annotated[Duration, Field(gt=0)] = 2 * 3600
     """The limit for one attempt, tests included."""
-    max_log: Annotated[Size, Field(ge=1000), Since(2)] = 64_000_000
+    max_log: Annotated[Size, Field(ge=1000)] = 64_000_000
     """A job that prints more than this fails at once. Its log keeps the beginning and the end."""
     env: dict[str, Variable] = Field(default={})
     """Variables set for the build."""
@@ -64,7 +55,7 @@ class BuildSettings(Table):
     """Shell commands run in the package's folder before the build."""
     image: str | None = None
     """The container image for cibuildwheel on Linux."""
-    cibuildwheel_config: Annotated[str | None, Since(2)] = None
+    cibuildwheel_config: str | None = None
     """The file in the package's folder that has cibuildwheel's settings, if not pyproject.toml."""
     requires: Many[RequirementText] = ()
     """Build requirements beyond the project's own."""
@@ -78,39 +69,51 @@ class BuildSettings(Table):
     """A command that leaves a wheel in `{out}`, in place of the PEP 517 build."""
     check_toolkit: bool = True
     """Confirm before the build that the CUDA or ROCm toolkit has the variant's version."""
-    sdist: Annotated[bool, Since(2)] = False
+    sdist: bool = False
     """Also make the job `<recipe>/sdist`."""
-    from_sdist: Annotated[bool, Since(2)] = False
+    from_sdist: bool = False
     """Make the sdist, and build the wheels from it and not from the source."""
 
 
-class FurtherTest(Table):
-    """A further test of the staged wheel, which is never built again for it."""
+class TestStep(Value):
+    """One test of a wheel: install it in a clean environment, import modules and run a command.
 
-    name: Annotated[str, AfterValidator(_test_name)]
-    """What logs and reports call it."""
-    command: Text
-    """A shell command that must succeed, with the wheel installed in a new environment."""
-    image: Text | None = None
-    """A container image to run it in. Default: where the wheel was built."""
-    pool: Text | None = None
-    """A pool to run it on, if it has no `image`. Default: the one that built the wheel."""
-    required: bool = True
-    """Whether the wheel is listed only if it passes. If false, a failure is a warning."""
-    requires: Many[RequirementText] | None = None
-    """What the command needs, beyond the wheel's dependencies. Default: `test.requires`."""
-    before: Many[Text] = ()
-    """Shell commands run in its `image` first, such as one that installs Python."""
-    env: dict[str, Variable] = Field(default={})
-    """Variables set for it, besides those of the build."""
-    timeout: Annotated[Duration, Field(gt=0)] | None = None
-    """Its own limit. Default: as long again as `build.timeout`."""
+    The kinds differ in where they come from:
 
+    - `own`: the recipe's `test.import` and `test.command`;
+    - `served`: the same imports, on another Python that an abi3 or pure wheel serves;
+    - `device`: `test.device-command`, which runs only where `device_check` finds a device;
+    - `also`: a `[[test.also]]`, whose keys the other fields are.
 
-class TestSettings(Table):
-    """How a wheel is tried in a clean environment."""
+    `imports` of None are the wheel's top-level modules, and `requires` of None is `test.requires`.
+    """
 
     __test__ = False
+
+    kind: TestKind = "also"
+    name: str = ""
+    imports: tuple[str, ...] | None = ()
+    command: str | None = None
+    requires: tuple[str, ...] | None = None
+    required: bool = True
+    pool: str | None = None
+    image: str | None = None
+    before: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default={})
+    timeout: float | None = None
+    device_check: str | None = None
+
+    @property
+    def is_separate(self) -> bool:
+        """Whether it gets an assignment of its own, once the wheel is staged.
+
+        Such a test does not pass where it cannot run. Any other is skipped there.
+        """
+        return self.kind == "also" or self.pool is not None
+
+
+class OwnTests(Table):
+    """The keys of `[test]` that a job keeps as they were written."""
 
     imports: Many[str] | None = Field(default=None, alias="import")
     """Modules to import; `[]` for none. Default: the wheel's own top-level packages."""
@@ -118,22 +121,22 @@ class TestSettings(Table):
     """A shell command that must succeed."""
     requires: Many[RequirementText] = ()
     """What the commands need, beyond the wheel's dependencies."""
-    device_command: str | None = None
-    """Tests that need the variant's GPU. Where there is none they are recorded as not run."""
-    device_check: str | None = None
-    """A command that succeeds where there is a device. Default: ask the variant's driver."""
-    device_pool: str | None = None
-    """The pool that runs `device-command`. Default: the one that built the wheel."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
     """How often a job is tried again after its tests fail."""
-    also: Annotated[Many[FurtherTest], Since(2)] = ()
-    """Further tests of the staged wheel."""
+
+
+class TestSettings(OwnTests):
+    """A job's tests. `also` has the `[[test.also]]` that select it, and then its device tests."""
+
+    __test__ = False
+
+    also: tuple[TestStep, ...] = ()
 
 
 class Waiver(Table):
     """Turns one rule's errors for some members into warnings."""
 
-    rule: RuleSetting
+    rule: Rule
     """The rule to waive."""
     path: str = "*"
     """A glob over the wheel's members."""
@@ -154,7 +157,7 @@ class VerifySettings(Table):
     """Globs that must each match a member."""
     max_size: Size | None = None
     """The largest wheel allowed."""
-    errors: Many[RuleSetting] = ()
+    errors: Many[Rule] = ()
     """Rules whose warnings count as errors."""
     waive: Many[Waiver] = ()
     """Exceptions, each with a reason."""
@@ -172,5 +175,5 @@ class Settings(Value):
     test: TestSettings = Field(default_factory=TestSettings)
     verify: VerifySettings = Field(default_factory=VerifySettings)
     archs: tuple[GpuArch, ...] = ()
-    version_files: Annotated[tuple[str, ...], Since(2)] = ()
-    tell_version: Annotated[bool, Since(2)] = True
+    version_files: tuple[str, ...] = ()
+    tell_version: bool = True

@@ -25,18 +25,18 @@ class Abilities:
     """What the pools of one engine can do.
 
     A `remote` pool builds on other machines, which reach the store. One that `claims_own_work`
-    is sent nothing, and is waited for. One that `has_workers` can be joined and can count them,
-    and its builds go on without the coordinator.
+    is sent nothing, and is waited for. One that `uses_temporal` has workers, which join it
+    and can be counted, and its builds go on without the coordinator.
     """
 
     remote: bool = False
     claims_own_work: bool = False
-    has_workers: bool = False
+    uses_temporal: bool = False
 
 
 ENGINES = {
     "local": Abilities(),
-    "temporal": Abilities(remote=True, has_workers=True),
+    "temporal": Abilities(remote=True, uses_temporal=True),
     "external": Abilities(remote=True, claims_own_work=True),
 }
 
@@ -121,6 +121,8 @@ class CompilerCacheSettings(Table):
 
     max_size: Size = 50_000_000_000
     """The size to which `run` and `prune` cut it back, oldest first."""
+    lead: bool = True
+    """A recipe's other Pythons wait until the first has filled the cache."""
 
 
 class DashboardSettings(Table):

@@ -1,17 +1,16 @@
 """The public status document of one project, which `check` reads to say why a wheel is missing.
 
-Every version's `check` reads it, so it stays at format 1 and keeps its defaults. Readers pass
-over the keys and the targets that they do not know.
+Every version's `check` reads it, so it has a format of its own, 1, and is written with its
+defaults. Readers skip the keys and the targets that they do not know.
 """
 
 from contextlib import suppress
 from datetime import date, datetime
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import ValidationError, field_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator
 
 from orchestrator.model.base import Document, Value
-from orchestrator.model.formats import Since
 from orchestrator.model.target import Target
 
 
@@ -25,6 +24,8 @@ class TargetStatus(Value):
     `installable` is False if tonight's wheel was built but is yanked, pruned or held back.
     """
 
+    model_config = ConfigDict(extra="ignore")
+
     target: Target
     state: str
     required: bool = True
@@ -34,7 +35,7 @@ class TargetStatus(Value):
     last_good_version: str | None = None
     last_good_night: date | None = None
     alive_until: datetime | None = None
-    installable: Annotated[bool | None, Since(2)] = None
+    installable: bool | None = None
 
 
 class ProjectStatus(Document):
@@ -44,13 +45,16 @@ class ProjectStatus(Document):
     `kept_days` is the site's retention `max-age`; None if it never prunes by age.
     """
 
+    model_config = ConfigDict(extra="ignore")
+
+    format: int = Field(default=1, exclude=True, repr=False)
     project: str
     night: date
     updated: datetime
     version: str
     accelerated: bool = False
     targets: tuple[TargetStatus, ...] = ()
-    kept_days: Annotated[int | None, Since(2)] = None
+    kept_days: int | None = None
 
     @field_validator("targets", mode="before")
     @classmethod

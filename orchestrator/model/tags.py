@@ -1,7 +1,9 @@
-"""What wheel tags say of Pythons and systems."""
+"""How other tools name targets: wheel tags, and the pinned cibuildwheel's identifiers."""
 
 import re
-from collections.abc import Iterable, Iterator
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 from packaging.tags import Tag, compatible_tags
 
@@ -70,3 +72,46 @@ def accepted_platforms(target: Target, floor: Floor | None) -> Iterable[str]:
     family = target.platform.row
     own = family.tags_by_python.get(target.python.minor)
     return own or family.platform_tags(floor or (0, 0), target.platform.arch)
+
+
+def identifier(target: Target) -> str:
+    """cibuildwheel's name for a target. For GraalPy it adds the release: `gp312_250-win_amd64`."""
+    return _builds().get(target.identifier, {}).get("identifier", target.identifier)
+
+
+def python_in_image(target: Target) -> str:
+    """Where a manylinux or musllinux image has the target's Python."""
+    usual = f"/opt/python/{target.python.interpreter}-{target.python.abi}"
+    return _builds().get(target.identifier, {}).get("path_str", usual) + "/bin/python"
+
+
+def unknown_to_cibuildwheel(target: Target) -> str | None:
+    """Why cibuildwheel cannot build a target; None if it can."""
+    if target.identifier in _builds():
+        return None
+    python, platform = target.python, target.platform
+    reason = f"cibuildwheel has no Python {python} for {platform}"
+    alike = [
+        other
+        for other in (Target.parse(name).python for name in _builds())
+        if (other.implementation, other.free_threaded)
+        == (python.implementation, python.free_threaded)
+    ]
+    if not alike or python <= max(alike):
+        return reason
+    from importlib import metadata
+
+    return (
+        f"{reason}: Nightwheel pins cibuildwheel {metadata.version('cibuildwheel')}, whose newest "
+        f"is {max(alike)}; upgrade Nightwheel, or build it with builder 'host'"
+    )
+
+
+@cache
+def _builds() -> Mapping[str, Mapping[str, str]]:
+    from importlib.resources import files
+
+    table = files("cibuildwheel") / "resources" / "build-platforms.toml"
+    systems = tomllib.loads(table.read_text(encoding="utf-8")).values()
+    builds = (build for system in systems for build in system["python_configurations"])
+    return {Target.parse(build["identifier"]).identifier: build for build in builds}

@@ -58,10 +58,6 @@ class Python(TextValue):
         return implementation_named(self.implementation)
 
     @property
-    def format(self) -> int:
-        return self.row.format
-
-    @property
     def has_stable_abi(self) -> bool:
         """Whether it loads abi3 wheels."""
         return self.row.has_stable_abi and not self.free_threaded
@@ -141,10 +137,6 @@ class Platform(TextValue):
         return family_named(self.family)
 
     @property
-    def format(self) -> int:
-        return self.row.format
-
-    @property
     def is_linux(self) -> bool:
         """Whether its system is Linux, with either C library."""
         return self.row.markers["sys_platform"] == "linux"
@@ -185,10 +177,6 @@ class Target(TextValue):
             raise ValueError(f"'{text}' is not a target; write it like cp313-manylinux_x86_64-cpu")
         variant = Variant.parse(parts[2]) if len(parts) == 3 else CPU
         return cls(Python.parse(parts[0]), Platform.parse(parts[1]), variant)
-
-    @property
-    def format(self) -> int:
-        return max(self.python.format, self.platform.format, self.variant.format)
 
     @property
     def identifier(self) -> str:

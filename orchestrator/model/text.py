@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
-from orchestrator.model import formats
-
 
 class TextValue(ABC):
     """The base of values that are stored as text: pydantic reads one with `parse` and writes it
@@ -15,15 +13,6 @@ class TextValue(ABC):
     @abstractmethod
     def parse(cls, text: str) -> Self:
         """Read the value from its text. Raises ValueError with a message for the user."""
-
-    @property
-    def format(self) -> int:
-        """The lowest format of a stored document whose readers can all parse this value."""
-        return 1
-
-    def _stored(self, info: Any) -> str:
-        formats.note(info, self.format)
-        return str(self)
 
     @classmethod
     def _from_input(cls, value: object) -> Self:
@@ -43,6 +32,6 @@ class TextValue(ABC):
                 [core_schema.str_schema(), core_schema.float_schema()]
             ),
             serialization=core_schema.plain_serializer_function_ser_schema(
-                cls._stored, info_arg=True, when_used="json-unless-none"
+                str, when_used="json-unless-none"
             ),
         )

@@ -18,10 +18,9 @@ import tenacity
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.credentials import split_credentials, without_credentials
 from orchestrator.network.cache import DiskCache
-from orchestrator.network.index_settings import IndexSettings
-from orchestrator.network.passwords import urls_with_passwords
+from orchestrator.network.index_settings import IndexSettings, ca_bundle
 from orchestrator.network.sessions import CONNECTIONS, Watchdog, open_session
-from orchestrator.network.urls import as_url, local_path
+from orchestrator.network.urls import as_url, local_path, urls_with_passwords
 from orchestrator.store.base import Store
 
 T = TypeVar("T")
@@ -72,7 +71,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Digest:
+class Reducer:
     """A way to reduce a document to what its reader needs, which is then cached in its place.
 
     `name` must change whenever `reduce` does.
@@ -86,7 +85,17 @@ class Digest:
         return Body(self.reduce(body), body.url)
 
 
-_WHOLE = Digest("whole", lambda body: body.data)
+@dataclass(frozen=True)
+class Reply:
+    """What a server answered, whatever its status. `size` is the length that it declared."""
+
+    status: int
+    size: int | None = None
+    body: bytes = b""
+    content_type: str | None = None
+
+
+_WHOLE = Reducer("whole", lambda body: body.data)
 
 
 class Fetcher:
@@ -110,8 +119,14 @@ class Fetcher:
         self._credentials: dict[str, tuple[str, str]] = {}
         self._stores: dict[str, Store] = {}
         self._slots = threading.Semaphore(CONNECTIONS)
-        for url in urls_with_passwords():
+        for url in urls_with_passwords() if settings.logs_in else ():
             self.admit(url)
+
+    @classmethod
+    def anonymous(cls, *, timeout: float = 15, retries: int = 3) -> Self:
+        """A fetcher that reads as a stranger would: without pip's settings or any credentials."""
+        settings = IndexSettings(cert=ca_bundle(), timeout=timeout, retries=retries, logs_in=False)
+        return cls(settings, cache=False)
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +155,7 @@ class Fetcher:
         self._stores[root] = store
 
     def get(
-        self, url: str, *, accept: str = "*/*", cached: bool = True, digest: Digest = _WHOLE
+        self, url: str, *, accept: str = "*/*", cached: bool = True, reducer: Reducer = _WHOLE
     ) -> Body | None:
         """A page or a small file; None if it is not there. A cached copy is revalidated."""
         root = next(filter(url.startswith, self._stores), None)
@@ -151,10 +166,10 @@ class Fetcher:
             blob = self._stores[root].get(key + "index.html" * key.endswith("/"))
             body = Body(blob.data, url) if blob else None
         elif cached and self.cache:
-            return self._revalidated(url, accept, digest, self.cache)
+            return self._revalidated(url, accept, reducer, self.cache)
         else:
             body = self._request(url, {"Accept": accept, **_FRESH}, self._whole)
-        return digest.of(body) if body else None
+        return reducer.of(body) if body else None
 
     def status_of(self, url: str) -> int:
         """The HTTP status with which a URL answers now, without reading what it holds."""
@@ -165,6 +180,19 @@ class Fetcher:
             return 200 if _is_there(response, url) else response.status_code
 
         return self._send(url, _FRESH, self._auth(url), status)
+
+    def ask(self, url: str, *, head: bool = False) -> Reply:
+        """What an HTTP server answers to a GET or a HEAD, once any passing faults are over."""
+
+        def reply(response: requests.Response) -> Reply:
+            if response.status_code in _PASSING:
+                raise _BusyError(response)
+            length = response.headers.get("Content-Length", "")
+            size, body = int(length) if length.isdecimal() else None, self._whole(response).data
+            return Reply(response.status_code, size, body, response.headers.get("Content-Type", ""))
+
+        headers = {"Accept-Encoding": "identity"} if head else {}
+        return self._send(url, headers, self._auth(url), reply, "HEAD" if head else "GET")
 
     def get_range(self, url: str, span: str) -> Body | None:
         """The bytes `span` (`0-99`, `-100`), or None if the server will not give a part."""
@@ -216,13 +244,15 @@ class Fetcher:
         headers: Mapping[str, str],
         auth: tuple[str, str] | None,
         read: Callable[[requests.Response], T],
+        method: str = "GET",
     ) -> T:
         proxy = self._settings.proxy
 
         def attempt() -> T:
             with (
                 self._slots,
-                self._session.get(
+                self._session.request(
+                    method,
                     url,
                     headers=headers,
                     auth=auth,
@@ -238,8 +268,10 @@ class Fetcher:
         except (requests.RequestException, ValueError) as error:
             raise UnreachableError(f"cannot read {url}: {_cause(error)}") from None
 
-    def _revalidated(self, url: str, accept: str, digest: Digest, cache: DiskCache) -> Body | None:
-        key = f"{digest.name} {accept} {url}"
+    def _revalidated(
+        self, url: str, accept: str, reducer: Reducer, cache: DiskCache
+    ) -> Body | None:
+        key = f"{reducer.name} {accept} {url}"
         head, _, kept = (cache.get(key) or b"").partition(b"\n")
         condition, kept_url = json.loads(head or b"[{}, null]")
 
@@ -247,7 +279,7 @@ class Fetcher:
             if response.status_code == 304 and kept_url:
                 self._whole(response)
                 return Body(kept, kept_url)
-            body = digest.of(self._whole(response))
+            body = reducer.of(self._whole(response))
             if new := _condition_for(response.headers):
                 cache.set(key, json.dumps([new, body.url]).encode() + b"\n" + body.data)
             return body

@@ -116,6 +116,8 @@ class IndexSettings:
     trusted_hosts: tuple[str, ...] = ()
     timeout: float = 15
     retries: int = 3
+    #: Whether the passwords in .netrc and in recipes are used.
+    logs_in: bool = True
 
     @property
     def main_index(self) -> str:
@@ -171,8 +173,12 @@ def load_settings() -> IndexSettings:
     )
 
 
+def ca_bundle() -> str | None:
+    """The certificates that the environment names for requests and curl, if any."""
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or None
+
+
 def _from_pip(pip: dict[str, str]) -> IndexSettings:
-    bundles = map(os.environ.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
     try:
         timeout, retries = float(pip.get("timeout", 15)), int(pip.get("retries", 3))
     except ValueError as error:
@@ -182,7 +188,7 @@ def _from_pip(pip: dict[str, str]) -> IndexSettings:
         extra_indexes=tuple(pip.get("extra-index-url", "").split()),
         find_links=tuple(pip.get("find-links", "").split()),
         no_index=pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
-        cert=pip.get("cert") or next(filter(None, bundles), None),
+        cert=pip.get("cert") or ca_bundle(),
         client_cert=pip.get("client-cert"),
         proxy=pip.get("proxy"),
         trusted_hosts=tuple(pip.get("trusted-host", "").split()),

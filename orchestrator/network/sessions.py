@@ -80,15 +80,18 @@ class _Adapter(HTTPAdapter):
 class _Session(requests.Session):
     """A session that looks up each server's proxy and .netrc entry once, since that is slow."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, reads_netrc: bool) -> None:
         super().__init__()
+        self._reads_netrc = reads_netrc
         self._by_server: dict[tuple[str, ...], Any] = {}
         self._logins: dict[str, Any] = {}
 
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         server = urlsplit(request.url).netloc
         if server not in self._logins:
-            self._logins[server] = get_netrc_auth(request.url) or (lambda prepared: prepared)
+            login = get_netrc_auth(request.url) if self._reads_netrc else None
+            # Any `auth` keeps requests from looking into .netrc itself.
+            self._logins[server] = login or (lambda prepared: prepared)
         request.auth = request.auth or self._logins[server]
         return super().prepare_request(request)
 
@@ -100,7 +103,7 @@ class _Session(requests.Session):
 
 
 class Watchdog:
-    """Cuts off answers that take too long. A time-out is between bytes, and misses a trickle.
+    """Cuts off answers that take too long, which a socket's time-out misses if they trickle.
 
     One thread serves them all, since a timer for each would cost as much as the request.
     """
@@ -138,7 +141,7 @@ def open_session(settings: IndexSettings) -> requests.Session:
     """A session that trusts the certificates and hosts that the settings name."""
     adapter = _Adapter(pool_maxsize=CONNECTIONS)
     adapter.trust = _Trust(settings)
-    session = _Session()
+    session = _Session(reads_netrc=settings.logs_in)
     session.headers["User-Agent"] = f"nightwheel/{__version__}"
     session.mount("http://", adapter)
     session.mount("https://", adapter)

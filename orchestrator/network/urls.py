@@ -1,13 +1,17 @@
-"""Locations as people type them."""
+"""Turn the locations that people type into URLs, and keep track of their passwords."""
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from orchestrator.errors import UsageError
-from orchestrator.model.credentials import unambiguous, without_credentials
+from orchestrator.model.credentials import split_credentials, unambiguous, without_credentials
 from orchestrator.system import paths
+
+#: The index URLs with passwords that this process has read in recipes.
+_urls: dict[str, None] = {}
 
 
 def as_url(location: str, base: Path = Path()) -> str:
@@ -45,3 +49,23 @@ def with_credentials(url: str, prefix: str, name: str) -> str:
     start = re.sub(r"\W", "_", f"{prefix}_{name.upper()}")
     parts = [quote(os.environ.get(f"{start}_{key}", ""), "") for key in ("USERNAME", "PASSWORD")]
     return url.replace("://", f"://{':'.join(parts)}@", 1) if name and any(parts) else url
+
+
+def remember_passwords(locations: Iterable[str]) -> None:
+    """Keep those of `locations` that hold credentials, for as long as the process lives.
+
+    A plan names indexes without their credentials, so whatever reads from one later finds them
+    here. They stay in memory, and go only into requests to their own server.
+    """
+    for location in locations:
+        try:
+            url = as_url(location)
+        except UsageError:
+            continue  # Planning reports it, if a job uses it.
+        if split_credentials(url)[1]:
+            _urls[url] = None
+
+
+def urls_with_passwords() -> list[str]:
+    """The URLs that `remember_passwords` has kept, oldest first."""
+    return list(_urls)

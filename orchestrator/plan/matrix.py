@@ -1,61 +1,37 @@
-"""Python by platform by accelerator by any further axes, for every recipe. Touches no source."""
+"""The matrix: each recipe by Python, platform, accelerator and its own axes. Reads no source."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import product
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, product
 
-from packaging.utils import canonicalize_name
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
 
-from orchestrator.config.layers import Recipe
+from orchestrator.config.layers import Recipe, Resolved
 from orchestrator.config.load import Config
 from orchestrator.config.recipe import UpstreamTable
 from orchestrator.config.site import Site
 from orchestrator.errors import ConfigError, UsageError
-from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES
-from orchestrator.model.axes import without
-from orchestrator.model.identifiers import unknown_to_cibuildwheel
+from orchestrator.model import placeholders
+from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES, Variant
+from orchestrator.model.graph import reachable
 from orchestrator.model.implementations import CPYTHON
+from orchestrator.model.job import AxisValue, Cell, joined, without
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
-from orchestrator.model.target import SDIST, Platform, Python, Target
-from orchestrator.plan import kinds, renaming
-from orchestrator.plan.axes import Axes, combinations, mistakes, needed_job, with_axes
+from orchestrator.model.site import PoolSettings, pool_name
+from orchestrator.model.tags import unknown_to_cibuildwheel
+from orchestrator.model.target import Platform, Python, Target
+from orchestrator.plan.jobs import sharing
 from orchestrator.system.interpreters import find_interpreters
 
+Axes = tuple[AxisValue, ...]
+_Factors = tuple[list[Python], list[Platform], list[Variant]]
+
+
 MOST_COMBINATIONS = 50_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    """A job before its source is known."""
-
-    recipe: str
-    target: Target
-    settings: Settings
-    upstreams: Mapping[str, UpstreamTable]
-    accelerated: bool
-    required: bool
-    needs: tuple[str, ...]
-    axes: Axes = ()
-    publish_as: str | None = None
-    is_sdist: bool = False
-
-    @property
-    def id(self) -> str:
-        """The id that its job will have."""
-        return f"{self.recipe}/{SDIST}" if self.is_sdist else self.target_id
-
-    @property
-    def target_id(self) -> str:
-        """Its id; for an sdist, that of the cell on whose target it is tried."""
-        return f"{self.recipe}/{self.target}"
-
-    @property
-    def sdist_job(self) -> str | None:
-        """The id of the cell from whose sdist it is built, if it is."""
-        from_sdist = self.settings.build.from_sdist and not self.is_sdist
-        return f"{self.recipe}/{SDIST}" if from_sdist else None
 
 
 @dataclass(frozen=True)
@@ -77,38 +53,75 @@ class Matrix:
 
     def with_needs(self, job_ids: Iterable[str]) -> set[str]:
         """These ids, and those of all that their cells need."""
-        found = set(job_ids)
-        for cell in reversed(self.cells.values()):
-            if cell.id in found:
-                found.update(filter(None, (*cell.needs, cell.sdist_job)))
-        return found
+        cells = self.cells
+        return reachable(job_ids, lambda each: cells[each].built_from if each in cells else ())
 
 
 def expand(config: Config) -> Matrix:
     """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS or for a mistake."""
-    matrix, recipes = Matrix(), config.recipes
-    for recipe in recipes.values():
-        own: list[Cell] = []
-        for cell in _cells(recipe, config):
+    matrix = Matrix()
+    for name, combined in _within_limit(config).items():
+        recipe, own = config.recipes[name], []
+        for base, axes in combined:
+            cell = _cell(recipe, with_axes(base, axes), axes, config.recipes)
             if reason := _left_out(recipe, cell) or missing_need(cell, matrix.cells.__contains__):
                 matrix.skipped.append(Skipped(id=cell.id, reason=reason))
             else:
                 own.append(cell)
-            if len(own) + len(matrix.cells) + len(matrix.skipped) > MOST_COMBINATIONS:
-                raise UsageError(f"the recipes have more than {MOST_COMBINATIONS:,} combinations")
-        if sdist := sdist_cell(own):
+        if sdist := sharing.sdist_cell(own):
             optional = any_matches(recipe.matrix.experimental, sdist.id)
-            own.insert(0, replace(sdist, required=sdist.required and not optional))
+            own.insert(0, sdist.replace(required=sdist.required and not optional))
         matrix.cells.update((cell.id, cell) for cell in own)
     if found := list(dict.fromkeys(_mistakes(matrix, config))):
         raise ConfigError(found)
     return matrix
 
 
-def sdist_cell(cells: Iterable[Cell]) -> Cell | None:
-    """The sdist of one recipe's cells, if any of them asks for one."""
-    asking = [c for c in cells if c.settings.build.sdist or c.settings.build.from_sdist]
-    return replace(min(asking, key=kinds.for_sdist), is_sdist=True) if asking else None
+def settings_for(recipe: Recipe, target: Target, axes: Axes) -> Settings:
+    """A recipe's settings for one job, with the kind of wheel that its target can have.
+
+    An abi3 recipe builds natively for PyPy, GraalPy and free-threaded Pythons, which lack that ABI.
+    """
+    return _with_possible_kind(recipe.resolve(target, axes).settings, target)
+
+
+def upstreams_for(config: Config, cell: Cell) -> Mapping[str, UpstreamTable]:
+    """The `[upstream]` tables that the recipe has for this job."""
+    return config.recipes[cell.recipe].resolve(cell.target, cell.axes).upstreams
+
+
+def combinations(recipe: Recipe, base: Target, chosen: Axes = (), at: int = 0) -> Iterator[Axes]:
+    """Each choice of values for a target. An axis's `select` sees the axes before it."""
+    if at == len(recipe.axes):
+        yield chosen
+        return
+    name, table = list(recipe.axes.items())[at]
+    if not any_matches(table.select, *recipe.names_of(with_axes(base, chosen), chosen)):
+        yield from combinations(recipe, base, chosen, at + 1)
+        return
+    for value in dict.fromkeys(table.values):
+        more = AxisValue(name=name, value=value, label=table.label)
+        yield from combinations(recipe, base, (*chosen, more), at + 1)
+
+
+def with_axes(base: Target, axes: Axes) -> Target:
+    """The target whose variant ends in these values."""
+    return Target(base.python, base.platform, joined(base.variant, axes)) if axes else base
+
+
+def needed_job(need: Recipe, target: Target, axes: Axes) -> str:
+    """The id of the need's job for a target. A need that lacks an axis serves all its values."""
+    base = without(target, axes)
+    if not need.matrix.accelerator:
+        base = Target(base.python, base.platform, CPU)
+    ours = {axis.name: axis for axis in axes}
+    theirs: Axes = ()
+    for name, table in need.axes.items():
+        if name in ours and any_matches(
+            table.select, *need.names_of(with_axes(base, theirs), theirs)
+        ):
+            theirs += (ours[name],)
+    return f"{need.name}/{with_axes(base, theirs)}"
 
 
 def missing_need(cell: Cell, is_job: Callable[[str], bool]) -> str | None:
@@ -130,24 +143,50 @@ def _platforms(recipe: Recipe) -> list[Platform]:
     return [Platform.host() if entry == "host" else entry for entry in recipe.matrix.platform]
 
 
-def _targets(recipe: Recipe, site: Site) -> Iterator[Target]:
+def _within_limit(config: Config) -> dict[str, list[tuple[Target, Axes]]]:
+    """Each recipe's combinations. Raises UsageError if they are too many.
+
+    Multiplying gives a recipe's number, unless an axis has a `select`. Then it gives the least
+    number, and the rest are counted up to the limit.
+    """
+    factors = {name: _factors(recipe, config.site) for name, recipe in config.recipes.items()}
+    counts = {name: _at_least(config.recipes[name], factors[name]) for name in factors}
+    found = {}
+    for name, recipe in config.recipes.items():
+        if (room := MOST_COMBINATIONS - sum(counts.values())) < 0:
+            break
+        bases = (Target(*each) for each in product(*factors[name]))
+        combined = ((base, axes) for base in bases for axes in combinations(recipe, base))
+        found[name] = list(islice(combined, counts[name] + room + 1))
+        counts[name] = len(found[name])
+    if sum(counts.values()) > MOST_COMBINATIONS:
+        largest = max(counts, key=counts.__getitem__)
+        raise UsageError(
+            f"the recipes have more than {MOST_COMBINATIONS:,} combinations, of which "
+            f"{config.recipes[largest].path} has at least {counts[largest]:,}; list fewer Pythons, "
+            "platforms, accelerators or values of an axis, since excluded ones count too"
+        )
+    return found
+
+
+def _factors(recipe: Recipe, site: Site) -> _Factors:
     table = recipe.matrix
-    pythons = [
+    pythons = (
         python
         for entry in table.python
         for python in (_installed(site) if entry == "installed" else [entry])
-    ]
-    platforms = _platforms(recipe)
-    axes = product(
-        dict.fromkeys(pythons), dict.fromkeys(platforms), dict.fromkeys(table.accelerator or [CPU])
     )
-    return (Target(*combination) for combination in axes)
+    return (
+        list(dict.fromkeys(pythons)),
+        list(dict.fromkeys(_platforms(recipe))),
+        list(dict.fromkeys(table.accelerator or [CPU])),
+    )
 
 
-def _cells(recipe: Recipe, config: Config) -> Iterator[Cell]:
-    for base in _targets(recipe, config.site):
-        for axes in combinations(recipe, base):
-            yield _cell(recipe, with_axes(base, axes), axes, config.recipes)
+def _at_least(recipe: Recipe, factors: _Factors) -> int:
+    for_all = (axis for axis in recipe.axes.values() if "select" not in axis.model_fields_set)
+    bases = math.prod([len(each) for each in factors])
+    return bases * math.prod(len(set(axis.values)) for axis in for_all)
 
 
 def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
@@ -156,11 +195,62 @@ def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
         if cell.is_sdist and cell.publish_as:
             problem = "an sdist builds under the project's own name, so it cannot have publish-as"
             yield f"{recipe.path}: build.sdist: {problem}"
-        if recipe.axes or cell.upstreams:
-            found = mistakes(recipe, cell.target, cell.axes, config.site.pools)
+        if recipe.axes or any(layer.upstream for layer in recipe.layers):
+            found = _axis_mistakes(recipe, cell.target, cell.axes, config.site.pools)
             yield from (f"{recipe.path}: {mistake}" for mistake in found)
-    for name, mistake in renaming.mistakes(matrix.cells.values()):
+    for name, mistake in _name_mistakes(matrix.cells.values()):
         yield f"{config.recipes[name].path}: publish-as: {mistake}"
+
+
+def _axis_mistakes(
+    recipe: Recipe, target: Target, axes: Sequence[AxisValue], pools: Mapping[str, PoolSettings]
+) -> Iterator[str]:
+    """What is wrong with one job that is to be built."""
+    job_id, bare_id = recipe.names_of(target, axes)
+    resolved = recipe.resolve(target, axes)
+    for name, table in resolved.upstreams.items():
+        try:
+            SpecifierSet(table.version)
+        except InvalidSpecifier:
+            yield f"upstream.{name}.version: '{table.version}' is not a specifier like '>=2.1'"
+    if lacking := recipe.axes.keys() - {axis.name for axis in axes}:
+        yield from _unfilled(resolved, sorted(lacking))
+    if resolved.settings.build.kind == "pure":
+        for axis in (axis for axis in axes if not axis.label):
+            if len(set(recipe.axes[axis.name].values)) > 1:
+                problem = (
+                    "without a label, each value would give one and the same pure wheel's name"
+                )
+                yield f"axis.{axis.name}.label: {problem}"
+    if (meant := pool_name(pools, bare_id)) and not any_matches(pools[meant].select, job_id):
+        problem = "whose variants go on after the accelerator; end its selector in '*'"
+        yield f"axis: the pool '{meant}' does not select this recipe's jobs, {problem}"
+
+
+def _unfilled(resolved: Resolved, lacking: Sequence[str]) -> Iterator[str]:
+    tables = (resolved.settings, *resolved.upstreams.values())
+    texts = [text for table in tables for text in placeholders.texts_in(table.model_dump())]
+    for name in lacking:
+        if any(f"{{axis.{name}}}" in text for text in texts):
+            problem = "is also used for targets that lack this axis; move it into an [[override]]"
+            yield f"axis.{name}.select: {{axis.{name}}} {problem}"
+
+
+def _name_mistakes(cells: Iterable[Cell]) -> Iterator[tuple[str, str]]:
+    """Each invalid `publish-as`, and each that gives two variants one file name, by recipe."""
+    first: dict[tuple[str, str], Cell] = {}
+    for cell in cells:
+        if not (name := cell.publish_as):
+            continue
+        try:
+            canonicalize_name(name, validate=True)
+        except InvalidName:
+            yield cell.recipe, f"'{name}' is not a project name"
+        other = first.setdefault((name, cell.target.identifier), cell)
+        if (other.recipe, other.label) != (cell.recipe, cell.label):
+            both = " and ".join(f"{c.recipe}/*-{c.target.variant}" for c in (other, cell))
+            remedy = "name each variant in its own table, or use {accelerator} or {axis.NAME}"
+            yield cell.recipe, f"{both} would give one file name, under '{name}'; {remedy}"
 
 
 def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Recipe]) -> Cell:
@@ -168,14 +258,19 @@ def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Reci
     return Cell(
         recipe=recipe.name,
         target=target,
-        settings=kinds.for_target(resolved.settings, target),
-        upstreams=resolved.upstreams,
+        settings=_with_possible_kind(resolved.settings, target),
         accelerated=bool(recipe.matrix.accelerator),
         required=not any_matches(recipe.matrix.experimental, *recipe.names_of(target, axes)),
         needs=tuple(needed_job(recipes[need], target, axes) for need in recipe.needs),
         axes=axes,
         publish_as=resolved.publish_as and canonicalize_name(resolved.publish_as),
     )
+
+
+def _with_possible_kind(settings: Settings, target: Target) -> Settings:
+    if settings.build.kind == "abi3" and not target.python.has_stable_abi:
+        return settings.replace(build=settings.build.replace(kind="native"))
+    return settings
 
 
 def _left_out(recipe: Recipe, cell: Cell) -> str | None:
@@ -190,7 +285,7 @@ def _left_out(recipe: Recipe, cell: Cell) -> str | None:
 
 
 def _unmeant(recipe: Recipe, target: Target) -> str | None:
-    """Why a combination that exists is taken for a by-product of multiplying the matrix out."""
+    """Why a rare combination is left out when the recipe most likely did not mean it."""
     toolkit = target.variant.toolkit
     if not toolkit or toolkit not in target.platform.row.rare_toolkits:
         return None

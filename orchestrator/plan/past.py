@@ -4,21 +4,17 @@ from collections.abc import Collection
 from functools import cached_property
 
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.night import Night
-from orchestrator.model.plan import Plan, PlannedRecipe
+from orchestrator.model.plan import Plan, PlannedRecipe, Run
 from orchestrator.model.run_id import RunId
-from orchestrator.store import documents, layout, nights
+from orchestrator.store import documents, layout, runs
 from orchestrator.store.base import Store
-
-#: A recipe that none of this many nights froze counts as new.
-_LOOK_BACK = 14
 
 
 class Past:
     """The nights before the one that is being planned.
 
-    Reads each earlier plan and night at most once. Without a store there is no past. With `only`,
-    a night has just the records of those jobs.
+    Plans are read newest first, each at most once, and only as far back as a question needs.
+    Without a store there is no past. With `only`, a night has just the records of those jobs.
     """
 
     def __init__(
@@ -26,7 +22,7 @@ class Past:
     ) -> None:
         self._store, self._before, self._only = store, before, only
         self._plans: dict[RunId, Plan | None] = {}
-        self._nights: dict[RunId, Night | None] = {}
+        self._nights: dict[RunId, Run | None] = {}
 
     def last_plan(self, recipe: str) -> Plan | None:
         """The latest earlier plan that froze this recipe."""
@@ -41,29 +37,17 @@ class Past:
         plan = self.last_plan(recipe)
         return plan.recipes[recipe] if plan else None
 
-    def former_name(self, plan: Plan, recipe: str) -> str | None:
-        """The recipe, gone from `plan`, under which a new one's very source was last frozen."""
-        new = plan.recipes[recipe]
-        same = (
-            name
-            for earlier in filter(None, map(self._plan, self._earlier))
-            for name, old in earlier.recipes.items()
-            if name not in plan.recipes
-            and (old.project, old.source.digest) == (new.project, new.source.digest)
-        )
-        return None if new.error or self.last_plan(recipe) else next(same, None)
-
-    def last_night(self, recipe: str) -> Night | None:
+    def last_night(self, recipe: str) -> Run | None:
         """The latest earlier night that froze this recipe, with its records."""
         plan = self.last_plan(recipe)
         return self.night(plan.night) if plan else None
 
-    def night(self, run_id: RunId) -> Night | None:
+    def night(self, run_id: RunId) -> Run | None:
         """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
             plan = self._plan(run_id)
             self._nights[run_id] = (
-                nights.with_records(self._store, plan, self._only) if plan else None
+                runs.with_records(self._store, plan, self._only) if plan else None
             )
         return self._nights.get(run_id)
 
@@ -73,20 +57,21 @@ class Past:
             return []
         keys = (entry.key for entry in store.list(f"{layout.STAGING}{run_id}/{job_id}/"))
         outcomes = (documents.read(store, k, Outcome) for k in keys if k.endswith(layout.OUTCOME))
-        made = (each for each in outcomes if each and each.wheel and each.state == "staged")
+        builds = (each for each in outcomes if each and not (each.subject and each.subject.test))
+        made = (each for each in builds if each.wheel and each.state == "staged")
         return sorted(made, key=lambda each: each.finished, reverse=True)
 
     def _plan(self, run_id: RunId) -> Plan | None:
         if self._store and run_id not in self._plans:
             # Without its plan, a night's yanked source would look new and be built again.
-            plan = nights.unless_damaged(nights.read_plan, self._store, run_id)
-            self._plans[run_id] = plan or nights.unless_damaged(_spare_plan, self._store, run_id)
+            plan = runs.unless_damaged(runs.read_plan, self._store, run_id)
+            self._plans[run_id] = plan or runs.unless_damaged(_spare_plan, self._store, run_id)
         return self._plans.get(run_id)
 
     @cached_property
     def _earlier(self) -> list[RunId]:
-        known = nights.run_ids(self._store) if self._store else []
-        return [run_id for run_id in reversed(known) if run_id < self._before][:_LOOK_BACK]
+        known = runs.run_ids(self._store) if self._store else []
+        return [run_id for run_id in reversed(known) if run_id < self._before]
 
 
 def _spare_plan(store: Store, run_id: RunId) -> Plan | None:

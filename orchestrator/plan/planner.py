@@ -16,15 +16,17 @@ from orchestrator.errors import (
     UsageError,
 )
 from orchestrator.model.base import now
-from orchestrator.model.job import Job, Source
+from orchestrator.model.job import Cell, Job, Obstacle, Source
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import changes, linking, pinning, purposes, renaming, snapshots, sources
-from orchestrator.plan.draft import Draft
-from orchestrator.plan.matrix import Cell, Matrix
+from orchestrator.plan import purposes, reuse, versions
+from orchestrator.plan.jobs import pinning
+from orchestrator.plan.jobs.draft import Draft, share_wheels
+from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
-from orchestrator.plan.source_reader import Question, Reading, SourceReader
-from orchestrator.store import nights
+from orchestrator.plan.sources import fetching, snapshots
+from orchestrator.plan.sources.reader import Reading, ReadRequest, SourceReader
+from orchestrator.store import runs
 from orchestrator.text.logs import log
 
 _NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
@@ -69,7 +71,7 @@ class Planner:
 
         Of two first runs at once, one stores its plan and the other extends that.
         """
-        plan = nights.update_plan(self.reader.store, self.night, self.extend)
+        plan = runs.update_plan(self.reader.store, self.night, self.extend)
         assert plan
         return plan
 
@@ -94,7 +96,7 @@ class Planner:
         return cells
 
     def _draft(self, plan: Plan, cells: Mapping[str, list[Cell]]) -> Draft:
-        draft = Draft(plan, cells, self.reread, self.relink)
+        draft = Draft(self.config, plan, cells, self.reread, self.relink)
         draft.skipped |= {skipped.id: skipped for skipped in self.matrix.skipped}
         self._keep_to_frozen_commits(draft)
         laid_out = dict(draft.jobs)
@@ -108,7 +110,7 @@ class Planner:
                 self._add_recipe(draft, name, own)
         relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
         draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
-        draft.jobs = renaming.followed(draft.jobs, laid_out)
+        draft.jobs = pinning.with_published_names(draft.jobs, laid_out)
         for job_id in draft.jobs.keys() - laid_out.keys():
             draft.jobs[job_id] = purposes.finished(plan, draft.jobs[job_id])
         return draft
@@ -148,7 +150,7 @@ class Planner:
         mistakes = [
             f"{recipe.path}: {mistake}"
             for recipe in recipes
-            if (mistake := sources.source_mistake(recipe.source, recipe.path))
+            if (mistake := fetching.source_mistake(recipe.source, recipe.path))
             and not self.past.last_recipe(recipe.name)
         ]
         if mistakes:
@@ -158,8 +160,8 @@ class Planner:
         for name in cells.keys() - self.chosen:
             if reading := purposes.kept_today(self.night, self.past, self.config.recipes[name]):
                 self.readings.setdefault(name, reading)
-        questions = [
-            Question(
+        wanted = [
+            ReadRequest(
                 self.config.recipes[name],
                 own[0].settings.build,
                 self.past.last_recipe(name),
@@ -168,15 +170,15 @@ class Planner:
             for name, own in cells.items()
             if name not in self.readings
         ]
-        self._check_sources([question.recipe for question in questions])
-        for name, found in self.reader.read_all(questions).items():
+        self._check_sources([request.recipe for request in wanted])
+        for name, found in self.reader.read_all(wanted).items():
             self.readings[name] = (
                 found if isinstance(found, Reading) else Reading(self._unplanned(name, found))
             )
 
     def _add_recipe(self, draft: Draft, name: str, cells: Sequence[Cell]) -> None:
         draft.recipes[name] = purposes.versioned(draft.plan, name, self.readings[name].planned)
-        if not self.night.is_nightly:
+        if not self.night.purpose.follows_last_run:
             draft.enter(name, draft.link(name, cells))
             return
         project, twin = draft.recipes[name].project, draft.twin(name, cells)
@@ -196,14 +198,17 @@ class Planner:
             jobs = draft.link(name, cells)
         draft.notes += self.readings[name].notes
         self._choose_version(draft, name, jobs)
-        draft.enter(name, [linking.with_version(job, draft.recipes[name].version) for job in jobs])
+        version = draft.recipes[name].version
+        draft.enter(name, [job.replace(version=versions.for_job(version, job)) for job in jobs])
 
     def _add_targets(self, draft: Draft, name: str, cells: Sequence[Cell]) -> None:
         new = [cell for cell in cells if cell.id not in draft.jobs]
         try:
             draft.enter(name, draft.link(name, new))
         except UnreachableError as error:
-            draft.enter(name, draft.blocked(name, new, str(error)))
+            draft.enter(
+                name, draft.blocked(name, new, Obstacle(kind="upstream", detail=str(error)))
+            )
 
     def _choose_version(self, draft: Draft, name: str, jobs: Sequence[Job]) -> None:
         """A nightly keeps its last version if nothing changed, or takes that of its project."""
@@ -211,7 +216,7 @@ class Planner:
         if recipe.declared and (last := self.past.last_plan(name)):
             reused = self._reused(draft, name, jobs)
             draft.recipes[name] = reused or purposes.anew(self.reader, self.past, name, recipe)
-            draft.notes += changes.warnings(name, draft.recipes[name], jobs, last)
+            draft.notes += reuse.warnings(name, draft.recipes[name], jobs, last)
         if sibling := draft.frozen_sibling(name):
             version = {"version": sibling.version, "built_on": sibling.built_on}
             draft.recipes[name] = draft.recipes[name].replace(**version, reused_from=None)
@@ -226,7 +231,9 @@ class Planner:
         elif name in self._anew:
             reason = self._anew[name]
         else:
-            reason = changes.reason_to_build(name, draft.recipes, jobs, last)
+            shared = draft.jobs | {job.id: job for job in share_wheels(jobs, ())}
+            pools = self.config.site.pools
+            reason = reuse.reason_to_build(name, draft.recipes, shared, last, pools)
         if reason:
             log.info("building anew", recipe=name, why=reason)
             return None

@@ -1,4 +1,7 @@
-"""What a run's purpose makes of its recipes and versions. All else is planned as for a night."""
+"""The steps of planning that differ by a run's purpose, and for a rerun of the same day.
+
+`model/purposes.py` says what each purpose does. The planner calls these steps for every run.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -8,18 +11,17 @@ from packaging.version import Version
 from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.errors import RefusedError, UsageError
-from orchestrator.index.catalog import lookup
+from orchestrator.index import lookup
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.record import BUILT
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import pinning, versions
+from orchestrator.plan import versions
+from orchestrator.plan.jobs import pinning
 from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
-from orchestrator.plan.source_reader import Reading, SourceReader
+from orchestrator.plan.sources.reader import Reading, SourceReader
 
-#: A recipe's profile of this name is laid over it in every release run.
-RELEASE_PROFILE = "release"
 _USE_TIME = (
     'set `version.scheme = "time"`, or keep the version and its requirements with '
     "`nightwheel rebuild {name} --fresh-source`"
@@ -27,65 +29,69 @@ _USE_TIME = (
 
 
 def config_for(config: Config, run_id: RunId) -> Config:
-    """The configuration as that run takes it."""
-    if run_id.purpose != "release":
+    """The configuration with the profile of the run's purpose, if that has one."""
+    if not (profile := run_id.purpose.profile):
         return config
-    recipes = (replace(r, profile=RELEASE_PROFILE, _resolved={}) for r in config.recipes.values())
+    recipes = (replace(r, profile=profile, _resolved={}) for r in config.recipes.values())
     return replace(config, recipes={recipe.name: recipe for recipe in recipes})
 
 
 def matrix_for(plan: Plan, matrix: Matrix, own: Collection[str]) -> Matrix:
-    """What a commit run or a release run builds itself. A commit's index lists no sdist."""
+    """The part of the matrix that a commit run or a release run builds itself."""
     ours = matrix.only(own)
-    wanted = {key: cell for key, cell in ours.cells.items() if plan.release or not cell.is_sdist}
+    wanted = {
+        key: cell
+        for key, cell in ours.cells.items()
+        if plan.night.purpose.builds_sdists or not cell.is_sdist
+    }
     return Matrix(wanted, ours.skipped)
 
 
 def as_frozen(plan: Plan, name: str) -> Reading:
-    """What reading a recipe's source would give, if that were still as the run froze it."""
+    """A recipe's source as an earlier run froze it, to use in place of reading it again."""
     needed = pinning.needed_recipes(job for job in plan.jobs if job.recipe == name)
     projects = frozenset(plan.recipes[need].project for need in needed if need in plan.recipes)
     return Reading(plan.recipes[name].replace(commits=(), reused_from=None), (), projects)
 
 
 def kept_today(run_id: RunId, past: Past, recipe: Recipe) -> Reading | None:
-    """In a further run of the day, the frozen reading of a recipe that has one version a day."""
-    if not (run_id.is_nightly and run_id.serial and recipe.version.scheme == "date"):
+    """In a rerun, the day's earlier source of a recipe that has only one version a day."""
+    if not (run_id.purpose.follows_last_run and run_id.serial and recipe.version.scheme == "date"):
         return None
     last = past.last_plan(recipe.name)
     return as_frozen(last, recipe.name) if last and last.night.day == run_id.day else None
 
 
 def versioned(plan: Plan, name: str, planned: PlannedRecipe) -> PlannedRecipe:
-    """The recipe with the version that a commit run or a release run gives it."""
-    if plan.night.is_nightly:
+    """The recipe with this run's version: the nightly's, the release's or a commit's."""
+    if plan.night.purpose.follows_last_run:
         return planned
-    if plan.release:
-        return planned.replace(version=plan.release.versions[name], built_on=plan.night)
+    if release := plan.release:
+        return planned.replace(version=release.versions[name], built_on=plan.night)
     return planned.replace(
         version=versions.of_commit(planned.version, plan.night), built_on=plan.night
     )
 
 
 def finished(plan: Plan, job: Job) -> Job:
-    """The job as the run takes it. A release drops the label of the variant chosen for that.
+    """The job with a release's rules applied: the `version.unlabelled` variant loses its label.
 
     Raises RefusedError if a release would pin a development version.
     """
-    if not plan.release:
+    if not (release := plan.release):
         return job
     for upstream in job.upstreams:
         if upstream.pin and Version(upstream.version).is_devrelease:
             raise RefusedError(
                 f"{job.id} would require {upstream.project}=={upstream.version}, and a release "
                 f"requires no .dev version; name a release under "
-                f"[profile.{RELEASE_PROFILE}.upstream.{upstream.project}]"
+                f"[profile.{plan.night.purpose.profile}.upstream.{upstream.project}]"
             )
-    is_chosen = job.label and job.label == plan.release.unlabelled.get(job.recipe)
+    is_chosen = job.label and job.label == release.unlabelled.get(job.recipe)
     return job.replace(version=job.public_version) if is_chosen else job
 
 
-def require_further_versions(config: Config) -> None:
+def require_rerun_versions(config: Config) -> None:
     """Refuse `--again` where no recipe could get a second version in a day."""
     if all(recipe.version.scheme == "date" for recipe in config.recipes.values()):
         advice = _USE_TIME.format(name=next(iter(config.recipes)))
@@ -93,9 +99,9 @@ def require_further_versions(config: Config) -> None:
 
 
 def anew(reader: SourceReader, past: Past, name: str, new: PlannedRecipe) -> PlannedRecipe:
-    """A recipe that is built anew. A further run of the day gives it a version above the last one.
+    """A recipe that is not reused. In a rerun it gets a version above the day's earlier ones.
 
-    Raises UsageError if its scheme has none.
+    Raises UsageError if its version scheme cannot give one.
     """
     store, last = reader.store, past.last_night(name) if reader.night.serial else None
     if not last or last.plan.night.day != reader.night.day:

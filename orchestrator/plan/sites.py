@@ -1,13 +1,12 @@
-"""Whether these recipes are the ones whose nights a store holds.
+"""Match the recipes in a folder with those that a store's runs have built.
 
 A site has no name: it may move between machines and folders, and its recipes may be renamed. So it
 is known by the projects that it builds.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 from packaging.utils import canonicalize_name
 
@@ -16,28 +15,30 @@ from orchestrator.config.load import Config, beside
 from orchestrator.errors import FormatError, NightwheelError, UsageError
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.requirements import as_requirement
+from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import BuildSettings
-from orchestrator.plan.git import is_remote
-from orchestrator.plan.project import read_static
-from orchestrator.plan.source_reader import SourceReader
-from orchestrator.plan.sources import ARCHIVES, is_from
-from orchestrator.store import nights
+from orchestrator.plan.sources.fetching import ARCHIVES, is_from
+from orchestrator.plan.sources.git import is_remote
+from orchestrator.plan.sources.project import read_static
+from orchestrator.plan.sources.reader import SourceReader
+from orchestrator.store import runs
 from orchestrator.store.base import Store
 from orchestrator.text.words import some
 
-_LOOK_BACK = 14
-
 
 def require_same_site(store: Store, config: Config) -> None:
-    """Refuse recipes that share no project with the store's recent nights."""
+    """Refuse recipes that share no project with the store's latest night, or a run since."""
     theirs: dict[str, PlannedRecipe] = {}
     last = None
-    for last in _recent_plans(store):
+    for last in _plans(store, runs.run_ids(store, None)):
         theirs |= {recipe.project: recipe for recipe in last.recipes.values() if not recipe.error}
         if any(
             _is_same(ours, other) for ours in config.recipes.values() for other in theirs.values()
         ):
             return
+        # A night has all of its site's recipes, and other runs only some.
+        if last.night.purpose.plan_grows and not any(r.error for r in last.recipes.values()):
+            break
     if not last or not theirs:
         return
     reader, ours = SourceReader(store=store, night=last.night, dry_run=True), []
@@ -61,11 +62,20 @@ def require_same_site(store: Store, config: Config) -> None:
 
 
 def known_projects(store: Store, config: Config) -> dict[str, set[str]]:
-    """By recipe, the names of its project, as far as they are known without fetching anything."""
+    """By recipe, the names of its project, as its files state them and as it was last planned."""
     found = {name: set(filter(None, [_stated_project(r)])) for name, r in config.recipes.items()}
-    for plan in islice(_recent_plans(store), 3):
-        for job in (job for job in plan.jobs if job.recipe in found):
-            found[job.recipe] |= {job.project, job.own_name}
+    unseen = set(found)
+    # Nights come first: each has all recipes, so one of them is usually enough.
+    nights_last = sorted(runs.run_ids(store, None), key=lambda run_id: run_id.purpose.plan_grows)
+    for plan in _plans(store, nights_last):
+        planned = (name for name, recipe in plan.recipes.items() if not recipe.error)
+        own = {name for name in planned if name in unseen and not plan.borrows(name)}
+        for name in own:
+            found[name].add(plan.recipes[name].project)
+        for job in (job for job in plan.jobs if job.recipe in own):
+            found[job.recipe].add(job.project)
+        if not (unseen := unseen - own):
+            break
     return found
 
 
@@ -94,15 +104,16 @@ def under_frozen_names(config: Config, plan: Plan) -> Config:
     return replace(config, recipes={r.name: r for r in recipes}) if old_names else config
 
 
-def _recent_plans(store: Store) -> Iterator[Plan]:
-    for run_id in reversed(nights.run_ids(store, None)[-_LOOK_BACK:]):
+def _plans(store: Store, run_ids: Sequence[RunId]) -> Iterator[Plan]:
+    """The readable plans of these runs, the last one first."""
+    for run_id in reversed(run_ids):
         with suppress(FormatError):
-            if plan := nights.read_plan(store, run_id):
+            if plan := runs.read_plan(store, run_id):
                 yield plan
 
 
 def _is_same(recipe: Recipe, planned: PlannedRecipe) -> bool:
-    """As far as can be told without fetching anything."""
+    """Whether the recipe builds the planned project, as far as shows without fetching."""
     if project := _stated_project(recipe):
         return project == planned.project
     if not is_from(recipe.source, planned.source.origin):

@@ -1,4 +1,4 @@
-"""The nightly's version: it must sort above what is released."""
+"""The versions of nightlies and commit runs, which must sort above what is released."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,9 +10,9 @@ from packaging.version import InvalidVersion, Version
 
 from orchestrator.config.recipe import VersionTable
 from orchestrator.model.accelerator import CPU
-from orchestrator.model.axes import AxisValue, label_of
-from orchestrator.model.run_id import SERIALS, RunId
-from orchestrator.model.target import Target
+from orchestrator.model.job import Cell
+from orchestrator.model.purposes import SERIALS
+from orchestrator.model.run_id import RunId
 
 _TAG = re.compile(r"(?:(?P<prefix>.*?)(?:[-_/@]|==))??[vV]?(?P<version>\d+\.\d[\w.!-]*)")
 _FIRST_DAY = date(2020, 1, 1)
@@ -38,7 +38,7 @@ def base_of(declared: Version) -> str:
 
 
 def releases_in(tags: Iterable[str], names: Iterable[str]) -> list[Version]:
-    """The releases that tags name. Those that begin with one of `names` displace plain ones."""
+    """The releases that git tags name. If any tag begins with one of `names`, only such count."""
     own = {canonicalize_name(name) for name in names if name}
     named, plain = [], []
     for match in filter(None, map(_TAG.fullmatch, tags)):
@@ -72,8 +72,8 @@ def nightly(
 def of_commit(nightly_version: str, run_id: RunId) -> str:
     """A commit run's version, for a project whose nightly would have that one.
 
-    Its number has seven digits: the day's and the run's. So no two runs share it, and it sorts
-    below the nightlies, to which `install -U` leads back.
+    Its `.dev` number is the day, counted from 2020, and the run's serial. So no two runs share it.
+    With seven digits it sorts below the nightlies, and `install -U` leads back to those.
     """
     version = Version(nightly_version)
     base = heading_for(nightly_version) if version.is_devrelease else base_of(version)
@@ -81,7 +81,7 @@ def of_commit(nightly_version: str, run_id: RunId) -> str:
 
 
 def above(version: str, taken: Iterable[Version]) -> str:
-    """A version of the scheme `time`, later by as many minutes as put it above the day's others."""
+    """A version of the scheme `time`, raised if need be above the `taken` ones of its day."""
     own = Version(version)
     assert own.dev
     alike = (each.dev or 0 for each in taken if heading_for(each.public) == heading_for(version))
@@ -128,9 +128,12 @@ def doubts(
         )
 
 
-def for_job(version: str, target: Target, accelerated: bool, axes: Sequence[AxisValue] = ()) -> str:
-    """A job's full version. Where a platform has only `cpu`, that alone is no label."""
-    label = label_of(target, axes, accelerated)
-    if label and (target.platform.row.has_variant_label or label != CPU):
+def for_job(version: str, cell: Cell) -> str:
+    """A public version with the job's local label.
+
+    There is none if `publish-as` puts the variant in the name, or the platform has only `cpu`.
+    """
+    label = None if cell.publish_as else cell.label
+    if label and (cell.target.platform.row.has_variant_label or label != CPU):
         return str(Version(f"{version}+{label}"))
     return version

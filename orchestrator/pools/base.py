@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
+from orchestrator.store.attempts import store_assignment
+from orchestrator.store.base import Store
 
 
 class Stop:
@@ -28,8 +30,9 @@ class Stop:
 class Pool(ABC):
     """Runs attempts. `run` and `attach` block, and are called from one thread per attempt."""
 
-    def __init__(self, name: str, settings: PoolSettings, slots: int) -> None:
+    def __init__(self, name: str, settings: PoolSettings, store: Store, slots: int) -> None:
         self.name, self.settings, self.slots = name, settings, slots
+        self._store = store
 
     def room(self) -> int:
         """How many attempts it should have under way now. Never more than `slots`."""
@@ -39,13 +42,18 @@ class Pool(ABC):
         """Why this pool cannot build the job, if that is known without trying."""
         return None
 
-    @abstractmethod
     def run(self, assignment: Assignment, stop: Stop) -> Outcome:
-        """Carry the attempt out. A failed build is an outcome.
+        """Store the assignment, and carry it out. A failed build is an outcome.
 
         Only an unreachable store or engine raises.
         After `stop` the outcome is `cancelled`, unless the attempt had already ended.
         """
+        store_assignment(self._store, assignment)
+        return self._carry_out(assignment, stop)
+
+    @abstractmethod
+    def _carry_out(self, assignment: Assignment, stop: Stop) -> Outcome:
+        """Have a runner carry out the stored assignment."""
 
     def attach(self, staging: str, stop: Stop) -> Outcome | None:
         """Wait, as `run` does, for another coordinator's attempt. None if it is gone."""

@@ -36,8 +36,7 @@ class LocalPool(Pool):
     """
 
     def __init__(self, name: str, settings: PoolSettings, store: Store, expected: int) -> None:
-        super().__init__(name, settings, settings.slots or default_slots())
-        self._store = store
+        super().__init__(name, settings, store, settings.slots or default_slots())
         self._cores = max(1, usable_cores() // max(1, min(self.slots, expected)))
         self._swept = False
         self._sweeping = threading.Lock()
@@ -47,7 +46,7 @@ class LocalPool(Pool):
 
         return refusal(job, self.settings)
 
-    def run(self, assignment: Assignment, stop: Stop) -> Outcome:
+    def _carry_out(self, assignment: Assignment, stop: Stop) -> Outcome:
         from orchestrator.runner.attempt import run_assignment
 
         self._sweep()
@@ -73,7 +72,7 @@ class LocalPool(Pool):
 
 
 def free_space(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether there is enough to start a job, and how much, in words."""
+    """Whether the work folder has enough free disk to start a job, and how much, in words."""
     root = work_root(pool)
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
     free = shutil.disk_usage(existing).free

@@ -1,15 +1,14 @@
-"""A night as Markdown. Other people's words go only into code, where they cannot mark up."""
+"""A run as Markdown. Text from outside is put in code spans, so it cannot act as markup."""
 
 import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from orchestrator.report.analysis.commands import commands_for
-from orchestrator.report.analysis.digest import Digest
-from orchestrator.report.analysis.grid import SYMBOLS, grids_of
-from orchestrator.report.analysis.groups import Group
-from orchestrator.report.analysis.rows import Row
+from orchestrator.report.groups import Group
+from orchestrator.report.overview import Overview
+from orchestrator.report.rows import SYMBOLS, Row, grids_of
 from orchestrator.report.settings import ReportSettings
+from orchestrator.report.suggestions import commands_for
 from orchestrator.text.words import counted, some
 
 # GitHub drops a step summary that is larger than 1 MiB.
@@ -18,51 +17,53 @@ _MOST_TEXT = 4000
 _MOST_CELLS = 1000
 
 
-def markdown(digest: Digest, settings: ReportSettings) -> str:
+def markdown(overview: Overview, settings: ReportSettings) -> str:
     """The night's summary in Markdown, as for the page of a CI run."""
-    blocks = [f"## {digest.plan.title}. {digest.headline}"]
+    blocks = [f"## {overview.plan.title}. {overview.headline}"]
     blocks.append(
-        ", ".join(f"{SYMBOLS[look].glyph} {n} {look}" for look, n in digest.counts.items())
+        ", ".join(f"{SYMBOLS[look].glyph} {n} {look}" for look, n in overview.counts.items())
     )
     if url := settings.dashboard_url:
         blocks[-1] += f" · [dashboard]({quote(url, safe=':/%@+')})"
-    for group in digest.groups[:_MOST]:
-        blocks += _group(group, digest)
-    if len(digest.groups) > _MOST:
-        blocks.append(f"And {counted(len(digest.groups) - _MOST, 'more cause')}.")
-    blocks += _asides(digest)
-    if len(digest.rows) <= _MOST_CELLS:
-        for name, rows in digest.recipes.items():
+    for group in overview.groups[:_MOST]:
+        blocks += _group(group, overview)
+    if len(overview.groups) > _MOST:
+        blocks.append(f"And {counted(len(overview.groups) - _MOST, 'more cause')}.")
+    blocks += _asides(overview)
+    if len(overview.rows) <= _MOST_CELLS:
+        for name, rows in overview.recipes.items():
             blocks += [f"### {_code(name)} {rows[0].job.public_version}", "\n".join(_table(rows))]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _group(group: Group, digest: Digest) -> Iterator[str]:
+def _group(group: Group, overview: Overview) -> Iterator[str]:
     verdict = group.verdict
     experimental = "" if group.required else ", experimental"
     yield f"### {verdict.title.capitalize()}, {group.kind}{experimental}: {_code(group.headline)}"
     yield re.sub(r"[_*<\[]", r"\\\g<0>", verdict.text)
-    yield _fenced(digest.clean(group.evidence), "text")
-    yield group.further_hint and f"Hint: {_code(digest.clean(group.hint))}"
-    yield group.refusal and _code(digest.clean(group.refusal))
-    commits = [_code(digest.clean(f"{c.sha[:10]} {c.subject}")) for _, c in verdict.commits[:_MOST]]
-    changes = [_code(digest.clean(str(change))) for change in verdict.changes[:_MOST]]
+    yield _fenced(overview.clean(group.evidence), "text")
+    yield group.further_hint and f"Hint: {_code(overview.clean(group.hint))}"
+    yield group.refusal and _code(overview.clean(group.refusal))
+    commits = [
+        _code(overview.clean(f"{c.sha[:10]} {c.subject}")) for _, c in verdict.commits[:_MOST]
+    ]
+    changes = [_code(overview.clean(str(change))) for change in verdict.changes[:_MOST]]
     yield "\n".join(f"- {line}" for line in commits + changes)
     if len(group.rows) > 1:
         yield f"Jobs: {_ids(group.rows)}"
     if group.blocked:
         yield f"Blocks: {_ids(group.blocked)}"
-    commands = commands_for(group, digest)
+    commands = commands_for(group, overview)
     yield _fenced("\n".join(f"# {each.purpose}\n{each.line}" for each in commands), "sh")
 
 
-def _asides(digest: Digest) -> Iterator[str]:
-    if digest.fixed:
+def _asides(overview: Overview) -> Iterator[str]:
+    if overview.fixed:
         yield "### Fixed"
-        yield _ids(digest.fixed)
-    lines = [f"- {_code(digest.clean(note))}" for note in digest.notes[:_MOST]]
-    for warning, rows in list(digest.warnings.items())[:_MOST]:
-        lines.append(f"- {_ids(rows, 3)}: {_code(digest.clean(warning))}")
+        yield _ids(overview.fixed)
+    lines = [f"- {_code(overview.clean(note))}" for note in overview.notes[:_MOST]]
+    for warning, rows in list(overview.warnings.items())[:_MOST]:
+        lines.append(f"- {_ids(rows, 3)}: {_code(overview.clean(warning))}")
     if lines:
         yield "### Warnings"
         yield "\n".join(lines)

@@ -1,21 +1,67 @@
-"""What the site file says about reports."""
+"""What the site file says about reports, and the store's private copy of that.
 
-from dataclasses import dataclass
+A command that is run without the site file goes by the copy. It must not put defaults in place of
+what the site chose: that would change the dashboard's title, delete its logs, or prune early.
+"""
 
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from orchestrator.model.base import Document
 from orchestrator.model.site import AlertSettings, DashboardSettings, RetentionSettings
-from orchestrator.store import layout
+from orchestrator.store import documents, layout
+from orchestrator.store.base import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings:
     """The parts of the site file that reports need."""
 
-    public_url: str | None
-    dashboard: DashboardSettings
-    alerts: AlertSettings
+    public_url: str | None = None
+    dashboard: DashboardSettings = field(default_factory=DashboardSettings)
+    alerts: AlertSettings = field(default_factory=AlertSettings)
     retention: RetentionSettings | None = None
 
     @property
     def dashboard_url(self) -> str | None:
         """The public address of the dashboard, if the site has one."""
         return self.public_url and f"{self.public_url.rstrip('/')}/{layout.STATUS}index.html"
+
+
+class RememberedSettings(Document):
+    """The settings that the dashboard was last written with. Alert URLs are secrets, and left out.
+
+    A damaged copy counts as none, and the next command that has the site file replaces it.
+    """
+
+    DISPOSABLE = True
+
+    public_url: str | None = None
+    dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
+    stale_after: float = Field(default_factory=lambda: AlertSettings().stale_after)
+    retention: RetentionSettings | None = None
+
+
+def remember(store: Store, settings: ReportSettings) -> None:
+    """Keep a site file's settings in the store, unless it has them already."""
+    wanted = RememberedSettings(
+        public_url=settings.public_url,
+        dashboard=settings.dashboard,
+        stale_after=settings.alerts.stale_after,
+        retention=settings.retention,
+    )
+    documents.update(
+        store, layout.SETTINGS, RememberedSettings, lambda kept: None if kept == wanted else wanted
+    )
+
+
+def recall(store: Store) -> ReportSettings:
+    """The settings that the store remembers; the defaults if it has never been given any."""
+    kept = documents.read(store, layout.SETTINGS, RememberedSettings) or RememberedSettings()
+    return ReportSettings(
+        public_url=kept.public_url,
+        dashboard=kept.dashboard,
+        alerts=AlertSettings(stale_after=kept.stale_after),
+        retention=kept.retention,
+    )

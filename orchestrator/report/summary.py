@@ -5,12 +5,13 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
-from orchestrator.model.night import Night
+from orchestrator.model.plan import Run
+from orchestrator.model.record import Rebuild
 from orchestrator.model.run_id import RunId
-from orchestrator.report.analysis.commands import commands_for
-from orchestrator.report.analysis.digest import Digest
-from orchestrator.report.analysis.groups import Group
-from orchestrator.report.analysis.rows import Row
+from orchestrator.report.groups import Group
+from orchestrator.report.overview import Overview
+from orchestrator.report.rows import Row
+from orchestrator.report.suggestions import commands_for
 
 Json = dict[str, Any]
 
@@ -18,31 +19,31 @@ Json = dict[str, Any]
 FORMAT = 1
 
 
-def night_json(night: Night) -> Json:
-    """A night that is outside the store's history, so that every failure counts as new."""
-    return digest_json(Digest(night))
+def night_json(run: Run) -> Json:
+    """A run as JSON, without the store's history, so that every failure counts as new."""
+    return overview_json(Overview(run))
 
 
-def digest_json(digest: Digest, flags: Sequence[str] = ()) -> Json:
-    """A digest as the JSON that commands print and the dashboard publishes."""
+def overview_json(overview: Overview, flags: Sequence[str] = ()) -> Json:
+    """An overview as the JSON that commands print and the dashboard publishes."""
     document = {
         "format": FORMAT,
-        "night": digest.night,
-        "purpose": digest.night.purpose,
-        "channel": digest.plan.channel,
-        "decisions": [{"what": what, **action.model_dump()} for what, action in digest.decisions],
-        "frozen_at": digest.plan.frozen_at,
-        "updated": digest.updated,
-        "health": digest.health,
-        "complete": digest.health == "complete",
-        "counts": digest.counts,
-        "jobs": [_job(row) | _build(row) for row in digest.rows.values()],
-        "groups": [_group(group, digest, flags) for group in digest.groups],
-        "fixed": [row.id for row in digest.fixed],
-        "skipped": [{"id": each.id, "reason": each.reason} for each in digest.plan.skipped],
-        "notes": digest.notes,
+        "night": overview.night,
+        "purpose": overview.night.purpose.name,
+        "channel": overview.plan.channel,
+        "decisions": [{"what": what, **action.model_dump()} for what, action in overview.decisions],
+        "frozen_at": overview.plan.frozen_at,
+        "updated": overview.updated,
+        "health": overview.health,
+        "complete": overview.health == "complete",
+        "counts": overview.counts,
+        "jobs": [_job(row) | _build(row) for row in overview.rows.values()],
+        "groups": [_group(group, overview, flags) for group in overview.groups],
+        "fixed": [row.id for row in overview.fixed],
+        "skipped": [{"id": each.id, "reason": each.reason} for each in overview.plan.skipped],
+        "notes": overview.notes,
     }
-    return {key: plain(value, digest.clean, key in _WORDS) for key, value in document.items()}
+    return {key: plain(value, overview.clean, key in _WORDS) for key, value in document.items()}
 
 
 #: The keys whose values are somebody's words. Cleaning names or hashes could only damage them.
@@ -83,9 +84,14 @@ def _job(row: Row) -> Json:
         "since": row.failures[-1].night if row.failures else None,
         "last_good": good and {"night": good.night, "version": good.mark.version},
         "warnings": row.warnings,
-        "rebuilds": [each.model_dump(exclude={"after"}) for each in record.rebuilds],
+        "rebuilds": list(map(_rebuild, record.rebuilds)),
         "cancelled": record.cancel and record.cancel.model_dump(),
     }
+
+
+def _rebuild(rebuild: Rebuild) -> Json:
+    said = rebuild.model_dump(include={"by", "at", "reason", "was", "ref"})
+    return said | {"respin": rebuild.revision if rebuild.verdict else None}
 
 
 def _build(row: Row) -> Json:
@@ -99,7 +105,7 @@ def _build(row: Row) -> Json:
         "tested": row.condition.tested,
         "device_tests": outcome.device_tests if outcome and not row.job.served_by else None,
         "further_tests": [
-            test.model_dump(mode="json")
+            test.model_dump(mode="json", exclude={"kind", "tested"})
             for test in (outcome.further_tests_of(row.job) if outcome else ())
         ],
         "gpu_archs": list(outcome.gpu_archs) if outcome else [],
@@ -112,7 +118,7 @@ def _build(row: Row) -> Json:
     }
 
 
-def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Json:
+def _group(group: Group, overview: Overview, flags: Sequence[str]) -> Json:
     verdict = group.verdict
     return {
         "headline": group.headline,
@@ -130,5 +136,5 @@ def _group(group: Group, digest: Digest, flags: Sequence[str]) -> Json:
         "last_good": verdict.last_good,
         "commits": [{"recipe": name, **commit.model_dump()} for name, commit in verdict.commits],
         "changes": [asdict(change) for change in verdict.changes],
-        "commands": [each._asdict() for each in commands_for(group, digest, flags)],
+        "commands": [each._asdict() for each in commands_for(group, overview, flags)],
     }

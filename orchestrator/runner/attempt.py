@@ -7,27 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import NightwheelError
-from orchestrator.model.attempt import Assignment, Outcome, Wheel
+from orchestrator.model.attempt import Assignment, Outcome, TestResult, Wheel
 from orchestrator.model.base import now
 from orchestrator.model.site import PoolSettings
-from orchestrator.model.target import Platform
 from orchestrator.network import installers
-from orchestrator.runner import (
-    capability,
-    failures,
-    further_tests,
-    gate,
-    own_version,
-    sdist,
-    shared_cache,
-    variables,
-)
+from orchestrator.runner import capability, failures
+from orchestrator.runner.acceptance import elsewhere, gate
+from orchestrator.runner.builders import own_version, sdist, shared_cache
 from orchestrator.runner.delivery import Parcel, new_parcel
-from orchestrator.runner.host import HostBuilder, runs_anywhere
-from orchestrator.runner.inputs import Input, fetch_needs, fetch_source, fetch_wheel
-from orchestrator.runner.journal import Journal
-from orchestrator.runner.served import read_served, try_served
-from orchestrator.runner.upstreams import fetch_upstreams
+from orchestrator.runner.fetch import InputWheel, fetch_inputs, fetch_source, fetch_wheel
+from orchestrator.runner.log import BuildLog
+from orchestrator.runner.places import variables
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.runner.workspace import new_workspace
 from orchestrator.store import layout
@@ -51,7 +41,13 @@ def run_assignment(
         except (OSError, NightwheelError) as error:
             ending = failures.before_start(error)
         outcome = Outcome(
-            started=started, finished=now(), runner=socket.gethostname(), cores=cores, **ending
+            subject=assignment.subject,
+            inputs=assignment.inputs,
+            started=started,
+            finished=now(),
+            runner=socket.gethostname(),
+            cores=cores,
+            **ending,
         )
         return parcel.deliver(store, assignment.staging, outcome, pool.delivery_wait, cancel)
 
@@ -68,26 +64,23 @@ def _in_workspace(
     secrets = variables.secrets(assignment.job.settings, pool, installers.user_variables())
     with new_workspace(pool, shared_cache.workspace_names(assignment)) as workspace:
         key, file = assignment.staging + layout.LOG, workspace.root / layout.LOG
-        with Journal(file, store, key, secrets, build.max_log) as journal:
-            bench = Workbench(
-                assignment, pool, workspace, journal, cores=cores, cancel=cancel, store=store
-            )
+        with BuildLog(file, store, key, secrets, build.max_log) as log:
+            bench = Workbench(store, assignment, pool, workspace, log, cores=cores, cancel=cancel)
             try:
-                ending = {"state": "staged", "wheel": _carry_out(store, bench, parcel)}
+                ending = {"state": "staged", "wheel": _carry_out(bench, parcel)}
             except Exception as error:
                 ending = failures.ending(bench, error)
         parcel.add(file)
         return ending | vars(bench.notes)
 
 
-def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
+def _carry_out(bench: Workbench, parcel: Parcel) -> Wheel:
     job, assignment = bench.job, bench.assignment
-    if assignment.device_test:
-        inputs = _begin(store, bench, further_tests.refusal(assignment, bench.pool))
-        further_tests.run(bench, fetch_wheel(store, bench, assignment.device_test), inputs)
-        return assignment.device_test
-    inputs = _begin(store, bench, capability.refusal(job, bench.pool))
-    served = read_served(store, bench)
+    if (step := assignment.test) and (staged := assignment.under_test):
+        inputs = _begin(bench, elsewhere.refusal(assignment, step, bench.pool))
+        elsewhere.run_separate(bench, step, fetch_wheel(bench, staged), inputs)
+        return staged
+    inputs = _begin(bench, capability.refusal(job, bench.pool))
     if job.is_sdist:
         file, metadata = sdist.made_and_tried(bench, inputs)
         with bench.step("upload"):
@@ -95,7 +88,7 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
     with closing(capability.builder_for(job)(bench, inputs)) as builder:
         dated = own_version.commit_time(bench)
         if job.sdist_job:
-            sdist.take_as_source(store, bench, inputs)
+            sdist.take_as_source(bench, inputs)
         with own_version.told(bench, dated):
             built = builder.build()
         with bench.step("stamp"):
@@ -103,27 +96,24 @@ def _carry_out(store: Store, bench: Workbench, parcel: Parcel) -> Wheel:
         with bench.step("verify"):
             report = gate.verified(bench, wheel, builder.provided_libraries, inputs)
         builder.test(wheel)
-    is_foreign = job.target.platform != Platform.host()
-    if is_foreign and isinstance(builder, HostBuilder) and runs_anywhere(job):
-        bench.notes.tested = "inspected"  # a pure wheel, which ran here and not on its target
-    try_served(store, bench, wheel, served)
+    elsewhere.run_served(bench, wheel)
     with bench.step("upload"):
         assert report.metadata, "verification rejects a wheel without METADATA"
         return _pack(parcel, bench, wheel, report.metadata, report.sha256)
 
 
-def _begin(store: Store, bench: Workbench, refusal: str | None) -> list[Input]:
+def _begin(bench: Workbench, refusal: str | None) -> list[InputWheel]:
     job, assignment = bench.job, bench.assignment
-    test = f"test '{assignment.also.name}' of " if assignment.also else ""
-    bench.journal.say(
+    test = f"{TestResult.of(assignment.test, job.target).title} of " if assignment.test else ""
+    bench.log.say(
         f"{test}{job.id} {job.version}, attempt {assignment.attempt}, cores: {bench.cores}"
     )
     if refusal:
         raise StopError(refusal, "toolchain", "unroutable")
     bench.warn(*variables.passing_warnings(bench.settings.build, bench.pool))
     with bench.step("snapshot"):
-        fetch_source(store, bench)
-        return [*fetch_needs(store, bench), *fetch_upstreams(bench)]
+        fetch_source(bench)
+        return fetch_inputs(bench)
 
 
 def _pack(parcel: Parcel, bench: Workbench, file: Path, metadata: bytes, sha256: str) -> Wheel:
@@ -135,7 +125,7 @@ def _pack(parcel: Parcel, bench: Workbench, file: Path, metadata: bytes, sha256:
     pinned = [need for need in assignment.needs if need.direct and not bench.job.is_sdist]
     size = file.stat().st_size
     parcel.add(file)
-    bench.journal.say(f"staged {file.name}")
+    bench.log.say(f"staged {file.name}")
     return Wheel(
         filename=file.name,
         sha256=sha256,

@@ -1,22 +1,25 @@
 """Which builder takes a job, and whether this machine can run it."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 
 if TYPE_CHECKING:
-    from orchestrator.runner.builder import Builder
+    from orchestrator.runner.builders.base import Builder
 
-#: Each is in the module of its name, which is imported only for a job that uses it.
-_CLASSES = {"host": "HostBuilder", "cibuildwheel": "CibuildwheelBuilder", "cross": "CrossBuilder"}
+#: A builder's module is imported only for a job that uses it.
+_BUILDERS = {
+    "host": "orchestrator.runner.builders.host:HostBuilder",
+    "cibuildwheel": "orchestrator.runner.builders.cibuildwheel.builder:CibuildwheelBuilder",
+    "cross": "orchestrator.runner.builders.cross.builder:CrossBuilder",
+}
 
 
 def builder_for(job: Job) -> "type[Builder]":
     """The class of the builder that the job's recipe names."""
-    name = job.settings.build.builder
-    builder: type[Builder] = getattr(import_module(f"{__package__}.{name}"), _CLASSES[name])
+    builder: type[Builder] = resolve_name(_BUILDERS[job.settings.build.builder])
     return builder
 
 

@@ -14,12 +14,12 @@ from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import format_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.runner.workspace import work_root
-from orchestrator.store import documents, layout
+from orchestrator.store import attempts, documents, layout
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
 
 _PREFIX = "nightwheel-undelivered-"
-#: The store's location and the attempt's staging prefix, on a line each.
+#: A file with the attempt's staging prefix.
 _ADDRESS = "address"
 _PAUSE = 2
 #: By then a later night has replaced it.
@@ -39,7 +39,7 @@ class Parcel:
         shutil.move(file, self.folder / file.name)
 
     def send(self, store: Store, staging: str, outcome: Outcome) -> Outcome:
-        """Store the files, and the outcome last. Returns that with the time that this took."""
+        """Store the files, and the outcome last. Returns the outcome with the upload's time."""
         start = time.monotonic()
         for file in sorted(self.folder.glob("*")):
             if file.name not in (_ADDRESS, layout.OUTCOME):
@@ -55,17 +55,20 @@ class Parcel:
     def deliver(
         self, store: Store, staging: str, outcome: Outcome, wait: float, cancel: threading.Event
     ) -> Outcome:
-        """Send it, again and again for `wait` seconds if the store is away.
+        """Send the parcel, trying for `wait` seconds while the store is away.
 
         If that ends in UnreachableError, or this process is killed, `deliver_left` finds it.
         """
         with suppress(OSError):  # a full disk must not keep the outcome from the store
             self.open()
             (self.folder / layout.OUTCOME).write_bytes(documents.encode(outcome))
-            (self.folder / _ADDRESS).write_text(f"{store.location}\n{staging}", encoding="utf-8")
+            (self.folder / _ADDRESS).write_text(staging, encoding="utf-8")
         deadline = None
         while True:
             try:
+                # While the store was away, the folder may have gone to another attempt.
+                if deadline and not attempts.is_assigned(store, staging, outcome.subject):
+                    return outcome
                 return self.send(store, staging, outcome)
             except UnreachableError as error:
                 if deadline is None:
@@ -95,7 +98,10 @@ def new_parcel(pool: PoolSettings) -> Parcel:
 
 
 def deliver_left(store: Store, pool: PoolSettings) -> None:
-    """Send the parcels for this store that earlier attempts on this machine could not send."""
+    """Send the parcels that earlier attempts on this machine could not send.
+
+    One goes only to a store that still has the assignment which it answers.
+    """
     for folder in work_root(pool).glob(f"{_PREFIX}*/"):
         # A lock that is held raises an OSError too.
         with suppress(OSError, FormatError):
@@ -119,8 +125,9 @@ def _send_left(store: Store, parcel: Parcel) -> None:
         if not address.exists() or time.time() - address.stat().st_mtime > _KEPT_SECONDS:
             shutil.rmtree(parcel.folder, ignore_errors=True)
             return
-        location, _, staging = address.read_text(encoding="utf-8").rpartition("\n")
-        if location == store.location:
-            data = (parcel.folder / layout.OUTCOME).read_bytes()
-            parcel.send(store, staging, documents.decode(str(parcel.folder), data, Outcome))
+        staging = address.read_text(encoding="utf-8")
+        data = (parcel.folder / layout.OUTCOME).read_bytes()
+        outcome = documents.decode(str(parcel.folder), data, Outcome)
+        if outcome.subject and attempts.is_assigned(store, staging, outcome.subject):
+            parcel.send(store, staging, outcome)
             log.info("delivered an earlier attempt", attempt=staging)

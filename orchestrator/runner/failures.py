@@ -8,8 +8,7 @@ from typing import Any
 
 from orchestrator.errors import NightwheelError, RefusedError, UnreachableError, UsageError
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.base import now
-from orchestrator.model.diagnosis import Diagnosis, FailureKind
+from orchestrator.model.finding import Diagnosis, FailureKind
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.text.words import shortened
 from orchestrator.triage.diagnose import diagnose, known
@@ -22,18 +21,31 @@ def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
     """The state, reason and diagnosis of an attempt that an error has ended."""
     stop = error if isinstance(error, StopError) else _as_stop(error)
     if not isinstance(error, StopError | NightwheelError | OSError):
-        bench.journal.say("".join(traceback.format_exception(error)).rstrip())
-    reason, diagnosis = _one_line(bench.journal.mask(stop.reason)), None
+        bench.log.say("".join(traceback.format_exception(error)).rstrip())
+    reason, diagnosis = _one_line(bench.log.mask(stop.reason)), None
     if stop.state == "rejected":
         diagnosis = _of_rejection(bench, reason)
     elif stop.kind:
-        diagnosis = known(stop.kind, reason, bench.journal.path)
+        diagnosis = known(stop.kind, reason, bench.log.path)
     elif stop.state == "failed":
-        step, rules = bench.current_step, bench.assignment.triage_rules
-        diagnosis = diagnose(bench.journal.path, rules=rules, step=step)
-        reason = _one_line(f"{step} failed: {diagnosis.cause or reason}")
-    bench.journal.say(f"{stop.state}: {reason}")
+        diagnosis = _diagnosed(bench, stop)
+        reason = _one_line(f"{bench.current_step} failed: {diagnosis.cause or reason}")
+    bench.log.say(f"{stop.state}: {reason}")
     return {"state": stop.state, "reason": reason, "diagnosis": diagnosis}
+
+
+def cause(bench: Workbench, stop: StopError) -> str:
+    """What went wrong, in one line and without the step's name."""
+    found = None if stop.kind else _diagnosed(bench, stop).cause
+    return _one_line(found or bench.log.mask(stop.reason))
+
+
+def _diagnosed(bench: Workbench, stop: StopError) -> Diagnosis:
+    rules = bench.assignment.triage_rules
+    stop.diagnosis = stop.diagnosis or diagnose(
+        bench.log.path, rules=rules, step=bench.current_step
+    )
+    return stop.diagnosis
 
 
 def before_start(error: Exception) -> dict[str, Any]:
@@ -60,13 +72,13 @@ def _kind(error: Exception) -> FailureKind:
 
 
 def _of_rejection(bench: Workbench, reason: str) -> Diagnosis:
-    """A wheel may be wrong because its build went on after a compiler's error."""
-    passed_over = diagnose(bench.journal.path, rules=bench.assignment.triage_rules)
+    """The diagnosis of a rejected wheel, whose build may have gone on after a compiler's error."""
+    passed_over = diagnose(bench.log.path, rules=bench.assignment.triage_rules)
     if passed_over.kind in ("compile", "link") and any(
         finding.rule == "target" for finding in bench.notes.findings
     ):
         return passed_over
-    diagnosis = known("unknown", reason, bench.journal.path)
+    diagnosis = known("unknown", reason, bench.log.path)
     fixes = (f.fix for f in bench.notes.findings if f.severity == "error" and f.fix)
     return replace(diagnosis, hint=next(fixes, "The build made the wrong wheel; see the reason."))
 
@@ -77,7 +89,4 @@ def _one_line(text: str) -> str:
 
 def failure(kind: FailureKind, reason: str, started: datetime) -> Outcome:
     """The outcome of an attempt that failed for a known reason, outside any runner."""
-    diagnosis = known(kind, reason)
-    return Outcome(
-        state="failed", reason=reason, diagnosis=diagnosis, started=started, finished=now()
-    )
+    return Outcome.unbuilt("failed", reason, started).replace(diagnosis=known(kind, reason))

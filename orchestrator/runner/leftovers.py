@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from orchestrator.model.site import PoolSettings
-from orchestrator.runner.container_engine import ContainerEngine
+from orchestrator.runner.places.container import ContainerEngine
 from orchestrator.runner.workspace import PREFIX, Workspace, work_root
 from orchestrator.system.descendants import kill_owned
 from orchestrator.text.logs import log
@@ -19,12 +19,11 @@ def sweep(pool: PoolSettings) -> None:
         # A lock that is held raises an OSError too, as does another user's.
         with suppress(OSError):
             _clear(Workspace(folder))
-    for container_engine in ContainerEngine.used_before(pool):
-        # A restart may have emptied the folder, but containers outlast it.
-        for owner in container_engine.owners():
-            if not (root / owner).exists():
-                log.info("removing the container of a dead attempt", owner=owner)
-                container_engine.remove(owner)
+    # A restart may have emptied the folder, but containers outlast it.
+    for container_engine, owner in ContainerEngine.left_containers(pool):
+        if not (root / owner).exists():
+            log.info("removing the container of a dead attempt", owner=owner)
+            container_engine.remove(owner)
 
 
 def _clear(workspace: Workspace) -> None:

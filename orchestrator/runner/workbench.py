@@ -14,13 +14,12 @@ from typing import Literal, TypeVar, get_args
 
 from filelock import FileLock, Timeout
 
-from orchestrator.model.attempt import Assignment, Result, Tested
+from orchestrator.model.attempt import Assignment, TestResult
 from orchestrator.model.base import format_duration
-from orchestrator.model.diagnosis import FailureKind
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Diagnosis, FailureKind, Finding
 from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
-from orchestrator.runner.journal import Journal
+from orchestrator.runner.log import BuildLog
 from orchestrator.runner.workspace import Workspace
 from orchestrator.store.base import Store
 from orchestrator.system import process
@@ -42,6 +41,7 @@ class StopError(Exception):
     ) -> None:
         super().__init__(reason)
         self.reason, self.kind, self.state = reason, kind, state
+        self.diagnosis: Diagnosis | None = None
 
 
 #: Standard-library programs that the job's own Python runs, in a container if need be.
@@ -55,33 +55,36 @@ class Notes:
 
     findings: tuple[Finding, ...] = ()
     warnings: list[str] = field(default_factory=list)
-    tested: Tested | None = None
-    device_tests: Result | None = None
+    tests: list[TestResult] = field(default_factory=list)
     gpu_archs: tuple[str, ...] = ()
     dependencies: dict[str, str] = field(default_factory=dict)
     image: str | None = None
     cache_hit_rate: float | None = None
-    compilations: dict[str, int] = field(default_factory=dict)
     steps: dict[str, float] = field(default_factory=dict)
+
+    def note_test(self, result: TestResult) -> None:
+        """Note a test step's result, in the place of an earlier one of the same step."""
+        same = (result.kind, result.name, result.target)
+        self.tests = [*(t for t in self.tests if (t.kind, t.name, t.target) != same), result]
 
 
 class Workbench:
-    """What the steps of one attempt share: assignment, folder, log, notes and time limit."""
+    """What the steps of one attempt share: store, assignment, folder, log, notes and time limit."""
 
     def __init__(
         self,
+        store: Store,
         assignment: Assignment,
         pool: PoolSettings,
         workspace: Workspace,
-        journal: Journal,
+        log: BuildLog,
         *,
         cores: int,
         cancel: threading.Event,
-        store: Store | None = None,
     ) -> None:
         self.assignment, self.store = assignment, store
         self.job, self.settings = assignment.job, assignment.job.settings
-        self.pool, self.workspace, self.journal, self.cores = pool, workspace, journal, cores
+        self.pool, self.workspace, self.log, self.cores = pool, workspace, log, cores
         self.package = workspace.source / assignment.source.subdirectory
         self.notes = Notes()
         #: Variables that describe this project, and so must reach neither installers nor tests.
@@ -91,7 +94,7 @@ class Workbench:
         self._deadline = time.monotonic() + self.settings.build.timeout
 
     def beside(self, assignment: Assignment) -> "Workbench":
-        """A bench for another job within this attempt, with a folder and notes of its own."""
+        """A copy for trying the wheel as a job that it serves, with its own folder and notes."""
         other = self.for_job(assignment.job)
         other.assignment, other.notes = assignment, Notes()
         # The folder's name marks the attempt's processes, so it stays the same.
@@ -101,7 +104,7 @@ class Workbench:
         return other
 
     def for_job(self, job: Job) -> "Workbench":
-        """This bench, with its folder and notes, for the same attempt under other settings."""
+        """A copy that has another job, and shares this one's folder and notes."""
         other = copy.copy(self)
         other.assignment, other.job = self.assignment.replace(job=job), job
         other.settings = job.settings
@@ -112,7 +115,7 @@ class Workbench:
         """Run a named step: announce it in the log, and note how long it took."""
         self.check()
         self.current_step = name
-        self.journal.say(f"==> {name}")
+        self.log.say(f"==> {name}")
         start = time.monotonic()
         try:
             yield
@@ -138,7 +141,7 @@ class Workbench:
         """Stop if the attempt is cancelled, out of time, or has printed too much."""
         if self._cancel.is_set():
             raise StopError(f"cancelled during {self.current_step}", state="cancelled")
-        if self.journal.overflowed:
+        if self.log.overflowed:
             raise StopError(
                 f"stopped during {self.current_step}: it printed more than build.max-log, "
                 f"{size(self.settings.build.max_log)}; quieten it, or raise that",
@@ -146,14 +149,14 @@ class Workbench:
             )
         if time.monotonic() >= self._deadline:
             limit = format_duration(self.settings.build.timeout)
-            also = self.assignment.also
-            key = "its timeout" if also and also.timeout else "build.timeout"
+            test = self.assignment.test
+            key = "its timeout" if test and test.timeout else "build.timeout"
             raise StopError(f"timed out during {self.current_step}: {key} is {limit}", "timeout")
 
     def aside(self, work: Callable[[], T], seconds: float = math.inf) -> T:
-        """Do work that the attempt can do without. Its time does not count as the build's.
+        """Do optional work, such as moving a cache. Its time does not count against the limit.
 
-        Raises TimeoutError after `seconds` or a cancellation, and leaves the work to itself.
+        Raises TimeoutError after `seconds` or a cancellation, while the work goes on.
         """
         start, result = time.monotonic(), in_background(work)
         try:
@@ -168,10 +171,10 @@ class Workbench:
 
     def warn(self, *warnings: str) -> None:
         """Add warnings to the log and the outcome, each once and without secrets."""
-        for warning in map(self.journal.mask, warnings):
+        for warning in map(self.log.mask, warnings):
             if warning not in self.notes.warnings:
                 self.notes.warnings.append(warning)
-                self.journal.say(f"warning: {warning}")
+                self.log.say(f"warning: {warning}")
 
     def run(
         self,
@@ -183,25 +186,25 @@ class Workbench:
         check: bool = True,
         shown: process.Command | None = None,
     ) -> process.Result:
-        """Run a command into the log. A question (`capture`) leaves no trace unless it fails."""
+        """Run a command into the log. With `capture`, it is logged only if it fails."""
         if not capture:
-            self.journal.say(f"$ {process.display(shown or command)}")
+            self.log.say(f"$ {process.display(shown or command)}")
         result = process.run(
             command,
             timeout=self._deadline - time.monotonic(),
             cwd=cwd,
             env=env,
-            output=None if capture else self.journal.write,
+            output=None if capture else self.log.write,
             capture=capture,
-            secrets=self.journal.secrets,
-            cancel=_SetWhile(lambda: self._cancel.is_set() or self.journal.overflowed),
+            secrets=self.log.secrets,
+            cancel=_SetWhile(lambda: self._cancel.is_set() or self.log.overflowed),
             owner=self.workspace.owner,
         )
-        if not result.ok or self.journal.overflowed:
+        if not result.ok or self.log.overflowed:
             self.check()
         if check and not result.ok:
             if capture:
-                self.journal.say(f"$ {process.display(shown or command)}\n{result.tail}")
+                self.log.say(f"$ {process.display(shown or command)}\n{result.tail}")
             raise self.failure(result)
         return result
 
@@ -212,7 +215,7 @@ class Workbench:
             if verdict and verdict["kind"] == kind:
                 return StopError(verdict["reason"].strip(), kind)
         ending = f"signal {-result.code}" if result.code < 0 else f"exit code {result.code}"
-        self.journal.say(f"The command ended with {ending}.")
+        self.log.say(f"The command ended with {ending}.")
         return StopError(ending)
 
 

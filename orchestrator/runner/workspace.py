@@ -37,6 +37,10 @@ class Workspace:
         """The folder of the unpacked source."""
         return self.root / "source"
 
+    def is_source_file(self, path: Path) -> bool:
+        """Whether a path names a file that lies in the source, also with links followed."""
+        return path.is_file() and path.resolve().is_relative_to(self.source.resolve())
+
     def folder(self, name: str) -> Path:
         """A folder of this name inside it, made if it is missing."""
         path = self.root / name
@@ -62,9 +66,8 @@ class Workspace:
     def held(self) -> Iterator[None]:
         """Hold the workspace's lock.
 
-        Raises filelock.Timeout if the owner lives. On leaving, the folder is removed.
-
-        A lock tells that where a process id cannot: across restarts and between containers.
+        Raises filelock.Timeout if another process has it. On leaving, the folder is removed.
+        Unlike a process id, a lock shows a living owner across restarts and between containers.
         """
         lock = self.root.with_suffix(".lock")
         with FileLock(lock, blocking=False):
@@ -92,7 +95,7 @@ def cache_root(pool: PoolSettings) -> Path:
 def new_workspace(pool: PoolSettings, like: Iterable[str] = ()) -> Iterator[Workspace]:
     """Make and hold a workspace, which is removed on leaving.
 
-    Its path follows from the first text in `like` that gives a free one, and is else random.
+    Its name is a hash of the first text in `like` whose folder is free, or else random.
     """
     folder = work_root(pool)
     folder.mkdir(parents=True, exist_ok=True)

@@ -57,7 +57,7 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class Unfinished:
-    """A write that was begun and not ended. It takes space, and no listing shows it."""
+    """An upload that was begun and never completed. It takes space, and no listing shows it."""
 
     key: str
     id: str
@@ -103,7 +103,7 @@ class Store(ABC):
         """A small object, or None if it does not exist."""
 
     def get_changed(self, key: str, etag: str) -> Blob | None:
-        """Like `get`, but if the key still has this etag, its data may be left out."""
+        """Like `get`, but the data may be empty if the key still has this etag."""
         return self.get(key)
 
     def get_start(self, key: str, size: int) -> Blob | None:
@@ -112,9 +112,10 @@ class Store(ABC):
 
     @abstractmethod
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
-        """Write and return the new etag. `expect` is the etag that the key must have, or ABSENT.
+        """Write, and return the new etag. Raises ConflictError unless the key is as `expect` says.
 
-        Some servers accept any etag for a key that is gone, so a deletion must not guard anything.
+        `expect` is the etag that the key must have, ABSENT, or None for no condition. Some servers
+        accept any etag for a key that was deleted, so do not rely on a deletion to stop a writer.
         """
 
     @abstractmethod
@@ -182,6 +183,16 @@ def in_parallel(request: Callable[[T], R], items: Iterable[T], most: int = _THRE
         return list(map(request, items))
     with ThreadPoolExecutor(most) as threads:
         return list(threads.map(request, items))
+
+
+def holds(store: Store, key: str, stamp: str, data: bytes) -> bool:
+    """Whether a key that was listed with this stamp is known to hold these bytes.
+
+    On S3 the stamp tells, and costs no request.
+    """
+    if is_content_etag(stamp):
+        return stamp == s3_etag(data)
+    return (blob := store.get(key)) is not None and blob.data == data
 
 
 def delete_below(store: Store, prefix: str) -> None:

@@ -1,10 +1,16 @@
-"""Versioned JSON documents in a store, changed by compare-and-swap."""
+"""JSON documents in a store: read through one cache, and changed by compare-and-swap.
+
+The cache holds the documents that this process used last. It is never believed by itself: the store
+is asked whether the etag has changed, or a fresh listing shows that it has not.
+"""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic import ValidationError
 from tenacity import (
@@ -16,17 +22,12 @@ from tenacity import (
 )
 
 from orchestrator.errors import FormatError
-from orchestrator.model.base import Document
-from orchestrator.model.formats import NEWEST
+from orchestrator.model.base import FORMAT, Document
 from orchestrator.store import layout
 from orchestrator.store.base import ABSENT, ConflictError, Entry, Store
-from orchestrator.store.memory import Remembered, memory_of
 from orchestrator.text.logs import log
 
 D = TypeVar("D", bound=Document)
-
-#: How pydantic reports a setting, a state or a target that it does not know.
-_UNKNOWN_WORD = ("extra_forbidden", "literal_error", "value_error")
 
 
 class NewerFormatError(FormatError):
@@ -34,6 +35,19 @@ class NewerFormatError(FormatError):
 
     def __init__(self, key: str, how: str) -> None:
         self.key, self.how = key, f"{how}; upgrade Nightwheel on this machine"
+        super().__init__(f"{key} {self.how}")
+
+
+class OlderFormatError(FormatError):
+    """The document at `key` is of an older format, though the store's marker says it is not."""
+
+    def __init__(self, key: str, found: int) -> None:
+        self.key = key
+        self.how = (
+            f"has the older format {found}, as when a backup was copied over the store or an "
+            f"older Nightwheel is still running; delete {layout.FORMAT_MARKER}, and the next "
+            "command migrates the store again"
+        )
         super().__init__(f"{key} {self.how}")
 
 
@@ -46,33 +60,59 @@ class DamagedError(FormatError):
 
 
 @dataclass(frozen=True)
-class Stored(Generic[D]):
-    """A document as it was read or written, with the etag that replacing it takes."""
+class _Stored(Generic[D]):
+    """A document as it was read or written, with the etag that replacing it takes.
+
+    `stamp` is what a listing showed for it, where that is not the etag.
+    """
 
     document: D | None
     etag: str
+    stamp: str = ""
+
+
+#: By store, a function that gives each key and kind a list, in which the document is kept.
+_caches: WeakKeyDictionary[Store, Callable[[str, type], list[_Stored[Any]]]] = WeakKeyDictionary()
+_MOST_CACHED = 20_000
+
+
+def _cached(store: Store, key: str, kind: type[D]) -> list[_Stored[D]]:
+    """The document's place in the cache: a list that is empty or holds it."""
+    if store not in _caches:
+        _caches.setdefault(store, lru_cache(_MOST_CACHED)(lambda _key, _kind: []))
+    return _caches[store](key, kind)
+
+
+def remember(store: Store, key: str, document: Document, etag: str) -> None:
+    """Put a document in the cache, as what the key holds while it has that etag."""
+    _cached(store, key, type(document))[:] = [_Stored(document, etag)]
 
 
 def encode(document: Document) -> bytes:
-    """The document without its defaults, under the lowest format that its content needs."""
-    needed = {1}
-    fields = document.model_dump_json(exclude_defaults=True, context=needed)[1:-1]
-    return f'{{"format":{max(needed)}{"," * bool(fields)}{fields}}}'.encode()
+    """The document as it is stored: its format, and the fields that differ from their defaults."""
+    fields = document.model_dump_json(exclude_defaults=True)[1:-1]
+    return f'{{"format":{document.format}{"," * bool(fields)}{fields}}}'.encode()
 
 
 def decode(key: str, data: bytes, kind: type[D]) -> D:
-    """Read a document. Raises NewerFormatError, or else DamagedError."""
-    stamp: dict[str, object] = {}
+    """Read a document. Raises NewerFormatError, OlderFormatError or DamagedError."""
     try:
-        document = kind.model_validate_json(data, context=stamp)
+        document = kind.model_validate_json(data)
     except ValidationError as error:
-        raise _fault(key, _format_of(data), error) from None
-    found = stamp["format"]
-    if not isinstance(found, int):
-        raise DamagedError(key, "format: it is not a number")
-    if found > NEWEST:
-        raise _newer_format(key, found)
+        _require_format(key, _format_of(data), kind)
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "document"
+        raise DamagedError(key, f"{where}: {fault['msg']}") from None
+    _require_format(key, document.format, kind)
     return document
+
+
+def refuse_newer(key: str, found: int) -> None:
+    """Raise NewerFormatError if `found`, the format of the document at `key`, is above ours."""
+    if found > FORMAT:
+        raise NewerFormatError(
+            key, f"has format {found}, and this Nightwheel reads formats up to {FORMAT}"
+        )
 
 
 def read(store: Store, key: str, kind: type[D]) -> D | None:
@@ -83,57 +123,52 @@ def read(store: Store, key: str, kind: type[D]) -> D | None:
 def recall(store: Store, listed: Entry, kind: type[D]) -> D | None:
     """The document, without a request, if this process has seen it as the listing shows it."""
     known = _known(store, listed.key, kind)
-    return known.document if known and known.etag == listed.stamp else None
+    return known.document if known and listed.stamp in (known.etag, known.stamp) else None
 
 
 def read_listed(store: Store, listed: Entry, kind: type[D]) -> D | None:
     """Like `read`, for a key that was listed just now."""
-    return recall(store, listed, kind) or read(store, listed.key, kind)
+    stored = _known(store, listed.key, kind)
+    if not stored or listed.stamp not in (stored.etag, stored.stamp):
+        stored = replace(_read(store, listed.key, kind), stamp=listed.stamp)
+        _cached(store, listed.key, kind)[:] = [stored] * (stored.etag != ABSENT)
+    return stored.document
 
 
 def write(store: Store, key: str, document: Document) -> None:
     """Write without a condition: only for a key that has one writer."""
-    _put(store, key, document, None)
+    remember(store, key, document, store.put(key, encode(document)))
 
 
 def update(
-    store: Store, key: str, kind: type[D], change: Callable[[D | None], D | None]
+    store: Store,
+    key: str,
+    kind: type[D],
+    change: Callable[[D | None], D | None],
+    *,
+    blindly: bool = False,
 ) -> D | None:
     """Apply `change` to the stored document, again if another writer came first.
 
     `change` returns None, or what it was given, to write nothing. It may be called several
     times, also on its own result, when a write succeeded but reported failure. Returns what is
-    then stored. The document's own unknown keys stay even if `change` makes it anew; those of a
-    value within it stay as long as that value is kept, or changed with `replace`.
+    then stored.
+
+    With `blindly` it is first tried on the document in the cache, which saves reading it.
     """
 
-    return swap(store, key, kind, change).document
-
-
-def swap(
-    store: Store,
-    key: str,
-    kind: type[D],
-    change: Callable[[D | None], D | None],
-    known: Stored[D] | None = None,
-) -> Stored[D]:
-    """Like `update`, but return the etag too.
-
-    If the key is still as `known` says, it is not read.
-    """
-
-    def attempt(stored: Stored[D]) -> Stored[D]:
-        current = stored.document
-        changed = change(current)
-        if changed is not None and current is not None and current.model_extra:
-            changed = changed.model_copy(update=current.model_extra)
+    def attempt(stored: _Stored[D]) -> D | None:
+        changed = change(current := stored.document)
         if changed is None or changed is current or changed == current:
-            return stored
-        return Stored(changed, _put(store, key, changed, stored.etag))
+            return current
+        remember(store, key, changed, store.put(key, encode(changed), expect=stored.etag))
+        return changed
 
-    with suppress(ConflictError):
-        if known and (written := attempt(known)) is not known:
-            return written
+    if blindly:
+        known = _known(store, key, kind) or _Stored(None, ABSENT)
+        with suppress(ConflictError):
+            if (written := attempt(known)) is not known.document:
+                return written
     return on_conflict_again()(lambda: attempt(_read(store, key, kind)))
 
 
@@ -148,58 +183,40 @@ def on_conflict_again() -> Retrying:
     )
 
 
-def _read(store: Store, key: str, kind: type[D]) -> Stored[D]:
+def _read(store: Store, key: str, kind: type[D]) -> _Stored[D]:
     known = _known(store, key, kind)
     blob = store.get_changed(key, known.etag) if known else store.get(key)
     if blob is None:
-        return Stored(None, ABSENT)
+        _cached(store, key, kind).clear()
+        return _Stored(None, ABSENT)
     if known and known.etag == blob.etag:
         return known
     try:
-        document = decode(key, blob.data, kind)
-    except DamagedError as error:
+        document: D | None = decode(key, blob.data, kind)
+    except (DamagedError, OlderFormatError) as error:
         if not kind.DISPOSABLE:
             raise
         log.warning(f"doing without {key}, which is damaged ({error.how})")
-        return Stored(None, blob.etag)
-    memory_of(store).keep(key, Remembered(document, blob.etag, len(blob.data)))
-    return Stored(document, blob.etag)
+        document = None
+    _cached(store, key, kind)[:] = [stored := _Stored(document, blob.etag)]
+    return stored
 
 
-def _known(store: Store, key: str, kind: type[D]) -> Stored[D] | None:
-    known = memory_of(store).recall(key)
-    return Stored(known.document, known.etag) if known and type(known.document) is kind else None
+def _known(store: Store, key: str, kind: type[D]) -> _Stored[D] | None:
+    return next(iter(_cached(store, key, kind)), None)
 
 
-def _put(store: Store, key: str, document: Document, expect: str | None) -> str:
-    data = encode(document)
-    etag = store.put(key, data, expect=expect)
-    memory_of(store).keep(key, Remembered(document, etag, len(data)))
-    return etag
+def _require_format(key: str, found: int, kind: type[Document]) -> None:
+    refuse_newer(key, found)
+    if found < kind.model_fields["format"].default:
+        raise OlderFormatError(key, found)
 
 
 def _format_of(data: bytes) -> int:
     try:
         return int(json.loads(data)["format"])
-    except (ValueError, TypeError, LookupError, RecursionError):
-        return 0
-
-
-def _fault(key: str, found: int, error: ValidationError) -> FormatError:
-    if found > NEWEST:
-        return _newer_format(key, found)
-    faults = error.errors()
-    where = ".".join(map(str, faults[0]["loc"])) or "document"
-    # All that format 1 can hold is known, so there an unknown word can only be damage.
-    if found > 1 and all(fault["type"] in _UNKNOWN_WORD for fault in faults):
-        return NewerFormatError(key, f"has a {where} from a newer Nightwheel")
-    return DamagedError(key, f"{where}: {faults[0]['msg']}")
-
-
-def _newer_format(key: str, found: int) -> NewerFormatError:
-    return NewerFormatError(
-        key, f"has format {found}, and this Nightwheel reads formats up to {NEWEST}"
-    )
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+        return FORMAT
 
 
 def set_aside(store: Store, key: str) -> None:

@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
@@ -29,6 +30,7 @@ from orchestrator.store.base import (
     Unfinished,
     is_key,
 )
+from orchestrator.system.files import RangedFile
 from orchestrator.system.paths import long_path
 
 _WORK = f"{layout.STATE}.work/"
@@ -128,7 +130,8 @@ class FolderStore(Store):
             return file
         with file:
             version = os.fstat(file.fileno())
-        return io.BufferedReader(_BrieflyOpenFile(path, version, missing), _READ_AHEAD)
+        read_at = partial(_read_briefly, path, version, missing)
+        return io.BufferedReader(RangedFile(version.st_size, read_at), _READ_AHEAD)
 
     def _walk(self, prefix: str) -> Iterator[Entry]:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -191,38 +194,20 @@ class FolderStore(Store):
             ) from error
 
 
-class _BrieflyOpenFile(io.RawIOBase):
-    """A file that is open only during each read, so that a slow reader holds up no writer.
+def _read_briefly(
+    path: Path, version: os.stat_result, missing: str, offset: int, count: int
+) -> bytes:
+    """Read part of a file and close it again, so that a slow reader holds up no writer.
 
-    It never mixes two versions: if the file was replaced, the next read fails.
+    It never mixes two versions: if the file was replaced, the read fails.
     """
-
-    def __init__(self, path: Path, version: os.stat_result, missing: str) -> None:
-        self._path, self._version, self._missing = path, version, missing
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._version.st_size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._version.st_size:
-            return 0
-        if not (file := _open_file(self._path)):
-            raise MissingKeyError(self._missing)
-        with file:
-            if _stamp(os.fstat(file.fileno())) != _stamp(self._version):
-                raise OSError("it was replaced while it was being read")
-            file.seek(self._position)
-            count = file.readinto(buffer)
-        self._position += count
-        return count
+    if not (file := _open_file(path)):
+        raise MissingKeyError(missing)
+    with file:
+        if _stamp(os.fstat(file.fileno())) != _stamp(version):
+            raise OSError("it was replaced while it was being read")
+        file.seek(offset)
+        return file.read(count)
 
 
 @_again_on(*_BUSY).wraps

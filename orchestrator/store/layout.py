@@ -5,12 +5,15 @@ from pathlib import PurePosixPath
 from orchestrator.model.run_id import RunId
 
 STATE = "state/"
+PROBE = "state/probe"
+FORMAT_MARKER = "state/format.json"
 PLANS = "state/plans/"
 PLAN_COPIES = "state/plan-copies/"
 COMMITS = "state/commits/"
 INTAKE = "state/intake/"
 HISTORY = "state/history/"
 ALERTS = "state/alerts.json"
+SETTINGS = "state/settings.json"
 RECORDS = "state/records/"
 RECORD_PACKS = "state/record-packs/"
 STAGING = "state/staging/"
@@ -20,6 +23,11 @@ COMPILER_CACHE = "state/compiler-cache/"
 FILES = "files/"
 STATUS = "status/"
 CATALOG = "state/catalog/"
+INDEX_HEAD = "state/index.json"
+REQUESTS = "state/requests/"
+JOURNAL_COPIES = "state/journal/"
+#: It lies beside `state/`, so that restoring a backup of that does not rewind the index.
+JOURNAL = "journal/"
 HTML = "whl/"
 JSON = "json/"
 CONSTRAINTS = "constraints/"
@@ -30,7 +38,6 @@ PROVENANCE_SUFFIX = ".sigstore.json"
 
 # Below an attempt's staging prefix, beside its wheel:
 ASSIGNMENT = "assignment.json"
-SERVED = "served.json"
 OUTCOME = "outcome.json"
 LOG = "build.log"
 
@@ -96,6 +103,21 @@ def snapshot(digest: str) -> str:
 def file(sha256: str, filename: str) -> str:
     """The key of a published file."""
     return f"{FILES}{sha256}/{filename}"
+
+
+def journal_entry(number: int) -> tuple[str, str]:
+    """The keys of an entry of the journal and of its spare copy."""
+    return f"{JOURNAL}{number:010}.json", f"{JOURNAL_COPIES}{number:010}.json"
+
+
+def catalog(project: str) -> str:
+    """The key of the checkpoint of a project's catalog."""
+    return f"{CATALOG}{project}.json"
+
+
+def request(note_id: str) -> str:
+    """The key that says who asked for a change to the index."""
+    return f"{REQUESTS}{note_id}.json"
 
 
 def project_status(project: str) -> str:

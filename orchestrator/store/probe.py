@@ -1,4 +1,4 @@
-"""Refuse a store on which two writers could overwrite each other unnoticed."""
+"""Refuses a store that ignores conditional writes, on which writers would undo each other."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +8,6 @@ from orchestrator.errors import NightwheelError
 from orchestrator.store import layout
 from orchestrator.store.base import ABSENT, ConflictError, Store
 
-_KEY = f"{layout.STATE}probe"
 _WRONG = {"If-None-Match": ABSENT, "If-Match": f'"{"0" * 32}"'}
 _passed: WeakSet[Store] = WeakSet()
 
@@ -23,10 +22,10 @@ def require_conditional_writes(store: Store) -> None:
     if Path(store.location).name.startswith("."):
         # Such as the default store, which lies in the working folder and so often in a repository.
         store.put(".gitignore", b"*\n")
-    store.put(_KEY, b"Conditional writes must not replace this.\n")
+    store.put(layout.PROBE, b"Conditional writes must not replace this.\n")
     for header, expect in _WRONG.items():
         with suppress(ConflictError):
-            store.put(_KEY, b"Replaced.\n", expect=expect)
+            store.put(layout.PROBE, b"Replaced.\n", expect=expect)
             raise NightwheelError(
                 f"the store {store.location} ignores conditional writes ({header}), so two "
                 "publishers could lose each other's wheels; use AWS S3, MinIO or a folder"

@@ -1,7 +1,7 @@
-"""A large night's job records in one document, which saves a request for each.
+"""A large run's job records in one document, which on S3 saves a request for each.
 
-A pack is never believed by itself: a record is taken from it only while the listing shows that very
-etag. So it may be old, lost or damaged, and anybody may replace it.
+A record is taken from the pack only while a listing shows the etag that the pack notes for it. So a
+pack may be out of date, lost or damaged, and any writer may replace it.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,7 @@ from orchestrator.model.base import Document
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
-from orchestrator.store.base import Entry, Store
-from orchestrator.store.memory import Remembered, memory_of
+from orchestrator.store.base import Entry, Store, is_content_etag
 
 #: Fewer records than this are read one by one.
 MANY = 50
@@ -39,7 +38,7 @@ def unpack(store: Store, night: RunId, listed: Sequence[Entry]) -> None:
         for entry in (entry for entry in unknown if entry.key in packed):
             etag, record = packed[entry.key]
             if etag == entry.stamp:
-                memory_of(store).keep(entry.key, Remembered(record, etag, entry.size))
+                documents.remember(store, entry.key, record, etag)
 
 
 def pack(store: Store, night: RunId) -> None:
@@ -47,6 +46,7 @@ def pack(store: Store, night: RunId) -> None:
     known = {
         entry.key: (entry.stamp, record)
         for entry in store.list(layout.records(night))
+        if is_content_etag(entry.stamp)
         if (record := documents.recall(store, entry, JobRecord))
     }
     if len(known) < MANY:

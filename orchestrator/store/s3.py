@@ -13,7 +13,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt
 
 from orchestrator.errors import UsageError
 from orchestrator.model.credentials import without_credentials
-from orchestrator.store import layout, local_copies
+from orchestrator.store import layout
 from orchestrator.store.base import (
     ABSENT,
     Blob,
@@ -24,7 +24,6 @@ from orchestrator.store.base import (
     StoreError,
     Unfinished,
     is_key,
-    s3_etag,
 )
 from orchestrator.store.s3_client import (
     FAULTS,
@@ -60,15 +59,10 @@ class S3Store(Store):
         return f"{endpoint}/{self._bucket}/{quote(self._prefix)}"
 
     def get(self, key: str) -> Blob | None:
-        if not (copy := local_copies.read(self.location, key)):
-            return self.get_changed(key, "")
-        blob = self.get_changed(key, etag := s3_etag(copy))
-        return Blob(copy, etag) if blob and blob.etag == etag else blob
+        return self._get(key)
 
     def get_changed(self, key: str, etag: str) -> Blob | None:
-        if blob := self._get(key, unless=etag):
-            local_copies.keep(self.location, key, blob.data)
-        return blob
+        return self._get(key, unless=etag)
 
     def get_start(self, key: str, size: int) -> Blob | None:
         blob = self._get(key, last=size - 1)
@@ -88,7 +82,6 @@ class S3Store(Store):
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
         request = {**self._at(key), **_headers(key), **_condition(expect), "Body": data}
         retrying = self._client.retrying()
-        local_copies.keep(self.location, key, data)
         try:
             with self._trying("write", key):
                 return str(retrying(self._client.once, "put_object", **request)["ETag"])

@@ -1,4 +1,7 @@
-"""boto3's client, with every request retried by tenacity and held to a time limit."""
+"""boto3's client, with every request retried and held to a time limit.
+
+This is the one layer that repeats a failed request: boto3's own retries are turned off.
+"""
 
 import io
 import os
@@ -51,7 +54,7 @@ _BULK_OPERATIONS = {"copy_object", "upload_part_copy", "complete_multipart_uploa
 
 
 class TrickleError(HTTPError):
-    """An answer came too slowly. Its connection is still in use, by a thread that nobody awaits."""
+    """An answer came too slowly. An abandoned thread is still reading its connection."""
 
 
 def error_code(error: BaseException) -> str:
@@ -77,9 +80,9 @@ def may_pass(error: BaseException) -> bool:
 def in_time(
     call: Callable[[], T], seconds: float | None = None, progress: Callable[[], object] = tuple
 ) -> T:
-    """The call's result, unless it takes too long while `progress` stays the same.
+    """The call's result. Raises TrickleError if `progress` stays the same for `seconds`.
 
-    A socket's time-out runs between two bytes, and would never end an answer that trickles.
+    A socket's time-out counts between two bytes, and would never end an answer that trickles.
     """
     limit = seconds or _ANSWER_SECONDS
     result = in_background(call)

@@ -1,7 +1,7 @@
-"""Mark all that a command starts, so that even a daemon can be found and ended.
+"""Finds and ends every process that a command started, daemons included.
 
-The mark is a variable. A daemon may empty its environment, so Linux and Windows add one that it
-cannot drop by accident: a resource limit, and a job object.
+They are marked by an environment variable. A daemon may empty its environment, so there is a second
+mark that it cannot drop by accident: a resource limit on Linux, a job object on Windows.
 """
 
 import secrets
@@ -31,7 +31,10 @@ class Descendants:
         self._end_job: Callable[[], None] = lambda: None
 
     def adopt(self, pid: int) -> None:
-        """Put the system's own mark on the command's first process, before that starts another."""
+        """Give the command's first process the resource limit or job object that marks it.
+
+        Call it before that process starts another.
+        """
         with suppress(psutil.Error, OSError, ValueError):
             if sys.platform == "win32":
                 self._end_job = JobObject(pid).end

@@ -1,7 +1,7 @@
 """Hash, link, write, unpack and remove files, in ways that hold on every system."""
 
-import codecs
 import hashlib
+import io
 import math
 import os
 import posixpath
@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from orchestrator.system.paths import long_path, name_mistake
 
@@ -62,13 +63,31 @@ def sha256_of(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def encoding_of(start: bytes) -> str:
-    """The codec of a text file: UTF-8, or the UTF-16 that PowerShell saves.
+class RangedFile(io.RawIOBase):
+    """A seekable file of known size, whose bytes come from `read_at(offset, count)`.
 
-    Either drops the byte order mark.
+    That may return fewer bytes than were asked for. Wrap the file in `io.BufferedReader`.
     """
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "utf-16" if wide else "utf-8-sig"
+
+    def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
+        self._size, self._read_at, self._offset = size, read_at, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._offset = max(offset + (0, self._offset, self._size)[whence], 0)
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), self._size - self._offset)
+        data = self._read_at(self._offset, count) if count > 0 else b""
+        buffer[: len(data)] = data
+        self._offset += len(data)
+        return len(data)
 
 
 def link_or_copy(file: Path, to: Path) -> Path:

@@ -181,9 +181,9 @@ def _probe(program: Path) -> _Interpreter | None:
 
 
 def _answer_of(program: Path) -> Any:
-    """What the program says to the probe, kept for as long as its file stays the same.
+    """A Python program's answer to the probe, cached for as long as its file stays the same.
 
-    The answer of a script that starts another program is not kept.
+    The answer of a script that starts another program is not cached.
     """
     file, found = program.resolve(), program.stat()
     identity = ascii((_PROBE, str(program), str(file), found.st_ctime_ns, found.st_size))

@@ -1,5 +1,6 @@
 """Find a key's PEM text from a setting, and keep the signing key out of builds and snapshots."""
 
+import json
 import os
 import re
 from contextlib import suppress
@@ -7,7 +8,6 @@ from pathlib import Path
 
 from orchestrator.errors import UsageError
 from orchestrator.system import environment
-from orchestrator.system.files import encoding_of
 
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}")
 _BEGIN = "-----BEGIN"
@@ -51,7 +51,7 @@ def read_small(file: Path) -> str:
             data = stream.read(16 * _LARGEST)
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    return data.decode(encoding_of(data), errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def guard(setting: str) -> None:

@@ -207,7 +207,10 @@ def _start(
 
 
 def _release(child: subprocess.Popen[bytes], family: Descendants, command: Command) -> None:
-    """Mark a new process, and let it go on. `sh` waits for that, as all do on Windows."""
+    """Mark a new process as the command's, and then let it run.
+
+    A `sh` command waits for this, and on Windows every process does.
+    """
     if isinstance(command, str) or not _sets_marker(command):
         family.adopt(child.pid)
     if sys.platform == "win32":

@@ -1,6 +1,6 @@
-"""Make a command of several lines run all of them, and fail with the first that fails.
+"""Makes a shell command of several lines run every line, and stop at the first that fails.
 
-Left alone, `sh` reports only the last line, and `cmd` runs only the first.
+Left alone, `sh` reports only the last line's result, and `cmd` runs only the first line.
 """
 
 import re
@@ -30,7 +30,10 @@ def has_lines(command: str) -> bool:
 
 
 def for_sh(command: str, parses: Callable[[str], bool]) -> str:
-    """The command as a script that stops at a failing line. `parses` asks `sh` about a text."""
+    """The command as a script that stops at a failing line.
+
+    `parses` says whether `sh` finds no syntax error in a text.
+    """
     if not has_lines(command) or command.startswith(_STRICT):
         return command
     script, unchecked = _STRICT, False
@@ -71,7 +74,10 @@ def _write_batch(file: Path, lines: list[str]) -> None:
 
 
 def _cmd_lines(command: str) -> Iterator[str]:
-    """The lines, of which one that ends in `^` or opens a block takes in those that follow."""
+    """The logical lines of a `cmd` command.
+
+    A line that ends in `^` or opens a block is joined with those that follow.
+    """
     held: list[str] = []
     depth = 0
     for line in re.split(r"\r?\n", command):

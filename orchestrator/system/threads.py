@@ -1,6 +1,6 @@
-"""Work in other threads.
+"""Runs work in background threads.
 
-They are daemons, unlike an executor's, so that one which hangs cannot keep the process alive.
+They are daemon threads, unlike an executor's, so one that hangs cannot keep the process alive.
 """
 
 import threading

@@ -1,4 +1,4 @@
-"""Keep other people's text from steering a terminal, or from forging or reordering a line."""
+"""Makes untrusted text safe to print: no escape sequence, forged line or reordered text."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""A log and history in, a diagnosis out."""
+"""Reads the log of a failed build, and says what caused the failure."""

@@ -1,13 +1,13 @@
-"""Weigh the lines that rules matched, in the log's order, and keep the one to blame."""
+"""Chooses, among the log lines that rules matched, the one that caused the failure."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
-from orchestrator.model.diagnosis import FailureKind
+from orchestrator.model.finding import FailureKind
+from orchestrator.triage.lines import Block
 from orchestrator.triage.matching import Hit
-from orchestrator.triage.reading import Block
 from orchestrator.triage.rules import LineRole, LogRule
 
 MOST_ITEMS = 200
@@ -31,13 +31,13 @@ class Blamed:
 
     @property
     def is_firm(self) -> bool:
-        """Whether its rule names a cause, and not just a suspicion."""
+        """Whether its rule identifies a cause, and not only a possible one."""
         return self.strength[0] >= _STRENGTH["cause"]
 
 
 @dataclass(kw_only=True)
 class _Case:
-    """What speaks for one kind of failure. It is `confirmed` once a tool gave up after it."""
+    """The evidence for one kind of failure. It is `confirmed` once a tool gave up after it."""
 
     blamed: Blamed | None = None
     confirmed: bool = False
@@ -46,9 +46,9 @@ class _Case:
 
 
 class Blame:
-    """The running judgement of which line made a build fail.
+    """Tracks which line most likely made the build fail, as the log is read in order.
 
-    Holds one line for each kind, so memory does not grow with the log.
+    It holds one line for each kind of failure, so memory does not grow with the log.
     """
 
     def __init__(self, site_rules: Collection[LogRule]) -> None:
@@ -61,7 +61,7 @@ class Blame:
         self.settled = False
 
     def weigh_all(self, hits: Iterable[Hit], block: Block) -> None:
-        """Take a block's hits into account, until the matter is settled."""
+        """Take a block's matched lines into account, stopping once the cause is certain."""
         for hit in hits:
             self._expire(hit.number)
             self._weigh(hit, block)
@@ -135,6 +135,9 @@ class Blame:
                 self._survived[kind] = self._cases.pop(kind)
 
     def _revive(self, kinds: Collection[FailureKind], past: dict[FailureKind, _Case]) -> None:
-        """Bring back the cases of these kinds that the build got past, unless another is open."""
+        """Consider again the errors of these kinds that the build seemed to have survived.
+
+        That is done only if no other error is still a candidate.
+        """
         if kinds and not any(case.blamed for case in self._cases.values()):
             self._cases.update({k: case for k, case in past.items() if k in kinds})

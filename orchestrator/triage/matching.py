@@ -1,4 +1,4 @@
-"""Find the lines that rules are about, and the first rule that fits each."""
+"""Finds the lines of a log that a rule matches, and the first such rule for each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 from orchestrator.text.logs import log
 from orchestrator.triage import lines
-from orchestrator.triage.reading import Block
+from orchestrator.triage.lines import Block
 from orchestrator.triage.rules import LogRule, built_in
 
 #: Patterns see no more of a line than this, so none is slowed by a long one.
@@ -45,9 +45,9 @@ class Hit:
 
 
 class Matcher:
-    """Finds the lines of a log that rules fit.
+    """Finds the lines of a log that rules match.
 
-    Nearly every line of a log holds no rule's `contains`, and no pattern ever sees it.
+    Most lines hold no rule's `contains` text, and are dropped before any pattern is tried.
     """
 
     def __init__(self, site_rules: Sequence[LogRule], step: str) -> None:
@@ -166,7 +166,7 @@ def _search(patterns: Sequence[str], text: str, limit: float | None) -> _Groups 
 
 @lru_cache(maxsize=8)
 def _sieve(words: tuple[str, ...]) -> SchemaValidator:
-    """Accepts text that holds any of `words`.
+    """A fast test of whether a text holds any of `words`.
 
     pydantic's patterns run on Rust's regex crate, which looks for hundreds of words in one pass.
     Python's matchers try them in turn at each character.

@@ -11,7 +11,7 @@ from pydantic import PositiveInt, StrictBool, StringConstraints, ValidationError
 
 from orchestrator.errors import ConfigError, choice_hint, suggestion
 from orchestrator.model.base import Many, Table
-from orchestrator.model.diagnosis import FailureKind
+from orchestrator.model.finding import FailureKind
 
 #: What a matching line is to the build. The first five blame the line, strongest first.
 LineRole = Literal[
@@ -62,9 +62,9 @@ class LogRule(Table):
 
 @cache
 def built_in() -> tuple[LogRule, ...]:
-    """The rules that come with Nightwheel.
+    """The rules that come with Nightwheel, in the order of their files' names.
 
-    In the order of the files' names, since the first rule that fits a line has it.
+    The order matters, since the first rule that matches a line wins.
     """
     files = sorted(resources.files(__package__).joinpath("rulebook").iterdir(), key=str)
     texts = (file.read_text("utf-8") for file in files if file.name.endswith(".toml"))

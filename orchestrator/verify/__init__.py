@@ -1,1 +1,1 @@
-"""A wheel and expectations in, findings out."""
+"""Checks a wheel against the packaging rules and against what its job asked for."""

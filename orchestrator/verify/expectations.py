@@ -1,4 +1,4 @@
-"""What was asked for, beyond what a wheel's own name promises."""
+"""What a job expects of its wheel: the target, project, version and recipe settings."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Make findings, and apply a recipe's waivers and promotions to them."""
+"""Builds findings, and applies the recipe's `verify.waive` and `verify.errors` to them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.model.finding import RULES, UNLISTED, Finding, Rule, Severity
+from orchestrator.model.finding import RULES, Finding, Rule, Setting, Severity
 from orchestrator.text.terminal import spelt_out
 from orchestrator.text.words import some
 from orchestrator.verify import limits
@@ -19,9 +19,19 @@ if TYPE_CHECKING:
 
 
 def finding(
-    severity: Severity, rule: Rule, path: str, problem: str, *, found: str, expected: str, fix: str
+    severity: Severity,
+    rule: Rule,
+    path: str,
+    problem: str,
+    *,
+    found: str,
+    expected: str,
+    fix: str,
+    setting: Setting | None = None,
+    value: str = "",
 ) -> Finding:
     """A finding whose message says what is wrong, what was found and what to do."""
+    found, expected = found or "nothing", expected or "nothing"
     message = f"{path or 'the wheel'} {problem}: found {found}, expected {expected}. {fix}"
     return Finding(
         rule=rule,
@@ -31,6 +41,9 @@ def finding(
         found=spelt_out(found),
         expected=spelt_out(expected),
         fix=fix,
+        problem=spelt_out(problem),
+        setting=setting,
+        value=value,
     )
 
 
@@ -44,7 +57,10 @@ def listed(values: Iterable[object], most: int = 12) -> str:
 
 
 def settle(findings: Iterable[Finding], settings: VerifySettings | None) -> tuple[Finding, ...]:
-    """Apply the recipe's promotions and waivers; errors come first, in the order of the rules."""
+    """The findings as the recipe's settings grade them, without repeats.
+
+    Errors come first, in the order of the rules.
+    """
     judged = (_judged(each, settings) if settings else each for each in dict.fromkeys(findings))
     kept: list[Finding] = []
     counts: Counter[tuple[Severity, Rule]] = Counter()
@@ -66,12 +82,13 @@ def _judged(each: Finding, settings: VerifySettings) -> Finding:
 
 
 def _unlisted(severity: Severity, rule: Rule, count: int) -> Finding:
-    return finding(
+    counted = finding(
         severity,
         rule,
         "",
-        UNLISTED,
+        "has more findings of this rule than are listed",
         found=str(count),
         expected="none",
         fix="Mend those above and verify again.",
     )
+    return replace(counted, total=count)

@@ -11,11 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
 
-from orchestrator.verify.archive import Archive
+from orchestrator.verify.archive import Archive, ZipEntry, ZipError, format_hash
 from orchestrator.verify.binaries import device, elf, macho, pe
 from orchestrator.verify.binaries.base import Binary, DamagedError, View
-from orchestrator.verify.recordfile import format_hash
-from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _READERS: dict[tuple[bytes, ...], Callable[[View], list[Binary]]] = {
     (elf.MAGIC,): elf.read,
@@ -59,9 +57,9 @@ class Member:
 def scan(
     archive: Archive, algorithms: Mapping[str, str], known: Mapping[ZipEntry, bytes]
 ) -> list[Member]:
-    """Read and hash every member of a wheel.
+    """Read and hash every member of a wheel, and return them in the archive's order.
 
-    The members in the archive's order. `known` is content that was already inflated.
+    `known` is content that was already inflated.
     """
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
 

@@ -1,4 +1,4 @@
-"""What a platform tag promises."""
+"""The systems and processors that a wheel's platform tag says it runs on."""
 
 from dataclasses import dataclass, replace
 
@@ -31,9 +31,10 @@ _BARE_LINUX = replace(MANYLINUX, name="linux", libc=None, versioning=None)
 
 @dataclass(frozen=True, order=True)
 class Promise:
-    """One processor that a tag serves. `floor` is the oldest version of its system.
+    """One system and processor that a platform tag says the wheel runs on.
 
-    `system` is what its binaries must say that they are for, as in `Binary.system`.
+    `floor` is the oldest version of that system. `system` is what the wheel's binaries must name,
+    as in `Binary.system`.
     """
 
     floor: Floor
@@ -44,7 +45,7 @@ class Promise:
 
     @property
     def machine(self) -> tuple[str, str, str]:
-        """What it is for, whatever the version."""
+        """Its family, processor and system, without the version."""
         return self.family, self.arch, self.system
 
     def fits(self, binary: Binary) -> bool:
@@ -100,12 +101,15 @@ def promises(tag: str) -> list[Promise]:
 
 
 def lowest(family: Family, arch: str, floor: Floor) -> Floor:
-    """A floor, raised to the first release that ran on the processor."""
+    """The system's version `floor`, or the first that ran on the processor if that is later."""
     return max(floor, family.versioning.first.get(arch, floor)) if family.versioning else floor
 
 
 def serving(all_promises: list[Promise], platform: Platform) -> list[Promise]:
-    """The lowest promise for each processor of a platform; empty unless every one has one."""
+    """For each processor of a platform, the promise with the oldest system version.
+
+    Empty if any of the processors has none.
+    """
     system = platform.row.binary_systems.get(platform.arch, "")
     found = [
         min((p for p in all_promises if p.machine == (platform.family, arch, system)), default=None)

@@ -1,4 +1,4 @@
-"""Libraries that a wheel may use without holding them, because something else brings them."""
+"""Libraries that a wheel may leave out, because a GPU toolkit or a dependency installs them."""
 
 import posixpath
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.errors import RefusedError
 from orchestrator.model.accelerator import Variant
-from orchestrator.verify.zipformat import ZipError, read_directory
+from orchestrator.verify.archive import ZipError, read_directory
 
 _LIBRARY = re.compile(r".+\.(so(\.\w+)*|dylib|dll|pyd)", re.IGNORECASE)
 
@@ -108,7 +108,7 @@ def known_to_bring(project: str, library: str) -> bool | None:
 
 
 def shares_symbols(project: str) -> bool:
-    """Whether importing a project is known to load libraries for all later ones to use."""
+    """Whether importing a project is known to load its libraries with RTLD_GLOBAL."""
     return project.startswith(("torch", "tensorflow", "tf-nightly", "scipy-openblas", "mpi4py"))
 
 

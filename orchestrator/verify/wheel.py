@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from orchestrator.model.finding import Finding
 from orchestrator.system.files import sha256_of
 from orchestrator.verify import limits, members
-from orchestrator.verify.archive import Archive
+from orchestrator.verify.archive import Archive, ZipEntry, ZipError
 from orchestrator.verify.expectations import Expectations
 from orchestrator.verify.findings import error, settle
 from orchestrator.verify.rules import (
@@ -20,38 +20,33 @@ from orchestrator.verify.rules import (
     archive,
     gpu,
     installed,
-    libc,
     libraries,
     loading,
     metadata,
     native,
-    numpy_abi,
-    recipe,
-    record,
     symbols,
     tags,
     target,
 )
 from orchestrator.verify.subject import PROFILE_HEADER, Subject
-from orchestrator.verify.zipformat import ZipEntry, ZipError
 
 _DOCUMENTS = ("METADATA", "WHEEL", "RECORD", "entry_points.txt")
 _CHECKS = (
-    archive.check,
-    record.check,
+    archive.check_members,
+    archive.check_record,
     metadata.check,
     tags.check,
-    target.check,
+    target.check_target,
     native.check,
-    loading.check,
-    libc.check,
-    abi.check,
+    loading.check_loading,
+    loading.check_libc,
+    abi.check_python,
     libraries.check,
     symbols.check,
-    numpy_abi.check,
+    abi.check_numpy,
     gpu.check,
     installed.check,
-    recipe.check,
+    target.check_recipe,
 )
 
 
@@ -133,7 +128,7 @@ def _subject(path: Path, size: int, opened: Archive, expected: Expectations) -> 
         build="".join(map(str, build)),
         tags=wheel_tags,
         size=size,
-        members=members.scan(opened, record.algorithms(documents.get("RECORD", b"")), known),
+        members=members.scan(opened, archive.algorithms(documents.get("RECORD", b"")), known),
         info=info,
         documents=documents,
         expected=expected,

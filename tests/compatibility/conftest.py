@@ -1,29 +1,11 @@
-import os
-
 import pytest
 
-from tests.compatibility.release import CURRENT, Life, install_release
-from tests.report.listener import listening
+from orchestrator.model.target import Platform, Python
+from orchestrator.system.interpreters import find_interpreters
+from tests.support.tools import missing
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    return install_release(shared / "release")
-
-
-@pytest.fixture(scope="session")
-def webhook():
-    with listening() as listener:
-        yield listener
-
-
-@pytest.fixture(scope="session")
-def released_life(release, webhook, tmp_path_factory):
-    return Life(release, tmp_path_factory.mktemp("released"), webhook.webhook)
-
-
-@pytest.fixture(scope="session")
-def current_life(release, webhook, tmp_path_factory):
-    return Life(CURRENT, tmp_path_factory.mktemp("current"), webhook.webhook)
+@pytest.fixture
+def can_build():
+    if Python(11) not in find_interpreters() or str(Platform.host()) != "manylinux_x86_64":
+        missing("its jobs are for Python 3.11 on manylinux_x86_64")

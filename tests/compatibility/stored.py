@@ -1,6 +1,18 @@
-"""Look at a folder store's documents as plain JSON, and change them as another version would."""
+"""The stores that releases wrote, and a folder store's documents as plain JSON."""
 
 import json
+from pathlib import Path
+
+from orchestrator.system.files import unpack_tar
+
+
+def old_site(number, folder):
+    """Unpack the site of that format, with its recipes and store. See write_store.py.
+
+    Format 2 also has its sources, and in shown.json what the release said of it.
+    """
+    unpack_tar(Path(__file__).with_name(f"format-{number}.tar.xz"), folder)
+    return folder
 
 
 def edit(file, change, **top):
@@ -14,12 +26,3 @@ def contents(store):
     """The bytes of every key, less locks and partial writes."""
     files = (file for file in store.rglob("*") if file.is_file() and ".work" not in file.parts)
     return {file.relative_to(store).as_posix(): file.read_bytes() for file in files}
-
-
-def formats(store):
-    """The format of every document, by key."""
-    return {
-        key: json.loads(data)["format"]
-        for key, data in contents(store).items()
-        if key.startswith(("state/", "status/projects/")) and key.endswith(".json")
-    }

@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
-from orchestrator.index.catalog import lookup
-from orchestrator.index.catalog.document import catalog_key, read_catalog
-from orchestrator.index.publishing import nightly
+from orchestrator.index import lookup, nightly
+from orchestrator.index.changes import hold
+from orchestrator.index.journal import read_catalog
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.run_id import RunId
+from orchestrator.model.site import RetentionSettings
 from orchestrator.store import layout
 from tests.support.index import (
     BOTH,
@@ -44,6 +49,12 @@ def test_settling_an_earlier_night_leaves_the_stable_address_alone(folder_store,
     assert pinned(folder_store, 2, "cpu") == []
 
 
+def test_a_new_variant_gets_the_constraints_of_earlier_nights(folder_store, tmp_path):
+    run_night(folder_store, tmp_path, 1, {"core": ["cp311"]}, variant="cu130")
+    run_night(folder_store, tmp_path, 2, {"core": ["cp311"]}, variant="xpu")
+    assert pinned(folder_store, 1, "xpu") == []
+
+
 def test_a_project_without_a_wheel_is_not_in_the_constraints(folder_store, tmp_path):
     run_night(folder_store, tmp_path, 1, BOTH, failing=["app/cp311"])
     assert pinned(folder_store, 1) == [f"core=={version_of(1)}"]
@@ -52,10 +63,9 @@ def test_a_project_without_a_wheel_is_not_in_the_constraints(folder_store, tmp_p
 
 def test_a_reused_version_serves_the_later_night(folder_store, tmp_path):
     names = run_night(folder_store, tmp_path, 1, {"core": ["cp311"]})
-    assert nightly.keep(
-        folder_store, "core", [*names, "gone.whl"], day(3), [version_of(1)]
-    ).keys() == set(names)
-    nightly.settle(folder_store, night_of(3, {"core": ["cp311"]}, built=1))
+    later = night_of(3, {"core": ["cp311"]}, built=1)
+    assert list(nightly.keep(folder_store, later.plan, "core", [*names, "gone.whl"])) == names
+    nightly.settle(folder_store, later)
     assert pinned(folder_store, 3) == [f"core=={version_of(1)}"]
     [file] = read_catalog(folder_store, "core").files
     assert (file.night, file.used) == (day(1), day(3))
@@ -72,15 +82,40 @@ def test_a_constraints_file_installs_its_night(store, tmp_path, installer):
     assert installed.versions() == {"core": f"{version_of(1)}+cu130"}
 
 
-def test_a_lost_catalog_does_not_empty_the_constraints(folder_store, tmp_path):
-    run_night(folder_store, tmp_path, 1, BOTH)
-    folder_store.delete(catalog_key("app"))
-    nightly.settle(folder_store, night_of(1, BOTH))
-    assert len(pinned(folder_store)) == len(pinned(folder_store, 1)) == 2
-
-
-def test_beginning_a_night_declares_its_variants_and_mends_pages(folder_store, tmp_path):
+def test_beginning_a_night_declares_its_variants(folder_store, tmp_path):
     [name] = add(folder_store, candidate(tmp_path))
-    folder_store.delete("json/nightly/cpu/core/index.json")
     nightly.begin(folder_store, night_of(2, {"core": ["cp311"]}, variant="xpu").plan)
     assert listed(folder_store) == listed(folder_store, index="nightly/xpu") == {name: False}
+
+
+def commit_run(store, folder):
+    """Lend the first night's `core` to a commit, and list that commit's `app`."""
+    [core] = add(store, candidate(folder, python="cp311"))
+    run_id = RunId(day(1).day, 2001)
+    plan = night_of(1, BOTH).plan.replace(night=run_id, commit="c" * 40)
+    nightly.keep(store, plan, "core", [core])
+    app = candidate(folder, "app", python="cp311", pins=["core"])
+    add(store, replace(app, night=run_id, channel=plan.channel))
+    return f"{plan.channel}/cpu"
+
+
+def test_a_commit_borrows_what_a_later_build_of_its_need_pins(folder_store, tmp_path):
+    index = commit_run(folder_store, tmp_path)
+    [util] = add(folder_store, candidate(tmp_path, "util"))
+
+    [core] = add(folder_store, candidate(tmp_path, python="cp311", build=1, pins=["util"]))
+
+    assert listed(folder_store, "core", index)[core] is False
+    assert listed(folder_store, "util", index) == {util: False}
+
+
+def test_a_hold_lists_an_expired_commits_wheel_again_with_its_need(folder_store, tmp_path):
+    index = commit_run(folder_store, tmp_path)
+    add(folder_store, candidate(tmp_path, night=2, python="cp311"))
+    assert len(prune(folder_store, RetentionSettings(), today=day(900).day).unlisted) == 2
+    assert listed(folder_store, "core", index) == {}
+
+    hold(folder_store, f"app=={version_of(1)}")
+
+    for project in ("core", "app"):
+        assert list(listed(folder_store, project, index).values()) == [False]

@@ -9,8 +9,8 @@ import pytest
 from uv import find_uv_bin
 
 from orchestrator.config.site import Site
-from orchestrator.index.catalog.document import read_catalog
-from orchestrator.index.publishing.imports import ImportOptions, import_wheels
+from orchestrator.index.imports import ImportOptions, import_wheels
+from orchestrator.index.journal import read_catalog
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.store import layout
@@ -109,6 +109,26 @@ def test_night_variant_and_pins_are_read_from_the_wheel(folder_store, tmp_path):
     [file], [need] = (read_catalog(folder_store, name).files for name in ("app", "core"))
     assert (file.night, file.variants, file.pins) == (day(5), ("rocm5.2",), {"core": "1.0"})
     assert (now().date() - need.night.day).days in (0, 1)
+
+
+def test_an_extras_pin_counts_if_the_index_has_that_version(folder_store, tmp_path):
+    requires = ["core==1.0; extra == 'all'", "numpy==2.0; extra == 'all'"]
+    app = make_wheel(tmp_path, "app", requires=requires, extras=["all"])
+
+    assert imported(folder_store, app, make_wheel(tmp_path, "core")) == [None, None]
+
+    assert read_catalog(folder_store, "app").files[0].extra_pins == {"core": "1.0"}
+
+
+def test_prune_refuses_a_date_after_tomorrow_unless_it_is_forced(folder_store, tmp_path):
+    old, new = add(folder_store, candidate(tmp_path), candidate(tmp_path, night=2))
+    command = ["prune", "--store", folder_store.location, "--date", day(9000)]
+
+    assert "add --force" in nightwheel(*command, code=1, cwd=tmp_path).stderr
+    assert f"would unlist {old}" in nightwheel(*command, "--dry-run", cwd=tmp_path).stdout
+    assert listed(folder_store).keys() == {old, new}
+    nightwheel(*command, "--force", cwd=tmp_path)
+    assert listed(folder_store).keys() == {new}
 
 
 def test_a_label_that_is_no_variant_needs_the_flag(folder_store, tmp_path):

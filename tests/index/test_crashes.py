@@ -5,13 +5,15 @@ from itertools import count
 
 import pytest
 
-from orchestrator.index.catalog.document import read_catalog
+from orchestrator.index.changes import yank
 from orchestrator.index.fsck.check import fsck
+from orchestrator.index.journal import read_catalog
 from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content, page_keys
-from orchestrator.index.publishing.yank import yank
 from orchestrator.index.retention.prune import prune
 from orchestrator.model.site import RetentionSettings
+from orchestrator.store import layout
+from orchestrator.store.location import open_store
 from tests.support.faults import Crash, Watched
 from tests.support.index import add, assert_installable, candidate, day, run_night
 
@@ -47,7 +49,11 @@ class Life:
 
     def __init__(self, store):
         self.store, self.writes_left, self.before = store, -1, {}
-        self.mortal = Watched(store, self._request)
+
+    @property
+    def mortal(self):
+        """The store as a new process has it."""
+        return Watched(self.store, self._request)
 
     def _request(self, verb, key):
         if verb in Watched.WRITES and key != "state/probe":
@@ -64,18 +70,21 @@ class Life:
 
 def outcome(store):
     """Every key, what the catalogs hold, and whether each project's pages are up to date."""
+    store = open_store(store.location)
     catalogs = [read_catalog(store, project) for project in ("core", "app")]
     for catalog, index in ((c, index) for c in catalogs for index in c.pages):
         for key in page_keys(store, f"{index}/{catalog.project}"):
             assert store.get(key).data == content(pages_of(catalog)(index), key)
     files = {file.filename: file.live for catalog in catalogs for file in catalog.files}
-    return [entry.key for entry in store.list("")], files, [c.complete for c in catalogs]
+    logs = (layout.REQUESTS, layout.JOURNAL, layout.JOURNAL_COPIES)
+    keys = [entry.key for entry in store.list("") if not entry.key.startswith(logs)]
+    return keys, files, [c.complete for c in catalogs]
 
 
 def crash_at_each_write(store, work, step=1):
     life = Life(store)
     work(life.mortal)
-    assert fsck(store, quick=True).problems == []
+    assert fsck(open_store(store.location), quick=True).problems == []
     wanted = outcome(store)
     for writes in count(0, step):
         life.rewind()

@@ -1,17 +1,20 @@
 import shutil
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 
-from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.errors import FormatError
+from orchestrator.index.changes import discard, hold, holds, promote, undo_yank, yank
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.publishing.publish import publish
-from orchestrator.index.publishing.yank import undo_yank, yank
-from orchestrator.index.retention.hold import hold, holds
+from orchestrator.index.journal import read_catalog, read_index
+from orchestrator.index.publish import publish
 from orchestrator.index.retention.prune import prune
 from orchestrator.model.site import RetentionSettings
+from orchestrator.store import layout
+from orchestrator.store.location import open_store
 from tests.support.faults import serving
 from tests.support.index import (
     BOTH,
@@ -38,6 +41,7 @@ def remove(store, *prefixes):
 
 def found_and_repaired(store):
     """The kinds of error; also that looking changes nothing, and that a repair mends all."""
+    store = open_store(store.location)
     before = list(store.list(""))
     errors = fsck(store).errors
     assert list(store.list("")) == before
@@ -49,7 +53,7 @@ def found_and_repaired(store):
 def test_pages_metadata_and_constraints_are_written_again(store, tmp_path):
     run_night(store, tmp_path, 1, BOTH)
     page = store.get("whl/nightly/cpu/core/index.html").data
-    store.put("whl/nightly/cpu/core/index.html", page.replace(b'content="1">', b'content="99">'))
+    store.put("whl/nightly/cpu/core/index.html", page.replace(b"core-", b"cone-"))
     store.put("whl/complete/cpu/index.html", b"\xff")
     remove(store, "json/nightly/cpu/app/", "constraints/latest/")
     store.delete(read_catalog(store, "app").files[0].metadata_key)
@@ -89,34 +93,94 @@ def lived_in(store, tmp_path):
     return store
 
 
-def test_a_lost_catalog_is_rebuilt_with_its_yanks_pins_and_holds(lived_in, tmp_path):
-    before = everything_listed(lived_in)
-    remove(lived_in, "state/catalog/")
-    wheel = candidate(tmp_path, night=99)
-    assert "fsck --repair" in publish(lived_in, [wheel])[wheel.filename].refusal
-    assert found_and_repaired(lived_in) == {"catalog"}
-    assert everything_listed(lived_in) == before
-    assert all(file.pins for file in read_catalog(lived_in, "app").files)
-    assert [each.hold.reason for each in holds(lived_in)] == ["for a paper"]
-    add(lived_in, wheel)
-    assert wheel.filename in listed(lived_in)
-
-
 @pytest.mark.parametrize("store", ["folder"], indirect=True)
-@pytest.mark.parametrize("damaged", [None, "catalog/core", "rendered/core", "index", "constraints"])
-def test_the_pages_stay_the_same_whatever_state_is_lost(lived_in, damaged):
-    before = everything_listed(lived_in)
-    lived_in.put(f"state/{damaged}.json", b"{") if damaged else remove(lived_in, "state/")
-    assert found_and_repaired(lived_in)
-    assert everything_listed(lived_in) == before
+@pytest.mark.parametrize("how", ["damaged", "lost"])
+def test_any_one_entry_or_checkpoint_costs_nothing(lived_in, tmp_path, how):
+    wanted = read_index(lived_in)
+    prefixes = (layout.JOURNAL, layout.JOURNAL_COPIES, layout.CATALOG)
+    keys = [layout.INDEX_HEAD, *(e.key for prefix in prefixes for e in lived_in.list(prefix))]
+    for key in keys:
+        lived_in.put(key, b"{") if how == "damaged" else lived_in.delete(key)
+
+        index = read_index(open_store(lived_in.location))
+
+        assert (index.head, index.catalogs()) == (wanted.head, wanted.catalogs())
+        # A lost checkpoint is no fault, and comes back with a later change.
+        is_fault = how == "damaged" or "journal" in key
+        assert found_and_repaired(lived_in) == ({"catalog"} if is_fault else set())
 
 
-@pytest.mark.parametrize("store", ["folder"], indirect=True)
-def test_the_html_pages_keep_the_yanks_when_all_else_is_lost(lived_in):
+@pytest.mark.parametrize("lost", ["state/", "journal/"])
+def test_the_index_goes_on_without_either_folder(lived_in, tmp_path, lost):
     before = everything_listed(lived_in)
-    remove(lived_in, "state/", "json/")
-    assert found_and_repaired(lived_in)
-    assert everything_listed(lived_in) == before
+    remove(lived_in, lost)
+    store = open_store(lived_in.location)
+
+    [name] = add(store, candidate(tmp_path, "other", 99))
+
+    assert listed(store, "other") == {name: False}
+    assert everything_listed(store) == before
+    [held] = holds(store)
+    assert held.action.reason == ("" if lost == "state/" else "for a paper")
+    assert found_and_repaired(store) == (set() if lost == "state/" else {"catalog"})
+
+
+def test_the_journal_holds_nothing_private(folder_store, tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.index.draft.who", lambda: "secret person")
+    [name] = add(folder_store, replace(candidate(tmp_path, python="cp311"), channel="test"))
+    yank(folder_store, [name], "shown by installers")
+    undo_yank(folder_store, [name], "secret")
+    hold(folder_store, "core>0.dev0", "secret")
+    promote(folder_store, [name], "secret", dry_run=False)
+    discard(folder_store, day(2), None, "secret", force=False, dry_run=False)
+
+    keys = [entry.key for entry in folder_store.list("")]
+    telling = [key for key in keys if b"secret" in folder_store.get(key).data]
+    assert len(telling) == 5
+    assert all(key.startswith(layout.REQUESTS) for key in telling)
+
+
+@pytest.mark.parametrize("lost", ["the last entries", "an entry in the middle", "everything"])
+def test_files_of_lost_entries_keep_their_names_and_return_as_yanked(folder_store, tmp_path, lost):
+    [first] = add(folder_store, candidate(tmp_path))
+    backup = {entry.key: folder_store.get(entry.key).data for entry in folder_store.list("state/")}
+    second, third = (add(folder_store, candidate(tmp_path, night=n))[0] for n in (2, 3))
+    remove(folder_store, "state/", *["journal/"] * (lost != "an entry in the middle"))
+    for key, data in backup.items() if lost != "everything" else ():
+        folder_store.put(key, data)
+    if lost == "an entry in the middle":
+        folder_store.put(layout.journal_entry(2)[0], b"{")
+    other = candidate(tmp_path / "other", night=2, requires=["other"])
+    with pytest.raises(FormatError, match="fsck --repair"):
+        publish(open_store(folder_store.location), [other])
+    for entry in list(folder_store.list(f"files/{other.sha256}/")):
+        folder_store.delete(entry.key)
+
+    assert "catalog" in found_and_repaired(folder_store)
+
+    store = open_store(folder_store.location)
+    live = {"the last entries": [first], "an entry in the middle": [first, third]}.get(lost, [])
+    assert {name: why is False for name, why in listed(store).items()} == {
+        name: name in live for name in (first, second, third)
+    }
+    assert "already published" in publish(store, [other])[second].refusal
+    assert undo_yank(store, [second]) == [second]
+
+
+def test_a_promoted_file_that_was_away_is_never_deleted_and_comes_back(folder_store, tmp_path):
+    wheels = candidate(tmp_path, python="cp311"), candidate(tmp_path, "app", pins=["core"])
+    core, app = add(folder_store, *(replace(wheel, channel="test") for wheel in wheels))
+    promote(folder_store, [core, app], "", dry_run=False)
+    key = f"files/{wheels[0].sha256}/{core}"
+    folder_store.delete(key)
+    assert found_and_repaired(folder_store) == {"file"}
+    folder_store.upload(key, wheels[0].origin)
+
+    assert prune(folder_store, RetentionSettings(grace=0), today=day(9000).day).deleted == []
+
+    assert found_and_repaired(folder_store) == {"file"}
+    assert listed(folder_store, "core", "release/cpu") == {core: False}
+    assert listed(folder_store, "app", "release/cpu") == {app: False}
 
 
 def test_a_name_that_came_and_went_since_the_backup_stays_reserved(folder_store, tmp_path):
@@ -128,37 +192,17 @@ def test_a_name_that_came_and_went_since_the_backup_stays_reserved(folder_store,
     for key, data in backup.items():
         folder_store.put(key, data)
 
-    assert found_and_repaired(folder_store)
-
     other = candidate(tmp_path / "other", night=2, requires=["other"])
     assert (other.filename, other.sha256 != gone.sha256) == (gone.filename, True)
-    assert publish(folder_store, [other])[other.filename].refusal
-
-
-def test_the_files_alone_are_enough(folder_store, tmp_path):
-    add(folder_store, candidate(tmp_path, variant="cu130"), candidate(tmp_path, "pure"))
-    add(folder_store, candidate(tmp_path, variant="cu130", build=1))
-    before = everything_listed(folder_store)
-    remove(folder_store, "state/", "whl/", "json/")
-    assert found_and_repaired(folder_store) == {"catalog"}
-    assert everything_listed(folder_store) == before
-
-
-def test_a_catalog_from_an_old_backup_is_caught_up(folder_store, tmp_path):
-    add(folder_store, candidate(tmp_path))
-    backup = folder_store.get(catalog_key("core")).data
-    add(folder_store, candidate(tmp_path, night=2))
-    folder_store.put(catalog_key("core"), backup)
-    assert found_and_repaired(folder_store) == {"catalog"}
-    assert len(read_catalog(folder_store, "core").files) == len(listed(folder_store)) == 2
+    assert publish(open_store(folder_store.location), [other])[other.filename].refusal
 
 
 def test_a_newer_catalog_is_never_repaired(folder_store, tmp_path):
     add(folder_store, candidate(tmp_path))
-    folder_store.put(catalog_key("core"), b'{"format": 99}')
-    [error] = fsck(folder_store, repair=True).errors
+    folder_store.put(layout.catalog("core"), b'{"format": 99}')
+    [error] = fsck(open_store(folder_store.location), repair=True).errors
     assert "upgrade Nightwheel" in error.message
-    assert folder_store.get(catalog_key("core")).data == b'{"format": 99}'
+    assert folder_store.get(layout.catalog("core")).data == b'{"format": 99}'
 
 
 def test_a_file_outside_the_catalog_is_a_warning_and_stays_unlisted(folder_store, tmp_path):

@@ -3,8 +3,8 @@
 import pytest
 from packaging.tags import parse_tag
 
-from orchestrator.index.catalog import tags
-from orchestrator.index.publishing.imports import exact_pins
+from orchestrator.index import tags
+from orchestrator.index.imports import exact_pins
 
 PYPY = "pp311-pypy311_pp73-win_amd64"
 
@@ -43,4 +43,4 @@ def test_an_imported_wheels_pins_go_by_its_own_implementation():
         b'Requires-Dist: cffi==1; platform_python_implementation == "CPython"\n'
     )
     name = tags.parse(f"demo-1.0-{PYPY}.whl")
-    assert {project for project, _ in exact_pins(name, metadata)} == {"ours"}
+    assert {project for project, _, _ in exact_pins(name, metadata)} == {"ours"}

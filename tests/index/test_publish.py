@@ -6,13 +6,14 @@ from datetime import datetime
 
 import pytest
 
-from orchestrator.errors import NightwheelError
-from orchestrator.index.catalog import lookup
-from orchestrator.index.catalog.document import catalog_key, read_catalog
+from orchestrator.errors import FormatError, NightwheelError
+from orchestrator.index import lookup
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.publishing.publish import publish
+from orchestrator.index.journal import read_catalog
+from orchestrator.index.publish import publish
 from orchestrator.store import layout
 from orchestrator.store.folder import FolderStore
+from orchestrator.store.location import open_store
 from tests.support.index import (
     add,
     anchors,
@@ -70,10 +71,10 @@ def test_a_wheel_without_a_variant_is_listed_under_later_ones_too(folder_store, 
     assert listed(folder_store, "app") == listed(folder_store, "core", "complete/cpu") == {}
 
 
-def test_a_batch_is_one_catalog_write_and_repeating_it_changes_nothing(folder_store, tmp_path):
+def test_a_batch_is_one_entry_and_repeating_it_changes_nothing(folder_store, tmp_path):
     wheels = [candidate(tmp_path, python=python) for python in ("cp311", "cp312")]
     assert all(listing.new for listing in publish(folder_store, wheels).values())
-    assert read_catalog(folder_store, "core").revision == 1
+    assert read_catalog(folder_store, "core").entry == 1
     before = list(folder_store.list(""))
     assert {(x.refusal, x.new) for x in publish(folder_store, wheels).values()} == {(None, False)}
     assert list(folder_store.list("")) == before
@@ -159,14 +160,16 @@ def test_metadata_that_differs_within_a_version_is_a_warning(folder_store, tmp_p
     assert (finding.rule, finding.severity, finding.found) == ("consistency", "warning", "numpy")
 
 
-def test_a_catalog_from_a_newer_version_is_left_alone(folder_store, tmp_path):
-    folder_store.put(catalog_key("core"), b'{"format": 99}')
-    core, other = candidate(tmp_path), candidate(tmp_path, "other", variant="cu130")
-    listings = publish(folder_store, [core, other])
-    assert "upgrade Nightwheel" in listings[core.filename].refusal
-    assert listings[core.filename].damaged
-    assert listings[other.filename].refusal is None
-    assert folder_store.get(catalog_key("core")).data == b'{"format": 99}'
+@pytest.mark.parametrize("key", [layout.catalog("core"), layout.journal_entry(2)[0]])
+def test_nothing_is_changed_beside_a_document_from_a_newer_version(folder_store, tmp_path, key):
+    add(folder_store, candidate(tmp_path))
+    folder_store.put(key, b'{"format": 99}')
+    before = list(folder_store.list(""))
+
+    with pytest.raises(FormatError, match="upgrade Nightwheel"):
+        publish(open_store(folder_store.location), [candidate(tmp_path, night=2)])
+
+    assert list(folder_store.list("")) == before
 
 
 @pytest.mark.parametrize("ignored", ["If-None-Match", "If-Match"])

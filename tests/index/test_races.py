@@ -1,16 +1,27 @@
 import subprocess
 import sys
+from dataclasses import replace
 
-from orchestrator.index.catalog.document import catalog_key
+import pytest
+
+from orchestrator.errors import RefusedError
+from orchestrator.index import nightly
+from orchestrator.index.changes import discard, hold, promote, yank
 from orchestrator.index.fsck.check import fsck
-from orchestrator.index.publishing import nightly
-from orchestrator.index.publishing.publish import publish
-from orchestrator.index.publishing.yank import yank
-from orchestrator.index.retention.hold import hold
+from orchestrator.index.publish import publish
 from orchestrator.index.retention.prune import prune
 from orchestrator.model.site import RetentionSettings
+from orchestrator.store import layout
 from tests.support.faults import interrupted
-from tests.support.index import add, assert_installable, candidate, day, listed, version_of
+from tests.support.index import (
+    BOTH,
+    add,
+    candidate,
+    day,
+    listed,
+    night_of,
+    version_of,
+)
 from tests.support.publishers import WHEELS
 from tests.support.tools import ROOT
 
@@ -42,22 +53,14 @@ def test_a_project_that_appears_while_a_variant_is_declared_gets_it(folder_store
     def declare():
         add(folder_store, candidate(tmp_path, "other", variant="cu130"))
 
-    [name] = add(interrupted(folder_store, catalog_key("core"), declare), candidate(tmp_path))
+    [name] = add(interrupted(folder_store, layout.JOURNAL, declare), candidate(tmp_path))
     assert listed(folder_store, index="nightly/cu130") == {name: False}
-
-
-def test_a_prune_spares_a_need_whose_dependent_is_not_listed_yet(store, tmp_path):
-    add(store, candidate(tmp_path), candidate(tmp_path, night=2))
-    slow = interrupted(store, catalog_key("app"), lambda: prune_all(store))
-    add(slow, candidate(tmp_path, "app", pins=["core"]))
-    assert len(listed(store)) == 2
-    assert_installable(store)
 
 
 def test_a_publisher_is_refused_if_the_prune_came_first(store, tmp_path):
     add(store, candidate(tmp_path), candidate(tmp_path, night=2))
     app = candidate(tmp_path, "app", pins=["core"])
-    slow = interrupted(store, catalog_key("core"), lambda: prune_all(store))
+    slow = interrupted(store, layout.JOURNAL, lambda: prune_all(store))
     assert "which is not listed" in publish(slow, [app])[app.filename].refusal
     assert listed(store, "app") == {}
 
@@ -69,15 +72,48 @@ def test_a_prune_sees_a_pin_a_hold_and_a_reuse_that_come_after_its_reading(folde
     def meanwhile():
         add(folder_store, candidate(tmp_path, "app", pins=["core"]))
         hold(folder_store, f"core=={version_of(2)}")
-        nightly.keep(folder_store, "core", [names[2]], day(299), [names[2].split("-")[1]])
+        nightly.keep(folder_store, night_of(299, BOTH, built=3).plan, "core", [names[2]])
 
-    assert prune_all(interrupted(folder_store, catalog_key("core"), meanwhile)).deleted == [
-        names[3]
-    ]
+    assert prune_all(interrupted(folder_store, layout.JOURNAL, meanwhile)).deleted == [names[3]]
 
 
 def test_a_yank_also_takes_a_dependent_that_was_published_beside_it(folder_store, tmp_path):
     [core] = add(folder_store, candidate(tmp_path))
     app = candidate(tmp_path, "app", pins=["core"])
-    yank(interrupted(folder_store, catalog_key("core"), lambda: add(folder_store, app)), [core])
+    yank(interrupted(folder_store, layout.JOURNAL, lambda: add(folder_store, app)), [core])
     assert listed(folder_store, "app")[app.filename] == f"needs {core}, which is yanked"
+
+
+@pytest.mark.parametrize("first", ["promote", "discard"])
+def test_of_a_promotion_and_a_discard_the_second_is_refused(folder_store, tmp_path, first):
+    wheels = (candidate(tmp_path, python="cp311"), candidate(tmp_path, "app", pins=["core"]))
+    names = add(folder_store, *(replace(wheel, channel="test") for wheel in wheels))
+    commands = {
+        "promote": lambda store: promote(store, names, "", dry_run=False),
+        "discard": lambda store: discard(store, day(1), None, "", force=True, dry_run=False),
+    }
+    sooner = commands.pop(first)
+    [later] = commands.values()
+
+    with pytest.raises(RefusedError):
+        later(interrupted(folder_store, layout.JOURNAL, lambda: sooner(folder_store)))
+
+    assert bool(listed(folder_store, index="release/cpu")) == (first == "promote")
+    assert bool(listed(folder_store, index="test/cpu")) == (first == "promote")
+
+
+def test_a_run_that_is_discarded_while_it_publishes_lists_nothing(folder_store, tmp_path):
+    plan = night_of(1, BOTH).plan
+
+    def meanwhile():
+        discard(folder_store, plan.night, plan.frozen_at, "", force=False, dry_run=False)
+
+    with pytest.raises(RefusedError, match="was discarded"):
+        publish(interrupted(folder_store, layout.JOURNAL, meanwhile), [candidate(tmp_path)], plan)
+
+    assert listed(folder_store) == {}
+    assert (
+        not publish(folder_store, [candidate(tmp_path)], night_of(1, BOTH).plan)
+        .popitem()[1]
+        .refusal
+    )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.tags import compatible_tags, cpython_tags
 
-from orchestrator.index.catalog import lookup, tags
+from orchestrator.index import lookup, tags
 from orchestrator.model.target import Target
 from tests.support.index import add, candidate, fetch, listed, target_of, version_of
 from tests.support.installers import INSTALLERS, install

@@ -1,21 +1,21 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from orchestrator.errors import FormatError
-from orchestrator.index.catalog import lookup
-from orchestrator.index.catalog.document import catalog_key, read_catalog
-from orchestrator.index.publishing import nightly
-from orchestrator.index.publishing.publish import publish
-from orchestrator.index.publishing.yank import yank
-from orchestrator.index.retention.hold import hold, holds, release
+from orchestrator.index import lookup, nightly
+from orchestrator.index.changes import hold, holds, release, yank
+from orchestrator.index.journal import read_catalog
+from orchestrator.index.publish import publish
 from orchestrator.index.retention.prune import prune
 from orchestrator.model.job import Source
 from orchestrator.model.plan import PlannedRecipe
 from orchestrator.model.site import RetentionSettings
 from orchestrator.store import documents, layout
 from orchestrator.store.location import open_store
+from tests.support.faults import Watched
 from tests.support.index import (
     BOTH,
     add,
@@ -77,7 +77,7 @@ def test_the_count_and_the_cap_take_the_oldest_first(folder_store, tmp_path):
 
 def test_a_reused_wheel_is_fresh(folder_store, tmp_path):
     reused, _ = nights(folder_store, tmp_path, 1, 100)
-    nightly.keep(folder_store, "core", [reused], day(90), [reused.split("-")[1]])
+    nightly.keep(folder_store, night_of(90, BOTH, built=1).plan, "core", [reused])
     assert pruned(folder_store, 100).unlisted == []
 
 
@@ -119,7 +119,7 @@ def test_a_hold_keeps_a_version_and_all_that_it_pins_until_released(folder_store
     run_night(folder_store, tmp_path, 2, BOTH, variant="cu130")
     assert hold(folder_store, f"App == {version_of(1)}", "a paper").files == (first[2],)
     assert pruned(folder_store, 300).unlisted == []
-    assert [each.hold.reason for each in holds(folder_store)] == ["a paper"]
+    assert [each.action.reason for each in holds(folder_store)] == ["a paper"]
     release(folder_store, f"app=={version_of(1)}")
     assert sorted(pruned(folder_store, 300).unlisted) == sorted(first)
 
@@ -153,31 +153,54 @@ def test_a_damaged_plan_keeps_only_the_snapshots(folder_store, tmp_path):
     assert folder_store.stat(layout.snapshot("unnamed"))
 
 
-@pytest.mark.parametrize(
-    ("key", "data"),
-    [
-        (catalog_key("app"), b"{"),
-        (catalog_key("app"), b'{"format": 99}'),
-        (layout.plan(day(1)), b'{"format": 99}'),
-    ],
-)
-def test_a_document_that_cannot_be_read_stops_it_before_any_change(
-    folder_store, tmp_path, key, data
-):
+@pytest.mark.parametrize("key", [layout.catalog("core"), layout.plan(day(1))])
+def test_a_newer_document_stops_it_before_any_change(folder_store, tmp_path, key):
     nights(folder_store, tmp_path, 1, 2)
-    folder_store.put(key, data)
+    folder_store.put(key, b'{"format": 99}')
     before = list(folder_store.list(""))
+
     with pytest.raises(FormatError):
-        pruned(folder_store, 300, grace=0)
+        pruned(open_store(folder_store.location), 300, grace=0)
+
     assert list(folder_store.list("")) == before
 
 
-def test_a_lost_catalog_stops_it_since_its_pins_are_unknown(folder_store, tmp_path):
-    nights(folder_store, tmp_path, 1, 2)
-    add(folder_store, candidate(tmp_path, "app", pins=["core"]))
-    folder_store.delete(catalog_key("app"))
-    with pytest.raises(FormatError, match="fsck --repair"):
-        pruned(folder_store, 300)
+def test_an_imported_final_version_and_what_it_pins_never_expire(folder_store, tmp_path):
+    pinned_nightly, old, _ = nights(folder_store, tmp_path, 1, 2, 3)
+    first = replace(candidate(tmp_path, "app", version="1.0rc1"), pins={"core": version_of(1)})
+    add(folder_store, first, candidate(tmp_path, "app", version="2.0"))
+
+    report = pruned(folder_store, 900, grace=0)
+
+    assert report.deleted == [old]
+    assert report.kept[first.filename] == "an imported final version"
+    assert report.kept[pinned_nightly] == f"pinned by {first.filename}"
+
+
+def test_a_hold_keeps_what_an_extra_pins(folder_store, tmp_path):
+    for night in (1, 2):
+        extra = {"core": version_of(night)}
+        app = candidate(tmp_path, "app", night, requires=[f"core=={extra['core']}; extra == 'x'"])
+        add(folder_store, candidate(tmp_path, night=night), replace(app, extra_pins=extra))
+    hold(folder_store, f"app=={version_of(1)}")
+
+    assert pruned(folder_store, 900, grace=0).unlisted == []
+
+
+def test_a_prune_within_a_run_reads_plans_only_when_it_clears_one(folder_store, tmp_path):
+    nights(folder_store, tmp_path, 300)
+    leave_working_files(folder_store, 300, "kept")
+
+    def plans_read():
+        read = []
+        watched = Watched(folder_store, lambda verb, key: verb == "get" and read.append(key))
+        prune(watched, RetentionSettings(), today=day(300).day, thorough=False)
+        return sum(key.startswith(layout.PLANS) for key in read)
+
+    assert plans_read() == 0
+    leave_working_files(folder_store, 1, "old")
+    assert plans_read() == 2
+    assert [e.key for e in folder_store.list(layout.SNAPSHOTS)] == [layout.snapshot("kept")]
 
 
 def leave_working_files(store, number, digest):
@@ -220,3 +243,24 @@ def test_an_unfinished_multipart_upload_is_aborted_after_a_day(minio, s3_locatio
     assert prune(store, RetentionSettings(), today=upload.started.date()).cleared == []
     assert pruned(store, 9000).cleared == ["files/half"]
     assert list(store.unfinished()) == []
+
+
+def test_a_pin_keeps_its_need_however_it_spells_the_version(folder_store, tmp_path):
+    old, _ = nights(folder_store, tmp_path, 1, 1000)
+    pins = {"core": version_of(1).replace("1.0", "1.0.0")}
+    add(folder_store, replace(candidate(tmp_path, "app", 1000), pins=pins))
+
+    assert pruned(folder_store, 1000).kept[old].startswith("pinned by app-")
+
+
+@pytest.mark.parametrize(("cap", "nights_gone"), [(0, 0), (1, 1), (3, 1), (4, 2)])
+def test_the_cap_lets_wheels_that_pin_each_other_go(folder_store, tmp_path, cap, nights_gone):
+    for number in (1, 2, 3, 4, 1000):
+        extra = f"app=={version_of(number)}; extra == 'x'"
+        core = candidate(tmp_path, night=number, requires=[extra])
+        app = candidate(tmp_path, "app", number, pins=["core"])
+        add(folder_store, replace(core, extra_pins={"app": version_of(number)}), app)
+
+    report = pruned(folder_store, 1000, max_deletions=cap)
+
+    assert (len(report.unlisted), report.postponed) == (2 * nights_gone, 8 - 2 * nights_gone)

@@ -66,6 +66,7 @@ def test_it_serves_installers_and_never_state(store, served, tmp_path):
         "-7": data[-7:],
         "5-": data[5:],
         "5-99999": data[5:],
+        "-99999": data,
     }.items():
         assert ask(path, Range=f"bytes={span}")[::2] == (206, part)
     assert ask(path, Range=f"bytes={len(data)}-")[0] == 416

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.index.catalog import lookup
+from orchestrator.index import lookup
 from orchestrator.index.fsck.check import fsck
 from orchestrator.model.job import Upstream
 from orchestrator.model.site import ThirdPartySettings
-from orchestrator.night.publishing.third_party import refresh
+from orchestrator.runs.publishing.third_party import refresh
 from orchestrator.store.location import open_store
 from tests.support.index import add, candidate, listed, night_of
 from tests.support.installers import install

@@ -1,12 +1,18 @@
+from dataclasses import replace
+from itertools import groupby
+
 import pytest
 
 from orchestrator.errors import RefusedError, UsageError
-from orchestrator.index.catalog import lookup
-from orchestrator.index.catalog.document import catalog_key, read_catalog
-from orchestrator.index.publishing.publish import publish
-from orchestrator.index.publishing.yank import undo_yank, yank
+from orchestrator.index import lookup
+from orchestrator.index.changes import promote, undo_yank, yank
+from orchestrator.index.draft import read_action
+from orchestrator.index.journal import read_catalog
+from orchestrator.index.publish import publish
+from orchestrator.index.retention.prune import prune
+from orchestrator.model.site import RetentionSettings
 from tests.support.faults import Watched
-from tests.support.index import BOTH, add, candidate, listed, pinned, run_night, version_of
+from tests.support.index import BOTH, add, candidate, day, listed, pinned, run_night, version_of
 from tests.support.installers import INSTALLERS, install
 
 
@@ -36,9 +42,9 @@ def test_dependents_go_first_at_any_depth_and_come_back_last(store, tmp_path):
         undo_yank(store, [app])
     assert undo_yank(watched, [core], "false alarm") == [core, app, top]
     assert listed(store, "top") == {top: False}
-    assert read_catalog(store, "core").files[0].restored.reason == "false alarm"
-    order = map(catalog_key, ["top", "app", "core", "core", "app", "top"])
-    assert [key for key in written if "catalog" in key] == list(order)
+    assert read_action(store, read_catalog(store, "core").files[0].restored).reason == "false alarm"
+    pages = [key.split("/")[3] for key in written if key.startswith("whl/nightly/cpu/")]
+    assert [project for project, _ in groupby(pages)] == ["top", "app", "core", "app", "top"]
 
 
 def test_only_the_last_wheel_of_a_target_takes_its_dependents(folder_store, tmp_path):
@@ -103,3 +109,72 @@ def test_a_misspelt_name_gets_the_nearest(folder_store, tmp_path):
     [name] = add(folder_store, candidate(tmp_path))
     with pytest.raises(UsageError, match=f"did you mean '{name}'"):
         yank(folder_store, [name.removesuffix(".whl")])
+
+
+def test_a_yank_holds_for_its_inputs_until_it_is_lifted_even_after_the_file_is_deleted(
+    folder_store, tmp_path
+):
+    def built(night, inputs, **more):
+        return replace(candidate(tmp_path, night=night, python="cp311"), inputs=inputs, **more)
+
+    bad, _ = add(folder_store, built(1, "bad"), built(2, "other"))
+    yank(folder_store, [bad], "corrupts data")
+    assert prune(folder_store, RetentionSettings(grace=0), today=day(300).day).deleted == [bad]
+
+    again = built(3, "bad")
+    assert lookup.withdrawn_inputs(folder_store, "core")["bad"].filename == bad
+    assert "from the same inputs" in publish(folder_store, [again])[again.filename].refusal
+    add(folder_store, replace(again, lifts_yank=True))
+    assert lookup.withdrawn_inputs(folder_store, "core") == {}
+
+
+def test_a_yank_takes_a_dependent_that_loses_its_need_only_in_release(folder_store, tmp_path):
+    def in_test(*arguments, **more):
+        return replace(candidate(tmp_path, *arguments, python="cp311", **more), channel="test")
+
+    core, app = add(folder_store, in_test(), in_test("app", pins=["core"]))
+    promote(folder_store, [core, app], "", dry_run=False)
+    add(folder_store, in_test(build=1))
+
+    assert yank(folder_store, [core]) == [app, core]
+
+
+def test_wheels_whose_extras_pin_in_a_circle_come_fall_and_return_together(folder_store, tmp_path):
+    extra = candidate(tmp_path, "app", requires=[f"plug=={version_of(1)}; extra == 'x'"])
+    app = replace(extra, extra_pins={"plug": version_of(1), "unnamed": "1"})
+    plug = candidate(tmp_path, "plug", pins=["app"])
+    assert "has an extra that pins plug==" in publish(folder_store, [app])[app.filename].refusal
+
+    names = add(folder_store, app, plug)
+
+    assert set(yank(folder_store, [plug.filename])) == set(names)
+    assert set(undo_yank(folder_store, [plug.filename])) == set(names)
+
+
+def test_an_undo_restores_a_dependent_however_it_spells_the_version(folder_store, tmp_path):
+    pins = {"core": version_of(1).replace("1.0", "1.0.0")}
+    names = add(folder_store, candidate(tmp_path), replace(candidate(tmp_path, "app"), pins=pins))
+    yank(folder_store, names[:1])
+
+    assert undo_yank(folder_store, names[:1]) == names
+
+
+def test_an_undo_lifts_no_yank_of_a_dependents_inputs(folder_store, tmp_path):
+    core, _ = add(folder_store, candidate(tmp_path), candidate(tmp_path, night=2))
+    apps = [replace(candidate(tmp_path, "app", n, pins=["core"]), inputs="same") for n in (1, 2)]
+    yank(folder_store, add(folder_store, *apps)[1:])
+    yank(folder_store, [core])
+    undo_yank(folder_store, [core])
+
+    again = replace(candidate(tmp_path, "app", 3), inputs="same")
+    assert "from the same inputs" in publish(folder_store, [again])[again.filename].refusal
+
+
+def test_going_back_on_a_rebuild_leaves_its_inputs_in_use(folder_store, tmp_path):
+    builds = (candidate(tmp_path, python="cp311", build=number) for number in (0, 1))
+    old, new = (add(folder_store, replace(wheel, inputs="same"))[0] for wheel in builds)
+
+    undo_yank(folder_store, [old])
+    yank(folder_store, [new])
+
+    assert lookup.withdrawn_inputs(folder_store, "core") == {}

@@ -1,13 +1,13 @@
 """The tables of interpreters and platform families."""
 
-from dataclasses import replace
-
 import pytest
 
-from orchestrator.availability.machine import Machine
-from orchestrator.index.catalog import tags
-from orchestrator.index.publishing.imports import exact_pins
-from orchestrator.model.families import FAMILIES, WINDOWS, family_named
+from orchestrator.check.machine import Machine
+from orchestrator.index import tags
+from orchestrator.index.imports import exact_pins
+from orchestrator.model.families import family_named
+from orchestrator.model.job import Cell
+from orchestrator.model.settings import Settings
 from orchestrator.model.tags import accepted_platforms, split_name, split_platform
 from orchestrator.model.target import PLATFORMS, Platform, Python, Target
 from orchestrator.plan import matrix, versions
@@ -25,7 +25,12 @@ PYTHON = Python(13)
         lambda platform: Machine(Target(PYTHON, platform), None).environment,
         lambda platform: Machine(Target(PYTHON, platform), None).platforms,
         lambda platform: matrix.impossible(Target(PYTHON, platform)),
-        lambda platform: versions.for_job("1.0", Target(PYTHON, platform), True),
+        lambda platform: versions.for_job(
+            "1.0",
+            Cell(
+                recipe="a", target=Target(PYTHON, platform), settings=Settings(), accelerated=True
+            ),
+        ),
     ],
 )
 def test_an_unknown_family_raises(ask):
@@ -60,7 +65,7 @@ def test_an_imported_wheels_pins_go_by_its_own_family(platform, pinned):
         b'Requires-Dist: x86==1; platform_machine == "x86"\n'
     )
     name = tags.parse(f"demo-1.0-py3-none-{platform}.whl")
-    assert {project for project, _ in exact_pins(name, metadata)} == pinned
+    assert {project for project, *_ in exact_pins(name, metadata)} == pinned
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=str)
@@ -69,8 +74,6 @@ def test_every_platform_is_whole(platform):
     assert Platform.parse(str(platform)) == platform
     assert split_name(str(platform)) == (row, platform.arch)
     assert row.hosted_runners[platform.arch]
-    is_released = platform.family in ("manylinux", "musllinux", "macosx", "win")
-    assert Target(PYTHON, platform).format == (1 if is_released else 2)
     floor = row.versioning.assumed if row.versioning else (0, 0)
     accepted = accepted_platforms(Target(PYTHON, platform), floor)
     assert serving([promise for tag in accepted for promise in promises(tag)], platform)
@@ -80,12 +83,6 @@ def test_pypy_is_a_row():
     target = Target.parse("pp311-manylinux_x86_64")
     assert (str(target), str(target.python)) == ("pp311-manylinux_x86_64-cpu", "pypy3.11")
     assert target.python == Python.parse("pypy3.11") != Python(11)
-    assert target.format == 2
     assert not target.python.has_stable_abi
     with pytest.raises(ValueError, match="free-threading is not part of pypy"):
         Python.parse("pypy3.13t")
-
-
-def test_a_target_needs_the_format_of_its_family(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "haiku", replace(WINDOWS, name="haiku", format=2))
-    assert Target(PYTHON, Platform("haiku", "amd64")).format == 2

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from orchestrator.plan.guess import kind_of_source, kind_of_wheels
+from orchestrator.plan.init.survey import kind_of_source, kind_of_wheels
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.nights import commit
 from tests.support.projects import abi3_project, c_project, pure_project, quick_project, write_files

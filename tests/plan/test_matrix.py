@@ -1,5 +1,11 @@
 from collections import Counter
 
+import pytest
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import load_config
+from orchestrator.errors import UsageError
+from orchestrator.plan.matrix import expand
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.projects import write_files
 from tests.support.tools import ROOT
@@ -106,3 +112,31 @@ def test_a_selector_that_matches_nothing_is_an_error_with_a_hint():
     done = nightwheel("matrix", "--recipes", ROOT / "recipes/pytorch", "--only", "cp313", code=2)
 
     assert "did you mean 'cp313-*'?" in done.stderr
+
+
+def axes(count, values, select=None):
+    chosen = f'select = "{select}"' if select else ""
+    listed = [[f"a{n}v{number}" for number in range(values)] for n in range(count)]
+    return "".join(f"[axis.a{n}]\nvalues = {listed[n]}\n{chosen}\n" for n in range(count))
+
+
+@pytest.mark.parametrize(("select", "least"), [(None, "1,000,000,000"), ("*-cpu*", "101")])
+def test_a_matrix_past_its_limit_is_refused_before_a_job_is_resolved(
+    tmp_path, monkeypatch, select, least
+):
+    recipe = f'source.path = "."\nmatrix.python = "3.12"\n{axes(9, 10, select)}'
+    config = load_config(write_files(tmp_path, {"wide.toml": recipe}))
+    monkeypatch.delattr(Recipe, "resolve")
+    if select:
+        monkeypatch.setattr("orchestrator.plan.matrix.MOST_COMBINATIONS", 100)
+
+    with pytest.raises(
+        UsageError, match=f"combinations, of which .*wide.toml has at least {least};"
+    ):
+        expand(config)
+
+
+def test_axes_that_few_targets_have_are_counted_and_not_multiplied(tmp_path):
+    jobs, _ = matrix(tmp_path, app=f'matrix.python = "3.12"\n{axes(9, 10, "*-cu130*")}')
+
+    assert len(jobs) == 1

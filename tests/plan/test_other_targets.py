@@ -5,7 +5,7 @@ import re
 import pytest
 from cibuildwheel.platforms import ALL_PLATFORM_MODULES
 
-from orchestrator.model.identifiers import identifier, python_in_image, unknown_to_cibuildwheel
+from orchestrator.model.tags import identifier, python_in_image, unknown_to_cibuildwheel
 from orchestrator.model.target import Target
 from tests.support.cli import nightwheel_json
 from tests.support.projects import write_files

@@ -18,12 +18,12 @@ from orchestrator.config.load import load_config
 from orchestrator.config.recipe import SourceTable
 from orchestrator.errors import UsageError
 from orchestrator.model.run_id import RunId
-from orchestrator.plan import sources
-from orchestrator.plan.git import Repository
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.source_reader import SourceReader
+from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources.git import Repository
+from orchestrator.plan.sources.reader import SourceReader
 from tests.support.nights import PYTHON, commit, git, posix_only
 from tests.support.projects import quick_project, write_files
 from tests.support.servers import free_port
@@ -82,7 +82,10 @@ def test_a_ref_is_a_branch_a_tag_or_a_commit(tmp_path, plan):
 
     for ref in ("stable", "v1", first, first[:8], "main~1"):
         assert plan(f'git = "../source"\nref = "{ref}"').recipes["demo"].source.commit == first
-    assert "no branch, tag or commit" in plan('git = "../source"\nref = "--help"').jobs[0].blocked
+    assert (
+        "no branch, tag or commit"
+        in plan('git = "../source"\nref = "--help"').jobs[0].blocked.detail
+    )
 
 
 @posix_only
@@ -196,7 +199,7 @@ def test_an_sdist_cannot_write_outside_its_folder(tmp_path, plan):
     with tarfile.open(tmp_path / "demo.tar.gz", "w:gz") as tar:
         tar.addfile(tarfile.TarInfo("../" * 9 + str(tmp_path / "escaped").lstrip("/")))
 
-    assert "demo.tar.gz" in plan("sdist = '../demo.tar.gz'").jobs[0].blocked
+    assert "demo.tar.gz" in plan("sdist = '../demo.tar.gz'").jobs[0].blocked.detail
     assert not (tmp_path / "escaped").exists()
 
 
@@ -249,11 +252,11 @@ def test_a_dynamic_version_is_asked_without_the_coordinators_keys(tmp_path, plan
 def test_what_cannot_be_planned_has_a_reason(tmp_path, plan, source, reason):
     quick_project(tmp_path / "source")
 
-    assert reason in plan(f'path = "../source"\n{source}').jobs[0].blocked
+    assert reason in plan(f'path = "../source"\n{source}').jobs[0].blocked.detail
 
 
 def test_a_git_server_that_says_nothing_is_given_up(plan, monkeypatch):
-    monkeypatch.setattr("orchestrator.plan.git.FIRST_ANSWER", 1)
+    monkeypatch.setattr("orchestrator.plan.sources.git.FIRST_ANSWER", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         frozen = plan(f'git = "git://127.0.0.1:{silent.getsockname()[1]}/demo.git"')
 
@@ -286,14 +289,16 @@ def test_modes_come_from_git_where_files_have_none(tmp_path, monkeypatch, kind):
     commit(source)
     git(source, "submodule", "add", inner, "inner")
     commit(source)
-    checkout = sources.fetch(SourceTable(**{kind: "source"}), tmp_path / "x.toml", tmp_path / "own")
+    checkout = fetching.fetch(
+        SourceTable(**{kind: "source"}), tmp_path / "x.toml", tmp_path / "own"
+    )
     (checkout.root / "link").unlink()
     (checkout.root / "link").write_text("tool")
     for name in ("tool", "inner/configure", "sourced.sh"):
         (checkout.root / name).chmod(0o666)
-    monkeypatch.setattr(sources, "_FILES_LACK_MODES", True)
+    monkeypatch.setattr(fetching, "_FILES_LACK_MODES", True)
 
-    sources.pack(checkout, tmp_path / "snapshot.tar.gz")
+    fetching.pack(checkout, tmp_path / "snapshot.tar.gz")
 
     with tarfile.open(tmp_path / "snapshot.tar.gz") as tar:
         modes = [tar.getmember(name).mode for name in ("tool", "inner/configure", "sourced.sh")]
@@ -309,7 +314,7 @@ def test_a_name_that_git_refuses_here_is_a_mistake_and_no_outage(tmp_path):
     commit(source)
 
     with pytest.raises(UsageError, match="has the file 'git~1/file', whose name"):
-        sources.fetch(SourceTable(git="source"), tmp_path / "x.toml", tmp_path / "own")
+        fetching.fetch(SourceTable(git="source"), tmp_path / "x.toml", tmp_path / "own")
 
 
 def test_only_the_named_submodules_are_fetched(tmp_path, plan, snapshot):

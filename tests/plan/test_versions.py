@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from orchestrator.config.recipe import VersionTable
+from orchestrator.model.job import Cell
 from orchestrator.model.run_id import RunId
+from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from orchestrator.plan.versions import doubts, for_job, nightly, releases_in
 
@@ -49,7 +51,10 @@ def test_a_nightly_sorts_above_what_is_released(released):
     ],
 )
 def test_the_variant_is_the_local_part_except_on_macos(target, accelerated, version):
-    assert for_job("1.dev1", Target.parse(target), accelerated) == version
+    cell = Cell(
+        recipe="a", target=Target.parse(target), settings=Settings(), accelerated=accelerated
+    )
+    assert for_job("1.dev1", cell) == version
 
 
 @pytest.mark.parametrize(

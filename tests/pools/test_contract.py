@@ -10,8 +10,8 @@ import pytest
 
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.site import PoolSettings
-from orchestrator.night.scheduling.routing import Router
 from orchestrator.pools.base import Stop
+from orchestrator.runs.scheduling.routing import Router
 from orchestrator.store import documents, layout
 from tests.support.attempts import Runner, target
 from tests.support.cli import wait_until
@@ -171,7 +171,7 @@ def test_leaving_ends_the_build_unless_the_pool_detaches(runner, pool, threads, 
         threading.Timer(1, patience.leave).start()
         assert (
             successor.attach(assignment.staging, patience) is not None
-        ) == pool.settings.can.has_workers
+        ) == pool.settings.can.uses_temporal
         successor.abandon(assignment.staging)
     for pid in tree:
         wait_for_end_of(pid)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from orchestrator.doctor import readiness
+from orchestrator import doctor
 from orchestrator.store.folder import FolderStore
 from tests.support.cli import nightwheel
 from tests.support.nights import PYTHON, Project, job
@@ -68,7 +68,7 @@ def test_a_store_that_ignores_conditional_writes_fails(tmp_path):
         def put(self, key, data, *, expect=None):
             return super().put(key, data)
 
-    _, verdict = readiness.coordinator_store(Careless(tmp_path))
+    _, verdict = doctor.coordinator_store(Careless(tmp_path))
     assert verdict.state == "failed"
     assert "ignores conditional writes" in verdict.detail
 

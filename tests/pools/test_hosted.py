@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from orchestrator.config.load import load_config
-from orchestrator.plan import github
+from orchestrator.plan.jobs import github
 from orchestrator.plan.matrix import expand
 from orchestrator.store.location import open_store
 from tests.support.cli import nightwheel

@@ -1,10 +1,8 @@
 """What a Temporal pool hands to its queue, in which order, and what that would be billed."""
 
 import time
-from types import SimpleNamespace
 
-from orchestrator.pools.fleet.order import ROLL_CALL
-from orchestrator.pools.fleet.uptake import Uptake
+from orchestrator.pools.temporal.protocol import ROLL_CALL
 from tests.support.cli import wait_until
 from tests.support.nights import job, labelled_variants, posix_only
 
@@ -54,41 +52,6 @@ def test_every_slot_is_used_also_of_a_worker_that_comes_later(fleet):
     for variant in variants:
         fleet.release(f"core-{variant}")
     run.finish()
-
-
-def test_room_follows_a_fleet_that_grows_and_shrinks():
-    uptake = Uptake()
-    with uptake.following("waits", inherited=True):
-        assert uptake.room == 2
-    with uptake.following("lasts", inherited=False):
-        uptake.note_taken("lasts")
-        with uptake.following("ends", inherited=False):
-            uptake.note_taken("ends")
-        assert uptake.room == 3
-        uptake.note_full()
-        assert uptake.room == 2
-
-
-def test_a_long_build_keeps_its_room_until_its_dependents_are_ready(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: moment)
-    monkeypatch.setattr("orchestrator.pools.fleet.uptake.time", clock)
-    uptake, moment = Uptake(), 0
-    with uptake.following("long", inherited=False):
-        uptake.note_taken("long")
-        moment = 600
-    assert uptake.room == 1
-    moment = 601
-    assert uptake.room == 2
-
-
-def test_brief_jobs_are_handed_out_ahead_until_one_has_to_wait():
-    uptake = Uptake()
-    for name in map(str, range(100)):
-        with uptake.following(name, inherited=False):
-            uptake.note_taken(name)
-    assert uptake.room == 1 + 1 + 16
-    uptake.note_full()
-    assert uptake.room == 1
 
 
 def test_a_build_and_a_waiting_job_are_billed_nothing_between_heartbeats(fleet_with_own_server):

@@ -12,7 +12,7 @@ import pytest
 
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.site import PoolSettings
-from orchestrator.night.scheduling.fleet import census
+from orchestrator.runs.scheduling.routing import census
 from tests.support.tools import need
 
 POOLS = {"farm": PoolSettings(engine="temporal")}

@@ -16,7 +16,7 @@ from tests.support.roles import runner_credentials
 
 pytestmark = [posix_only, labelled_variants]
 
-OLDER = "from orchestrator.model.settings import BuildSettings as B; del B.model_fields['env']"
+OTHER_FORMAT = "from orchestrator.pools.temporal import protocol; protocol.FORMAT += 1"
 
 
 def patched(code):
@@ -127,28 +127,15 @@ def test_a_worker_of_another_version_builds_what_it_can_read(fleet):
     assert list(fleet.states("run").values()) == ["published"]
 
 
-def test_a_worker_refuses_a_job_with_a_setting_that_it_lacks(fleet):
+def test_a_worker_of_another_format_refuses_the_job_and_names_both_versions(fleet):
     fleet.add("core")
-    worker = fleet.worker(command=patched(OLDER))
+    worker = fleet.worker(command=patched(OTHER_FORMAT))
     [entry] = fleet.jobs("run", code=1).values()
 
     assert (entry["state"], fleet.builds()) == ("unroutable", [])
     for said in (entry["reason"], worker.log):
-        assert f"cannot read a job of {__version__}" in said
-        assert "job.settings.build.env" in said
-
-
-def test_a_job_that_an_older_worker_refuses_goes_to_a_newer_one(fleet):
-    fleet.pool("slots = 2")
-    fleet.add("core", variants=["cpu", "xpu"])
-    fleet.hold("core-cpu"), fleet.hold("core-xpu")
-    newer, run = fleet.worker(), fleet.start("run")
-    newer.wait_for("building")
-    fleet.worker(command=patched(OLDER)).wait_for("cannot read a job of")
-    fleet.release("core-cpu"), fleet.release("core-xpu")
-
-    run.finish()
-    assert len(fleet.published()) == 2
+        assert f"the job comes from Nightwheel {__version__}" in said
+        assert "run one version on every machine" in said
 
 
 def test_a_worker_of_another_store_says_so(fleet, tmp_path):

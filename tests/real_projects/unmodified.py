@@ -9,7 +9,7 @@ from collections import defaultdict
 import pytest
 from packaging.requirements import Requirement
 
-from orchestrator.availability import lookup
+from orchestrator.check import lookup
 from orchestrator.model.target import Python, Target
 from orchestrator.network.index_settings import default_index, load_settings
 from orchestrator.system.files import unpack_tar

@@ -17,6 +17,7 @@ class Listener(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.messages, self.beats, self.status = [], 0, 200
+        self.login = None
         self.answering = threading.Event()
         self.answering.set()
         self.webhook = f"json://127.0.0.1:{self.server_port}/{SECRET}"
@@ -30,6 +31,7 @@ class Listener(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.beats += 1
+        self.server.login = self.headers["Authorization"]
         self._answer()
 
     def do_POST(self):

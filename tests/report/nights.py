@@ -3,18 +3,17 @@
 import hashlib
 from datetime import UTC, date, datetime, time, timedelta
 
-from orchestrator.model.attempt import Outcome, Wheel
+from orchestrator.model.attempt import Outcome, TestResult, Wheel
 from orchestrator.model.base import now
-from orchestrator.model.diagnosis import Diagnosis
-from orchestrator.model.finding import Finding
+from orchestrator.model.finding import Diagnosis, Finding
 from orchestrator.model.job import Job, Source
-from orchestrator.model.night import Night
-from orchestrator.model.plan import Commit, Plan, PlannedRecipe, Skipped
+from orchestrator.model.plan import Commit, Plan, PlannedRecipe, Run, Skipped
 from orchestrator.model.record import Attempt, JobRecord, Lease, Owner, Rebuild
 from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
 from orchestrator.report.reporter import Reporter
+from orchestrator.report.settings import ReportSettings
 from orchestrator.store import documents, layout
 
 LINUX = "core/cp313-manylinux_x86_64-cpu"
@@ -82,7 +81,7 @@ def night(when, fates=(), *, ids=CORE, source="a", commits=(), jobs=(), later=0,
         for job in planned
         if not job.served_by and (fate := fates.get(job.id, good()))
     }
-    return Night(Plan(night=when, frozen_at=start, recipes=recipes, jobs=planned, **plan), records)
+    return Run(Plan(night=when, frozen_at=start, recipes=recipes, jobs=planned, **plan), records)
 
 
 def hostile_nights():
@@ -109,7 +108,7 @@ def save(store, night):
 
 def finish(store, night, **settings):
     """Store and report the night, as one `run` does."""
-    Reporter(store, **settings).finish(save(store, night))
+    Reporter(store, ReportSettings(**settings)).finish(save(store, night))
     return night
 
 
@@ -168,7 +167,10 @@ def _outcome(job, at, fields):
         tag = job.target.python.tag
         name = f"{job.project}-{job.version}-{tag}-{tag}-{job.target.platform}.whl"
         wheel = Wheel(filename=name, sha256=sha(name), size=size, key="state/staging/wheel")
-        fields = {"wheel": wheel, "tested": "run", **fields}
+        tested, device = fields.pop("tested", "run"), fields.pop("device_tests", None)
+        tests = [TestResult(kind="own", result="passed", tested=tested, target=job.target)]
+        tests += [TestResult(kind="device", result=device, target=job.target)] if device else []
+        fields = {"wheel": wheel, "tests": tests, **fields}
     return Outcome(started=at - took, finished=at, runner="builder-7", **fields)
 
 

@@ -7,8 +7,9 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.model.site import AlertSettings
-from orchestrator.report.alerts import delivery, outbox
+from orchestrator.report import delivery
 from orchestrator.report.reporter import Reporter
+from orchestrator.report.settings import ReportSettings
 from tests.report.listener import SECRET, listening
 from tests.report.nights import LINUX, WINDOWS, day, failed, finish, night, running, save, unbuilt
 
@@ -74,9 +75,9 @@ def test_runs_that_share_a_night_each_tell_only_what_is_new(run, listener):
 
 def test_overlapping_runs_tell_once(store, listener):
     tonight = save(store, night(day(1), {LINUX: failed()}))
-    settings = AlertSettings(urls=[listener.webhook])
+    told = ReportSettings(alerts=AlertSettings(urls=[listener.webhook]))
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda _: Reporter(store, alerts=settings).finish(tonight), range(4)))
+        list(threads.map(lambda _: Reporter(store, told).finish(tonight), range(4)))
     assert listener.titles == ["1 newly broken"]
 
 
@@ -101,7 +102,7 @@ def test_an_alert_outlives_a_run_that_died_while_sending_it(run, listener, monke
         patch.setattr(delivery, "send", die)
         with pytest.raises(KeyboardInterrupt):
             run(night(day(1), {LINUX: failed()}))
-    monkeypatch.setattr(outbox, "_CLAIM", timedelta(0))
+    monkeypatch.setattr("orchestrator.report.alerts._CLAIM", timedelta(0))
     run(night(day(2), {LINUX: failed()}))
     assert listener.titles == ["1 newly broken"]
 
@@ -146,3 +147,10 @@ def test_the_heartbeat_is_called_after_each_run_good_or_bad(run, listener):
     for fates in ({}, {LINUX: failed()}):
         run(night(day(1), fates), urls=[], heartbeat=listener.heartbeat)
     assert listener.beats == 2
+
+
+def test_the_heartbeat_logs_in_with_netrc(run, listener, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login cron password dummy\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    run(night(day(1)), urls=[], heartbeat=listener.heartbeat)
+    assert listener.login == "Basic Y3JvbjpkdW1teQ=="

@@ -8,8 +8,8 @@ from orchestrator.model.finding import Finding
 from orchestrator.model.job import Upstream
 from orchestrator.model.plan import Skipped
 from orchestrator.model.site import DashboardSettings
-from orchestrator.report.analysis.grid import SYMBOLS
-from orchestrator.report.history.storage import HistoryStore
+from orchestrator.report.history import HistoryStore
+from orchestrator.report.rows import SYMBOLS
 from tests.report.browser import every, one, pick, show
 from tests.report.nights import (
     CORE,

@@ -9,11 +9,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.errors import UnreachableError
-from orchestrator.model.night import Night
-from orchestrator.model.plan import Skipped
+from orchestrator.model.plan import Run, Skipped
 from orchestrator.model.site import DashboardSettings
 from orchestrator.model.status import ProjectStatus
-from orchestrator.report.history.storage import HistoryStore
+from orchestrator.report.history import HistoryStore
 from orchestrator.report.reporter import Reporter
 from orchestrator.store import documents, layout
 from tests.report.nights import (
@@ -156,7 +155,7 @@ def test_a_writer_that_is_overtaken_in_mid_write_writes_again(folder_store, monk
 
 def test_machines_that_each_know_one_job_add_up_to_the_night(store):
     whole = save(store, night(day(1)))
-    views = [Night(whole.plan, {job_id: record}) for job_id, record in whole.records.items()]
+    views = [Run(whole.plan, {job_id: record}) for job_id, record in whole.records.items()]
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda view: Reporter(store).finish(view), views))
     assert states(store) == dict.fromkeys(CORE, "published")
@@ -174,6 +173,16 @@ def test_only_what_changed_is_written_and_no_earlier_record_is_read(folder_store
     assert "status/projects/plugin.json" in written
     assert [key for key in written if "core" in key] == []
     assert [key for key in read if key.startswith(layout.RECORDS)] == []
+
+
+def test_a_recipe_page_that_was_lost_is_written_by_the_next_update(folder_store):
+    ids, page = (LINUX, PLUGIN), "status/nights/2024-03-01/recipes/core.html"
+    reporter, before = Reporter(folder_store), night(day(1), {PLUGIN: None}, ids=ids)
+    reporter.update(before)
+    written = folder_store.get(page).data
+    folder_store.delete(page)
+    reporter.update(night(day(1), ids=ids))
+    assert folder_store.get(page).data == written
 
 
 def test_a_night_that_was_killed_before_it_reported_still_counts(folder_store):
@@ -209,8 +218,8 @@ def test_a_damaged_night_is_left_out_of_the_history(folder_store, capsys):
     assert "2024-03-01.json, which is damaged" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("key", ["state/history/2024-03-01.json", "status/projects/core.json"])
-def test_a_newer_versions_document_is_not_rewritten(folder_store, capsys, key):
+def test_a_newer_versions_sheet_is_not_rewritten(folder_store, capsys):
+    key = "state/history/2024-03-01.json"
     folder_store.put(key, b'{"format": 99}')
     finish(folder_store, night(day(1)))
     assert folder_store.get(key).data == b'{"format": 99}'

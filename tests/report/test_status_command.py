@@ -8,8 +8,7 @@ import pytest
 
 from orchestrator.model.base import now
 from orchestrator.model.site import AlertSettings
-from orchestrator.report.analysis.digest import Digest, read_digest
-from orchestrator.report.analysis.staleness import staleness
+from orchestrator.report.overview import Overview, read_overview, staleness
 from tests.report.nights import (
     CORE,
     LINUX,
@@ -118,13 +117,13 @@ def test_max_age_asks_about_age_and_not_about_tonight(folder_store, status):
 def test_what_is_stale(folder_store, nights, silent, stale):
     for age, fates in nights:
         latest = finish(folder_store, night(days_ago(age), fates))
-    found = staleness(read_digest(folder_store, latest), 2 * 86400, now())
+    found = staleness(read_overview(folder_store, latest), 2 * 86400, now())
     assert (found.silent, [row.id for row in found.rows]) == (silent, stale)
 
 
 def test_rebuilding_an_old_night_today_makes_nothing_fresh():
     old = night(days_ago(9), later=timedelta(days=9).total_seconds())
-    assert staleness(Digest(old), 2 * 86400, now()).silent
+    assert staleness(Overview(old), 2 * 86400, now()).silent
 
 
 def test_another_cron_job_tells_once_that_nights_have_stopped(folder_store, status, listener):

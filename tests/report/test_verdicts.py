@@ -1,6 +1,7 @@
 """Whose doing a failure is, and which failures are one."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -10,10 +11,12 @@ from orchestrator.model.job import Upstream
 from orchestrator.model.record import Rebuild
 from orchestrator.model.selector import select
 from orchestrator.model.settings import BuildSettings, Settings
-from orchestrator.report.analysis.commands import quoted
-from orchestrator.report.analysis.digest import read_digest
-from orchestrator.report.history.storage import HistoryStore
-from orchestrator.report.summary import digest_json, night_json
+from orchestrator.report.history import HistoryStore
+from orchestrator.report.overview import read_overview
+from orchestrator.report.suggestions import quoted
+from orchestrator.report.summary import night_json, overview_json
+from orchestrator.store import layout
+from tests.compatibility.stored import edit
 from tests.report.nights import (
     CORE,
     LINUX,
@@ -42,7 +45,7 @@ def report(folder_store):
     def last_of(*nights):
         for each in nights:
             HistoryStore(folder_store).record(each)
-        return digest_json(read_digest(folder_store, nights[-1]))
+        return overview_json(read_overview(folder_store, nights[-1]))
 
     return last_of
 
@@ -168,6 +171,17 @@ def test_edited_settings_are_our_change(report):
     assert "settings changed" in group["explanation"]
 
 
+def test_settings_that_a_migration_made_unknown_are_no_edit(report, folder_store):
+    def forget_settings(sheet):
+        for inputs in sheet["inputs"].values():
+            del inputs["settings"]
+
+    report(night(day(1)))
+    edit(Path(folder_store.location, layout.sheet(day(1))), forget_settings)
+
+    assert report(night(day(2), {LINUX: failed()}))["groups"][0]["verdict"] == "flaky"
+
+
 @pytest.mark.parametrize(
     "fate", [failed("reset", "network"), failed("full", "disk-full"), unbuilt("unroutable", "none")]
 )
@@ -179,7 +193,11 @@ def test_the_machines_faults_are_infrastructure_even_after_a_commit(report, fate
 
 def test_an_unreadable_source_is_tried_again_by_run():
     why = "cannot fetch it"
-    tonight = night(day(1), {LINUX: unbuilt("failed", why)}, jobs={LINUX: {"blocked": why}})
+    tonight = night(
+        day(1),
+        {LINUX: unbuilt("failed", why)},
+        jobs={LINUX: {"blocked": {"kind": "unplanned", "detail": why}}},
+    )
     (group,) = night_json(tonight)["groups"]
     assert [each["line"] for each in group["commands"]] == ["nightwheel run --date 2024-03-01"]
 
@@ -232,7 +250,7 @@ REBUILD = Rebuild(by="someone", at=now(), after=1)
         (good(seconds=6000), "nears its time-out: took 1h40m of 2h"),
         (good(seconds=5000), None),
         (good("reused", seconds=6000), None),
-        (good(reason="the rebuild ended failed"), "the rebuild ended failed"),
+        (good() | {"failed_rebuild": "the rebuild failed"}, "the rebuild failed"),
         (good() | {"earlier": [failed("x", "test")["outcome"]]}, "flaky: passed on a retry"),
         (good() | {"earlier": [failed()["outcome"]], "rebuilds": [REBUILD]}, None),
         (good() | {"earlier": [{"state": "cancelled"}]}, None),

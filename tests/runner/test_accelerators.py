@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.config.archs import arch_mistake
+from orchestrator.config.checks import arch_mistake
 from orchestrator.model.accelerator import GpuArch, Variant
 from orchestrator.runner.workbench import SCRIPTS
 from tests.support.attempts import target
@@ -140,10 +140,11 @@ def test_a_device_pool_runs_only_the_device_tests(runner, source, tmp_path):
         device-command = "python -c 'import demo' && test -f {{source}}/native.c"
     """
     (tmp_path / "device").touch()
-    built = runner.run(quick_project(source), QUICK + settings).staged
-    tested = runner.run(source, QUICK + settings, device_test=built.wheel).staged
+    ran = runner.run(quick_project(source), QUICK + settings)
+    built = ran.staged
+    tested = runner.test_separately(ran).staged
     (tmp_path / "device").unlink()
-    without = runner.run(source, QUICK + settings, device_test=built.wheel).outcome
+    without = runner.test_separately(ran).outcome
 
     assert (built.device_tests, tested.device_tests) == ("not run", "passed")
     assert (tested.wheel, list(tested.steps)) == (

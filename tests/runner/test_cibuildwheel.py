@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from orchestrator.model.attempt import separate_tests
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Target
+from orchestrator.runner.builders.cibuildwheel.options import read
 from orchestrator.runner.capability import refusal
-from orchestrator.runner.cibuildwheel.options import read
-from orchestrator.runner.container_engine import ContainerEngine
+from orchestrator.runner.places.container import ContainerEngine
 from tests.support.attempts import PYTHON, VERSION, Runner, target
 from tests.support.cli import wait_until
 from tests.support.containers import IMAGE, containers, docker_containers
@@ -159,7 +160,7 @@ def test_device_tests_get_a_container_of_their_own(runner, source):
         device-command = "test -f /project/native.c && python -c 'import demo'"
     """
     built = runner.run(quick_project(source), BUILD + settings)
-    tested = runner.run(source, BUILD + settings, device_test=built.staged.wheel)
+    tested = runner.test_separately(built)
 
     assert (built.outcome.device_tests, tested.staged.device_tests) == ("not run", "passed")
 
@@ -198,7 +199,9 @@ def test_the_tests_of_a_32_bit_target_see_a_32_bit_machine(runner, source):
     built = runner.run(source, f"[build]\n{settings}").staged
     job = {"target": Target.parse(f"{PYTHON.tag}-manylinux_i686")}
 
-    tested = runner.run(source, BUILD + settings, job=job, device_test=built.wheel)
+    assignment = runner.assign(source, BUILD + settings, job=job)
+    (test,) = separate_tests(assignment.job)
+    tested = runner.carry_out(test.assignment(assignment, built))
 
     assert tested.staged.device_tests == "passed"
     assert "\nmachine: i686\n" in tested.log
@@ -227,9 +230,10 @@ def test_a_container_is_found_by_its_owner_and_removed(runner, engine):
     found = ContainerEngine.find(runner.settings)
     engine.call("create", *engine.pool["container-args"], *found.labels("dead"), IMAGE, "true")
 
-    assert found.owners() == {"dead"}
+    assert engine.made_from(runner.work)
+    assert ContainerEngine.left_containers(runner.settings) == [(found, "dead")]
     found.remove("dead")
-    assert found.owners() == set()
+    assert engine.made_from(runner.work) == ContainerEngine.left_containers(runner.settings) == []
 
 
 def test_other_systems_are_refused(tmp_path, source):

@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator.model.target import Target
 from orchestrator.runner import capability
-from orchestrator.runner.cross import pythons
+from orchestrator.runner.builders.cross import pythons
 from tests.support.attempts import Runner
 from tests.support.cross import ARM, CROSS, MAC, WINDOWS, job_for, need_builder, on_linux
 from tests.support.projects import quick_project, write_files

@@ -8,10 +8,9 @@ import pytest
 from uv import find_uv_bin
 
 from orchestrator.model.attempt import Outcome
-from orchestrator.model.run_id import RunId
 from orchestrator.model.target import Python, Target
 from orchestrator.store import documents, layout
-from tests.support.attempts import NIGHT, PYTHON, VERSION, target
+from tests.support.attempts import PYTHON, VERSION, target
 from tests.support.projects import abi3_project, c_project, quick_project, write_files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the projects are for Linux")
@@ -184,23 +183,6 @@ def test_a_job_that_cannot_be_built_here_is_unroutable(runner, source, wanted, s
 
     assert ran.outcome.state == "unroutable"
     assert said in ran.outcome.reason
-
-
-def test_a_later_build_gets_the_byte_code_of_its_requirements_but_a_release_does_not(
-    runner, source
-):
-    script = """
-        import importlib.util
-        print("compiled before:", Path(importlib.util.find_spec("six").cached).exists())
-        import six
-    """
-    quick_project(source, requires=["six"], script=script)
-    assignment = runner.assign(source, QUICK)
-    release = runner.assign(source, QUICK).replace(night=RunId(NIGHT.day, 1001))
-
-    assert "compiled before: False" in runner.carry_out(assignment).log
-    assert "compiled before: True" in runner.run(source, QUICK).log
-    assert "compiled before: False" in runner.carry_out(release).log
 
 
 def test_a_password_in_a_recipes_command_is_masked_in_the_log(runner, source):

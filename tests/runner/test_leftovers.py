@@ -1,16 +1,20 @@
 import json
+import os
 import subprocess
 import sys
 
 import psutil
 import pytest
 
+from orchestrator.model.site import PoolSettings
 from orchestrator.runner.leftovers import sweep
+from orchestrator.runner.places.container import ContainerEngine
 from orchestrator.system.files import remove_tree
 from tests.support.cli import wait_until
 from tests.support.containers import IMAGE, containers
+from tests.support.nights import Project
 from tests.support.processes import has_ended
-from tests.support.projects import quick_project
+from tests.support.projects import quick_project, write_files
 from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are for sh")
@@ -70,3 +74,21 @@ def test_a_dead_owners_container_is_removed_even_without_its_folder(runner, sour
 
     assert containers().made_from(runner.work) == []
     wait_until(lambda: not living(processes), "cibuildwheel to end", timeout=60)
+
+
+def test_a_run_without_containers_asks_no_engine_even_after_one_with(tmp_path, monkeypatch):
+    project, asked = Project(tmp_path / "site"), tmp_path / "asked"
+    for name in ("docker", "podman"):
+        write_files(tmp_path / "bin", {name: f'#!/bin/sh\necho "$@" >> {asked}\n'})
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    pool = {"work-dir": str(tmp_path / "work"), "cache-dir": str(tmp_path / "cache")}
+    project.site("[pools.local]\n" + "".join(f'{key} = "{path}"\n' for key, path in pool.items()))
+    project.add("core")
+    engine = ContainerEngine("docker", PoolSettings.model_validate(pool))
+    engine.labels("an-earlier-attempt")
+    engine.remove("an-earlier-attempt")
+    asked.unlink()
+
+    assert list(project.for_real().states("run").values()) == ["published"]
+    assert not asked.exists()

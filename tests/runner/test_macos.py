@@ -3,7 +3,6 @@
 import json
 import plistlib
 import sys
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,15 +11,12 @@ import pytest
 from orchestrator.cli.app import load
 from orchestrator.model.base import parse_duration
 from orchestrator.model.target import Platform, Target
-from orchestrator.runner.cibuildwheel import CibuildwheelBuilder
-from orchestrator.runner.cibuildwheel.invocation import Invocation
-from orchestrator.runner.compilers import Cache
-from orchestrator.runner.host import HostBuilder
-from orchestrator.runner.inputs import fetch_source
-from orchestrator.runner.journal import Journal
-from orchestrator.runner.place import ThisMachine
-from orchestrator.runner.workbench import Workbench
-from orchestrator.runner.workspace import new_workspace
+from orchestrator.runner.builders.cibuildwheel.builder import CibuildwheelBuilder
+from orchestrator.runner.builders.cibuildwheel.invocation import Invocation
+from orchestrator.runner.builders.compilers import Cache
+from orchestrator.runner.builders.host import HostBuilder
+from orchestrator.runner.fetch import fetch_source
+from orchestrator.runner.places.base import ThisMachine
 from orchestrator.system import environment, interpreters, process
 from tests.support.projects import quick_project
 from tests.support.tools import ROOT
@@ -32,13 +28,8 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it stands in fo
 def place_for_a_mac(runner, source, settings=""):
     job = {"target": Target.parse("cp313-macosx_arm64")}
     assignment = runner.assign(quick_project(source), settings, job=job)
-    with (
-        new_workspace(runner.settings) as workspace,
-        Journal(workspace.root / "log", runner.store, "log", (), 1 << 20) as journal,
-    ):
-        limits = {"cores": 1, "cancel": threading.Event()}
-        bench = Workbench(assignment, runner.settings, workspace, journal, **limits)
-        fetch_source(runner.store, bench)
+    with runner.bench(assignment) as bench:
+        fetch_source(bench)
         yield ThisMachine(bench, Path(sys.executable))
 
 

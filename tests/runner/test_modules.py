@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from orchestrator.runner.repair import leaving_out
-from orchestrator.runner.testing import top_level_modules
+from orchestrator.runner.acceptance.testing import top_level_modules
+from orchestrator.runner.builders.repair import leaving_out
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.model.identifiers import identifier
+from orchestrator.model.tags import identifier
 from orchestrator.model.target import Platform, Python, Target
+from orchestrator.runner.builders.cibuildwheel.builder import CibuildwheelBuilder
 from orchestrator.runner.capability import refusal
-from orchestrator.runner.cibuildwheel.builder import CibuildwheelBuilder
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.attempts import PYTHON, Runner
 from tests.support.cli import nightwheel, nightwheel_json

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from orchestrator.runner import version_files
+from orchestrator.runner.builders import own_version
 from tests.support.attempts import NIGHT, VERSION
 from tests.support.nights import commit, git
 from tests.support.projects import quick_project, write_files
@@ -106,7 +106,7 @@ def test_an_unmodified_project_knows_its_nightlys_version(runner, source, shape)
 def test_the_literal_is_followed_from_setup_cfgs_attr(tmp_path, files, found):
     write_files(tmp_path, {"setup.cfg": "[metadata]\nversion = attr: demo.__version__", **files})
 
-    file = version_files.of_backend(tmp_path, {}, "demo")
+    file = own_version.of_backend(tmp_path, {}, "demo")
 
     assert (file and file.path) == (found and tmp_path / found)
 
@@ -123,7 +123,7 @@ def test_the_literal_is_followed_from_setup_cfgs_attr(tmp_path, files, found):
 def test_a_file_that_is_read_as_numbers_is_left_alone(tmp_path, files, is_safe):
     write_files(tmp_path, {"v.py": LITERAL, **files})
 
-    hazard = version_files.hazard(version_files.VersionFile(tmp_path / "v.py"), tmp_path)
+    hazard = own_version.hazard(own_version.VersionFile(tmp_path / "v.py"), tmp_path)
 
     assert (hazard is None) == is_safe
 

@@ -10,7 +10,8 @@ import pytest
 from packaging.utils import parse_wheel_filename
 
 from orchestrator.model.target import Platform, Python, Target
-from orchestrator.runner.repair import leaving_out, repair_here
+from orchestrator.runner.builders.repair import leaving_out, repair_here
+from orchestrator.runner.places.base import ThisMachine
 from orchestrator.system.interpreters import find_interpreters
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.members import scan
@@ -89,7 +90,9 @@ def test_for_a_musl_job_such_a_module_becomes_a_musl_wheel(runner, tmp_path, suf
     job = {"target": Target.parse(f"{python}-musllinux_{arch}")}
 
     with runner.bench(runner.assign(tmp_path, job=job)) as bench:
-        repaired = repair_here(bench, wheel, bench.workspace.folder("out"), os.environ, ())
+        repaired = repair_here(
+            ThisMachine(bench), wheel, bench.workspace.folder("out"), os.environ, ()
+        )
 
     assert repaired.name.endswith(f"-{python}-{python}-musllinux_1_2_{arch}.whl")
 

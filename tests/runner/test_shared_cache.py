@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.runner import shared_cache
+from orchestrator.runner.builders import shared_cache
 from orchestrator.store import layout
 from orchestrator.store.base import StoreError
 from orchestrator.store.location import open_store

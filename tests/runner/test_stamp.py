@@ -5,9 +5,8 @@ import zipfile
 import pytest
 
 from orchestrator.errors import RefusedError
-from orchestrator.runner import repack
-from orchestrator.runner.pins import pin_requirements
-from orchestrator.runner.stamp import stamp
+from orchestrator.runner.acceptance import repack
+from orchestrator.runner.acceptance.stamp import pin_requirements, stamp
 from orchestrator.verify.archive import Archive
 from orchestrator.verify.wheel import verify_wheel
 from tests.support.wheels import make_wheel, record_hash

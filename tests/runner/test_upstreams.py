@@ -6,8 +6,8 @@ import pytest
 from uv import find_uv_bin
 
 from orchestrator.model.job import Upstream
-from orchestrator.network import passwords
-from tests.availability.local_index import serving
+from orchestrator.network import urls
+from tests.check.local_index import serving
 from tests.support.projects import quick_project
 
 PURE = '[build]\nkind = "pure"\n'
@@ -15,7 +15,7 @@ PURE = '[build]\nkind = "pure"\n'
 
 @pytest.fixture
 def index(tmp_path, monkeypatch):
-    monkeypatch.setattr(passwords, "_urls", {})
+    monkeypatch.setattr(urls, "_urls", {})
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("PIP_RETRIES", "1")
     with serving(tmp_path / "wheels") as served:
@@ -42,7 +42,7 @@ def test_the_password_comes_from_the_runners_machine(build, index, place, tmp_pa
         monkeypatch.setenv("PIP_EXTRA_INDEX_URL", url)
     else:
         other = url.replace("s3cret", "other").replace("simple", "on-the-same-server")
-        passwords.remember_passwords([url, other, "http://me:a/b@[", "a/folder"])
+        urls.remember_passwords([url, other, "http://me:a/b@[", "a/folder"])
 
     ran = build()
 
@@ -53,7 +53,7 @@ def test_the_password_comes_from_the_runners_machine(build, index, place, tmp_pa
 @pytest.mark.parametrize("status", [401, 403])
 def test_without_the_password_the_error_says_where_to_put_it(build, index, status):
     index.faults = [status]
-    passwords.remember_passwords(["http://me:s3cret@127.0.0.1:9/simple/"])
+    urls.remember_passwords(["http://me:s3cret@127.0.0.1:9/simple/"])
 
     outcome = build().outcome
 
@@ -86,7 +86,7 @@ def test_a_cancellation_ends_the_pause_that_a_server_asks_for(runner, build, ind
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_installers_pass_over_an_index_whose_password_they_lack(runner, source, index, installer):
     index.login, name = "me:s3cret", index.wheel("big", "3").name
-    passwords.remember_passwords([index.url.replace("://", "://me:s3cret@")])
+    urls.remember_passwords([index.url.replace("://", "://me:s3cret@")])
     upstream = Upstream(
         project="big", version="3", filename=name, url=f"{index.root}/files/{name}", index=index.url
     )

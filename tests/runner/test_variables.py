@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.network.installers import with_uv, without_local_paths
-from orchestrator.runner.variables import arch_variables, layered, resolved
+from orchestrator.runner.places.variables import arch_variables, layered, resolved
 from tests.support.attempts import VERSION
 from tests.support.projects import quick_project
 

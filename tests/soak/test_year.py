@@ -9,7 +9,6 @@ from contextlib import ExitStack
 import pytest
 
 from orchestrator.store.location import open_store
-from tests.compatibility.release import install_release
 from tests.soak.promises import Promises
 from tests.soak.year import Year as Y
 from tests.support.fleet import Fleet, running_temporal
@@ -25,7 +24,7 @@ EVENTS = [
 
 
 def events(chance):
-    yield from (Y.under_the_release, Y.under_the_release, Y.upgrade)
+    yield Y.busy_day
     while True:
         yield from chance.sample(EVENTS, len(EVENTS))
 
@@ -33,18 +32,12 @@ def events(chance):
 @pytest.mark.soak
 @pytest.mark.skipif(sys.platform != "linux", reason="it builds manylinux wheels")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_promises_hold_after_every_command(
-    tmp_path_factory, tmp_path, minio, s3_location, seed
-):
-    base = tmp_path_factory.getbasetemp()
-    release = install_release(
-        (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "release"
-    )
+def test_the_promises_hold_after_every_command(tmp_path, minio, s3_location, seed):
     store, chance = open_store(s3_location), random.Random(seed)
     promises = Promises(store, tmp_path / "seen")
     with running_temporal(tmp_path / "temporal") as temporal, ExitStack() as processes:
         fleet = Fleet(tmp_path / "site", store, temporal.environment, processes)
-        year = Y(fleet, chance, minio, release, promises)
+        year = Y(fleet, chance, minio, promises)
         for event in events(chance):
             if year.counts["nights"] >= NIGHTS:
                 break

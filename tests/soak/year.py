@@ -1,4 +1,4 @@
-"""A site that the released Nightwheel begins, and all that its keepers do to it afterwards."""
+"""A site, and all that its keepers do to it in a year."""
 
 import json
 import textwrap
@@ -13,7 +13,7 @@ from tests.support.nights import PYTHON, commit, git
 from tests.support.projects import write_files
 
 _NO_CREDENTIALS = "\nassert not [n for n in os.environ if n.startswith(('AWS_', 'TEMPORAL_'))]\n"
-_DOCUMENTS = (layout.CATALOG, layout.PLANS, layout.RECORDS, layout.HISTORY, "state/constraints")
+_DOCUMENTS = (layout.CATALOG, layout.PLANS, layout.RECORDS, layout.HISTORY, layout.JOURNAL)
 
 
 class Year:
@@ -22,9 +22,9 @@ class Year:
     Each event leaves the latest night green, and `promises` looks at the store after each command.
     """
 
-    def __init__(self, fleet, random, endpoint, release, promises):
+    def __init__(self, fleet, random, endpoint, promises):
         self.fleet, self.random, self.promises, self.counts = fleet, random, promises, Counter()
-        self._endpoint, self._release, self._shares_cache = endpoint, release, False
+        self._endpoint, self._shares_cache = endpoint, False
         # `run` never prunes as of a later day than today, so the nights lie in the past.
         self.day = datetime.now(UTC).date() - timedelta(days=150)
         self._app, self._sdist, self._axis, self._backup = "app", "", [], None
@@ -38,24 +38,13 @@ class Year:
                 source, {"backend.py": backend.replace("\nNAME, ", f"{_NO_CREDENTIALS}NAME, ", 1)}
             )
         self._configure()
-        self._old_worker = fleet.worker(command=release.command)
+        fleet.worker()
 
     def live(self, event):
         self.day += timedelta(days=1)
         self.counts.update(["nights", event.__name__])
         event(self)
         self.promises.latest_night_is_green()
-
-    def under_the_release(self):
-        self._commit()
-        with self.fleet.start_with(self._release.command, *self._run) as run:
-            run.finish()
-        self.promises.hold(reports=False)
-
-    def upgrade(self):
-        self._old_worker.kill()
-        self.fleet.worker()
-        self.busy_day()
 
     def quiet_day(self):
         self._call(*self._run)

@@ -13,14 +13,16 @@ from datetime import date
 from email import message_from_bytes
 from pathlib import Path
 
-from orchestrator.model.attempt import Assignment, Need, Outcome
-from orchestrator.model.job import Job, Source
+from orchestrator.config import recipe
+from orchestrator.config.layers import Resolved
+from orchestrator.model.attempt import Assignment, Need, Outcome, separate_tests
+from orchestrator.model.job import Inputs, Job, Source, digest_of
 from orchestrator.model.run_id import RunId
-from orchestrator.model.settings import Settings
+from orchestrator.model.settings import OwnTests, Settings
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.runner.attempt import run_assignment
-from orchestrator.runner.journal import Journal
+from orchestrator.runner.log import BuildLog
 from orchestrator.runner.workbench import Workbench
 from orchestrator.runner.workspace import new_workspace
 from orchestrator.store import layout
@@ -34,6 +36,15 @@ PYTHON = Python(sys.version_info.minor)
 
 def target(variant="cpu", python=PYTHON):
     return Target.parse(f"{python.tag}-{Platform.host()}-{variant}")
+
+
+def resolved(text):
+    """A job's settings from TOML, in which `[test]` is as a recipe has it."""
+    fields = tomllib.loads(text)
+    table = recipe.TestTable.model_validate(fields.get("test", {}))
+    own = table.model_dump(include=set(OwnTests.model_fields))
+    settings = Settings.model_validate(fields | {"test": own})
+    return Resolved(settings, {}).with_tests(table, target(), ()).settings
 
 
 @dataclass
@@ -92,7 +103,7 @@ class Runner:
         digest = hashlib.sha256(archive.read_bytes()).hexdigest()
         self.store.upload(layout.snapshot(digest), archive)
         fields = {"recipe": name, "project": name, "target": target(), "version": VERSION}
-        job = Job(settings=Settings.model_validate(tomllib.loads(settings)), **fields | (job or {}))
+        job = Job(settings=resolved(settings), **fields | (job or {}))
         frozen = Source(
             kind="path",
             origin=str(source),
@@ -101,7 +112,11 @@ class Runner:
             subdirectory=subdirectory,
         )
         staging = layout.staging(NIGHT, job.id, archive.name[:8])
-        return Assignment(night=NIGHT, job=job, source=frozen, attempt=1, staging=staging, **more)
+        inputs = Inputs(
+            project=name, target=str(job.target), source=digest, settings=digest_of(settings)
+        )
+        given = {"night": NIGHT, "job": job, "source": frozen, "inputs": inputs, "attempt": 1}
+        return Assignment(store=self.store.url, staging=staging, **given, **more)
 
     def carry_out(self, assignment):
         outcome = run_assignment(self.store, assignment, self.settings, cores=2, cancel=self.cancel)
@@ -112,10 +127,14 @@ class Runner:
         """What the steps of that attempt would work with, to try one of them alone."""
         with new_workspace(self.settings) as workspace:
             log, key = workspace.root / layout.LOG, assignment.staging + layout.LOG
-            with Journal(log, self.store, key, (), 1 << 20) as journal:
-                yield Workbench(
-                    assignment, self.settings, workspace, journal, cores=2, cancel=self.cancel
-                )
+            with BuildLog(log, self.store, key, (), 1 << 20) as opened:
+                limits = {"cores": 2, "cancel": self.cancel}
+                yield Workbench(self.store, assignment, self.settings, workspace, opened, **limits)
 
     def run(self, source, settings="", **more):
         return self.carry_out(self.assign(source, settings, **more))
+
+    def test_separately(self, built):
+        """Run the only separate test of a wheel that `run` has staged."""
+        (test,) = separate_tests(built.assignment.job)
+        return self.carry_out(test.assignment(built.assignment, built.staged))

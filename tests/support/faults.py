@@ -56,11 +56,11 @@ class Watched(Store):
 
 
 def interrupted(store, at, action):
-    """A store that runs `action()` once, just before the first write to the key `at`."""
+    """A store that runs `action()` once, just before the first write to a key below `at`."""
     waiting = [action]
 
     def before(verb, key):
-        if verb in Watched.WRITES and key == at and waiting:
+        if verb in Watched.WRITES and key.startswith(at) and waiting:
             waiting.pop()()
 
     return Watched(store, before)

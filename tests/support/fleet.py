@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from orchestrator.store import layout, nights
+from orchestrator.store import layout, runs
 from tests.support.cli import wait_until
 from tests.support.nights import Project
 from tests.support.processes import background
@@ -147,8 +147,8 @@ class Fleet(Project):
 
     def record(self, job_id):
         """Of the latest night; None until it has one."""
-        dates = nights.run_ids(self.store)
-        return nights.read_night(self.store, dates[-1]).records.get(job_id) if dates else None
+        dates = runs.run_ids(self.store)
+        return runs.read_run(self.store, dates[-1]).records.get(job_id) if dates else None
 
     def published(self):
         """The names of all wheels that were ever listed."""

@@ -12,13 +12,13 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.index.publishing import nightly
-from orchestrator.index.publishing.publish import Candidate, publish
+from orchestrator.index import nightly
+from orchestrator.index.intake import Candidate
+from orchestrator.index.publish import publish
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
-from orchestrator.model.night import Night
-from orchestrator.model.plan import Plan
+from orchestrator.model.plan import Plan, Run
 from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import Settings
 from orchestrator.model.target import Target
@@ -50,7 +50,7 @@ def candidate(
 
     With `python` it is a night's wheel for that target; without, a pure one from elsewhere.
     """
-    version = version_of(night)
+    version = more.pop("version", version_of(night))
     tag = tag or (f"{python}-{python}-manylinux_2_17_x86_64" if python else "py3-none-any")
     wheel = make_wheel(
         folder / "wheels",
@@ -97,7 +97,7 @@ def night_of(number, pythons, *, variant=None, experimental=(), built=None):
         for project, its_pythons in pythons.items()
         for python in its_pythons
     ]
-    return Night(Plan(night=day(number), frozen_at=now(), jobs=tuple(jobs)), {})
+    return Run(Plan(night=day(number), frozen_at=now(), jobs=tuple(jobs)), {})
 
 
 def run_night(store, folder, number, pythons, *, failing=(), **options):
@@ -163,7 +163,8 @@ def listed(store, project="core", index="nightly/cpu"):
     html = anchors(fetch(page_url(store, project, index)))
     found = {name: link.get("data-yanked", False) for name, link in html.items()}
     page = json.loads(fetch(page_url(store, project, index, "json")) or '{"files": []}')
-    assert found == {file["filename"]: file["yanked"] for file in page["files"]}
+    reasons = {file["filename"]: file["yanked"] for file in page["files"]}
+    assert {name: why == "" or why for name, why in found.items()} == reasons
     return found
 
 

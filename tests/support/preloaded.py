@@ -7,7 +7,7 @@ import pkgutil
 from contextlib import suppress
 
 import orchestrator
-from orchestrator.model import identifiers
+from orchestrator.model import tags
 from orchestrator.model.base import Value
 from orchestrator.report.dashboard import pages
 from orchestrator.triage.diagnose import diagnose_stream
@@ -29,6 +29,6 @@ for model in models:
 diagnose_stream(io.BufferedReader(io.BytesIO(b"a.c:1:1: error: this compiles the rules")))
 for template in pages._environment().list_templates(["html"]):
     pages._environment().get_template(template)
-identifiers._builds()
+tags._builds()
 read_service_models_once()
 gc.freeze()

@@ -14,13 +14,13 @@ from tests.support.cli import COMMAND
 #: Globs over test ids, less `tests/`. Together they must stay under two minutes on two cores.
 CHOSEN = (
     *("model/*", "config/*", "store/*", "plan/*", "index/*", "verify/*", "triage/*", "report/*"),
-    *("availability/*", "cli/*", "night/test_order.py*"),
+    *("check/*", "cli/*", "runs/test_order.py*"),
     *(f"runner/test_{name}.py*" for name in ("stamp", "variables", "manual", "modules")),
     *(f"test_{name}.py*" for name in ("interpreters", "process", "terminal", "manual", "quick")),
 )
 #: Those among them that are slow or need what the guard forbids. The marker `slow` does the same.
 LEFT_OUT = (
-    "availability/*::test_a_private_certificate_*",
+    "check/*::test_a_private_certificate_*",
     "index/*::test_the_template_lints_*",
     "index/*::test_a_stale_mirror_*",
     "index/test_server.py*",
@@ -62,7 +62,7 @@ def is_quick(item):
         and not any(fnmatchcase(name, pattern) for pattern in LEFT_OUT)
         and not item.get_closest_marker("slow")
         and _SERVER_FIXTURES.isdisjoint(item.fixturenames)
-        and not (name.startswith(("availability/", "runner/")) and "index" in item.fixturenames)
+        and not (name.startswith(("check/", "runner/")) and "index" in item.fixturenames)
         and parameters.get("store") != "s3"
     )
 

@@ -7,8 +7,10 @@ Stamping, verifying and delivering are real, and so is any job that asks for mor
 
 from pathlib import Path
 
-from orchestrator.runner import host, testing
-from orchestrator.runner.builder import only_wheel
+from orchestrator.model.attempt import TestResult
+from orchestrator.runner.acceptance import testing
+from orchestrator.runner.builders import host
+from orchestrator.runner.builders.base import only_wheel
 
 _IMPORT = """
 import sys
@@ -29,13 +31,16 @@ class TrivialBuilder(host.HostBuilder):
         return only_wheel(out, "the build backend")
 
     def test(self, wheel):
-        bench, test = self.bench, self.bench.settings.test
-        if not self._is_quick or test.command or test.device_command or bench.assignment.also:
+        bench, (step, *others) = self.bench, self.bench.assignment.test_steps
+        if not self._is_quick or step.command or others:
             return super().test(wheel)
         with bench.step("import"):
-            modules = testing.modules_to_import(bench, wheel)
-            bench.notes.tested = "run" if modules else "inspected"
+            modules = testing.top_level_modules(wheel) if step.imports is None else step.imports
+            tested = self.machine().tested if modules else "inspected"
+            result = TestResult.of(step, bench.job.target).replace(tested=tested)
+            bench.notes.note_test(result.replace(result="failed"))
             self._python("-c", _IMPORT, " ".join(modules), wheel, *(i.file for i in self.inputs))
+        bench.notes.note_test(result.replace(result="passed"))
         return None
 
     @property

@@ -37,6 +37,7 @@ FORMS = {
     "utf-8-bom": lambda text: text.encode("utf-8-sig"),
     "utf-16-le": lambda text: codecs.BOM_UTF16_LE + text.encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "after-a-hole": lambda text: bytes(4096) + text.encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
     "gzip-of-utf-16": lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-16")),
 }

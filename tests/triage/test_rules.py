@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from orchestrator.errors import ConfigError
-from orchestrator.model.diagnosis import FailureKind
+from orchestrator.model.finding import FailureKind
 from orchestrator.triage.rules import LineRole, LogRule, mistakes
 from tests.support.build_logs import diagnosed
 from tests.support.tools import ROOT

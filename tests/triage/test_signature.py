@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.triage.signature import essence
+from orchestrator.triage.diagnose import essence
 from tests.support.build_logs import diagnosed
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from orchestrator.verify.system_symbols import LISTS
+from orchestrator.verify.system_libraries import LISTS
 
 OLDEST = 9
 #: glibc keeps these only for old binaries that ask for their version.

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from orchestrator.errors import RefusedError
-from orchestrator.runner.stamp import stamp
+from orchestrator.runner.acceptance.stamp import stamp
 from orchestrator.verify.binaries import device, elf, macho, pe
 from orchestrator.verify.binaries.base import DamagedError, View
 from tests.support import binaries
@@ -100,6 +100,13 @@ def test_an_archive_that_is_accepted_holds_what_it_held(tmp_path, judge_file, da
         with suppress(RefusedError):
             stamped = stamp(path, tmp_path / "out", version="2", pins={}, build_number=0)
             assert not judge_file(stamped.path).report.ok
+
+
+def test_a_name_that_was_wiped_is_found_as_nothing(tmp_path, judge_file):
+    path = make_wheel(tmp_path)
+    name_size = (data := path.read_bytes()).index(b"demo-1.0.dist-info/METADATA") - 4
+    path.write_bytes(data[:name_size] + bytes(2) + data[name_size + 2 :])
+    assert [each.found for each in judge_file(path).report.findings] == ["nothing"]
 
 
 def members_of(path):

@@ -113,7 +113,7 @@ def test_msvcs_variables_are_kept_and_names_have_no_case(wine):
     names = ("INCLUDE", "LIB", "LIBPATH", "DISTUTILS_USE_SDK", "VSCMD_VER", "VCToolsInstallDir")
     wine.script(
         f"""
-        from orchestrator.runner.variables import layered, resolved
+        from orchestrator.runner.places.variables import layered, resolved
         from orchestrator.system import environment
 
         assert {{name.upper() for name in {names}}} <= environment.allowed().keys()
@@ -196,13 +196,13 @@ def test_a_snapshot_keeps_executable_bits_and_long_paths(wine, folder):
         """
         from pathlib import Path
         from orchestrator.config.recipe import SourceTable
-        from orchestrator.plan import sources
+        from orchestrator.plan.sources import fetching
         from orchestrator.system.files import remove_tree
 
         for kind, place in {"sdist": "demo-1.tar.gz", "path": "plain"}.items():
             into = Path(f"from-{kind}").absolute()
-            checkout = sources.fetch(SourceTable(**{kind: place}), Path("x.toml").absolute(), into)
-            sources.pack(checkout, Path(f"{kind}.tgz"))
+            checkout = fetching.fetch(SourceTable(**{kind: place}), Path("x.toml").absolute(), into)
+            fetching.pack(checkout, Path(f"{kind}.tgz"))
             remove_tree(into)
         """,
         cwd=folder,

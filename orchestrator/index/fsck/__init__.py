@@ -1,1 +1,1 @@
-"""Compare catalog, files and pages, and repair what can be derived again."""
+"""Compare the journal, the files and the pages, and repair what can be."""

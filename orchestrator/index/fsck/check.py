@@ -1,22 +1,25 @@
-"""The order of the checks: each relies on what the ones before it have repaired."""
+"""The checks in their order, each relying on the repairs before it, and those of derived things."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import FormatError, RefusedError
-from orchestrator.index.catalog.commit import RENDERED, read_intact
-from orchestrator.index.catalog.document import Catalog, catalog_key, projects_below
-from orchestrator.index.fsck import derived, files
-from orchestrator.index.fsck.kinds import INDEX_KINDS, DocumentKind, check_documents
-from orchestrator.index.fsck.problem import Problem, Repairable
-from orchestrator.index.fsck.provenance import check_provenance
-from orchestrator.index.fsck.recovery import recover
-from orchestrator.model.channels import NIGHTLY
-from orchestrator.store import layout
-from orchestrator.store.base import Store
-from orchestrator.store.documents import NewerFormatError
+from orchestrator.index import journal
+from orchestrator.index.apply import apply
+from orchestrator.index.cascade import yank_for_needs
+from orchestrator.index.catalog import Catalog, File, Head
+from orchestrator.index.draft import Draft, Request
+from orchestrator.index.fsck import entries, files
+from orchestrator.index.fsck.problems import DocumentKind, Problem, Repairable, check_documents
+from orchestrator.index.journal import Index, read_index
+from orchestrator.index.pages import third_party
+from orchestrator.index.pages.render import Page
+from orchestrator.index.pages.views import constraints_files, pages_of, root_of
+from orchestrator.index.pages.writing import content, page_keys, write_constraints
+from orchestrator.store import documents, layout
+from orchestrator.store.base import ABSENT, ConflictError, Store, in_parallel
 from orchestrator.store.probe import require_conditional_writes
 
 if TYPE_CHECKING:
@@ -42,6 +45,27 @@ class Checked:
         return not self.errors
 
 
+def _write_catalog(store: Store, key: str) -> None:
+    store.delete(key)
+    catalog = journal.read_catalog(store, key.removeprefix(layout.CATALOG).removesuffix(".json"))
+    if catalog.entry:
+        documents.write(store, key, catalog)
+
+
+def _write_head(store: Store, key: str) -> None:
+    """An empty checkpoint has every entry's pages checked, and then gives way to the right one."""
+    documents.write(store, key, Head())
+    apply(store, lambda _: None)
+
+
+INDEX_KINDS = (
+    DocumentKind(layout.INDEX_HEAD, Head, _write_head, "catalog"),
+    DocumentKind(f"{layout.CATALOG}*.json", Catalog, _write_catalog, "catalog"),
+    DocumentKind(f"{layout.REQUESTS}*.json", Request),
+    DocumentKind(third_party.WRITTEN, third_party.WrittenPages),
+)
+
+
 def fsck(
     store: Store,
     *,
@@ -51,30 +75,34 @@ def fsck(
     others: Sequence[DocumentKind] = (),
     keys: Sequence["PublicKey"] = (),
 ) -> Checked:
-    """Compare the catalogs, files and pages of a store.
+    """Compare the journal, files and pages of a store.
 
     Without `repair` it writes nothing. With `quick` it reads no wheel. `others` are the kinds
     of document that lie in the store and are not the index's own. `keys` are those whose
     signatures count.
     """
-    stored = files.stored_wheels(store)
-    projects = sorted({*_projects(store), *stored})
-    catalogs: dict[str, Catalog] = {}
-    problems = _handle(store, check_documents(store, INDEX_KINDS), repair)
-    problems += _handle(store, _check_catalogs(store, projects, stored, catalogs), repair)
+    handle = partial(_handle, store, repair)
+    problems = handle(entries.check_entries(store))
+    problems += handle(check_documents(store, INDEX_KINDS))
+    try:
+        read_index(store).catalogs()
+    except FormatError:
+        if all(problem.repaired for problem in problems):
+            raise
+        return Checked(projects=0, files=0, problems=problems)
+    problems += handle(entries.check_for_lost_end(store))
+    if repair:
+        apply(store, lambda _: None)  # finishes what a killed writer left undone
     for check in (
-        partial(files.check_files, stored=stored, quick=quick),
-        partial(check_provenance, keys=keys),
-        files.check_pins,
-        derived.check_registry,
-        derived.check_pages,
-        derived.check_nights,
-        derived.check_constraints,
-        lambda store, _: check_documents(store, others),
+        partial(files.check_files, stored=files.stored_files(store), quick=quick),
+        partial(files.check_provenance, keys=keys),
+        _check_pins,
+        _check_pages,
+        _check_constraints,
     ):
-        if repair and problems:
-            list(_check_catalogs(store, projects, stored, catalogs))
-        problems += _handle(store, check(store, catalogs), repair)
+        problems += handle(check(store, read_index(store)))
+    problems += handle(check_documents(store, others))
+    catalogs = read_index(store).catalogs()
     if public_url:
         from orchestrator.index.fsck.public import check_public
 
@@ -83,35 +111,7 @@ def fsck(
     return Checked(projects=len(catalogs), files=listed, problems=problems)
 
 
-def _projects(store: Store) -> set[str]:
-    prefix = f"{layout.HTML}{NIGHTLY}/cpu/"
-    paths = (entry.key.removeprefix(prefix) for entry in store.list(prefix))
-    with_pages = {path.partition("/")[0] for path in paths if "/" in path}
-    return {*with_pages, *projects_below(store), *projects_below(store, RENDERED)}
-
-
-def _check_catalogs(
-    store: Store, projects: Iterable[str], stored: files.Stored, sound: dict[str, Catalog]
-) -> Iterator[Repairable]:
-    """Puts the catalogs that can be trusted into `sound`."""
-    for project in projects:
-        key, rebuild = catalog_key(project), partial(recover, store, project, stored)
-        try:
-            catalog = read_intact(store, project)
-        except FormatError as error:
-            if isinstance(error, NewerFormatError) and error.key != key:
-                continue  # reported with its own kind
-            newer = isinstance(error, NewerFormatError)
-            message = str(error).removeprefix(f"{key} ").partition("; run")[0]
-            yield Problem("catalog", key, message), None if newer else rebuild
-            continue
-        if catalog.revision:
-            sound[project] = catalog
-        elif project in stored:
-            yield Problem("catalog", key, "is missing, and the project has files"), rebuild
-
-
-def _handle(store: Store, found: Iterable[Repairable], repair: bool) -> list[Problem]:
+def _handle(store: Store, repair: bool, found: Iterable[Repairable]) -> list[Problem]:
     problems, done = [], set()
     for problem, mend in list(found):
         if repair and mend:
@@ -121,7 +121,63 @@ def _handle(store: Store, found: Iterable[Repairable], repair: bool) -> list[Pro
                     mend()
                 done.add(mend)
                 problem = replace(problem, repaired=True)
-            except (FormatError, RefusedError) as error:
+            except (FormatError, RefusedError, ConflictError) as error:
                 problem = replace(problem, message=f"{problem.message}; not repaired: {error}")
         problems.append(problem)
     return problems
+
+
+def _check_pins(store: Store, index: Index) -> Iterator[Repairable]:
+    """Find live files that lack a need. Only a store of an earlier format can have any."""
+
+    def lacking(draft: Draft) -> list[File]:
+        pins = draft.pins()
+        return [file for file in draft.all_files() if file.live and pins.unmet(file)]
+
+    def yank_them(draft: Draft) -> None:
+        draft.put([f.replace(yanked=yank_for_needs(draft.pins(), f)) for f in lacking(draft)])
+
+    draft, mend = Draft(index), partial(apply, store, yank_them)
+    for file in lacking(draft):
+        pin = draft.pins().unmet(file)[0]
+        message = f"pins {pin}, which is yanked or not listed in `{pin.channel}`"
+        yield Problem("pin", file.key, message), mend
+
+
+def _check_pages(store: Store, index: Index) -> Iterator[Repairable]:
+    """Find the pages that differ from what the index gives. Newer ones are not judged."""
+    for project, catalog in index.catalogs().items():
+        page = pages_of(catalog)
+        found = _wrong_pages(store, {f"{name}/{project}": page(name) for name in catalog.pages})
+        if found and read_index(store)[project].entry == catalog.entry:
+            yield from found
+    found = _wrong_pages(store, {name: root_of(index.head, name) for name in index.head.roots})
+    if found and read_index(store).head.roots == index.head.roots:
+        yield from found
+
+
+def _wrong_pages(store: Store, pages: Mapping[str, Page]) -> list[Repairable]:
+    wanted = {k: content(page, k) for path, page in pages.items() for k in page_keys(store, path)}
+    return [
+        (
+            Problem("page", key, "is not what the catalog gives" if blob else "is missing"),
+            partial(store.put, key, wanted[key], expect=blob.etag if blob else ABSENT),
+        )
+        for key, blob in zip(wanted, in_parallel(store.get, wanted), strict=True)
+        if not blob or blob.data != wanted[key]
+    ]
+
+
+def _check_constraints(store: Store, index: Index) -> Iterator[Repairable]:
+    head = index.head
+    wanted, mend = constraints_files(head, head.nights), partial(_write_constraints, store)
+    stored = (blob and blob.data for blob in in_parallel(store.get, wanted))
+    wrong = [key for key, data in zip(wanted, stored, strict=True) if data != wanted[key]]
+    if wrong and read_index(store).head.nights == head.nights:
+        for key in wrong:
+            yield Problem("constraints", key, "is not what the catalogs give"), mend
+
+
+def _write_constraints(store: Store) -> None:
+    head = read_index(store).head
+    write_constraints(store, head, head.nights)

@@ -1,58 +1,41 @@
 """Read the store at its public address without credentials, as an installer does."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
 
-import requests
-from tenacity import (
-    retry,
-    retry_if_exception_type,
-    stop_after_attempt,
-    stop_after_delay,
-    wait_random_exponential,
-)
-
 from orchestrator.errors import UnreachableError
-from orchestrator.index.catalog.document import Catalog, File, catalog_key, read_catalog
-from orchestrator.index.catalog.lookup import root_url
-from orchestrator.index.fsck.problem import Problem
-from orchestrator.index.pages.render import Page, is_page
+from orchestrator.index.catalog import Catalog, File
+from orchestrator.index.fsck.problems import Problem
+from orchestrator.index.journal import read_catalog
+from orchestrator.index.lookup import root_url
+from orchestrator.index.pages.render import Page
 from orchestrator.index.pages.views import pages_of
 from orchestrator.index.pages.writing import content
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.finding import Severity
+from orchestrator.network.fetch import Fetcher, Reply
 from orchestrator.store import layout
 from orchestrator.store.base import Store, in_parallel
 from orchestrator.store.location import open_store
+from orchestrator.store.migrations.index import without_older_attribute
 
 _NO_SUCH_PROJECT = f"{layout.HTML}{NIGHTLY}/cpu/nightwheel-has-no-such-project/"
-
-
-@dataclass(frozen=True)
-class _Fetched:
-    status: int
-    size: int | None = None
-    body: bytes = b""
-    content_type: str | None = None
 
 
 def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list[Problem]:
     """Find what an installer without credentials cannot read at `public_url`, or should not."""
     root = root_url(store, public_url)
     problems: list[Problem] = []
-    with requests.Session() as session:
-        # Any `auth` keeps requests from taking a password out of ~/.netrc.
-        session.auth = lambda request: request
-        reader = _PublicReader(root, session)
+    with Fetcher.anonymous() as fetcher:
+        reader = _PublicReader(root, fetcher)
         for project in projects:
             catalog = read_catalog(store, project)
             found = list(reader.check(catalog))
             # What a publisher or a prune changed in the meantime is not wrong.
-            if found and read_catalog(store, project).revision == catalog.revision:
+            if found and read_catalog(store, project).entry == catalog.entry:
                 problems += found
-        if projects and reader.exposes(catalog_key(projects[0])):
+        if projects and reader.exposes(layout.INDEX_HEAD):
             message = "anyone can read state/, with its sources and logs; close it"
             problems.append(Problem("public", root + layout.STATE, message))
         # Where nothing can be read, a refusal says no more.
@@ -62,8 +45,8 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
 
 
 class _PublicReader:
-    def __init__(self, root: str, session: requests.Session) -> None:
-        self._root, self._session = root, session
+    def __init__(self, root: str, fetcher: Fetcher) -> None:
+        self._root, self._fetcher = root, fetcher
         self._folder = open_store(root) if root.startswith("file:") else None
 
     def check(self, catalog: Catalog) -> Iterator[Problem]:
@@ -84,7 +67,7 @@ class _PublicReader:
             yield Problem("public", self._root + _NO_SUCH_PROJECT, fault, "warning")
 
     def exposes(self, key: str) -> bool:
-        return not self._folder and b'"revision"' in self._read("GET", key).body
+        return not self._folder and b'"format"' in self._read("GET", key).body
 
     def _pages(self, project: str, page_of: Callable[[str], Page], index: str) -> list[Problem]:
         page, found = page_of(index), []
@@ -98,7 +81,7 @@ class _PublicReader:
 
     def _file(self, file: File) -> list[Problem]:
         found = []
-        for key in (key for key in file.all_keys if key.startswith(layout.PUBLIC)):
+        for key in (file.key, file.metadata_key, *file.provenance_keys[: file.signed]):
             size = file.size if key == file.key else None
             answer = self._read("HEAD", key)
             if answer.status != 200:
@@ -108,49 +91,29 @@ class _PublicReader:
                 found.append(Problem("public", self._root + quote(key), fault))
         return found
 
-    def _read(self, method: str, key: str) -> _Fetched:
+    def _read(self, method: str, key: str) -> Reply:
         if self._folder:
             return _from_folder(self._folder, key)
         try:
-            return _request(self._session, method, self._root + quote(key))
-        except requests.RequestException as error:
+            return self._fetcher.ask(self._root + quote(key), head=method == "HEAD")
+        except UnreachableError as error:
             raise UnreachableError(f"cannot read the public-url {self._root}: {error}") from None
 
 
-def _page_fault(key: str, answer: _Fetched, wanted: bytes) -> str | None:
+def _page_fault(key: str, answer: Reply, wanted: bytes) -> str | None:
     kind = layout.content_type(key).partition(";")[0]
     if answer.status != 200:
         return f"answers {answer.status}; the address that ends in a slash must be public"
-    if not is_page(answer.body, wanted):
+    if without_older_attribute(answer.body) != wanted:  # the store may not be migrated yet
         return "is not what the catalog gives; a cache may hold an old copy"
     if answer.content_type is not None and not answer.content_type.lower().startswith(kind):
         return f"has the type '{answer.content_type}', and installers need {kind}"
     return None
 
 
-def _from_folder(folder: Store, key: str) -> _Fetched:
+def _from_folder(folder: Store, key: str) -> Reply:
     if not key.endswith("/"):
         entry = folder.stat(key)
-        return _Fetched(200, entry.size) if entry else _Fetched(404)
+        return Reply(200, entry.size) if entry else Reply(404)
     blob = folder.get(key + layout.index_name(key))
-    return _Fetched(200, body=blob.data) if blob else _Fetched(404)
-
-
-@retry(
-    retry=retry_if_exception_type(requests.RequestException),
-    wait=wait_random_exponential(multiplier=0.2, max=2),
-    stop=stop_after_attempt(4) | stop_after_delay(15),
-    reraise=True,
-)
-def _request(session: requests.Session, method: str, url: str) -> _Fetched:
-    plain = {"Accept-Encoding": "identity"} if method == "HEAD" else {}
-    answer = session.request(method, url, headers=plain, timeout=15)
-    if answer.status_code >= 500 or answer.status_code == 429:
-        answer.raise_for_status()
-    length = answer.headers.get("Content-Length", "")
-    return _Fetched(
-        answer.status_code,
-        int(length) if length.isdigit() else None,
-        answer.content,
-        answer.headers.get("Content-Type", ""),
-    )
+    return Reply(200, body=blob.data) if blob else Reply(404)

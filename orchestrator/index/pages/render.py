@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from html import escape, unescape
+from html import escape
 from typing import Any
 
 _API = "1.1"
 _REVISION = re.compile(rb'nightwheel[:-]revision"(?: content="|:)(\d+)')
-_OLDER_NAME = re.compile(rb' data-dist-info-metadata="[^"]*"')
-_ATTRIBUTE = re.compile(r'([\w-]+)="([^"]*)"')
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,29 +40,6 @@ def revision_of(page: bytes) -> int:
     """The revision that a stored page shows; 0 for a page that no catalog gave."""
     match = _REVISION.search(page, 0, 500)
     return int(match[1]) if match else 0
-
-
-def is_page(stored: bytes | None, wanted: bytes) -> bool:
-    """Whether a stored page says what it should. Up to 0.2.0 links had one attribute more."""
-    return stored is not None and _OLDER_NAME.sub(b"", stored) == wanted
-
-
-def links_of(html: bytes) -> list[dict[str, Any]]:
-    """The address, upload time and yank of each file on one of our HTML pages, as JSON has them.
-
-    Raises ValueError if the page was cut short.
-    """
-    if not html.endswith(b"</html>\n"):
-        raise ValueError("the page does not end")
-    anchors = (dict(_ATTRIBUTE.findall(tag)) for tag in re.findall("<a [^>]*>", html.decode()))
-    return [
-        {
-            "url": unescape(anchor["href"]).partition("#")[0],
-            "upload-time": anchor["data-upload-time"],
-            "yanked": "data-yanked" in anchor and (unescape(anchor["data-yanked"]) or True),
-        }
-        for anchor in anchors
-    ]
 
 
 def project_page(project: str, links: Sequence[Link], revision: int) -> Page:

@@ -77,7 +77,10 @@ class PublicSite:
 
 
 def _is_public(path: str) -> bool:
-    """An allow-list, since a file system may take `STATE` or `state.` for `state`."""
+    """Whether a path may be served.
+
+    It goes by an allow-list, since a file system may take `STATE` or `state.` for `state`.
+    """
     fits = len(path.encode()) <= _LONGEST_KEY and all(
         len(name) <= _LONGEST_NAME for name in path.encode().split(b"/")
     )
@@ -111,7 +114,11 @@ def _headers_for(
 
 
 def _span(header: str, size: int) -> range | None:
-    """None unless it asks for one well-formed range; a server may ignore any other."""
+    """The bytes that a Range header asks for; None unless it is one well-formed range.
+
+    Installers ask for the last bytes of a wheel without knowing its size. Werkzeug and WebOb
+    refuse that with 416 when the wheel is shorter, so they are not used here.
+    """
     match = _RANGE.fullmatch(header.strip())
     first, last = match.groups() if match else ("", "")
     if not first:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import Field
 
-from orchestrator.index.catalog.document import catalog_key
-from orchestrator.index.pages.channels import indexes
+from orchestrator.index.journal import read_index
 from orchestrator.index.pages.render import Link, project_page, revision_of
+from orchestrator.index.pages.views import indexes
 from orchestrator.index.pages.writing import page_keys, write_pages
 from orchestrator.model.base import Document
 from orchestrator.store import documents, layout
@@ -29,7 +29,7 @@ def link_to(store: Store, project: str, links: Mapping[str, Sequence[Link]]) -> 
 
     Only pages that changed are written. `links` is by variant. A project of our own is left alone.
     """
-    if store.stat(catalog_key(project)):
+    if project in read_index(store).head.projects:
         return
     written = _read(store).get(project, {})
     pages = {variant: project_page(project, found, 0) for variant, found in links.items()}

@@ -1,16 +1,63 @@
-"""Where pages lie, and how one is replaced: conditionally, and only by a higher revision."""
+"""Bring the public part of the store up to the journal.
 
-from collections.abc import Callable
+A page is replaced conditionally and only by a higher revision, so writers may overtake each other.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
+from orchestrator.errors import FormatError
+from orchestrator.index.catalog import Catalog, Head, keys_of
+from orchestrator.index.journal import Entry, Index, read_index
 from orchestrator.index.pages.render import Page, revision_of
+from orchestrator.index.pages.views import constraints_files, pages_of, root_of
+from orchestrator.index.pins import needs_first
+from orchestrator.model.run_id import RunId
 from orchestrator.store import layout
-from orchestrator.store.base import ABSENT, MissingKeyError, Store, in_parallel
+from orchestrator.store.base import ABSENT, ConflictError, MissingKeyError, Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
 
 #: A page gives its revision within so many bytes.
 _START = 500
+_MOST_PASSES = 5
+
+
+def show(store: Store, index: Index, entries: Sequence[Entry]) -> None:
+    """Write the pages and constraints files that these entries change, and delete what they end.
+
+    A need reaches its page before its dependents and leaves after them. Bytes are deleted last.
+    """
+    head, order = index.head, needs_first(index.head.projects)
+    for project in reversed(order) if entries[-1].withdraws else order:
+        edits = (entry.catalogs[project] for entry in entries if project in entry.catalogs)
+        if changed := {name for edit in edits for name in edit.pages}:
+            _show_project(store, index[project], changed)
+    roots = {name for entry in entries for name in entry.roots}
+    revisions = {name: head.roots[name].revision for name in roots & head.roots.keys()}
+    write_pages(store, revisions, partial(root_of, head))
+    _delete_pages(store, roots - head.roots.keys())
+    if nights := {run_id for entry in entries for run_id in entry.nights}:
+        write_constraints(store, head, nights)
+    deleted = (edit.deleted for entry in entries for edit in entry.catalogs.values())
+    keys = (key for files in deleted for name in files for key in keys_of(files[name], name))
+    in_parallel(store.delete, keys)
+
+
+def require_no_newer_page(store: Store, entry: Entry, revision: int) -> None:
+    """Refuse to append an entry if a page that it changes is ahead of the journal.
+
+    Entries were then lost, and the index could give a name that they had a second hash.
+    """
+    paths = [f"{name}/{project}" for project, edit in entry.catalogs.items() for name in edit.pages]
+    for path, shown in zip(paths, in_parallel(partial(stored_revision, store), paths), strict=True):
+        if shown >= revision:
+            if read_index(store).head.revision >= revision:
+                raise ConflictError("another writer came first")
+            raise FormatError(
+                f"{layout.HTML}{path}/ is newer than the journal, so {layout.JOURNAL} has lost "
+                "entries; restore that folder, or else run `nightwheel fsck --repair`"
+            )
 
 
 def page_keys(store: Store, path: str) -> list[str]:
@@ -24,17 +71,10 @@ def content(page: Page, key: str) -> bytes:
     return page.json if key.startswith(layout.JSON) else page.html
 
 
-def stored_revision(store: Store, path: str) -> int:
-    """The revision that a page says it has, from its first bytes; 0 if there is no such page."""
-    with suppress(MissingKeyError):
-        return revision_of(store.read_part(page_keys(store, path)[0], 0, _START))
-    return 0
-
-
-def write_pages(store: Store, revisions: dict[str, int], render: Callable[[str], Page]) -> None:
+def write_pages(store: Store, revisions: Mapping[str, int], render: Callable[[str], Page]) -> None:
     """Bring each path up to its revision. `render` is called only for those that are behind.
 
-    Revision 0 is for pages that no catalog gives: they replace each other and nothing else.
+    Revision 0 is for third-party pages, which replace each other and nothing else.
     """
 
     def write(path: str) -> None:
@@ -43,6 +83,43 @@ def write_pages(store: Store, revisions: dict[str, int], render: Callable[[str],
             on_conflict_again()(_replace, store, key, revisions[path], page)
 
     in_parallel(write, revisions)
+
+
+def write_constraints(store: Store, head: Head, run_ids: Collection[RunId]) -> None:
+    """Write the constraints files of these nights, and the latest ones.
+
+    They have no revision, so a writer looks at the journal again, and mends what it has outdated.
+    """
+
+    def write(key: str, text: bytes | None) -> object:
+        return store.put(key, text) if text else store.delete(key)
+
+    written: dict[str, bytes | None] = {}
+    for _ in range(_MOST_PASSES):
+        wanted = constraints_files(head, run_ids)
+        if not (due := wanted.items() - written.items()):
+            return
+        in_parallel(lambda item: write(*item), sorted(due, key=lambda item: item[0]))
+        written, head = wanted, read_index(store).head
+
+
+def _show_project(store: Store, catalog: Catalog, changed: set[str]) -> None:
+    pages, project = cache(partial(pages_of, catalog)), catalog.project
+    present = sorted(changed & catalog.pages.keys())
+    revisions = {f"{name}/{project}": catalog.pages[name].revision for name in present}
+    write_pages(store, revisions, lambda path: pages()(path.rpartition("/")[0]))
+    _delete_pages(store, [f"{name}/{project}" for name in changed - catalog.pages.keys()])
+
+
+def _delete_pages(store: Store, paths: Collection[str]) -> None:
+    in_parallel(store.delete, [key for path in sorted(paths) for key in page_keys(store, path)])
+
+
+def stored_revision(store: Store, path: str) -> int:
+    """The revision that a page says it has, from its first bytes; 0 if there is no such page."""
+    with suppress(MissingKeyError):
+        return revision_of(store.read_part(page_keys(store, path)[0], 0, _START))
+    return 0
 
 
 def _replace(store: Store, key: str, revision: int, page: Callable[[], Page]) -> None:

@@ -1,1 +1,1 @@
-"""Remove what has expired, and keep what is held or needed."""
+"""Remove what has expired: published files, and what old runs leave behind."""

@@ -1,21 +1,21 @@
-"""What old nights leave behind: plans, records, staging, logs, snapshots, unfinished uploads."""
+"""Clear what old runs leave behind: plans, records, logs, snapshots and unfinished uploads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import accumulate
 
-from packaging.version import Version
-
-from orchestrator.index.catalog.document import Catalog
-from orchestrator.index.pages import constraints
-from orchestrator.index.retention.protection import RetentionPolicy
+from orchestrator.index.draft import Draft
+from orchestrator.index.retention.policy import Policy
 from orchestrator.model.base import now
 from orchestrator.model.run_id import RunId, latest
-from orchestrator.store import layout, nights
+from orchestrator.model.site import CompilerCacheSettings
+from orchestrator.store import layout, runs
 from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
-_BY_NIGHT = (
+_BY_RUN = (
     layout.STAGING,
     layout.RECORDS,
     layout.RECORD_PACKS,
@@ -23,20 +23,16 @@ _BY_NIGHT = (
     layout.PLAN_COPIES,
     layout.PLANS,
 )
-# Anything younger may belong to a run that has not yet stored what refers to it.
+# Anything younger may belong to a writer that has not yet stored what refers to it.
 _SETTLED = timedelta(days=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expired:
-    """The working files that a prune deletes.
-
-    `groups` are deleted one after the other. `ended` are nights that lose their constraints.
-    """
+    """The working files that a prune deletes. `groups` are deleted one after the other."""
 
     groups: list[list[Entry]]
     unfinished: list[Unfinished]
-    ended: set[RunId]
 
     @property
     def keys(self) -> list[str]:
@@ -50,104 +46,102 @@ class Expired:
         return sum(entry.size for group in self.groups for entry in group)
 
     def clear(self, store: Store) -> None:
-        """Delete the files, abandon the unfinished writes, and bring the constraints up to date."""
+        """Delete the files, and abandon the unfinished writes."""
         for group in self.groups:
             in_parallel(store.delete, (entry.key for entry in group))
         for write in self.unfinished:
             store.abandon(write)
-        constraints.change_nights(
-            store, lambda known: {day: known[day] for day in known if day not in self.ended}
-        )
-        constraints.write_constraints(store)
 
 
-@dataclass(frozen=True, kw_only=True)
 class WorkingFiles:
-    """What a store holds besides the index: plans, records, logs, snapshots and the like.
+    """What a store holds besides the index.
 
-    `entries` are by prefix. `snapshots` are those that each night with a plan refers to,
-    or None if that plan is damaged.
+    It is listed first, so that no file is judged by plans or catalogs that are older than it.
     """
 
-    entries: dict[str, list[Entry]]
-    snapshots: dict[RunId, set[str] | None]
-    unfinished: list[Unfinished]
+    def __init__(self, store: Store) -> None:
+        prefixes = (layout.SNAPSHOTS, layout.INTAKE, layout.REQUESTS, *_BY_RUN)
+        self._store, self._entries = store, {each: list(store.list(each)) for each in prefixes}
+        self._unfinished = list(store.unfinished())
+        self._snapshots: dict[RunId, set[str] | None] = {}
 
-    def expired(
-        self, policy: RetentionPolicy, named: constraints.Nights, clock: datetime
-    ) -> Expired:
-        """Those of the working files that retention no longer keeps."""
-        ended = _ended(named, policy.catalogs)
-        newest = latest(night for night in self.snapshots if night.is_nightly)
-        listed = (
-            f for catalog in policy.catalogs.values() for f in catalog.files if not f.unlisted
-        )
-        kept = {newest, *(day for file in listed for day in (file.night, file.used))}
+    def read_plans(self) -> None:
+        """Learn which snapshots each run refers to. For a damaged plan that stays unknown."""
+        for run_id in set(runs.run_ids(self._store, None)) - self._snapshots.keys():
+            plan = runs.unless_damaged(runs.read_plan, self._store, run_id)
+            self._snapshots[run_id] = {source.snapshot for source in plan.sources} if plan else None
 
-        def is_over(night: RunId) -> bool:
-            return night not in kept and policy.is_old(night)
+    def expired(self, policy: Policy, draft: Draft, clock: datetime, *, thorough: bool) -> Expired:
+        """Those of the working files that retention no longer keeps, beside that index."""
+        planned = {run_id for run_id, _ in self._dated(layout.PLANS)}
+        newest = latest(run_id for run_id in planned if run_id.purpose.makes_history)
+        catalogs = draft.catalogs().values()
+        listed = [file for file in draft.all_files() if not file.unlisted]
+        kept = {newest, *(run_id for file in listed for run_id in (file.night, file.used))}
 
-        forgotten = [
+        def is_over(run_id: RunId) -> bool:
+            return run_id not in kept and policy.is_old(run_id)
+
+        over = set(filter(is_over, planned))
+        staged_wheels = [
             entry
-            for night, entry in self._dated(layout.STAGING)
-            if night in kept - {newest} and policy.is_old(night) and _is_stale_wheel(entry)
+            for run_id, entry in self._dated(layout.STAGING)
+            if run_id in kept - {newest} and policy.is_old(run_id) and _is_settled(entry)
+            if entry.key.endswith((".whl", ".whl.metadata"))
         ]
+        files = (file for c in catalogs for file in (*c.files, *c.withdrawn.values()))
+        notes = [note for file in files for note in (file.yanked, file.restored, file.promoted)]
+        notes += (hold for catalog in catalogs for hold in catalog.holds)
+        requests = {layout.request(note.id) for note in notes if note}
         groups = [
-            [entry for night, entry in self._dated(layout.CONSTRAINTS) if night in ended],
-            self._unused_snapshots({night for night in self.snapshots if is_over(night)}),
-            forgotten,
-            [e for e in self.entries[layout.INTAKE] if now() - e.modified > _SETTLED],
-            *([e for night, e in self._dated(prefix) if is_over(night)] for prefix in _BY_NIGHT),
+            self._unused_snapshots(over) if over or thorough else [],
+            staged_wheels,
+            list(filter(_is_settled, self._entries[layout.INTAKE])),
+            [e for e in self._entries[layout.REQUESTS] if e.key not in requests and _is_settled(e)],
+            *([e for run_id, e in self._dated(prefix) if is_over(run_id)] for prefix in _BY_RUN),
         ]
-        unfinished = [write for write in self.unfinished if clock - write.started > _SETTLED]
-        return Expired(groups=groups, unfinished=unfinished, ended=ended)
+        unfinished = [write for write in self._unfinished if clock - write.started > _SETTLED]
+        return Expired(groups=groups, unfinished=unfinished)
 
     def _dated(self, prefix: str) -> Iterator[tuple[RunId, Entry]]:
-        for entry in self.entries[prefix]:
-            name = entry.key.removeprefix(prefix)
-            try:
-                yield RunId.parse(name.partition("/")[0].removesuffix(".json")), entry
-            except ValueError:
-                continue
+        for entry in self._entries[prefix]:
+            name = entry.key.removeprefix(prefix).partition("/")[0].removesuffix(".json")
+            with suppress(ValueError):
+                yield RunId.parse(name), entry
 
     def _unused_snapshots(self, over: set[RunId]) -> list[Entry]:
-        staying = [keys for night, keys in self.snapshots.items() if night not in over]
+        self.read_plans()
+        staying = [keys for run_id, keys in self._snapshots.items() if run_id not in over]
         if None in staying:
             return []
         needed = {key for keys in staying for key in keys or ()}
-        released = {key for night in over for key in self.snapshots[night] or ()}
+        released = {key for run_id in over for key in self._snapshots.get(run_id) or ()}
         return [
             entry
-            for entry in self.entries[layout.SNAPSHOTS]
-            if entry.key not in needed
-            if entry.key in released or now() - entry.modified > _SETTLED
+            for entry in self._entries[layout.SNAPSHOTS]
+            if entry.key not in needed and (entry.key in released or _is_settled(entry))
         ]
 
 
-def working_files(store: Store) -> WorkingFiles:
-    """List the store's working files."""
-    # Listed before the plans are read, so that nothing newer than they are is judged by them.
-    prefixes = (layout.CONSTRAINTS, layout.SNAPSHOTS, layout.INTAKE, *_BY_NIGHT)
-    entries = {prefix: list(store.list(prefix)) for prefix in prefixes}
-    snapshots = {night: _snapshots_of(store, night) for night in nights.run_ids(store, None)}
-    return WorkingFiles(entries=entries, snapshots=snapshots, unfinished=list(store.unfinished()))
+def _is_settled(entry: Entry) -> bool:
+    return now() - entry.modified > _SETTLED
 
 
-def _snapshots_of(store: Store, night: RunId) -> set[str] | None:
-    plan = nights.unless_damaged(nights.read_plan, store, night)
-    return {source.snapshot for source in plan.sources} if plan else None
+def trim_compiler_cache(
+    store: Store, settings: CompilerCacheSettings | None, *, dry_run: bool = False
+) -> list[Entry]:
+    """Delete the oldest archives until the rest fit `max-size`, and return the deleted ones.
 
-
-def _is_stale_wheel(entry: Entry) -> bool:
-    return entry.key.endswith((".whl", ".whl.metadata")) and now() - entry.modified > _SETTLED
-
-
-def _ended(named: constraints.Nights, catalogs: Mapping[str, Catalog]) -> set[RunId]:
-    """The nights that name a version of which nothing is listed any more."""
-    files = {project: catalog.by_version() for project, catalog in catalogs.items()}
-    return {
-        night
-        for night, listed in named.items()
-        for project, version in listed.versions.items()
-        if project not in files or not files[project][Version(version)]
-    }
+    One that is too large by itself goes first, so that it does not cost all the others.
+    """
+    if settings is None:
+        return []
+    limit = settings.max_size
+    archives = sorted(
+        store.list(layout.COMPILER_CACHE), key=lambda e: (e.size <= limit, e.modified), reverse=True
+    )
+    totals = accumulate(archive.size for archive in archives)
+    over = [archive for archive, total in zip(archives, totals, strict=True) if total > limit]
+    if not dry_run:
+        in_parallel(store.delete, (archive.key for archive in over))
+    return over

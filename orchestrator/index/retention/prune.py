@@ -1,21 +1,25 @@
-"""Unlist what has expired, dependents first, and delete it after the grace period."""
+"""Unlist the files that have expired, and delete them after the grace period."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from functools import partial
 
-from orchestrator.index.catalog.commit import Edit, commit, read_all
-from orchestrator.index.catalog.complete import only_whole
-from orchestrator.index.catalog.document import Catalog, File
-from orchestrator.index.catalog.lookup import record_removal
-from orchestrator.index.catalog.pins import needs_first
-from orchestrator.index.pages import constraints
-from orchestrator.index.retention import housekeeping
-from orchestrator.index.retention.commits import close_empty_commits
-from orchestrator.index.retention.protection import RetentionPolicy
+from packaging.version import Version
+
+from orchestrator.index.apply import apply
+from orchestrator.index.catalog import File
+from orchestrator.index.changes import end_loans
+from orchestrator.index.draft import Draft
+from orchestrator.index.invariants import protected
+from orchestrator.index.pins import needs_first
+from orchestrator.index.retention.housekeeping import WorkingFiles
+from orchestrator.index.retention.policy import Policy
 from orchestrator.model.base import now
+from orchestrator.model.graph import reachable
 from orchestrator.model.site import RetentionSettings
-from orchestrator.store.base import Store, in_parallel
-from orchestrator.store.probe import require_conditional_writes
+from orchestrator.store.base import Store
 
 
 @dataclass
@@ -41,129 +45,109 @@ class Pruned:
 
 
 def prune(
-    store: Store, settings: RetentionSettings, *, today: date, dry_run: bool = False
+    store: Store,
+    settings: RetentionSettings,
+    *,
+    today: date,
+    dry_run: bool = False,
+    thorough: bool = True,
 ) -> Pruned:
-    """Unlist and delete the wheels and working files that retention no longer keeps.
+    """Unlist and delete the published and working files that retention no longer keeps.
 
-    Reads everything before it changes anything, so a read error leaves the store as it was.
+    Unless it is `thorough`, it looks for unused snapshots only when it clears a run.
     """
-    clock = datetime.combine(today, now().timetz())
-    # In this order, so that no night names a version that the catalogs do not know yet.
-    nights, catalogs = constraints.read_nights(store), read_all(store)
-    working = housekeeping.working_files(store)
-    last = constraints.latest_complete(nights, catalogs)
-    policy = RetentionPolicy(
-        settings=settings,
-        today=today,
-        catalogs=catalogs,
-        last_complete=nights[last].versions if last else {},
-    )
-    if catalogs and not dry_run:
-        require_conditional_writes(store)
-    pruner = _Pruner(store, policy, catalogs, clock, dry_run)
-    for step in (pruner.unlist, pruner.delete):
-        for project in reversed(needs_first(catalogs)):
-            step(project)
-    if not dry_run:
-        close_empty_commits(store, catalogs)
-    expired = working.expired(policy, nights, clock)
+    policy, clock = Policy(settings, today), datetime.combine(today, now().timetz())
+    working = WorkingFiles(store)
+    if thorough:
+        working.read_plans()  # one that cannot be read stops the prune before any change
+    report, draft = apply(store, partial(_expire, policy, clock), dry_run=dry_run)
+    expired = working.expired(policy, draft, clock, thorough=thorough)
     if not dry_run:
         expired.clear(store)
-    pruner.report.cleared = expired.keys
-    pruner.report.freed_bytes += expired.size
-    return pruner.report
+    report.cleared = expired.keys
+    report.freed_bytes += expired.size
+    return report
 
 
-class _Pruner:
-    """Decides inside each catalog's compare-and-swap, so a new pin, hold or reuse is seen."""
-
-    def __init__(
-        self,
-        store: Store,
-        policy: RetentionPolicy,
-        catalogs: dict[str, Catalog],
-        clock: datetime,
-        dry_run: bool,
-    ) -> None:
-        self.report = Pruned()
-        self._store, self._policy, self._catalogs = store, policy, catalogs
-        self._clock, self._dry_run = clock, dry_run
-        self._settings = policy.settings
-
-    def unlist(self, project: str) -> None:
-        room = self._settings.max_deletions - len(self.report.unlisted)
-        kept: dict[str, str] = {}
-        doomed: list[File] = []
-
-        def edit(catalog: Catalog) -> Catalog:
-            nonlocal kept, doomed
-            catalog = self._policy.without_old_loans(catalog)
-            expired = self._policy.expired(catalog)
-            kept = self._policy.protected(catalog, expired)
-            doomed = [file for file in expired if file.filename not in kept]
-            # An earlier --date must not shorten the grace that installers really get.
-            at = max(self._clock, now()) if self._settings.grace else self._clock
-            catalog = catalog.with_files(file.unlist(at) for file in doomed[:room])
-            return only_whole(catalog).replace(pins=self._policy.open_pins(catalog))
-
-        self._change(project, edit)
-        self.report.kept |= kept
-        self.report.unlisted += _names(doomed[:room])
-        self.report.postponed += len(doomed[room:])
-
-    def delete(self, project: str) -> None:
-        room = self._settings.max_deletions - len(self.report.deleted)
-
-        def mark(catalog: Catalog) -> Catalog:
-            due = sorted(self._due(catalog), key=lambda file: not file.deleting)
-            return catalog.with_files(file.replace(deleting=True) for file in due[:room])
-
-        if self._due(self._catalogs[project]):
-            catalog = self._change(project, mark)
-            self._erase(project, [file for file in catalog.files if file.deleting][:room])
-        catalog = self._catalogs[project]
-        overdue = set(_names(self._due(catalog)))
-        self.report.postponed += len(overdue)
-        self.report.waiting += (
-            file.filename
-            for file in catalog.files
-            if file.unlisted and file.filename not in overdue
-        )
-
-    def _due(self, catalog: Catalog) -> list[File]:
-        before = self._clock - timedelta(seconds=self._settings.grace)
-        return [
-            file
-            for file in catalog.files
-            if file.deleting
-            or (file.unlisted and file.unlisted <= before and not catalog.is_held(file))
-        ]
-
-    def _erase(self, project: str, files: list[File]) -> None:
-        if not self._dry_run:
-            record_removal(self._store, files)
-            in_parallel(self._store.delete, (k for f in files for k in f.all_keys))
-        self._change(project, _without(set(_names(files))))
-        self.report.deleted += _names(files)
-        self.report.freed_bytes += sum(file.size for file in files)
-
-    def _change(self, project: str, edit: Edit) -> Catalog:
-        if self._dry_run:
-            self._catalogs[project] = edit(self._catalogs[project])
-        else:
-            self._catalogs[project] = commit(self._store, project, edit)
-        return self._catalogs[project]
+def _expire(policy: Policy, clock: datetime, draft: Draft) -> Pruned:
+    report = Pruned()
+    _end_old_loans(policy, draft)
+    _unlist(policy, clock, draft, report)
+    _delete(policy.settings, clock, draft, report)
+    wheels = {project: catalog.nightly_wheels() for project, catalog in draft.catalogs().items()}
+    nights = {
+        run_id: night
+        for run_id, night in draft.head.nights.items()
+        if all(wheels[project][Version(version)] for project, version in night.versions.items())
+    }
+    draft.edit_head(nights=nights)
+    return report
 
 
-def _names(files: list[File]) -> list[str]:
-    return [file.filename for file in files]
+def _dependents_first(draft: Draft) -> list[str]:
+    return needs_first(draft.head.projects)[::-1]
 
 
-def _without(names: set[str]) -> Edit:
-    def edit(catalog: Catalog) -> Catalog:
-        files = tuple(file for file in catalog.files if file.filename not in names)
-        versions = {file.public_version for file in files}
-        required = {v: targets for v, targets in catalog.required.items() if v in versions}
-        return catalog.replace(files=files, required=required)
+def _end_old_loans(policy: Policy, draft: Draft) -> None:
+    loans = {loan for file in draft.all_files() for loan in file.lent.items()}
+    recent = {channel for channel, run_id in loans if not policy.is_old(run_id)}
+    end_loans(draft, {channel for channel, _ in loans} - recent)
 
-    return edit
+
+def _unlist(policy: Policy, clock: datetime, draft: Draft, report: Pruned) -> None:
+    """A commit's needs can go only after its own wheels, so a second round may find more."""
+    # An earlier --date must not shorten the grace that installers really get.
+    at = max(clock, now()) if policy.settings.grace else clock
+    for _ in range(2):
+        files = (file for name in _dependents_first(draft) for file in policy.expired(draft[name]))
+        expired = {file.filename: file for file in files}
+        report.kept = policy.kept(draft, expired) if expired else {}
+        doomed = [file for name, file in expired.items() if name not in report.kept]
+        leaving = _within(policy.settings.max_deletions - len(report.unlisted), doomed)
+        draft.put(file.replace(unlisted=at) for file in leaving.values())
+        report.unlisted += leaving
+        report.postponed = len(doomed) - len(leaving)
+        touched = len(draft.files)
+        _end_old_loans(policy, draft)
+        if len(draft.files) == touched:
+            return
+
+
+def _within(room: int, doomed: Sequence[File]) -> dict[str, File]:
+    """The first of the files for which there is room, each with all those that pin it.
+
+    Wheels whose extras pin in a circle can only go together, so the first such group always fits.
+    """
+    by_name = {file.filename: file for file in doomed}
+    if len(doomed) <= room:
+        return by_name
+    pinning = defaultdict(list)
+    for file in doomed:
+        for release in file.pinned_releases:
+            pinning[release].append(file.filename)
+    leaving: set[str] = set()
+    for name in by_name:
+        if len(leaving) >= room:
+            break
+        group = reachable([name], lambda each: pinning[by_name[each].release]) - leaving
+        if leaving and len(leaving) + len(group) > room:
+            break
+        leaving |= group
+    return {name: file for name, file in by_name.items() if name in leaving}
+
+
+def _delete(settings: RetentionSettings, clock: datetime, draft: Draft, report: Pruned) -> None:
+    files = (file for name in _dependents_first(draft) for file in draft[name].files)
+    unlisted = {file.filename: (file, file.unlisted) for file in files if file.unlisted}
+    for_good = protected(draft.before) if unlisted else {}
+    report.kept |= {name: for_good[name] for name in unlisted if name in for_good}
+    due: list[File] = []
+    for name, (file, since) in unlisted.items():
+        if name not in for_good and clock - since >= timedelta(seconds=settings.grace):
+            due.append(file)
+        elif name not in for_good:
+            report.waiting.append(name)
+    draft.delete(deleted := due[: settings.max_deletions])
+    report.deleted = [file.filename for file in deleted]
+    report.freed_bytes = sum(file.size for file in deleted)
+    report.postponed += len(due) - len(deleted)

@@ -4,44 +4,42 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from orchestrator.model.accelerator import CPU, Variant
-from orchestrator.model.run_id import RunId
 from orchestrator.model.site import RetentionSettings
 from orchestrator.model.status import ProjectStatus, TargetStatus
 from orchestrator.model.target import Target
-from orchestrator.report.analysis.digest import Digest, last_change
-from orchestrator.report.analysis.rows import Row
-from orchestrator.report.history.timeline import DatedMark
+from orchestrator.report.overview import Overview, last_change
+from orchestrator.report.rows import Row
 
 #: The first release's `check` knows only the states of a record.
 _STATES = {"lost": "pending", "pruned": "failed"}
 
 
 def project_statuses(
-    digest: Digest, retention: RetentionSettings | None
+    overview: Overview, retention: RetentionSettings | None
 ) -> Iterator[ProjectStatus]:
     """The status document of each project that is built tonight or that was built before."""
     targets: dict[str, dict[Target, TargetStatus]] = {}
-    for project, status in (*_skipped(digest), *_retired(digest)):
+    for project, status in (*_skipped(overview), *_retired(overview)):
         targets.setdefault(project, {})[status.target] = status
     rows: dict[str, list[Row]] = {}
-    for row in digest.wheel_rows:
+    for row in overview.wheel_rows:
         rows.setdefault(row.job.project, []).append(row)
-        targets.setdefault(row.job.project, {})[row.job.target] = _planned(row, digest)
-    folders = digest.plan.index_folders()
+        targets.setdefault(row.job.project, {})[row.job.target] = _planned(row, overview)
+    folders = overview.plan.index_folders()
     # `check` asks by the index folder, where any one of the wheels that it lists will do.
-    for row in sorted(digest.wheel_rows, key=lambda row: not row.listed):
+    for row in sorted(overview.wheel_rows, key=lambda row: not row.listed):
         found, own = targets[row.job.project], row.job.target
         for variant in folders[row.id] or [CPU]:
             if (asked := Target(own.python, own.platform, variant)) not in found:
                 found[asked] = found[own].replace(target=asked)
-    versions = {recipe.project: recipe.version for recipe in digest.plan.recipes.values()}
-    versions |= {job.project: job.public_version for job in digest.plan.jobs}
+    versions = {recipe.project: recipe.version for recipe in overview.plan.recipes.values()}
+    versions |= {job.project: job.public_version for job in overview.plan.jobs}
     for project, found in targets.items():
         planned = rows.get(project, [])
         yield ProjectStatus(
             project=project,
-            night=digest.night.day,
-            updated=last_change(planned, digest.plan.frozen_at),
+            night=overview.night.day,
+            updated=last_change(planned, overview.plan.frozen_at),
             version=versions.get(project, ""),
             accelerated=_accelerated(planned, found),
             kept_days=retention and int(retention.max_age // 86400),
@@ -55,13 +53,13 @@ def _accelerated(planned: list[Row], targets: dict[Target, TargetStatus]) -> boo
     return any(target.variant.name != "cpu" for target in targets)
 
 
-def _planned(row: Row, digest: Digest) -> TargetStatus:
+def _planned(row: Row, overview: Overview) -> TargetStatus:
     good, lease = row.last_good, row.record.lease
     return TargetStatus(
         target=row.job.target,
         state=_STATES.get(row.look, row.condition.state),
         required=row.job.required,
-        reason=digest.clean(row.reason),
+        reason=overview.clean(row.reason),
         since=row.failures[-1].night.day if row.failures else None,
         blocked_by=row.blocked_by,
         last_good_version=good.mark.version if good else None,
@@ -71,48 +69,43 @@ def _planned(row: Row, digest: Digest) -> TargetStatus:
     )
 
 
-def _skipped(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
+def _skipped(overview: Overview) -> Iterator[tuple[str, TargetStatus]]:
     names: dict[str, dict[Variant, str]] = {}
-    for job in digest.plan.jobs:
+    for job in overview.plan.jobs:
         names.setdefault(job.recipe, {})[job.target.variant] = job.project
-    for skipped in digest.plan.skipped:
+    for skipped in overview.plan.skipped:
         recipe, _, name = skipped.id.partition("/")
         with suppress(ValueError, KeyError):
-            reason = digest.clean(skipped.reason)
+            reason = overview.clean(skipped.reason)
             target = Target.parse(name)
             status = TargetStatus(target=target, state="skipped", required=False, reason=reason)
             # A skipped target has no name: it takes its variant's, or else each of its recipe's.
-            built = names.get(recipe) or {target.variant: digest.plan.recipes[recipe].project}
+            built = names.get(recipe) or {target.variant: overview.plan.recipes[recipe].project}
             own = built.get(target.variant)
             for project in [own] if own else sorted(set(built.values())):
                 yield project, status
 
 
-def _retired(digest: Digest) -> Iterator[tuple[str, TargetStatus]]:
-    reasons = {skipped.id: skipped.reason for skipped in digest.plan.skipped}
-    for job_id, left in digest.history.retired().items():
-        good = digest.history.last_good(job_id)
+def _retired(overview: Overview) -> Iterator[tuple[str, TargetStatus]]:
+    reasons = {skipped.id: skipped.reason for skipped in overview.plan.skipped}
+    for job_id, left in overview.history.retired().items():
+        recipe, _, name = job_id.partition("/")
+        good = overview.history.last_good(job_id)
         # A later version may have planned a target that this one does not know.
-        if good and (target := _known(job_id.partition("/")[2])):
-            recipe = job_id.partition("/")[0]
-            reason = digest.clean(reasons.get(job_id, "no longer in the matrix"))
-            project = good.sheet.published_as.get(job_id, good.sheet.projects[recipe])
-            yield project, _gone(target, reason, left, good)
+        if good and (target := _known(name)):
+            status = TargetStatus(
+                target=target,
+                state="retired",
+                required=False,
+                reason=overview.clean(reasons.get(job_id, "no longer in the matrix")),
+                since=left.day,
+                last_good_version=good.mark.version,
+                last_good_night=good.night.day,
+            )
+            yield good.sheet.published_as.get(job_id, good.sheet.projects[recipe]), status
 
 
 def _known(name: str) -> Target | None:
     with suppress(ValueError):
         return Target.parse(name)
     return None
-
-
-def _gone(target: Target, reason: str, left: RunId, good: DatedMark) -> TargetStatus:
-    return TargetStatus(
-        target=target,
-        state="retired",
-        required=False,
-        reason=reason,
-        since=left.day,
-        last_good_version=good.mark.version,
-        last_good_night=good.night.day,
-    )

@@ -1,11 +1,17 @@
-"""What the rules know of a binary, and the bounded view through which it is read."""
+"""What the ELF, Mach-O and PE readers share.
 
+That is the `Binary` that they return, a bounds-checked view of the file, the reading of symbol
+tables, and the search for code from NumPy 1's headers and from -ffast-math.
+"""
+
+import re
 import struct
 import sys
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, Literal
+from itertools import islice
+from typing import IO, Any, Literal, NamedTuple
 
 from orchestrator.model.accelerator import Toolkit
 from orchestrator.verify import limits
@@ -35,7 +41,7 @@ class DeviceCode:
 
 @dataclass(frozen=True, kw_only=True)
 class Binary:
-    """One image; a fat Mach-O file has several. `arch` is spelt as in Linux tags.
+    """One executable image; a fat Mach-O file has several. `arch` is spelt as in Linux tags.
 
     `optional` libraries are weak or loaded on first use. `versions` are the symbol versions needed
     of each library. `imports` and `exports` are only the symbols that begin like Python's.
@@ -126,9 +132,10 @@ class View:
             yield from struct.iter_unpack(layout, self.read(offset + first * size, rows * size))
 
     def column(self, kind: str, offset: int, count: int, width: int, at: int) -> "array[int]":
-        """Of `count` rows of `width` bytes, the number at byte `at` of each; `kind` is like `<I`.
+        """One numeric column of a table: the value at byte `at` of each of `count` rows.
 
-        For tables of many thousand rows, which `table` would take apart one by one.
+        A row has `width` bytes, and `kind` is a layout such as `<I`. On many thousand rows this is
+        much faster than `table`.
         """
         self._require(offset, width * count)
         if width * count > limits.TABLE_BYTES:
@@ -157,3 +164,96 @@ def bounded(count: int, what: str) -> int:
     if count > limits.LIST_ENTRIES:
         raise DamagedError(f"{count} {what}, past the limit of {limits.LIST_ENTRIES}")
     return count
+
+
+#: Names are cut to this length. Two that agree so far count as one, which rejects nothing.
+_LONGEST = 400
+#: A string table up to this size is read at once.
+_SMALL_TABLE = 16 << 20
+_LIKE_PYTHONS = re.compile(rb"\0(_?Py[^\0]*)")
+
+
+class Symbols(NamedTuple):
+    """The fields of a `Binary` that come from its symbols."""
+
+    imports: frozenset[str]
+    unbound: frozenset[str]
+    exports: frozenset[str]
+    defined: Sequence[int]
+
+
+class SymbolNames:
+    """A binary's table of strings. `prefix` is what the format puts before a name from C."""
+
+    def __init__(self, strings: View, prefix: bytes = b"") -> None:
+        self._strings, self._prefix = strings, prefix
+        self._table = strings.read(0, strings.size) if strings.size <= _SMALL_TABLE else None
+
+    def read(
+        self, undefined: Mapping[int, int], unbound: Iterable[int], defined: Iterator[int]
+    ) -> Symbols:
+        """Look up names by their offsets. `unbound` are some of the keys of `undefined`."""
+        if len(undefined) > limits.UNDEFINED_SYMBOLS:
+            raise DamagedError(f"undefined symbols past the limit of {limits.UNDEFINED_SYMBOLS}")
+        # The same few hundred names are in every module of a wheel.
+        texts = b"\0".join(self._at(undefined.values())).decode("latin-1").split("\0")
+        used = dict(zip(undefined, map(sys.intern, texts), strict=False))
+        exports: set[str] = set()
+        digests = array("q")
+        while names := self._at(islice(defined, 4096)):
+            digests.extend(map(hash, names))
+            found = _LIKE_PYTHONS.findall(b"\0".join([b"", *names]))
+            exports.update(name.decode("latin-1") for name in found)
+            bounded(len(exports), "Python symbols")
+        return Symbols(
+            imports=frozenset([n for n in used.values() if n.startswith(("Py", "_Py"))]),
+            unbound=frozenset(map(used.__getitem__, unbound)),
+            exports=frozenset(exports),
+            defined=digests,
+        )
+
+    def _at(self, offsets: Iterable[int]) -> list[bytes]:
+        if (table := self._table) is None:
+            names = [self._strings.peek(at, _LONGEST).partition(b"\0")[0] for at in offsets]
+        else:
+            names = [table[at : at + _LONGEST].partition(b"\0")[0] for at in offsets]
+        return [name.removeprefix(self._prefix) for name in names] if self._prefix else names
+
+
+def digest(name: str) -> int:
+    """The hash under which `Binary.defined` lists a symbol. It is valid only in this process."""
+    return hash(name.encode("latin-1"))
+
+
+_PIECE = 1 << 20
+#: `import_array()` and `import_umath()` have these messages in every NumPy.
+_C_API = (b"_ARRAY_API is ", b"_UFUNC_API is ")
+#: NumPy 2's headers try this module first, and NumPy 1's do not know it.
+_NUMPY_2 = b"numpy._core._multiarray_umath"
+
+#: How much of a constructor `flushes_to_zero` looks at.
+CONSTRUCTOR_BYTES = 48
+#: crtfastmath.o's only function, which sets the bits in MXCSR or FPCR and does nothing else.
+_SET_FAST_MATH = {
+    "x86_64": re.compile(rb"[^\xc3]{0,12}\x0f\xae.{1,12}\x40\x80\0\0.{0,8}\x0f\xae", re.DOTALL),
+    "aarch64": re.compile(rb"(....)?[\0-\x1f]\x20\xa0[\x52\xd2][\0-\x1f]\x44\x1b\xd5", re.DOTALL),
+}
+
+
+def is_for_numpy_1(imports: frozenset[str], constants: Iterable[View]) -> bool:
+    """Whether an image loads NumPy's C API as NumPy 1's headers do, which NumPy 2 refuses."""
+    if imports.isdisjoint(("PyCapsule_GetPointer", "PyPyCapsule_GetPointer")):
+        return False
+    found = False
+    for view in constants:
+        for at in range(0, view.size, _PIECE):
+            piece = view.peek(at, _PIECE + len(_NUMPY_2))
+            if _NUMPY_2 in piece:
+                return False
+            found = found or any(message in piece for message in _C_API)
+    return found
+
+
+def flushes_to_zero(arch: str, constructors: Iterable[bytes]) -> bool:
+    """Whether any constructor, given by its first bytes, turns on flush-to-zero."""
+    return arch in _SET_FAST_MATH and any(map(_SET_FAST_MATH[arch].match, constructors))

@@ -106,10 +106,10 @@ def _fatbin(view: View, found: set[DeviceCode]) -> int:
 
 
 def _concatenated(header: View) -> Iterator[View]:
-    """The headers of the entries that `nvcc --concat` compressed as one.
+    """The headers of the entries that `nvcc --concat` compressed together.
 
-    They vary in length and do not say it. In its place each has the offset of its code, which
-    follows the code of the one before, and by that the next header is known.
+    The headers vary in length and do not state it. Each gives the offset of its code, which follows
+    the previous entry's code, so the next header is found by searching for that offset.
     """
     (table,) = header.unpack("<20xI", 0)
     (count,), at = header.unpack("<I", table), table + 8
@@ -153,7 +153,7 @@ def _compressed(view: View, found: set[DeviceCode]) -> int:
 
 
 def _distance_to_next_page(view: View) -> int:
-    """The length of a compressed bundle, going by where the next one begins.
+    """The length of a compressed bundle, measured to the start of the next one.
 
     Version 1 does not give its length, but clang begins each bundle on a page of its own.
     """

@@ -10,9 +10,19 @@ from operator import not_
 from typing import NamedTuple
 
 from orchestrator.verify import limits
-from orchestrator.verify.binaries import device, traces
-from orchestrator.verify.binaries.base import Binary, DamagedError, Role, View, bounded
-from orchestrator.verify.binaries.symbols import SymbolNames, Symbols
+from orchestrator.verify.binaries import device
+from orchestrator.verify.binaries.base import (
+    CONSTRUCTOR_BYTES,
+    Binary,
+    DamagedError,
+    Role,
+    SymbolNames,
+    Symbols,
+    View,
+    bounded,
+    flushes_to_zero,
+    is_for_numpy_1,
+)
 
 MAGIC = b"\x7fELF"
 
@@ -114,10 +124,10 @@ class _Elf:
             passes_rpaths_on=not self.dynamic[_DT_RUNPATH],
             largest_page=min((shift & -shift for shift in shifts), default=0),
             declared_page=min((segment.alignment for segment in loads), default=0),
-            for_numpy_1=traces.is_for_numpy_1(
+            for_numpy_1=is_for_numpy_1(
                 symbols.imports, (part for name, _, part in sections if name == ".rodata")
             ),
-            flushes_to_zero=traces.flushes_to_zero(arch, self._constructors()),
+            flushes_to_zero=flushes_to_zero(arch, self._constructors()),
             device_code=device.in_sections((name, part) for name, _, part in sections),
         )
 
@@ -167,7 +177,7 @@ class _Elf:
         return values
 
     def _pointed_at(self, tag: int) -> View:
-        """The range from a dynamic entry's address to the file's end; empty without the entry."""
+        """The file from the address in a dynamic entry onwards; empty without that entry."""
         if not self.dynamic[tag]:
             return self.view.part(0, 0)
         if (view := self._at(address := self.dynamic[tag][0])) is None:
@@ -245,7 +255,10 @@ class _Elf:
         return set(undefined).intersection(chain(*self._relocated())) if undefined else set()
 
     def _relocated(self) -> Iterator[Iterable[int]]:
-        """The indexes of the symbols that relocations name. The relative ones come first."""
+        """The indexes of the symbols that relocations name.
+
+        Relative relocations name none. They come first in the table, and are skipped.
+        """
         for tag, size, relative in (
             (_DT_RELA, _DT_RELASZ, self._number(_DT_RELACOUNT)),
             (_DT_REL, _DT_RELSZ, self._number(_DT_RELCOUNT)),
@@ -272,4 +285,4 @@ class _Elf:
             rows = self._pointed_at(_DT_RELA).table(self.layout("WWW"), 0, relative)
             addresses += islice((to for at, _, to in rows if 0 <= at - first < 8 * count), count)
         for code in filter(None, map(self._at, filter(None, addresses))):
-            yield code.peek(0, traces.CONSTRUCTOR_BYTES)
+            yield code.peek(0, CONSTRUCTOR_BYTES)

@@ -6,9 +6,16 @@ from collections.abc import Iterator
 from itertools import compress, islice
 
 from orchestrator.verify import limits
-from orchestrator.verify.binaries import traces
-from orchestrator.verify.binaries.base import Binary, DamagedError, Role, View, bounded
-from orchestrator.verify.binaries.symbols import SymbolNames, Symbols
+from orchestrator.verify.binaries.base import (
+    Binary,
+    DamagedError,
+    Role,
+    SymbolNames,
+    Symbols,
+    View,
+    bounded,
+    is_for_numpy_1,
+)
 
 _THIN = {  # byte order, 64 bits
     b"\xce\xfa\xed\xfe": ("<", False),
@@ -102,9 +109,7 @@ def _thin(view: View) -> Binary:
         unbound=symbols.unbound,
         defined=symbols.defined,
         signature_fault=_signature_fault(view, commands[_CODE_SIGNATURE]) if must_be_signed else "",
-        for_numpy_1=traces.is_for_numpy_1(
-            symbols.imports, _texts(view, commands[_SEGMENT_64], order)
-        ),
+        for_numpy_1=is_for_numpy_1(symbols.imports, _texts(view, commands[_SEGMENT_64], order)),
     )
 
 

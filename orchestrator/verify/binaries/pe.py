@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from orchestrator.verify.binaries import device, traces
-from orchestrator.verify.binaries.base import Binary, DamagedError, View, bounded
+from orchestrator.verify.binaries import device
+from orchestrator.verify.binaries.base import Binary, DamagedError, View, bounded, is_for_numpy_1
 
 MAGIC = b"MZ"
 
@@ -86,7 +86,7 @@ class _Image:
             needed=tuple(imports),
             optional=tuple(optional),
             imports=taken,
-            for_numpy_1=traces.is_for_numpy_1(taken, constants),
+            for_numpy_1=is_for_numpy_1(taken, constants),
             device_code=device.in_sections((each.name, each.content) for each in self.sections),
         )
 

@@ -1,1 +1,1 @@
-"""Each module has `check(wheel)`, which yields the findings of one rule or a few close ones."""
+"""The rules, in modules by subject. Each `check` function yields the findings for a wheel."""

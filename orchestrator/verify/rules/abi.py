@@ -1,14 +1,23 @@
-"""The `abi` rule: extension modules are for the Python that the tag names."""
+"""The rules `abi` and `numpy-abi`.
+
+Extension modules must be for the Python that the tag names, and for a NumPy that the wheel's
+requirements allow.
+"""
 
 import posixpath
 import re
 from collections.abc import Iterator
 
-from orchestrator.model.finding import Finding, Severity
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.model.finding import Finding, Setting, Severity
+from orchestrator.model.requirements import marker_environment, may_hold
+from orchestrator.model.target import Python
 from orchestrator.verify import cpython, provided
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, finding, listed, warning
-from orchestrator.verify.platforms import Promise
+from orchestrator.verify.platforms import Promise, spelt
 from orchestrator.verify.subject import Subject
 from orchestrator.verify.system_libraries import is_system
 
@@ -22,7 +31,7 @@ _CARRIED = re.compile(r"/(lib-dynload|python3\.\d+t?)/")
 _CLEAN = "Build in a clean folder, with the interpreter and headers of the target."
 
 
-def check(wheel: Subject) -> Iterator[Finding]:
+def check_python(wheel: Subject) -> Iterator[Finding]:
     """Find modules that are named or linked for another Python, or leave the stable ABI."""
     if wheel.is_pure:
         return
@@ -91,9 +100,9 @@ def _debug_library(wheel: Subject, name: str, libraries: list[str]) -> Iterator[
 
 
 def _for_debugging(wheel: Subject, name: str, found: str, plain: str) -> Finding:
-    """The finding for a module of a debug build.
+    """The finding for a module that was built for a debug Python.
 
-    Beside the `plain` build of the same module it is only ballast.
+    It is only a warning if the wheel also has the `plain` build of the same module.
     """
     return finding(
         "warning" if plain in wheel.names else "error",
@@ -107,10 +116,10 @@ def _for_debugging(wheel: Subject, name: str, found: str, plain: str) -> Finding
 
 
 def _second_interpreter(wheel: Subject, name: str, binary: Binary) -> Iterator[Finding]:
-    """Find a module that links to Python's own library, where Python is one program.
+    """Find a module that links to libpython, where the interpreter already holds that code.
 
-    It would call a copy that never started. The modules of an interpreter that the wheel carries
-    whole are not for the user's Python, and pass.
+    It would call into a second, uninitialised interpreter. The modules of an interpreter that the
+    wheel bundles are exempt.
     """
     if not binary.is_module or _CARRIED.search(name):
         return
@@ -175,26 +184,92 @@ def _stable_abi(
     fix = f"Define Py_LIMITED_API=0x03{minor:02X}0000 for every file, or change the tag."
     suspects = {each for each in symbols if joined.get(each, 99) > minor and cpython.owns(each)}
     severity: Severity = "error"
+    setting: Setting | None = None
     if suspects and binary.format != "PE":
         suspects = wheel.linkage.not_provided(suspects, binary.arch, binary.needed)
         if suspects and (unread := _may_stand_in(wheel, name, binary)):
             severity, fix = "warning", f"They may be in {listed(unread, 3)}, which is not at hand."
+            setting = "provider"
     if outside := sorted(suspects - joined.keys()):
         problem, found = "uses symbols outside the stable ABI", listed(outside)
         yield finding(
-            severity, "abi", name, problem, found=found, expected="none under abi3", fix=fix
+            severity,
+            "abi",
+            name,
+            problem,
+            found=found,
+            expected="none under abi3",
+            fix=fix,
+            setting=setting,
         )
     if newer := [f"{each} (3.{joined[each]})" for each in sorted(suspects & joined.keys())]:
         problem = "uses symbols that joined the stable ABI later than the tag says"
         expected = f"those of 3.{minor}"
         yield finding(
-            severity, "abi", name, problem, found=listed(newer), expected=expected, fix=fix
+            severity,
+            "abi",
+            name,
+            problem,
+            found=listed(newer),
+            expected=expected,
+            fix=fix,
+            setting=setting,
         )
 
 
 def _may_stand_in(wheel: Subject, name: str, binary: Binary) -> list[str]:
-    """Libraries not at hand that may define what the stable ABI lacks, as PySide's does."""
+    """The module's unread libraries that may define symbols outside the stable ABI.
+
+    PySide's library does that.
+    """
     outside = wheel.linkage.loaded_with(name, binary).outside
     foreign = (each for each in outside if not any(is_system(each, p) for p in wheel.promises))
     files = map(posixpath.basename, foreign)
     return sorted(file for file in files if not provided.known_to_bring("torch", file))
+
+
+#: NumPy 2.0 is for Python 3.9 and later.
+_FIRST_MINOR, _LAST_MINOR = 9, 20
+_NUMPY_2 = [f"2.{minor}.{patch}" for minor in range(10) for patch in range(7)]
+
+
+def check_numpy(wheel: Subject) -> Iterator[Finding]:
+    """Find modules that work only with NumPy 1, in a wheel whose requirements allow NumPy 2."""
+    modules = [(name, promise) for name, binary, promise in wheel.loaded if binary.for_numpy_1]
+    if not modules or wheel.project == "numpy":
+        return
+    requirements = [r for r in wheel.requirements if canonicalize_name(r.name) == "numpy"]
+    for name, promise in modules:
+        cases = ([r for r in requirements if _holds(r, promise, minor)] for minor in _minors(wheel))
+        if admitting := [case for case in cases if _admit_numpy_2(case)]:
+            # Without a requirement NumPy may be optional, or bounded by another dependency.
+            required = [each for case in admitting for each in case]
+            yield finding(
+                "error" if required else "warning",
+                "numpy-abi",
+                name,
+                "was built for NumPy 1 and cannot be imported under NumPy 2",
+                found=listed(required) if required else "no requirement on numpy",
+                expected="numpy<2",
+                fix="Build against numpy>=2, which also serves NumPy 1, or require numpy<2.",
+            )
+
+
+def _minors(wheel: Subject) -> set[int]:
+    """The Pythons that take the wheel and have a NumPy 2."""
+    minors: set[int] = set()
+    for tag in wheel.tags:
+        if match := re.fullmatch(r"([a-z]+)3(\d{0,2})", tag.interpreter):
+            first = int(match[2] or 0)
+            open_ended = match[1] == "py" or tag.abi.startswith("abi3")
+            minors.update(range(first, (_LAST_MINOR if open_ended else first) + 1))
+    return {minor for minor in minors if minor >= _FIRST_MINOR}
+
+
+def _holds(requirement: Requirement, promise: Promise, minor: int) -> bool:
+    system = promise.row.markers_on(spelt(promise.format, promise.arch))
+    return may_hold(requirement.marker, marker_environment(system, Python(minor)))
+
+
+def _admit_numpy_2(requirements: list[Requirement]) -> bool:
+    return any(all(version in each.specifier for each in requirements) for version in _NUMPY_2)

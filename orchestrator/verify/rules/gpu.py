@@ -127,9 +127,9 @@ def _no_code(wheel: Subject, toolkit: Toolkit, wanted: list[GpuArch]) -> Finding
 
 
 def _runtime(wheel: Subject, major: int) -> Iterator[Finding]:
-    """Find libraries that need the runtime of another CUDA than the variant's.
+    """Find libraries that link to the runtime of another CUDA version than the variant's.
 
-    A toolkit of another major version on the build machine's PATH makes another variant.
+    That happens when the build machine has a toolkit of another major version on its PATH.
     """
     for name, binary, _ in wheel.loaded:
         for match in filter(None, map(_CUDA_RUNTIME.match, binary.needed)):

@@ -1,4 +1,4 @@
-"""The rules about what an install leaves: `contents`, `run-bit`, `entry-points`, `top-level`."""
+"""The rules on the installed files: `contents`, `run-bit`, `entry-points` and `top-level`."""
 
 import posixpath
 import re
@@ -47,7 +47,7 @@ def _empty(wheel: Subject) -> Iterator[Finding]:
 
 
 def _stands_for(wheel: Subject, requirement: Requirement) -> bool:
-    """Whether a requirement may be what a metapackage is for, and not just what code would use."""
+    """Whether a requirement could be the reason that an empty wheel exists, as a metapackage."""
     name = canonicalize_name(requirement.name)
     if name in wheel.project or wheel.project in name:
         return True
@@ -100,7 +100,10 @@ def _entry_points(wheel: Subject) -> Iterator[Finding]:
 
 
 def _scripts(text: str) -> Iterator[tuple[str, str]]:
-    """Each script with its module. `importlib.metadata` takes longer to import than a wheel."""
+    """The wheel's console and GUI scripts, each with its module.
+
+    `importlib.metadata` is not used, because importing it takes longer than verifying a wheel.
+    """
     group = ""
     for line in map(str.strip, text.splitlines()):
         if line.startswith("["):

@@ -27,10 +27,10 @@ def check(wheel: Subject) -> Iterator[Finding]:
 
 
 def _launchers(wheel: Subject) -> set[str]:
-    """Windows programs that lie side by side for several processors, as pip's launchers do.
+    """Windows programs that a wheel ships for several processors, such as pip's launchers.
 
-    The package chooses among them, so they tie it to no platform. One that fits the tag may be
-    the very thing that was built, and then its neighbours are strays.
+    The package picks one at run time, so they need not fit the tag. A wheel for Windows gets no
+    such exemption, because there one of them may be the project's own build.
     """
     if any(promise.format == "PE" for promise in wheel.promises):
         return set()
@@ -111,7 +111,7 @@ def _arch(wheel: Subject, member: Member, severity: Severity) -> Iterator[Findin
 
 
 def _is_cargo(wheel: Subject, member: Member) -> bool:
-    """Whether a member is another system's helper, which is carried along and never loaded."""
+    """Whether a member is a helper for another system, which is shipped but never loaded here."""
     exports = (name for binary in member.binaries for name in binary.exports | binary.imports)
     return not _MODULE.search(member.name) and not any(exports) and bool(wheel.loaded)
 

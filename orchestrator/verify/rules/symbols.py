@@ -2,20 +2,21 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from orchestrator.model.finding import Finding
-from orchestrator.verify import provided, system_symbols
+from orchestrator.model.finding import Finding, Setting
+from orchestrator.verify import provided, system_libraries
 from orchestrator.verify.binaries.base import Binary
 from orchestrator.verify.findings import error, listed, warning
-from orchestrator.verify.linkage import Loaded
 from orchestrator.verify.platforms import Promise
-from orchestrator.verify.sources import LibrarySources
-from orchestrator.verify.subject import Subject
+from orchestrator.verify.rules.libraries import LibrarySources
+from orchestrator.verify.subject import Loaded, Subject
 from orchestrator.verify.system_libraries import is_system
 
 _EXPECTED = "a definition in Python, the wheel, a provider or a system library that it loads"
 _LINK = "Add the source file or library that defines them; -Wl,-z,defs shows them when linking."
+#: Advice on where undefined symbols may yet be found, and the setting that would tell.
+_Doubt = tuple[str, Setting | None]
 
 
 def check(wheel: Subject) -> Iterator[Finding]:
@@ -34,7 +35,7 @@ def _check(wheel: Subject, promise: Promise) -> Iterator[Finding]:
     sources = LibrarySources(wheel)
     needed = {posixpath.basename(each) for b in libraries.values() for each in b.needed}
     certain: defaultdict[str, set[str]] = defaultdict(set)
-    doubtful: dict[str, tuple[set[str], str]] = {}
+    doubtful: dict[str, tuple[set[str], _Doubt]] = {}
     for root, binary in libraries.items():
         if not binary.is_module and {posixpath.basename(root), binary.own_name} & needed:
             continue
@@ -51,35 +52,37 @@ def _check(wheel: Subject, promise: Promise) -> Iterator[Finding]:
         found = listed(sorted(names), 5)
         yield error("symbols", member, problem, found=found, expected=_EXPECTED, fix=_LINK)
     for member in sorted(doubtful.keys() - certain.keys()):
-        names, doubt = doubtful[member]
+        names, (fix, setting) = doubtful[member]
         problem = "uses symbols whose definition cannot be seen"
         found = listed(sorted(names), 5)
-        yield warning("symbols", member, problem, found=found, expected=_EXPECTED, fix=doubt)
+        yield warning(
+            "symbols", member, problem, found=found, expected=_EXPECTED, fix=fix, setting=setting
+        )
 
 
 def _open_names(
     wheel: Subject, promise: Promise, libraries: dict[str, Binary]
 ) -> dict[str, set[str]]:
-    """By member, the names that are not in the wheel, the C library or every Python it is for."""
+    """By member, the undefined symbols that the wheel, the C library and Python do not define."""
     names = {name for binary in libraries.values() for name in binary.unbound}
-    names = {name for each in wheel.pythons for name in system_symbols.not_pythons(names, each)}
-    names = system_symbols.not_the_systems(names, promise, ())
+    names = {name for each in wheel.pythons for name in system_libraries.not_pythons(names, each)}
+    names = system_libraries.not_the_systems(names, promise, ())
     names = wheel.linkage.not_in_the_wheel(names, promise.arch)
     return {member: own for member, b in libraries.items() if (own := names & b.unbound)}
 
 
 def _unresolved(
     wheel: Subject, promise: Promise, loaded: Loaded, open_names: dict[str, set[str]]
-) -> Iterator[tuple[str, set[str], str]]:
-    """For each member that is loaded: its undefined names, and why they may yet be found."""
+) -> Iterator[tuple[str, set[str], _Doubt | None]]:
+    """For each loaded member, the symbols that nothing defines, and any doubt about that."""
     root = next(iter(loaded.own.values()))
-    unread = sorted(each for each in loaded.outside if not system_symbols.is_described(each))
+    unread = sorted(each for each in loaded.outside if not system_libraries.is_described(each))
     for member in (each for each in loaded.own if each in open_names):
-        names = system_symbols.not_the_systems(open_names[member], promise, loaded.outside)
+        names = system_libraries.not_the_systems(open_names[member], promise, loaded.outside)
         names = wheel.linkage.not_provided(names, promise.arch, loaded.own[member].needed)
         if not root.is_module:
             # It may be for another Python than the wheel is, like a debugger's helper.
-            names = system_symbols.not_pythons(names, "any")
+            names = system_libraries.not_pythons(names, "any")
         # No library of the system defines a project's own C++ names.
         cxx = {name for name in names if name.startswith("_Z")}
         not_systems = [each for each in unread if not is_system(each, promise)]
@@ -99,16 +102,22 @@ def _lacks_a_library(sources: LibrarySources, promise: Promise, loaded: Loaded) 
     )
 
 
-def _doubt(wheel: Subject, root: Binary, unread: list[str]) -> str:
-    """Why the symbols may be defined all the same, as advice; empty if they cannot be."""
+def _doubt(wheel: Subject, root: Binary, unread: list[str]) -> _Doubt | None:
+    """A reason why the symbols might be defined at run time after all; None if there is none."""
     if unread:
-        return f"They may be in {listed(map(posixpath.basename, unread), 3)}, which is not at hand."
+        return _not_at_hand(map(posixpath.basename, unread))
     given = {path.name.partition("-")[0].lower() for path in wheel.expected.providers}
     projects = (each for each in wheel.dependencies if each.replace("-", "_") not in given)
     if sharing := sorted(filter(provided.shares_symbols, projects)):
-        return f"They may be in {listed(sharing, 3)}, which is not at hand."
+        return _not_at_hand(sharing)
     if wheel.sets_loader_flags:
-        return "They may be in a library that the package loads with RTLD_GLOBAL. If not, link it."
+        fix = "They may be in a library that the package loads with RTLD_GLOBAL. If not, link it."
+        return fix, None
     if not root.is_module:
-        return "They may be in the program that loads this library. If not, link what defines them."
-    return ""
+        fix = "They may be in the program that loads this library. If not, link what defines them."
+        return fix, None
+    return None
+
+
+def _not_at_hand(names: Iterable[str]) -> _Doubt:
+    return f"They may be in {listed(names, 3)}, which is not at hand.", "provider"

@@ -126,7 +126,8 @@ def _platforms(platforms: set[str]) -> Iterator[Finding]:
 def _pythons(tags: frozenset[Tag]) -> Iterator[Finding]:
     """Find Python and ABI tags that no installer accepts.
 
-    Compressed tags multiply out, so it is enough that each part works in one pair.
+    A compressed tag stands for every combination of its parts, so a part passes if any one
+    combination with it is accepted.
     """
     live = [tag for tag in tags if _is_live(tag)]
     interpreters, abis = {tag.interpreter for tag in live}, {tag.abi for tag in live}

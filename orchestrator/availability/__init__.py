@@ -1,1 +1,0 @@
-"""Ask any index what installs where."""

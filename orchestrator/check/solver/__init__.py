@@ -1,0 +1,1 @@
+"""Find versions that install together on one machine, or prove what blocks them."""

@@ -1,0 +1,179 @@
+"""Wheels that were built elsewhere: read from each what a night would have known."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from orchestrator.errors import RefusedError
+from orchestrator.index import tags
+from orchestrator.index.intake import Candidate
+from orchestrator.index.journal import read_index
+from orchestrator.index.publish import Listing, publish
+from orchestrator.model.accelerator import Variant
+from orchestrator.model.base import now
+from orchestrator.model.finding import Finding
+from orchestrator.model.requirements import marker_environment, may_hold, readable_requirements
+from orchestrator.model.run_id import RunId
+from orchestrator.model.tags import split_name
+from orchestrator.model.target import SDIST_SUFFIX, Python
+from orchestrator.store.base import Store
+from orchestrator.system.files import sha256_of
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.sdist import sdist_metadata
+from orchestrator.verify.wheel import Report, verify_wheel
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """How to list wheels that were built elsewhere.
+
+    `external` are projects whose pinned nightlies come from another index.
+    """
+
+    variants: Sequence[Variant] = ()
+    external: Collection[str] = ()
+    reason: str = ""
+    expectations: Expectations | None = None
+
+
+def import_wheels(
+    store: Store, wheels: Sequence[Path], options: ImportOptions
+) -> list[tuple[Report, Listing]]:
+    """Verify each wheel or sdist, and publish those that pass."""
+    expectations = options.expectations
+    reports = [
+        sdist_report(file) if file.name.endswith(SDIST_SUFFIX) else verify_wheel(file, expectations)
+        for file in wheels
+    ]
+    is_ours = _ours(store, [tags.parse(report.file) for report in reports if report.ok])
+    candidates: dict[str, Candidate] = {}
+    refusals: dict[Path, Listing] = {}
+    for wheel, report in zip(wheels, reports, strict=True):
+        try:
+            candidate = _candidate(wheel, report, options, is_ours)
+            first = candidates.setdefault(report.file, candidate)
+            if first.sha256 != candidate.sha256:
+                raise RefusedError(f"{first.origin} has the same name and other bytes")
+        except RefusedError as error:
+            refusals[wheel] = Listing(str(error))
+    listings = publish(store, candidates.values())
+    results = (refusals.get(wheel) or listings[wheel.name] for wheel in wheels)
+    return [
+        (report, replace(listing, findings=report.findings + listing.findings))
+        for report, listing in zip(reports, results, strict=True)
+    ]
+
+
+def night_in(version: Version) -> RunId | None:
+    """The date in `.devYYYYMMDD`, which may go on with a time."""
+    with suppress(ValueError):
+        return RunId.parse(str(version.dev)[:8])
+    return None
+
+
+def variants_in(version: Version) -> tuple[Variant, ...] | None:
+    """The variant that a version's local label names; None without a label.
+
+    Raises ValueError for a local label that names no variant.
+    """
+    return (Variant.parse(version.local),) if version.local else None
+
+
+def exact_pins(name: tags.WheelName, metadata: bytes) -> Iterator[tuple[str, Version, bool]]:
+    """A wheel's `==` requirements, and whether each holds without an extra anywhere it installs."""
+    lines = parse_email(metadata)[0].get("requires_dist", ()) if name.tags else ()
+    for requirement in readable_requirements(lines):
+        exact = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
+        with suppress(ValueError, IndexError):
+            always = _applies(requirement.marker, tags.places(name.tags))
+            if always or "extra" in str(requirement.marker):
+                yield canonicalize_name(requirement.name), Version(exact[0]), always
+
+
+def sdist_report(file: Path) -> Report:
+    """What `verify_wheel` would say, for an sdist: whether it is sound and is what it is named."""
+    report = Report(file=file.name, findings=(), sha256=sha256_of(file), size=file.stat().st_size)
+    try:
+        with file.open("rb") as content:
+            return replace(report, metadata=sdist_metadata(file.name, content))
+    except RefusedError as error:
+        fault = Finding(rule="archive", severity="error", path="", message=str(error))
+        return replace(report, findings=(fault,))
+
+
+def _candidate(
+    wheel: Path, report: Report, options: ImportOptions, is_ours: Callable[[str, Version], bool]
+) -> Candidate:
+    if not report.ok or report.metadata is None:
+        raise RefusedError("it did not pass verification")
+    if report.profile:
+        raise RefusedError(
+            f"it is a trial build, narrowed by the profile '{report.profile}'; "
+            "build it without --profile"
+        )
+    name = tags.parse(report.file)
+    try:
+        variants = tuple(options.variants) or variants_in(name.version)
+    except ValueError as error:
+        raise RefusedError(f"its local label {error}, or give --variant") from None
+    pins: dict[str, str] = {}
+    extra_pins: dict[str, str] = {}
+    for project, version, always in exact_pins(name, report.metadata):
+        is_from_here = is_ours(project, version) or (always and night_in(version))
+        if is_from_here and project not in options.external:
+            (pins if always else extra_pins)[project] = str(version)
+    return Candidate(
+        filename=report.file,
+        sha256=report.sha256,
+        size=report.size,
+        origin=wheel,
+        night=night_in(name.version) or RunId(now().date()),
+        variants=variants,
+        pins=pins,
+        extra_pins=extra_pins,
+        reason=options.reason,
+    )
+
+
+def _ours(store: Store, arriving: Sequence[tags.WheelName]) -> Callable[[str, Version], bool]:
+    """Whether a release is in this index, or is coming with this call."""
+    coming = {(name.project, Version(name.version.public)) for name in arriving}
+    pins = read_index(store).pins()
+
+    def is_ours(project: str, version: Version) -> bool:
+        listed = any(not file.unlisted for file in pins.files_of(project, str(version)))
+        return listed or (project, Version(version.public)) in coming
+
+    return is_ours
+
+
+def _applies(marker: Marker | None, places: frozenset[tags.PythonPlatform]) -> bool:
+    named = (place for place in places if place[1] != tags.ANY)
+    return marker is None or any(may_hold(marker, _environment(*place)) for place in named)
+
+
+def _system_markers(platform: str) -> dict[str, str]:
+    """Without a row only the tag is known. A marker that is left out would be this machine's."""
+    if parts := split_name(platform):
+        family, arch = parts
+        return family.markers_on(arch)
+    name, _, arch = platform.partition("_")
+    return {
+        "sys_platform": name,
+        "platform_system": name,
+        "os_name": "posix",
+        "platform_machine": arch,
+    }
+
+
+def _environment(tag: str, platform: str) -> dict[str, str]:
+    python = None
+    with suppress(ValueError):
+        python = Python.parse(tag.partition("_")[0])
+    return marker_environment(_system_markers(platform), python)

@@ -1,1 +1,0 @@
-"""List wheels and withdraw them."""

@@ -1,1 +1,0 @@
-"""Hand a night's wheels to the index, and what follows from that."""

@@ -1,1 +1,0 @@
-"""Builds outside any night, which are never published: `build` and `bisect`."""

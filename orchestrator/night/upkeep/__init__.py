@@ -1,1 +1,0 @@
-"""Look after a store between nights: discard a run, and repair damage."""

@@ -1,0 +1,1 @@
+"""`nightwheel init`: write first recipes for a source."""

@@ -1,0 +1,194 @@
+"""What `init` finds in a source: its packages, what they need, and their kind of wheel."""
+
+import configparser
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from orchestrator.config.reading import read_text
+from orchestrator.errors import UsageError, suggestion
+from orchestrator.model.graph import reachable
+from orchestrator.model.requirements import as_requirement
+from orchestrator.model.settings import Kind
+from orchestrator.plan.sources.project import has_build_files, pyproject, read_static
+
+_DEEPEST = 3
+_ASIDE = {
+    *("test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "templates"),
+    *("third_party", "third-party", "thirdparty", "vendor", "vendored", "external", "extern"),
+    *("build", "dist", "node_modules", "site-packages"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Package:
+    """A package in a repository. `name` is its project's, or else its folder's.
+
+    `requires` are the projects that it needs to build or to run, and `extras` those of its extras.
+    """
+
+    name: str
+    subdirectory: str
+    requires: frozenset[str]
+    extras: frozenset[str]
+
+
+def is_package(folder: Path) -> bool:
+    """Whether a folder can be built. A workspace's top has a pyproject.toml only for its tools."""
+    if (folder / "setup.py").is_file():
+        return True
+    document = pyproject(folder)
+    uv = _table(_table(document, "tool"), "uv")
+    only_gathers = "workspace" in uv or uv.get("package") is False
+    return "build-system" in document or ("project" in document and not only_gathers)
+
+
+def packages_in(root: Path) -> dict[str, Package]:
+    """The packages at and below a folder, by name, apart from examples and vendored ones."""
+    found: dict[str, Package] = {}
+    for folder in _folders(root):
+        with suppress(UsageError):
+            if has_build_files(folder) and is_package(folder):
+                package = _package(folder, root)
+                found.setdefault(package.name, package)
+    return found
+
+
+def with_needs(packages: Mapping[str, Package], names: Iterable[str]) -> list[Package]:
+    """The packages of these names or folders, and the siblings that they require."""
+    by_folder = {package.subdirectory: name for name, package in packages.items()}
+    named = []
+    for text in names:
+        name = by_folder.get(text.strip("/"), canonicalize_name(text))
+        if name not in packages:
+            raise UsageError(f"the source has no package '{text}'{suggestion(name, packages)}")
+        named.append(name)
+    chosen = reachable(named, lambda name: packages[name].requires & packages.keys())
+    return [package for name, package in packages.items() if name in chosen]
+
+
+def links(packages: Sequence[Package], known: Collection[str]) -> dict[str, dict[str, list[str]]]:
+    """Each package's `needs` and `pins` among the `known`, less needs that close a cycle."""
+    needs: dict[str, list[str]] = {package.name: [] for package in packages}
+    found = {}
+    for package in packages:
+        for name in sorted(package.requires.intersection(known)):
+            if package.name not in reachable([name], lambda each: needs.get(each, ())):
+                needs[package.name].append(name)
+        pins = sorted(package.extras.intersection(known) - package.requires - {package.name})
+        keys = {"needs": needs[package.name], "pins": pins}
+        found[package.name] = {key: names for key, names in keys.items() if names}
+    return found
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    for folder, inside, files in os.walk(root):
+        is_last = len(Path(folder).relative_to(root).parts) >= _DEEPEST or "__init__.py" in files
+        wanted = (name for name in inside if name[0] != "." and name.lower() not in _ASIDE)
+        inside[:] = [] if is_last and Path(folder) != root else sorted(wanted)
+        yield Path(folder)
+
+
+def _package(folder: Path, root: Path) -> Package:
+    document, parser = pyproject(folder), configparser.ConfigParser(interpolation=None)
+    with suppress(OSError, ValueError, configparser.Error):
+        parser.read_string(read_text(folder / "setup.cfg"))
+    project, section = _table(document, "project"), "options.extras_require"
+    required = [
+        _table(document, "build-system").get("requires"),
+        project.get("dependencies"),
+        parser.get("options", "install_requires", fallback="").splitlines(),
+    ]
+    optional = [
+        *_table(project, "optional-dependencies").values(),
+        *(text.splitlines() for text in (parser[section].values() if section in parser else ())),
+    ]
+    return Package(
+        name=canonicalize_name(read_static(folder).name or folder.name),
+        subdirectory="" if folder == root else folder.relative_to(root).as_posix(),
+        requires=_names(required),
+        extras=_names(optional),
+    )
+
+
+def _table(document: Mapping[str, Any], key: str) -> dict[str, Any]:
+    found = document.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def _names(lists: Iterable[object]) -> frozenset[str]:
+    texts = (str(text) for each in lists if isinstance(each, list) for text in each)
+    return frozenset(canonicalize_name(r.name) for r in map(as_requirement, texts) if r)
+
+
+_BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "Cargo.toml", "meson.build")
+_COMPILING_BACKENDS = (
+    "maturin",
+    "mesonpy",
+    "scikit_build",
+    "py_build_cmake",
+    "sipbuild",
+    "enscons",
+)
+_COMPILES = re.compile(
+    r"ext[_-]modules|Extension\s*\(|cythonize|cffi_modules|rust_extensions|setuptools-rust|skbuild"
+    r"|build\.(targets\.wheel\.)?hooks\.(mypyc|cython|scikit-build)|\[tool\.poetry\.build\]"
+)
+_SOURCES = {".c", ".cc", ".cpp", ".cu", ".pyx", ".rs"}
+_NOT_CODE = re.compile(r"(^|/)(\.[^/]*|tests?|testing|docs?|examples?|benchmarks?|templates?)/")
+_STABLE_ABI = re.compile(
+    r"""py[_-]limited[_-]api["']?\s*[=:]\s*["']?cp3|py-api\s*=\s*["']cp3|limited[_-]api\s*[=:]\s*"""
+    r"""(true|')|features\s*=\s*\[[^\]]*["/]abi3"""
+)
+_OUTSIDE = re.compile(
+    r"""["']\.\.["'/]|setuptools[_-]scm|hatch-vcs|versioneer|versioningit|dunamai"""
+)
+
+
+def _build_text(package: Path) -> str:
+    files = (package / name for name in _BUILD_FILES)
+    text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
+    return re.sub(r"(?m)^\s*#.*", "", text)
+
+
+def needs_its_repository(package: Path) -> bool:
+    """Whether a package reads files above its folder, or takes its version from git."""
+    return bool(_OUTSIDE.search(_build_text(package)))
+
+
+def kind_of_source(package: Path) -> Kind:
+    """The kind of wheel that a package's build files suggest."""
+    text = _build_text(package)
+    backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
+    if not (
+        backend.startswith(_COMPILING_BACKENDS) or _COMPILES.search(text) or _has_code(package)
+    ):
+        return "pure"
+    return "abi3" if _STABLE_ABI.search(text) else "native"
+
+
+def _has_code(package: Path) -> bool:
+    found = (path.relative_to(package) for path in package.rglob("*") if path.suffix in _SOURCES)
+    return any(not _NOT_CODE.search(path.as_posix()) for path in found)
+
+
+def kind_of_wheels(filenames: Collection[str]) -> Kind | None:
+    """The kind of wheel that a project has published; None if it has none.
+
+    What a project has published is better evidence than its build files.
+    """
+    tags = {tag for name in filenames for tag in parse_wheel_filename(name)[3]}
+    compiled = {tag.abi for tag in tags if tag.platform != "any"}
+    if not tags:
+        return None
+    if not compiled:
+        return "pure"
+    # Wheels for free-threaded and for long-gone Pythons stand beside an abi3 wheel.
+    ordinary = {abi for abi in compiled if re.fullmatch(r"cp3(9|\d\d)", abi)}
+    return "abi3" if "abi3" in compiled and not ordinary else "native"

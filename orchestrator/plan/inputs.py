@@ -1,0 +1,86 @@
+"""Work out each planned job's inputs."""
+
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from orchestrator.model.job import Inputs, Job, digest_of
+from orchestrator.model.plan import PlannedRecipe
+from orchestrator.model.site import PoolSettings, pool_name
+from orchestrator.system import environment
+
+
+class PlannedInputs:
+    """The inputs that some jobs would have if this process built them now, by job id.
+
+    `pools` are those of the site file. Passed values count only for a local pool, since another
+    machine's variables cannot be known here. A served job has the inputs of the job that serves it.
+    """
+
+    def __init__(
+        self,
+        recipes: Mapping[str, PlannedRecipe],
+        jobs: Mapping[str, Job],
+        pools: Mapping[str, PoolSettings],
+    ) -> None:
+        self._recipes, self._jobs, self._pools = recipes, jobs, pools
+        self._known: dict[str, Inputs] = {}
+
+    def __getitem__(self, job_id: str) -> Inputs:
+        job = self._jobs[self._jobs[job_id].serving_job]
+        if job.id not in self._known:
+            self._known[job.id] = self._of(job)
+        return self._known[job.id]
+
+    def _of(self, job: Job) -> Inputs:
+        recipe = self._recipes[job.recipe]
+        needs = [self[need] for need in job.needs if need in self._jobs]
+        versions = {u.project: digest_of([Version(u.version).public, u.pin]) for u in job.upstreams}
+        return Inputs(
+            project=job.project,
+            target=_built_for(job),
+            variant=str(job.target.variant),
+            source=recipe.source.digest,
+            subdirectory=recipe.source.subdirectory,
+            settings=self._settings(job),
+            variables=self._variables(job),
+            upstreams=None
+            if job.blocked and job.blocked.kind in ("upstream", "unplanned")
+            else versions,
+            upstream_files={u.project: digest_of([u.filename, u.sha256]) for u in job.upstreams},
+            needs={
+                need.project: need.portable_digest if need.is_resolved else None for need in needs
+            },
+        )
+
+    def _settings(self, job: Job) -> str:
+        """Those of the jobs that it serves count too, since they say how its wheel is tested."""
+        sharing = (self._jobs.get(f"{job.recipe}/{name}", job) for name in job.listed_for)
+        dumps = (
+            each.model_dump(mode="json", include={"settings", "axes"}, exclude_defaults=True)
+            for each in sharing
+        )
+        return digest_of(sorted(set(map(digest_of, dumps))))
+
+    def _variables(self, job: Job) -> dict[str, str]:
+        """Secrets are left out: none may reach a wheel, and a token may be new for every run."""
+        if not (name := pool_name(self._pools, job.id, job.target_id)):
+            return {}
+        pool, build = self._pools[name], job.settings.build
+        passed = {} if pool.can.remote else environment.passed((*pool.pass_env, *build.pass_env))
+        secrets = environment.matching(build.secrets, pool.env | passed)
+        # A pool's value may extend the passed one, so a variable can have both.
+        return {
+            variable: digest_of([passed.get(variable), pool.env.get(variable)])
+            for variable in sorted({*passed, *pool.env} - secrets.keys())
+        }
+
+
+def _built_for(job: Job) -> str:
+    """Of a shared wheel's targets, it does not matter which one happens to build it."""
+    if job.is_sdist:
+        return job.target_name
+    kind, target = job.settings.build.kind, job.target
+    parts = {"native": (target.python, target.platform), "pure": ()}.get(kind, (target.platform,))
+    label = Version(job.version).local
+    return "-".join(map(str, (*parts, target.variant))) + (f"+{label}" if label else "")

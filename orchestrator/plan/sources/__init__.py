@@ -1,0 +1,1 @@
+"""Fetch the sources that recipes name, store them, and read their projects."""

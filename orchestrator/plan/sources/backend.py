@@ -1,0 +1,149 @@
+"""Ask a project's build backend for its metadata, in an environment of its own."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.errors import NightwheelError, ProjectError
+from orchestrator.model.requirements import as_requirement
+from orchestrator.model.settings import BuildSettings
+from orchestrator.plan.sources.project import (
+    Project,
+    ProjectRunner,
+    from_metadata,
+    meson_version_stub,
+    uses_meson,
+)
+from orchestrator.system import process
+from orchestrator.system.backend_warnings import take_warnings
+from orchestrator.text.logs import log
+
+if TYPE_CHECKING:
+    from build import ProjectBuilder
+
+_ADVICE = "If it cannot answer here, set source.project and source.version in the recipe"
+_FAULT = re.compile(r"([\w.]*(Error|Exception)|error|ERROR)\b.*: ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """A project's build backend, run in an environment of its own to learn the metadata.
+
+    `ours` are needs and upstreams: not built yet, and never taken from the public index.
+    """
+
+    package: Path
+    scratch: Path
+    python: Path
+    build: BuildSettings
+    runner: ProjectRunner
+    ours: Collection[str]
+
+    def ask(self) -> Project:
+        """Install the build requirements, and return what the backend says of the project."""
+        from uv import find_uv_bin
+
+        self._run([find_uv_bin(), "venv", "--quiet", "--python", self.python, self._venv])
+        self._install(self.build.requires)
+        try:
+            return self._metadata()
+        except NightwheelError:
+            steps = [command for command in self.build.before if "{" not in command]
+            if not steps:
+                raise
+        # The steps before a build may make files that the backend reads.
+        for command in steps:
+            self._run(command)
+        return self._metadata()
+
+    @property
+    def _venv(self) -> Path:
+        return self.scratch / "environment"
+
+    @property
+    def _scripts(self) -> Path:
+        return self._venv / ("Scripts" if sys.platform == "win32" else "bin")
+
+    def _metadata(self) -> Project:
+        import build
+
+        try:
+            builder = build.ProjectBuilder(self.package, str(self._scripts / "python"), self._hook)
+            self._install(builder.build_system_requires)
+            if uses_meson(self.package):
+                return self._from_meson()
+            self._install(builder.get_requires_for_build("wheel"))
+            out = self.scratch / "metadata"
+            folder = builder.prepare("wheel", out) or self._by_building(builder, out)
+        except build.BuildBackendException as error:
+            cause = error.exception if isinstance(error.exception, NightwheelError) else error
+            raise ProjectError(f"{cause}") from None
+        except build.BuildException as error:
+            raise ProjectError(f"the source cannot be built: {error}. {_ADVICE}") from None
+        return from_metadata((Path(folder) / "METADATA").read_bytes())
+
+    def _by_building(self, builder: "ProjectBuilder", out: Path) -> str:
+        """Get the metadata by building the wheel, from a backend that has no hook for it."""
+        if self.build.kind != "pure":
+            log.warning(
+                "the build backend gives its version only by building the wheel, here and now; "
+                "set source.project and source.version in the recipe to plan without compiling"
+            )
+        return builder.metadata_path(out)
+
+    def _from_meson(self) -> Project:
+        """Let meson work out the version, from a meson.build that holds nothing else."""
+        file, out = self.package / "meson.build", self.scratch / "meson"
+        if not (stub := meson_version_stub(self.package)):
+            raise ProjectError(f"meson.build's project() has no version. {_ADVICE}")
+        self._install(["meson>=1.1"])
+        whole = file.read_bytes()
+        try:
+            file.write_text(stub, encoding="utf-8")
+            self._run([self._scripts / "meson", "setup", "--backend=none", out])
+        finally:
+            file.write_bytes(whole)
+        said = json.loads((out / "meson-info" / "intro-projectinfo.json").read_bytes())
+        return Project(name=said["descriptive_name"], version=said["version"])
+
+    def _install(self, requirements: Iterable[str]) -> None:
+        from uv import find_uv_bin
+
+        if wanted := [text for text in requirements if self._is_public(text)]:
+            self._run([find_uv_bin(), "pip", "install", "--python", self._venv, "--", *wanted])
+
+    def _is_public(self, text: str) -> bool:
+        requirement = as_requirement(text)
+        return requirement is not None and canonicalize_name(requirement.name) not in self.ours
+
+    def _hook(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._run(cmd, extra_environ)
+        take_warnings(cmd)
+
+    def _run(self, command: process.Command, extra: Mapping[str, str] | None = None) -> None:
+        path = os.pathsep.join((str(self._scripts), self.runner.env.get("PATH", "")))
+        result = self.runner.run(command, self.package, {"PATH": path, **(extra or {})})
+        if not result.ok:
+            said = _last_fault(result.tail) if result.ending == "exited" else "it took too long"
+            raise NightwheelError(
+                f"the project could not be asked for its version: {said}. {_ADVICE}"
+            )
+
+
+def _last_fault(output: str) -> str:
+    """The output's last error line and the one after it, or else its last two lines."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    start = max((at for at, line in enumerate(lines) if _FAULT.match(line)), default=-2)
+    return " ".join(lines[start:][:2]).rstrip(".")

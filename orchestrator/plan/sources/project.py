@@ -1,0 +1,247 @@
+"""A project's name, version and Python bound, read as cheaply as they can be."""
+
+import configparser
+import os
+import re
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.metadata import parse_email
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.config.reading import parse_toml, read_text
+from orchestrator.config.recipe import VersionRule
+from orchestrator.errors import UsageError
+from orchestrator.model.requirements import admits_python, as_requirement
+from orchestrator.model.settings import BuildSettings
+from orchestrator.network import installers
+from orchestrator.system import environment, process
+
+_TIMEOUT = 900
+
+
+@dataclass(frozen=True)
+class ProjectRunner:
+    """Runs a project's own commands during planning, with its variables and a time limit."""
+
+    env: Mapping[str, str]
+    secrets: frozenset[str]
+    cancel: threading.Event | None
+
+    @classmethod
+    def like(cls, build: BuildSettings, cancel: threading.Event | None) -> Self:
+        """A runner with a build's variables, less those that depend on a target or a version."""
+        secrets = environment.passed(build.secrets)
+        fixed = {k: v for k, v in build.env.items() if "{" not in v and "$" not in v}
+        passed = environment.passed(build.pass_env) | secrets
+        masked = frozenset(environment.credentials() | set(secrets.values()))
+        return cls(installers.user_variables() | passed | fixed, masked, cancel)
+
+    def run(
+        self, command: process.Command, cwd: Path, more: Mapping[str, str], capture: bool = False
+    ) -> process.Result:
+        """Run a command in `cwd`, with `more` variables."""
+        return process.run(
+            command,
+            cwd=cwd,
+            env={**self.env, **more},
+            timeout=_TIMEOUT,
+            capture=capture,
+            secrets=self.secrets,
+            cancel=self.cancel,
+        )
+
+
+_ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """A project's name, version and `requires-python`. None stands for what is not known yet."""
+
+    name: str | None = None
+    version: str | None = None
+    requires_python: str | None = None
+
+    def filled_from(self, other: "Project") -> "Project":
+        """These facts, with those of `other` for the ones that are not known."""
+        return replace(other, **{key: value for key, value in vars(self).items() if value})
+
+
+def read_static(package: Path) -> Project:
+    """What the project's files state without running anything."""
+    project = _from_pyproject(package)
+    if (package / "PKG-INFO").is_file():
+        project = project.filled_from(from_metadata((package / "PKG-INFO").read_bytes()))
+    return project.filled_from(_from_setup_cfg(package))
+
+
+def dependencies(package: Path) -> frozenset[str]:
+    """The projects that the package requires outside its extras, as far as pyproject.toml says."""
+    with suppress(UsageError):
+        match pyproject(package):
+            case {"project": {"dependencies": list(texts)}}:
+                found = filter(None, map(as_requirement, map(str, texts)))
+                always = (each for each in found if "extra ==" not in str(each.marker))
+                return frozenset(canonicalize_name(each.name) for each in always)
+    return frozenset()
+
+
+def pyproject(package: Path) -> dict[str, Any]:
+    """The project's pyproject.toml; empty if it has none. Raises UsageError."""
+    path = package / "pyproject.toml"
+    try:
+        return parse_toml(read_text(path)) if path.exists() else {}
+    except ValueError as error:
+        raise UsageError(f"the project's pyproject.toml cannot be read: {error}") from None
+
+
+def from_metadata(data: bytes) -> Project:
+    """The project as a METADATA or PKG-INFO file describes it."""
+    fields = parse_email(data)[0]
+    return Project(
+        name=fields.get("name"),
+        version=fields.get("version"),
+        requires_python=fields.get("requires_python"),
+    )
+
+
+def has_build_files(package: Path) -> bool:
+    """Whether the folder has a pyproject.toml or a setup.py."""
+    return (package / "pyproject.toml").is_file() or (package / "setup.py").is_file()
+
+
+def version_by_rule(rule: VersionRule, package: Path, runner: ProjectRunner) -> str:
+    """The project's version from the file, command or literal that the recipe names."""
+    if rule.file:
+        return _version_in_file(package, rule.file)
+    if rule.command:
+        return _version_from_command(package, rule.command, runner)
+    assert rule.literal
+    return rule.literal
+
+
+def parse_version(text: str) -> Version:
+    """A project's version from its text. Raises UsageError unless it follows PEP 440."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise UsageError(
+            f"the project's version '{text[:80]}' is not a PEP 440 version; set source.version"
+        ) from None
+
+
+def admits(requires_python: str | None, minor: int) -> bool:
+    """Whether `requires-python` allows this Python.
+
+    A bound that cannot be read is left for verification to reject.
+    """
+    try:
+        return admits_python(SpecifierSet(requires_python or ""), minor)
+    except InvalidSpecifier:
+        return True
+
+
+def _from_pyproject(package: Path) -> Project:
+    table = pyproject(package).get("project")
+    values = (
+        {k: v for k, v in table.items() if isinstance(v, str)} if isinstance(table, dict) else {}
+    )
+    return Project(
+        name=values.get("name"),
+        version=values.get("version"),
+        requires_python=values.get("requires-python"),
+    )
+
+
+def _from_setup_cfg(package: Path) -> Project:
+    """The name and Python bound in setup.cfg. Its version is often replaced, so is not read."""
+    parser = configparser.ConfigParser(interpolation=None)
+    with suppress(OSError, ValueError, configparser.Error):
+        parser.read_string(read_text(package / "setup.cfg"))
+    return Project(
+        name=parser.get("metadata", "name", fallback=None),
+        requires_python=parser.get("options", "python_requires", fallback=None),
+    )
+
+
+def _version_in_file(package: Path, name: str) -> str:
+    try:
+        text = read_text(package / name.replace("\\", "/"))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"source.version: cannot read '{name}' in the source: {cause}") from None
+    if match := _ASSIGNED.search(text):
+        return match[1]
+    lines = [line.strip() for line in text.splitlines()]
+    if first := next((line for line in lines if line and not line.startswith("#")), None):
+        return first
+    raise UsageError(f"source.version: '{name}' in the source is empty")
+
+
+def _version_from_command(package: Path, command: str, runner: ProjectRunner) -> str:
+    # Under cron, or on Debian, PATH may have no `python`; ours comes last.
+    path = os.pathsep.join((runner.env.get("PATH", ""), str(Path(sys.executable).parent)))
+    result = runner.run(command, package, {"PATH": path}, capture=True)
+    if not result.ok or not result.stdout.strip():
+        said = result.tail.rpartition("\n")[2] or "it printed nothing"
+        raise UsageError(f"source.version: `{command}` gave no version: {said}")
+    return result.stdout.strip().splitlines()[-1].strip()
+
+
+_MESON_TOKEN = re.compile(r"""'''.*?'''|'(?:\\.|[^'\\])*'|#[^\n]*|.""", re.DOTALL)
+_MESON_LITERAL = re.compile(r"'([^'\\]*)'")
+
+
+def uses_meson(package: Path) -> bool:
+    """Whether meson-python builds the package."""
+    system = pyproject(package).get("build-system")
+    return isinstance(system, dict) and system.get("build-backend") == "mesonpy"
+
+
+def stated_by_meson(package: Path) -> Project:
+    """The name and version that meson.build states as plain strings, if meson-python is used.
+
+    That backend can only give them by building the whole wheel.
+    """
+    if not uses_meson(package):
+        return Project()
+    name, version = (_MESON_LITERAL.fullmatch(text) for text in _meson_name_and_version(package))
+    return Project(name=name[1] if name else None, version=version[1] if version else None)
+
+
+def meson_version_stub(package: Path) -> str | None:
+    """A meson.build that computes the same version, and has no language, dependency or target."""
+    name, version = _meson_name_and_version(package)
+    return f"project({name}, version: {version})\n" if name and version else None
+
+
+def _meson_name_and_version(package: Path) -> tuple[str, str]:
+    """The name and the version in meson.build, as expressions; empty where there is none."""
+    with suppress(OSError, ValueError):
+        arguments = _meson_arguments(read_text(package / "meson.build"))
+        versions = (re.fullmatch(r"version\s*:\s*(.*)", text, re.DOTALL) for text in arguments)
+        return arguments[0], next((match[1] for match in versions if match), "")
+    return "", ""
+
+
+def _meson_arguments(text: str) -> list[str]:
+    """The arguments of meson.build's first call, which must be `project()`."""
+    arguments, depth = [""], 0
+    for token in (match[0] for match in _MESON_TOKEN.finditer(text)):
+        depth -= token in (")", "]", "}")
+        if depth == 0 and token == ")":
+            break
+        if depth == 1 and token == ",":
+            arguments.append("")
+        elif depth and not token.startswith("#"):
+            arguments[-1] += token
+        depth += token in ("(", "[", "{")
+    return [argument.strip() for argument in arguments]

@@ -1,0 +1,264 @@
+"""Freeze recipes' sources and learn what projects they hold."""
+
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import beside
+from orchestrator.errors import NightwheelError, UsageError
+from orchestrator.model.base import now
+from orchestrator.model.implementations import CPYTHON
+from orchestrator.model.job import Source, digest_of
+from orchestrator.model.plan import Commit, PlannedRecipe
+from orchestrator.model.run_id import RunId
+from orchestrator.model.settings import BuildSettings
+from orchestrator.plan import versions
+from orchestrator.plan.sources import project as projects
+from orchestrator.plan.sources.backend import Backend
+from orchestrator.plan.sources.fetching import Checkout, Origin, scratch_folder
+from orchestrator.plan.sources.git import Repository, is_remote
+from orchestrator.plan.sources.project import Project, ProjectRunner
+from orchestrator.plan.sources.snapshots import KnownCommits, Snapshots, origin
+from orchestrator.store.base import Store
+from orchestrator.system.interpreters import find_interpreters
+from orchestrator.text.logs import log
+
+_MOST_COMMITS = 50
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    """A recipe to read, with the settings of one of its jobs, and as it was last frozen.
+
+    `minors` are the Pythons of its matrix. A project that admits none of them is not asked.
+    """
+
+    recipe: Recipe
+    build: BuildSettings
+    last: PlannedRecipe | None = None
+    minors: Collection[int] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A recipe as it is planned if nothing can be reused, and warnings about its version.
+
+    `dependencies` are the projects that it is known to require outside its extras.
+    """
+
+    planned: PlannedRecipe
+    notes: tuple[str, ...] = ()
+    dependencies: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceReader:
+    """Fetches recipes' sources, stores snapshots of them, and finds their projects and versions.
+
+    With `dry_run` no snapshot is stored. None holds the store, nor `without`.
+    """
+
+    store: Store
+    night: RunId
+    dry_run: bool = False
+    without: tuple[Path, ...] = ()
+    cancel: threading.Event = field(default_factory=threading.Event)
+    commits: KnownCommits = field(default_factory=KnownCommits)
+    started: datetime = field(default_factory=now)
+
+    def read(
+        self, recipe: Recipe, build: BuildSettings, last: PlannedRecipe | None
+    ) -> PlannedRecipe:
+        """Read one recipe's source, and return the recipe as planned if nothing can be reused."""
+        with self._snapshots() as snapshots:
+            return self._read(ReadRequest(recipe, build, last), snapshots).planned
+
+    def read_all(self, wanted: Iterable[ReadRequest]) -> dict[str, Reading | NightwheelError]:
+        """Each recipe's reading, or why there is none. Those of one source share one fetch."""
+        groups: dict[Origin, list[ReadRequest]] = defaultdict(list)
+        for request in wanted:
+            groups[origin(request.recipe)].append(request)
+        with ThreadPoolExecutor(4) as threads:
+            futures = [threads.submit(self._read_group, group) for group in groups.values()]
+            try:
+                wait(futures)
+            except KeyboardInterrupt:
+                self.cancel.set()
+                raise
+        return {name: found for future in futures for name, found in future.result().items()}
+
+    def freeze_sources(self, recipes: Iterable[Recipe]) -> dict[str, Source]:
+        """Fetch recipes' sources and store their snapshots, without asking for a version."""
+        with self._snapshots() as snapshots:
+            return {recipe.name: snapshots.freeze(recipe).source for recipe in recipes}
+
+    def has_moved(self, recipe: Recipe, planned: PlannedRecipe) -> bool:
+        """Whether a folder or a branch is no longer as it was frozen. In doubt it is not."""
+        table, frozen = recipe.source, planned.source
+        if planned.error or frozen.ref != table.ref or frozen.kind == "sdist":
+            return False
+        with suppress(NightwheelError, OSError), scratch_folder() as scratch:
+            if table.git and is_remote(table.git):
+                tips = Repository(scratch, table.git.removeprefix("git+")).tips(table.ref)
+                return bool(tips) and frozen.commit not in tips
+            if table.git:
+                folder = Repository(beside(recipe.path, table.git))
+                tip = folder.ask(
+                    "rev-parse", "--verify", "--end-of-options", f"{table.ref or 'HEAD'}^{{commit}}"
+                )
+                return tip is not None and tip != frozen.commit
+            alone = replace(recipe, file=recipe.file.replace(checkout={}))
+            return self.freeze_sources([alone])[recipe.name].snapshot != frozen.snapshot
+        return False
+
+    @contextmanager
+    def _snapshots(self, kept: Collection[str] = ()) -> Iterator[Snapshots]:
+        with scratch_folder() as scratch:
+            yield Snapshots(
+                store=self.store,
+                scratch=scratch,
+                commits=self.commits,
+                cancel=self.cancel,
+                dry_run=self.dry_run,
+                without=self.without,
+                kept=kept,
+            )
+
+    def _read_group(self, group: Sequence[ReadRequest]) -> dict[str, Reading | NightwheelError]:
+        found: dict[str, Reading | NightwheelError] = {}
+        kept = {part.snapshot for each in group if each.last for part in each.last.source.parts}
+        with self._snapshots(kept) as snapshots:
+            for request in group:
+                try:
+                    found[request.recipe.name] = self._read(request, snapshots)
+                except NightwheelError as error:
+                    found[request.recipe.name] = error
+        return found
+
+    def _read(self, request: ReadRequest, snapshots: Snapshots) -> Reading:
+        recipe, last, table = request.recipe, request.last, request.recipe.version
+        checkout = snapshots.freeze(recipe)
+        with scratch_folder() as scratch:
+            whole = snapshots.assembled(recipe, checkout)
+            project, asked = identify(
+                recipe, request.build, whole, scratch, last, self.cancel, request.minors
+            )
+        assert project.name
+        planned = PlannedRecipe(
+            project=_canonical(project.name),
+            version=f"0.dev{self.night.day:%Y%m%d}",
+            built_on=self.night,
+            source=checkout.source,
+            requires_python=project.requires_python,
+            commits=_commits_since(last, checkout),
+            declared=project.version or "",
+            asked=asked,
+            scheme=table.scheme,
+            base=table.base,
+            version_rule=version_rule_of(recipe),
+        )
+        if not project.version:
+            return Reading(planned)
+        declared = projects.parse_version(project.version)
+        releases = _releases(checkout, planned.project, declared)
+        version = versions.nightly(declared, self.night, table, releases, self.started.time())
+        notes = (f"{recipe.name}: {x}" for x in versions.doubts(version, declared, table, releases))
+        required = projects.dependencies(checkout.package)
+        return Reading(planned.replace(version=version), tuple(notes), required)
+
+
+def version_rule_of(recipe: Recipe) -> str:
+    """A digest of `source.version`, by which a plan can tell that it was edited."""
+    rule = recipe.source.version
+    return digest_of(rule and rule.model_dump(exclude_defaults=True))
+
+
+def _releases(checkout: Checkout, project: str, declared: Version) -> list[Version]:
+    """Below a repository's top, tags of another major version are taken for a sibling's."""
+    tags = checkout.repository.tags() if checkout.repository else ()
+    inside = checkout.source.subdirectory
+    found = versions.releases_in(tags, (project, inside.rpartition("/")[2]))
+    return [release for release in found if not inside or release.major == declared.major]
+
+
+def _commits_since(last: PlannedRecipe | None, checkout: Checkout) -> tuple[Commit, ...]:
+    if checkout.repository and last and last.source.commit:
+        return checkout.repository.commits(last.source.commit, _MOST_COMMITS)
+    return ()
+
+
+def identify(
+    recipe: Recipe,
+    build: BuildSettings,
+    checkout: Checkout,
+    scratch: Path,
+    last: PlannedRecipe | None,
+    cancel: threading.Event | None = None,
+    minors: Collection[int] = (),
+) -> tuple[Project, bool]:
+    """The project in a checkout, and whether its backend gave the version.
+
+    It may lack a version if it admits none of the Pythons in `minors`.
+    """
+    table, source = recipe.source, checkout.source
+    runner = ProjectRunner.like(build, cancel)
+    rule = table.version
+    ruled = projects.version_by_rule(rule, checkout.package, runner) if rule else None
+    known = Project(name=table.project, version=ruled)
+    known = known.filled_from(projects.read_static(checkout.package))
+    known = known.filled_from(projects.stated_by_meson(checkout.package))
+    asked = not known.version
+    if last and (last.source.digest, last.source.subdirectory) == (
+        source.digest,
+        source.subdirectory,
+    ):
+        answer = last.declared if last.asked else None
+        known = known.filled_from(
+            Project(name=last.project, version=answer, requires_python=last.requires_python)
+        )
+    if known.name and known.version:
+        return known, asked
+    if known.version and (build.command or not projects.has_build_files(checkout.package)):
+        return known.filled_from(Project(name=recipe.name)), asked
+    if minors and not any(projects.admits(known.requires_python, minor) for minor in minors):
+        return known.filled_from(Project(name=recipe.name)), False
+    log.info("asking the project for its name and version", recipe=recipe.name)
+    backend = Backend(
+        package=checkout.package,
+        scratch=scratch,
+        python=_interpreter(known.requires_python),
+        build=build,
+        runner=runner,
+        ours=_ours(recipe),
+    )
+    return known.filled_from(backend.ask()), asked
+
+
+def _ours(recipe: Recipe) -> Collection[str]:
+    upstreams = (name for layer in recipe.layers for name in layer.upstream)
+    return {canonicalize_name(name) for name in (*recipe.needs, *upstreams)}
+
+
+def _interpreter(requires_python: str | None) -> Path:
+    own = Path(sys.executable)
+    if projects.admits(requires_python, sys.version_info.minor):
+        return own
+    found = [(py, path) for py, path in find_interpreters().items() if py.row is CPYTHON]
+    return next((path for py, path in found if projects.admits(requires_python, py.minor)), own)
+
+
+def _canonical(name: str) -> str:
+    try:
+        return canonicalize_name(name.strip(), validate=True)
+    except InvalidName:
+        raise UsageError(f"'{name}' is not a project name; set source.project") from None

@@ -1,0 +1,224 @@
+"""Fetch each source once, store its snapshot, and keep its recipes to one commit."""
+
+import shutil
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.config.layers import Recipe
+from orchestrator.config.load import Config, beside
+from orchestrator.config.recipe import SourceTable
+from orchestrator.errors import NightwheelError, UsageError, suggestion
+from orchestrator.model.job import SecondSource, Source
+from orchestrator.model.plan import Plan
+from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources.fetching import Checkout, Origin
+from orchestrator.store.base import Store
+from orchestrator.system import keys
+from orchestrator.system.files import make_room
+from orchestrator.system.paths import long_path
+from orchestrator.text.logs import log
+
+
+def origin(recipe: Recipe) -> Origin:
+    """What a recipe has in common with those that share its fetch."""
+    return fetching.origin_of(recipe.source, recipe.path)
+
+
+def sharing_source(config: Config, name: str) -> list[str]:
+    """The recipes of this one's repository and ref, whatever their folders. It is among them."""
+    found = {other: _repository(recipe) for other, recipe in config.recipes.items()}
+    return [other for other in found if found[other] == found[name]]
+
+
+def _repository(recipe: Recipe) -> Origin:
+    return fetching.repository_of(recipe.source, recipe.path)
+
+
+def is_like(recipe: Recipe, frozen: Source) -> bool:
+    """Whether the recipe still names the repository or folder from which it was frozen."""
+    table = recipe.source
+    if table.path and frozen.kind == "git":  # by `--ref`, from the repository around the folder
+        return beside(recipe.path, table.path).is_relative_to(frozen.origin)
+    return frozen.kind == "sdist" if table.sdist else fetching.is_from(table, frozen.origin)
+
+
+def at_refs(config: Config, refs: Mapping[str, str]) -> Config:
+    """The configuration, in which these recipes take their source from these refs."""
+    recipes = dict(config.recipes)
+    for name, ref in refs.items():
+        other = fetching.at_ref(recipes[name].source, recipes[name].path, ref)
+        recipes[name] = replace(recipes[name], other_source=other)
+    return replace(config, recipes=recipes)
+
+
+class KnownCommits:
+    """The commit that each repository's ref means in one run. Threads share it."""
+
+    def __init__(self) -> None:
+        self._commits: dict[Origin, str] = {}
+        self._locks: dict[Origin, threading.Lock] = {}
+        #: The commits that `--ref` put in place of a repository's working folders.
+        self._for_folders: dict[Origin, str] = {}
+
+    def remember(self, recipe: Recipe, frozen: Source, *, only_checkouts: bool = False) -> None:
+        """Keep to the commits from which a recipe was frozen."""
+        if frozen.kind == "git" and frozen.commit and not only_checkouts:
+            self._commits.setdefault(key := _repository(recipe), frozen.commit)
+            if frozen.ref != recipe.source.ref:
+                self._for_folders.setdefault(key, frozen.commit)
+        for second in frozen.checkouts:
+            table = recipe.file.checkout.get(second.name)
+            if table and table.ref == second.ref and fetching.is_from(table.source, second.origin):
+                key = fetching.repository_of(table.source, recipe.path)
+                self._commits.setdefault(key, second.commit)
+
+    def source_of(self, recipe: Recipe) -> SourceTable:
+        """The recipe's source, or for a folder the commit at which its repository is frozen."""
+        table = recipe.source
+        if table.path and self._for_folders and (ref := self._for_folders.get(_repository(recipe))):
+            return fetching.at_ref(table, recipe.path, ref)
+        return table
+
+    def fetch(self, key: Origin, fetch_at: Callable[[str | None], Checkout]) -> Checkout:
+        """Fetch a repository at its known commit, or else make the fetched one its commit."""
+        with self._locks.setdefault(key, threading.Lock()):
+            checkout = fetch_at(self._commits.get(key))
+            assert checkout.source.commit
+            self._commits[key] = checkout.source.commit
+        return checkout
+
+
+@dataclass(kw_only=True)
+class Snapshots:
+    """The sources that one thread has fetched into `scratch`, each once.
+
+    With `dry_run` nothing is stored, and neither are the snapshots in `kept` if they are still
+    there. A folder's snapshot holds neither the store, the signing key nor `without`.
+    """
+
+    store: Store
+    scratch: Path
+    commits: KnownCommits
+    cancel: threading.Event
+    dry_run: bool = False
+    without: Iterable[Path] = ()
+    kept: Collection[str] = ()
+    _fetched: dict[object, Checkout | NightwheelError] = field(default_factory=dict)
+
+    def freeze(self, recipe: Recipe) -> Checkout:
+        """Fetch and store a recipe's source and checkouts. Others may share the source's folder."""
+        if mistake := fetching.source_mistake(recipe.source, recipe.path):
+            raise UsageError(f"{recipe.path}: {mistake}")
+        table = self.commits.source_of(recipe)
+        checkout = self._once(table, recipe).of_package(table.subdirectory)
+        seconds = [self._second(recipe, name) for name in recipe.file.checkout]
+        return replace(checkout, source=fetching.with_checkouts(checkout.source, seconds))
+
+    def assembled(self, recipe: Recipe, checkout: Checkout) -> Checkout:
+        """A frozen source as a build finds it, with its checkouts in their places."""
+        if not recipe.file.checkout:
+            return checkout
+        root = self.scratch / f"whole-{recipe.name}"
+        shutil.copytree(checkout.root, root, symlinks=True)
+        for name, table in recipe.file.checkout.items():
+            try:
+                place = make_room(root, table.folder)
+            except ValueError as error:
+                raise UsageError(f"checkout.{name}.into: {error}") from None
+            shutil.copytree(self._once(table.source, recipe).root, place, symlinks=True)
+        return replace(checkout, root=root)
+
+    def _second(self, recipe: Recipe, name: str) -> SecondSource:
+        table = recipe.file.checkout[name]
+        if mistake := fetching.source_mistake(table.source, recipe.path, f"checkout.{name}"):
+            raise UsageError(f"{recipe.path}: {mistake}")
+        source = self._once(table.source, recipe).source
+        facts = source.model_dump(include={"origin", "ref", "commit", "digest", "snapshot"})
+        return SecondSource(name=name, into=table.folder, **facts)
+
+    def _once(self, table: SourceTable, recipe: Recipe) -> Checkout:
+        """Fetch a source unless that was tried, so that a dead server is waited for only once."""
+        key = fetching.origin_of(table, recipe.path), fetching.submodules_of(table)
+        if key not in self._fetched:
+            try:
+                self._fetched[key] = self._fetch(table.replace(subdirectory=""), recipe)
+            except NightwheelError as error:
+                self._fetched[key] = error
+        if isinstance(found := self._fetched[key], NightwheelError):
+            raise found
+        return found
+
+    def _fetch(self, table: SourceTable, recipe: Recipe) -> Checkout:
+        """Fetch a source and store it, before asking for its version writes into its folder."""
+        # In a project's top folder, setuptools would take the recipes for a second package.
+        recipes = recipe.path.parent.glob("*.toml")
+        without = [path.resolve() for path in (Path(self.store.location), *recipes, *self.without)]
+        without += keys.guarded_files()
+        log.info("reading the source", recipe=recipe.name)
+        into = self.scratch / str(len(self._fetched)) / "source"
+
+        def fetch_at(commit: str | None) -> Checkout:
+            return fetching.fetch(
+                table, recipe.path, into, without=without, cancel=self.cancel, commit=commit
+            )
+
+        if table.git:
+            checkout = self.commits.fetch(fetching.repository_of(table, recipe.path), fetch_at)
+        else:
+            checkout = fetch_at(None)
+        if copy := keys.copy_below(root := long_path(checkout.root)):
+            raise UsageError(
+                f"the source holds the signing key, in {copy.relative_to(root).as_posix()}, and "
+                "every build would get it; take it out, and change the key if git has had it"
+            )
+        snapshot = checkout.source.snapshot
+        if not self.dry_run and not (snapshot in self.kept and self.store.stat(snapshot)):
+            fetching.upload(self.store, checkout, self.scratch)
+        return checkout
+
+
+def parse_refs(config: Config, texts: Sequence[str], flag: str = "--ref") -> dict[str, str]:
+    """The ref of each recipe that is named, or shares its source with one that is."""
+    refs: dict[str, str] = {}
+    for text in texts:
+        name, _, ref = (
+            text.partition("=") if "=" in text else (_only_source(config, flag), "", text)
+        )
+        if name not in config.recipes:
+            hint = suggestion(name, config.recipes)
+            raise UsageError(f"{flag}: there is no recipe '{name}'{hint}")
+        if not ref.strip():
+            raise UsageError(f"{flag}: '{text}' names no branch, tag or commit")
+        for other in sharing_source(config, name):
+            if refs.setdefault(other, ref) != ref:
+                raise UsageError(
+                    f"{flag}: {other} would be built from both '{refs[other]}' and '{ref}'; "
+                    "recipes of one repository share one commit"
+                )
+    return refs
+
+
+def require_frozen_from(plan: Plan, refs: Mapping[str, str]) -> None:
+    """Refuse a ref for a recipe that the night has frozen from another."""
+    kind = plan.night.purpose.noun
+    for name, ref in refs.items():
+        if not (planned := plan.recipes.get(name)) or planned.error:
+            continue
+        source = planned.source
+        if source.ref != ref and not (len(ref) >= 7 and (source.commit or "").startswith(ref)):
+            raise UsageError(
+                f"the {kind} {plan.night} has already frozen {name}, from "
+                f"{(source.commit or source.origin)[:12]}; `nightwheel rebuild {name} --ref {ref} "
+                f"--date {plan.night}` builds it from that ref"
+            )
+
+
+def _only_source(config: Config, flag: str) -> str:
+    first = next(iter(config.recipes))
+    if len(sharing_source(config, first)) != len(config.recipes):
+        raise UsageError(
+            f"{flag}: the recipes have several sources, so name one, as in {flag} {first}=REF"
+        )
+    return first

@@ -1,1 +1,0 @@
-"""Tell people what has changed, once."""

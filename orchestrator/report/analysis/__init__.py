@@ -1,1 +1,0 @@
-"""What every report says about a night: each job's condition, and the causes."""

@@ -1,1 +1,0 @@
-"""What reports remember of earlier nights."""

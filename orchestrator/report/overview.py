@@ -1,0 +1,246 @@
+"""What reports say about a whole run: its rows, its health and its stale targets."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from orchestrator.index.conditions import Listings, conditions_of, read_listings
+from orchestrator.model.credentials import without_credentials
+from orchestrator.model.plan import Run
+from orchestrator.model.record import Action
+from orchestrator.model.run_id import RunId
+from orchestrator.report.groups import Group, groups_of
+from orchestrator.report.history import History, HistoryStore, Sheet, as_of, sheet_of
+from orchestrator.report.rows import SYMBOLS, IsHeld, Look, Row, has_live_lease, rows_of
+from orchestrator.store.base import Store
+from orchestrator.system.environment import credentials
+from orchestrator.system.process import Masker
+from orchestrator.text.terminal import printable, without_escapes
+from orchestrator.text.words import counted
+
+Health = Literal["complete", "building", "unfinished", "pruned", "broken"]
+
+
+class Cleaner:
+    """Takes out credentials, and characters that would steer a terminal or reorder a line.
+
+    The runner has masked the recipe's secrets; this covers text that was written elsewhere.
+    """
+
+    def __init__(self) -> None:
+        self._masker = Masker(credentials())
+
+    def __call__(self, text: str) -> str:
+        return text and self._masker.mask_text(
+            without_credentials(printable(without_escapes(text)))
+        )
+
+
+class Overview:
+    """A run and its history, worked out once for every report.
+
+    Text from a build or a person goes through `clean` on its way into any report.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        sheets: Iterable[Sheet] = (),
+        listings: Listings | None = None,
+        is_held: IsHeld = has_live_lease,
+    ) -> None:
+        """Without `sheets` every failure counts as new. Without `listings` no yank is seen."""
+        self.plan = run.plan
+        self.night: RunId = run.plan.night
+        conditions = conditions_of(run, listings or {})
+        self.history = History(sheet_of(run, conditions), sheets)
+        self.rows = rows_of(run, conditions, listings or {}, self.history, is_held)
+        self.clean = Cleaner()
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings that concern the whole night."""
+        return [*(night.future_warning for night in self.history.future), *self.plan.notes]
+
+    @cached_property
+    def decisions(self) -> list[tuple[str, Action]]:
+        """For a release run: who asked for it, and who promoted each version, and why."""
+        if not (release := self.plan.release):
+            return []
+        asked = ", ".join(f"{name}=={version}" for name, version in release.versions.items())
+        found: dict[str, Action] = {f"release of {asked}": release.request}
+        for row in self.rows.values():
+            file = row.files.live(row.job, row.job.version) if row.files else None
+            if row.files and file and file.promoted and not self.plan.borrows(row.job.recipe):
+                what = f"promotion of {row.job.project}=={row.job.public_version}"
+                found.setdefault(what, row.files.action(file.promoted))
+        return list(found.items())
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The jobs that want attention, grouped by cause."""
+        return groups_of(self.rows)
+
+    @cached_property
+    def recipes(self) -> dict[str, list[Row]]:
+        """The rows by recipe."""
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            found.setdefault(row.job.recipe, []).append(row)
+        return found
+
+    @cached_property
+    def wheel_rows(self) -> list[Row]:
+        """The rows without the sdists."""
+        return [row for row in self.rows.values() if not row.job.is_sdist]
+
+    @cached_property
+    def axes(self) -> dict[str, list[set[str]]]:
+        """By recipe, the Pythons, platforms and variants, as they are written in job ids."""
+        return {
+            name: [*map(set, zip(*(str(row.job.target).split("-") for row in rows), strict=True))]
+            for name, rows in self.recipes.items()
+        }
+
+    @cached_property
+    def fixed(self) -> list[Row]:
+        """The jobs that have a wheel, and were broken earlier tonight or when they last ended."""
+        before = self.history.before()
+        listed = (row for row in self.rows.values() if row.listed)
+        return [
+            row for row in listed if row.condition.mended or (before and before.failures(row.id))
+        ]
+
+    @cached_property
+    def warnings(self) -> dict[str, list[Row]]:
+        """Each warning, with the jobs that have it."""
+        found: dict[str, list[Row]] = {}
+        for row in self.rows.values():
+            for warning in row.warnings if not row.job.served_by else ():
+                found.setdefault(warning, []).append(row)
+        return found
+
+    @cached_property
+    def counts(self) -> dict[Look, int]:
+        """How many jobs are in each state, for the states that occur."""
+        counts = Counter(row.look for row in self.rows.values())
+        return {look: counts[look] for look in SYMBOLS if counts[look]}
+
+    @cached_property
+    def health(self) -> Health:
+        """The night's condition in one word."""
+        return health_of(list(self.rows.values()))
+
+    @cached_property
+    def updated(self) -> datetime:
+        """When anything last happened in this night."""
+        return last_change(list(self.rows.values()), self.plan.frozen_at)
+
+    @property
+    def as_of(self) -> datetime:
+        """What the night's age is counted from."""
+        return as_of(self.night, self.updated)
+
+    @cached_property
+    def headline(self) -> str:
+        """The night's condition in one sentence."""
+        required = [row for row in self.rows.values() if row.job.required]
+        total = counted(len(required), "required target")
+        if self.health == "broken":
+            broken = sum(row.broken for row in required)
+            causes = counted(sum(group.required for group in self.groups), "cause")
+            running = sum(row.look == "running" for row in required)
+            waiting = sum(row.look in ("pending", "staged", "lost") for row in required)
+            open_jobs = [
+                f"{count:,} {word}"
+                for word, count in (("running", running), ("waiting", waiting))
+                if count
+            ]
+            return "; ".join(
+                filter(None, [f"{broken:,} of {total} broken, {causes}", ", ".join(open_jobs)])
+            )
+        listed = sum(row.listed for row in required)
+        return f"{self.health.capitalize()}: {listed:,} of {total} listed"
+
+
+def read_overview(
+    store: Store, run: Run, listings: Listings | None = None, is_held: IsHeld = has_live_lease
+) -> Overview:
+    """The night with the store's history and catalogs. Writes nothing."""
+    listings = read_listings(store, run) if listings is None else listings
+    sheets = HistoryStore(store).sheets().values() if run.plan.night.purpose.makes_history else ()
+    return Overview(run, sheets, listings, is_held)
+
+
+def health_of(rows: list[Row]) -> Health:
+    """The condition of these jobs in one word.
+
+    `unfinished` is neither broken nor complete, with nobody at work on it. A `pruned` night
+    has lost wheels to retention.
+    """
+    required = [row for row in rows if row.job.required]
+    if any(row.broken for row in required):
+        return "broken"
+    if all(row.listed for row in required):
+        return "complete"
+    if any(row.look == "pruned" for row in required):
+        return "pruned"
+    return "building" if any(row.look == "running" for row in rows) else "unfinished"
+
+
+def last_change(rows: list[Row], frozen_at: datetime) -> datetime:
+    """When any of these jobs last changed, or else when the night was frozen."""
+    return max([frozen_at, *(row.record.updated for row in rows if row.record.updated)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staleness:
+    """The required targets whose wheels are too old, and whether nights still run.
+
+    `limit` and `silence`, the time since a night last ran, are seconds.
+    """
+
+    at: datetime
+    limit: float
+    silence: float
+    rows: list[Row]
+
+    @property
+    def silent(self) -> bool:
+        """Whether no night has run within the limit."""
+        return self.silence > self.limit
+
+    @property
+    def fresh(self) -> bool:
+        """Whether nights run and no required target is stale."""
+        return not self.silent and not self.rows
+
+
+def staleness(overview: Overview, limit: float, moment: datetime) -> Staleness:
+    """Find the required targets that have had no good wheel within the limit.
+
+    A target that never had a wheel is stale too, except while its first night is building.
+    """
+    building = "running" in overview.counts
+
+    def is_stale(row: Row) -> bool:
+        hopeless = not row.last_good and (bool(row.failures) or not building)
+        return hopeless or waited(row, moment) > limit
+
+    return Staleness(
+        at=moment,
+        limit=limit,
+        silence=(moment - overview.as_of).total_seconds(),
+        rows=[row for row in overview.rows.values() if row.job.required and is_stale(row)],
+    )
+
+
+def waited(row: Row, moment: datetime) -> float:
+    """Seconds since the last good wheel or, if there never was one, since it was first planned."""
+    if row.last_good:
+        return (moment - row.last_good.moment).total_seconds()
+    first = list(row.history.trail(row.id))[-1]
+    return (moment - as_of(first.night, first.sheet.frozen_at)).total_seconds()

@@ -1,0 +1,124 @@
+"""The commands that a reader can copy to deal with a failure group."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from orchestrator.model.target import SDIST
+from orchestrator.report.groups import Group
+from orchestrator.report.overview import Overview
+from orchestrator.report.rows import Row
+
+_SAFE_IN_DOUBLE_QUOTES = re.compile(r"[\w./*{}, :=+-]+(\\[\w. -]+)*")
+
+
+class Suggestion(NamedTuple):
+    """A command line to try, and what it is for."""
+
+    purpose: str
+    line: str
+
+
+def commands_for(group: Group, overview: Overview, flags: Sequence[str] = ()) -> list[Suggestion]:
+    """The commands that may mend a group of failures, the likeliest first.
+
+    `flags` name the recipes folder and the store, where needed.
+    """
+    row, verdict = group.example, group.verdict
+    job_id = row.job.serving_job
+    anywhere = partial(_suggestion, flags)
+    command = partial(_suggestion, ("--date", str(overview.night), *flags))
+    if row.unread_source:
+        return [command("After a fix" if row.misplanned else "Try again", "run")]
+    if row.record.damaged:
+        return [anywhere("Repair the store", "fsck", "--repair")]
+    if overview.plan.borrows(row.job.recipe):
+        lender = str(overview.plan.recipes[row.job.recipe].reused_from)
+        return [anywhere("Mend the run that it is taken from", "status", "--date", lender)]
+    selected = selectors(group.rows, overview)
+    if row.look == "yanked" and any(each.unlisted for each in group.rows):
+        return [command("Build again", "rebuild", *selected)]
+    if row.look == "yanked":
+        same = [command("Build the same source again", "rebuild", *selected)]
+        return [
+            *(command(*words) for words in _respin(row)),
+            *(() if row.job.is_sdist else same),
+            command("Take the yank back", "yank", "--undo", *selected),
+        ]
+    ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
+    again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
+    found = [command(again, "rebuild", *selected)]
+    for words in _respin(row) if ours else ():
+        found.insert(0 if verdict.commits else 1, command(*words))
+    if row.condition.refusal and not row.condition.refusal.needs_new_version:
+        ref = ("--ref", row.source.ref) if row.source.ref else ()
+        found.insert(0, anywhere("Try a further fix", "build", job_id, *ref))
+    if ours and sum(recipe == row.job.recipe for recipe, _ in verdict.commits) > 1:
+        found.append(command("Find the commit", "bisect", job_id))
+    if row.record.attempts and row.look != "unroutable":
+        found.append(command("Read the log", "logs", job_id))
+    return found
+
+
+def _suggestion(flags: Sequence[str], purpose: str, *words: str) -> Suggestion:
+    return Suggestion(purpose, " ".join(map(quoted, ("nightwheel", *words, *flags))))
+
+
+def _respin(row: Row) -> list[tuple[str, ...]]:
+    """The words of a `rebuild` from a fixed source; nothing if that cannot help."""
+    source = row.source
+    is_pinned = source.kind == "sdist" or bool(
+        source.ref and (source.commit or "").startswith(source.ref)
+    )
+    purpose, files = row.record.night.purpose, row.files.by_name.values() if row.files else ()
+    is_listed = purpose.is_final and any(file.night == row.record.night for file in files)
+    if is_pinned or row.condition.refusal or not purpose.may_change_source or is_listed:
+        return []
+    anew = ("--ref", source.ref) if source.ref else ("--fresh-source",)
+    return [("After a fix in the source", "rebuild", f"{row.job.recipe}/*", *anew)]
+
+
+def selectors(rows: Iterable[Row], overview: Overview) -> list[str]:
+    """Short selectors that choose exactly these jobs."""
+    by_recipe: dict[str, list[str]] = {}
+    sdists = []
+    for row in rows:
+        if row.job.is_sdist:
+            sdists.append(row.id)
+        else:
+            by_recipe.setdefault(row.job.recipe, []).append(str(row.job.target))
+    return [*sdists, *(f"{name}/{_glob(name, own, overview)}" for name, own in by_recipe.items())]
+
+
+def quoted(word: str) -> str:
+    """A word quoted for a shell. Double quotes are used where safe, as they work on Windows too."""
+    if shlex.quote(word) != word and _SAFE_IN_DOUBLE_QUOTES.fullmatch(word):
+        return f'"{word}"'
+    return shlex.quote(word)
+
+
+def _glob(recipe: str, targets: list[str], overview: Overview) -> str:
+    """The shortest selector that matches these targets of a recipe and no others."""
+    if len(targets) == 1:
+        return targets[0]
+    wanted = set(targets)
+    own = zip(*(target.split("-") for target in targets), strict=True)
+    choices = [
+        {"*": every, _any_of(some): set(some)}
+        for every, some in zip(overview.axes[recipe], own, strict=True)
+    ]
+    for parts in sorted(product(*choices), key=lambda parts: len("".join(parts))):
+        matched = product(*(choice[part] for choice, part in zip(choices, parts, strict=True)))
+        others = (name for name in map("-".join, matched) if name not in wanted)
+        if not any(f"{recipe}/{name}" in overview.rows for name in others):
+            glob = "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
+            return "*-*" if glob == "*" and f"{recipe}/{SDIST}" in overview.rows else glob
+    return _any_of(targets)
+
+
+def _any_of(words: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(words))
+    return distinct[0] if len(distinct) == 1 else "{" + ",".join(distinct) + "}"

@@ -1,0 +1,1 @@
+"""The ways to turn a source into a wheel, and the steps that they share."""

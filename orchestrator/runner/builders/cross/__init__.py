@@ -1,0 +1,1 @@
+"""`builder = "cross"`: wheels for macOS, Windows and other processors, built on Linux."""

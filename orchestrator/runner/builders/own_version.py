@@ -1,0 +1,338 @@
+"""Tell a project the version of its nightly, and see afterwards whether it knows it."""
+
+import ast
+import configparser
+import json
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.runner.builders import pyproject
+from orchestrator.runner.places.base import ThisMachine
+from orchestrator.runner.workbench import StopError, Workbench
+from orchestrator.system.files import EARLIEST_DATE
+
+_ANY_NAME = r"_*version_*"
+_MOST_IMPORTS = 4
+#: As in `tuple(map(int, __version__.split(".")))`; the first three parts stay numbers.
+_AS_NUMBERS = re.compile(
+    rb"""(?im)^(?=.*\bint\b).*(?<![\w.])_*version_*\.split\(\s*["']\.["']\s*\)(?!\[(?:0?:[123]|[012])\])"""
+)
+#: What a build file mentions, and the variable by which that tool takes a version.
+_VARIABLES = {
+    r"setuptools[-_]scm|vcs[-_]versioning|hatch[-_]vcs|flit[-_]scm": (
+        "SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{name}"
+    ),
+    # Called like this, setuptools-scm does not know the project's name.
+    r"setuptools_scm(\.| import .*)get_version|flit[-_]scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
+    r"pdm\.backend": "PDM_BUILD_SCM_VERSION",
+    r"poetry[-_]dynamic[-_]versioning": "POETRY_DYNAMIC_VERSIONING_BYPASS",
+    r"uv[-_]dynamic[-_]versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
+    r"""pbr\s*=\s*True|["']pbr\.build""": "PBR_VERSION",
+}
+#: The form that versioneer gives its file in an sdist, and believes before it asks git.
+_VERSIONEER = """\
+import json
+
+version_json = '''
+{facts}
+'''  # END VERSION_JSON
+
+
+def get_versions():
+    return json.loads(version_json)
+"""
+_PLAIN_FILES = ("VERSION", "VERSION.txt", "version.txt")
+_LARGEST_MODULE = 1_000_000
+
+#: Follows the import test's script. A module's `__getattr__` might do anything, so it is not asked.
+REPORT = (
+    "; [print('__version__ of', n, 'is', ascii(v)) for n in sys.argv[1:] for v in "
+    "[getattr(sys.modules.get(n), '__dict__', {}).get('__version__')] if isinstance(v, str)]"
+)
+_REPORTED = re.compile(r"^__version__ of (\S+) is '(.{1,100})'\r?$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class VersionFile:
+    """A file that assigns the version to a name. Without a `name` it holds nothing else."""
+
+    path: Path
+    name: str | None = _ANY_NAME
+
+    def find(self) -> re.Match[bytes] | None:
+        """The version's place in the file, as the group `version`."""
+        with suppress(OSError):
+            return re.search(self._pattern, self.path.read_bytes())
+        return None
+
+    @property
+    def _pattern(self) -> bytes:
+        if self.name is None:
+            return rb"\A(?:\xef\xbb\xbf)?\s*(?P<version>v?\d\S*)\s*\Z"
+        target = rf"(?:\w+ *= *)*{self.name} *(?::[^=\n]+)?= *(?:\w+ *= *)*"
+        return rf"""(?im)^(?:\xef\xbb\xbf)?{target}(["'])(?P<version>v?\d[\w.!+-]*)\1""".encode()
+
+
+def _table(document: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """The table under these keys; empty if there is none."""
+    found: Any = document
+    for key in keys:
+        found = found.get(key) if isinstance(found, Mapping) else None
+    return dict(found) if isinstance(found, Mapping) else {}
+
+
+def _setup_cfg(package: Path) -> dict[str, dict[str, str]]:
+    """The sections of a package's setup.cfg; none if it cannot be read."""
+    parser = configparser.ConfigParser(interpolation=None)
+    with suppress(OSError, ValueError, configparser.Error):
+        parser.read(package / "setup.cfg", encoding="utf-8-sig")
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def of_backend(package: Path, document: Mapping[str, Any], project: str) -> VersionFile | None:
+    """Where setuptools, flit, hatch, pdm or scikit-build-core reads the version, if in a file."""
+    return next((file for file in _candidates(package, document, project) if file.find()), None)
+
+
+def hazard(file: VersionFile, package: Path) -> str | None:
+    """Why a nightly's version in this file could break the build or the import."""
+    read = re.compile(
+        rb"(?i)file\s*\(\s*(READ|STRINGS)\s[^)]*" + re.escape(file.path.name.encode())
+    )
+    with suppress(OSError):
+        if read.search((package / "CMakeLists.txt").read_bytes()):
+            return "CMakeLists.txt reads it"
+    found = file.find()
+    if found and re.fullmatch(rb"[\d.]+", found["version"]):
+        for other in (file.path, *file.path.parent.glob("*.py"), package / "setup.py"):
+            if other.is_file() and _AS_NUMBERS.search(other.read_bytes()):
+                return f"{other.name} takes every part of the version for a number"
+    return None
+
+
+def _candidates(package: Path, document: Mapping[str, Any], project: str) -> Iterator[VersionFile]:
+    if "version" in _table(document, "project"):
+        return
+    tool, cfg = _table(document, "tool"), _setup_cfg(package)
+    for path in (
+        _table(tool, "hatch", "version").get("path"),
+        _table(tool, "pdm", "version").get("path"),
+        _table(tool, "scikit-build", "metadata", "version").get("input"),
+    ):
+        if isinstance(path, str) and path.endswith(".py"):
+            yield VersionFile(package / path)
+    dynamic = _table(tool, "setuptools", "dynamic", "version")
+    directive, _, argument = cfg.get("metadata", {}).get("version", "").partition(":")
+    dynamic.setdefault(directive.strip(), argument.strip())
+    if "flit" in str(_table(document, "build-system").get("build-backend")):
+        module = _table(tool, "flit", "module").get("name")
+        module = module or _table(tool, "flit", "metadata").get("module")
+        name = _table(document, "project").get("name", project)
+        dynamic["attr"] = f"{module or str(name).replace('-', '_')}.__version__"
+    if file := dynamic.get("file"):
+        yield VersionFile(package / str(file[0] if isinstance(file, list) else file), None)
+    if attribute := dynamic.get("attr"):
+        module, _, name = str(attribute).rpartition(".")
+        for root in _roots(package, tool, cfg):
+            yield from _assigned(root, root.joinpath(*module.split(".")), name, _MOST_IMPORTS)
+
+
+def _roots(package: Path, tool: Mapping[str, Any], cfg: Mapping[str, Any]) -> list[Path]:
+    """The folders in which the top-level packages may lie."""
+    where = _table(tool, "setuptools", "packages", "find").get("where", [])
+    named = [
+        _table(tool, "setuptools", "package-dir").get(""),
+        *re.findall(r"(?m)^\s*=\s*(\S+)", _table(cfg, "options").get("package_dir", "")),
+        *(where if isinstance(where, list) else ()),
+    ]
+    return [package / str(name) for name in (*filter(None, named), ".", "src", "lib", "python")]
+
+
+def _assigned(root: Path, module: Path, name: str, depth: int) -> Iterator[VersionFile]:
+    """The module's own file, and then those from which it imports the name."""
+    file = module / "__init__.py" if module.is_dir() else module.parent / f"{module.name}.py"
+    if not file.is_file() or not depth:
+        return
+    yield VersionFile(file, re.escape(name))
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):
+        return
+    imported: dict[str, Path] = {}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
+            start = file.parents[node.level - 1] if node.level else root
+            source = start.joinpath(*(node.module or "").split("."))
+            imported |= {alias.asname or alias.name: source / alias.name for alias in node.names}
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(target)], ast.Attribute(ast.Name(owner), attribute)) if (
+                target == name and owner in imported
+            ):
+                imported[name] = imported[owner] / attribute
+            case ast.Assign([ast.Name(target)], ast.Name(other)) if target == name:
+                yield from _assigned(root, module, other, depth - 1)
+    if name in imported:
+        yield from _assigned(root, imported[name].parent, imported[name].name, depth - 1)
+
+
+@contextmanager
+def told(bench: Workbench, dated: Mapping[str, str]) -> Iterator[None]:
+    """Write the job's version into its copy of the source, and give the build its variables."""
+    variables = dict(dated)
+    if bench.settings.tell_version:
+        document = pyproject.as_plain(bench.package)
+        variables |= _variables(bench)
+        _tell_backend(bench, document)
+    for name in bench.settings.version_files:
+        _write_named(bench, name)
+    bench.for_the_build = variables
+    try:
+        yield
+    finally:
+        bench.for_the_build = {}
+
+
+def check(bench: Workbench, wheel: Path, own_modules: list[str], output: str) -> None:
+    """Warn if the wheel's modules, by the import test's output, all claim another version."""
+    said = {name: text for name, text in _REPORTED.findall(output) if name in own_modules}
+    if not said or not bench.settings.tell_version:
+        return
+    if not any(_is_same(text, bench.job.version) for text in said.values()):
+        name, text = next(iter(said.items()))
+        bench.warn(
+            f"{name}.__version__ is '{text}', and the wheel is {bench.job.version}; "
+            f"{_advice(bench, wheel, text)}"
+        )
+
+
+def commit_time(bench: Workbench) -> dict[str, str]:
+    """The variable that dates a build by its commit; none for a source without git."""
+    place = ThisMachine(bench)
+    commit, env = bench.assignment.source.commit, place.base()
+    if not commit or not (git := shutil.which("git", path=env["PATH"])):
+        return {}
+    ask = [git, "log", "--max-count=1", "--no-show-signature", "--format=%ct", commit, "--"]
+    said = place.run(ask, cwd=place.source, env=env, capture=True, check=False).stdout
+    if not said.strip().isdigit():
+        return {}
+    return {"SOURCE_DATE_EPOCH": str(max(int(said), EARLIEST_DATE))}
+
+
+def _variables(bench: Workbench) -> dict[str, str]:
+    files = (bench.package / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    text = "\n".join(f.read_text("utf-8", errors="replace") for f in files if f.is_file())
+    name = bench.job.own_name.upper().replace("-", "_")
+    return {
+        variable.format(name=name): bench.job.version
+        for sign, variable in _VARIABLES.items()
+        if re.search(sign, text)
+    }
+
+
+def _tell_backend(bench: Workbench, document: Mapping[str, Any]) -> None:
+    package, job = bench.package, bench.job
+    if _table(document, "tool", "hatch", "version").get("source") == "vcs":
+        pyproject.name_for_hatch_vcs(package, job.own_name)
+    settings = _table(document, "tool", "versioneer") or _table(_setup_cfg(package), "versioneer")
+    if name := settings.get("versionfile_source"):
+        commit = bench.assignment.source.commit
+        facts = {"version": job.version, "full-revisionid": commit, "dirty": False}
+        text = _VERSIONEER.format(facts=json.dumps(facts | {"error": None, "date": None}, indent=1))
+        if bench.workspace.is_source_file(package / str(name)):
+            _save(bench, package / str(name), text.encode())
+        return
+    file = of_backend(package, document, job.own_name)
+    if file and bench.workspace.is_source_file(file.path):
+        if risk := hazard(file, package):
+            bench.log.say(f"{file.path.name} keeps the project's own version: {risk}")
+        else:
+            _replace(bench, file)
+
+
+def _write_named(bench: Workbench, name: str) -> None:
+    path, declared = bench.package / name.replace("\\", "/"), bench.assignment.declared
+    if bench.job.sdist_job:
+        declared = bench.job.public_version
+    if not bench.workspace.is_source_file(path):
+        raise StopError(f"version.write: the source has no file '{name}'", "unknown")
+    old, version = path.read_bytes(), bench.job.version.encode()
+    if version in old:
+        return
+    whole = rb"(?<![\d.])" + re.escape(declared.encode()) + rb"(?![\w+-]|\.\w)"
+    # A file that assigns the version may mention it elsewhere too, as in "deprecated since 1.0".
+    assigned = [f for f in (VersionFile(path, "__version__"), VersionFile(path)) if f.find()]
+    if path.suffix == ".py" and assigned:
+        _replace(bench, assigned[0])
+    elif declared and re.search(whole, old):
+        _save(bench, path, re.sub(whole, version, old))
+    elif others := assigned or [f for f in [VersionFile(path, None)] if f.find()]:
+        _replace(bench, others[0])
+    else:
+        bench.warn(f"version.write: '{name}' holds neither {declared} nor a __version__ to replace")
+
+
+def _replace(bench: Workbench, file: VersionFile) -> None:
+    found = file.find()
+    assert found
+    start, end = found.span("version")
+    _save(bench, file.path, found.string[:start] + bench.job.version.encode() + found.string[end:])
+
+
+def _save(bench: Workbench, path: Path, content: bytes) -> None:
+    path.write_bytes(content)
+    bench.log.say(f"wrote {bench.job.version} into {_from_package(bench, path)}")
+
+
+def _from_package(bench: Workbench, path: Path) -> str:
+    return Path(os.path.relpath(path, bench.package)).as_posix()
+
+
+def _is_same(text: str, version: str) -> bool:
+    """Whether a text spells the job's version, with or without its label.
+
+    The variant's label is ours, so a project need not repeat it.
+    """
+    with suppress(InvalidVersion):
+        return Version(text) in (Version(version), Version(Version(version).public))
+    return False
+
+
+def _advice(bench: Workbench, wheel: Path, claimed: str) -> str:
+    for file in _files_that_may_say(bench, wheel):
+        if (found := file.find()) and found["version"].decode() == claimed:
+            files = [*bench.settings.version_files, _from_package(bench, file.path)]
+            line = f"`version.write = {json.dumps(files)}`"
+            if risk := hazard(file, bench.package):
+                return f"{risk}, so mend that and add {line}, or add `version.tell = false`"
+            return f"add {line} to the recipe"
+    return (
+        'name the file that holds it, as in `version.write = ["version.h"]`, or the variable that '
+        'the build reads, as in `build.env.BUILD_VERSION = "{version}"`'
+    )
+
+
+def _files_that_may_say(bench: Workbench, wheel: Path) -> Iterator[VersionFile]:
+    """The sources of the wheel's modules that assign a version, and then plain version files."""
+    with zipfile.ZipFile(wheel) as archive:
+        modules = [
+            member.filename
+            for member in archive.infolist()
+            if member.filename.endswith(".py")
+            and member.file_size < _LARGEST_MODULE
+            and re.search(rb"(?im)^_*version_* *[:=]", archive.read(member))
+        ]
+    for name in sorted(modules, key=lambda name: name.count("/")):
+        for root in (bench.package, *sorted(bench.package.glob("*/"))):
+            yield from (VersionFile(root / name, "__version__"), VersionFile(root / name))
+    for folder in (bench.package, bench.workspace.source):
+        yield from (VersionFile(folder / name, None) for name in _PLAIN_FILES)

@@ -1,0 +1,257 @@
+"""One attempt, from its claim to its recorded outcome."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+
+from orchestrator.errors import UnreachableError
+from orchestrator.model.attempt import Assignment, Outcome, SeparateTest
+from orchestrator.model.base import format_duration
+from orchestrator.model.record import JobRecord
+from orchestrator.pools.base import Pool, Stop
+from orchestrator.runs.coordinator import OpenRun
+from orchestrator.runs.records import leases, transitions
+from orchestrator.runs.scheduling import assignments
+from orchestrator.runs.scheduling.routing import Router
+from orchestrator.store import attempts, documents, layout
+from orchestrator.store.base import MissingKeyError, StoreError
+from orchestrator.text.logs import log
+
+#: Failures are recorded one at a time, so that they cannot overspend the retry budget together.
+_SPENDING = threading.Lock()
+#: Thousands of threads that ask the store at once starve each other, and the renewals too.
+_CLAIMING = threading.Semaphore(24)
+
+
+class Underway:
+    """An attempt that a thread of this coordinator is carrying out.
+
+    It holds a slot of the pool on which it is building or testing.
+    """
+
+    def __init__(self, run: OpenRun, router: Router, job_id: str, pool: Pool) -> None:
+        self.job_id, self.stop, self.started = job_id, Stop(), time.monotonic()
+        self._run, self._router, self._pool = run, router, pool
+        self._number: int | None = None  # set for as long as the claim is ours
+        self._slot_of: Pool | None = pool
+
+    def carry_out(self) -> None:
+        """Claim the job and build it, or take up the attempt of a coordinator that is gone."""
+        try:
+            if self._run.ledger[self.job_id].state == "running":
+                self._take_over()
+            else:
+                self._begin()
+        finally:
+            self._number = None
+            self._free_slot()
+
+    @property
+    def has_claim(self) -> bool:
+        """Whether the job is ours, so that its build may be under way."""
+        return self._number is not None
+
+    def renew(self) -> None:
+        """Extend our lease on the job."""
+        if self._number is not None:
+            lease = leases.lease(self._run.site.lease)
+            self._run.ledger.change(
+                self.job_id, partial(transitions.renew, lease=lease), blindly=True
+            )
+
+    def obey_record(self) -> None:
+        """Stop if the record says that the attempt was cancelled, replaced or taken over."""
+        if (number := self._number) is None:
+            return
+        record = self._run.ledger[self.job_id]
+        if not record.open_attempt or record.open_attempt.number != number:
+            self.stop.cancel()
+        elif not leases.is_mine(record):
+            self.stop.leave()
+
+    def _begin(self) -> None:
+        with _CLAIMING:
+            if self.stop.event.is_set():
+                return
+            assignment = assignments.claim(self._run, self.job_id, self._pool.name)
+        if assignment:
+            self._hold(assignment)
+            log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
+            with self._surviving_outage(self._pool):
+                outcome = self._earlier_build(assignment) or self._pool.run(assignment, self.stop)
+                self._conclude(assignment, outcome)
+
+    def _take_over(self) -> None:
+        with _CLAIMING:
+            assignment = assignments.take_over(self._run, self.job_id)
+        if assignment:
+            self._hold(assignment)
+            log.info("taking over", job=self.job_id, attempt=self._number)
+            with self._surviving_outage(self._pool):
+                lost = Outcome.unbuilt("cancelled", "its coordinator stopped during the build")
+                self._conclude(assignment, self._existing(self._pool, assignment) or lost)
+
+    def _hold(self, assignment: Assignment) -> None:
+        self._number = assignment.attempt
+        self.obey_record()  # the news of a cancel may have come since the claim
+
+    def _earlier_build(self, assignment: Assignment) -> Outcome | None:
+        """The previous attempt's outcome, if its wheel can be used and need not be built again.
+
+        That is so if the wheel came after the attempt was given up, or a separate test failed.
+        """
+        store = self._run.store
+        for last in self._run.ledger[self.job_id].recent_attempts[-2:-1]:
+            if last.outcome and last.outcome.state != "staged":
+                built = attempts.outcome_of(store, assignment.replace(staging=last.staging))
+                if built and built.state == "staged":
+                    log.info("taking the wheel of an earlier attempt", job=self.job_id)
+                    with suppress(MissingKeyError):
+                        store.copy(last.staging + layout.LOG, assignment.staging + layout.LOG)
+                    attempts.store_assignment(store, assignment)
+                    documents.write(store, assignment.staging + layout.OUTCOME, built)
+                    return built
+        return None
+
+    def _existing(self, pool: Pool, assignment: Assignment) -> Outcome | None:
+        """The outcome, if this very assignment was given before. One under way is waited for."""
+        store, staging = self._run.store, assignment.staging
+        if not (given := attempts.read_assignment(store, staging)):
+            return None
+        if given.subject != assignment.subject:
+            pool.abandon(staging)
+            return None
+        return (
+            attempts.outcome_of(store, assignment)
+            or pool.attach(staging, self.stop)
+            or attempts.outcome_of(store, assignment)
+        )
+
+    def _conclude(self, build: Assignment, built: Outcome) -> None:
+        """Have the separate tests of a staged wheel run, and record the outcome with theirs."""
+        tests = assignments.tests_of(self._run, build.job) if built.state == "staged" else []
+        outcome = built
+        for test in tests:
+            name = assignments.pool_for(self._run, test, build.job, self._pool.name)
+            pool, tested = self._router.pool(name), None
+            with self._surviving_outage(pool):
+                tested = self._try(test, pool, build, built)
+            if tested is None:
+                return
+            if tested.state == "cancelled" and self.stop.event.is_set():
+                outcome = tested
+                break
+            outcome = test.concluded(outcome, tested, name)
+        self._free_slot()
+        self._record_or_leave(build, outcome, bool(tests) or self._pool.settings.can.uses_temporal)
+
+    def _try(self, test: SeparateTest, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
+        assignment = test.assignment(build, built)
+        if assignment is None:
+            tested = Outcome.unbuilt(
+                "unroutable", f"the wheel was built without the needs of {test.job.id}"
+            )
+        elif not self._take_slot(pool):
+            return Outcome.unbuilt("cancelled", "the run was interrupted")
+        else:
+            tested = self._test_on(pool, test, assignment)
+        store, key = self._run.store, build.staging + test.folder + layout.LOG
+        if tested.state == "unroutable" and not store.stat(key):
+            store.put(key, f"{test.unrun.replace(reason=tested.reason).sentence}\n".encode())
+        return tested
+
+    def _test_on(self, pool: Pool, test: SeparateTest, assignment: Assignment) -> Outcome:
+        log.info(assignment.doing, job=self.job_id, pool=pool.name)
+        try:
+            tested = self._existing(pool, assignment)
+            if not tested or (tested.state == "cancelled" and not self.stop.event.is_set()):
+                tested = pool.run(assignment, self.stop)
+        except UnreachableError as error:
+            if test.required or isinstance(error, StoreError):
+                raise
+            return Outcome.unbuilt("unroutable", str(error))
+        return tested
+
+    def _take_slot(self, pool: Pool) -> bool:
+        """Wait for a slot of the pool, and return whether we have one.
+
+        A slot that we hold there is kept, or the test would wait behind every other build.
+        """
+        if self._slot_of is not pool:
+            self._free_slot()
+            while not self._router.slots(pool).acquire(timeout=0.2):
+                if self.stop.event.is_set():
+                    return False
+            self._slot_of = pool
+        return True
+
+    def _record_or_leave(self, assignment: Assignment, outcome: Outcome, lasts: bool) -> None:
+        """Record the outcome, unless we were stopped and the next coordinator can go on.
+
+        An attempt `lasts` if a worker has it, or if its wheel only awaits tests.
+        """
+        if outcome.state != "cancelled" or not self.stop.event.is_set():
+            self._record(assignment, outcome)
+        elif lasts or self.stop.cancelled:
+            self._give_up_lease()
+        else:
+            self._record(
+                assignment, Outcome.unbuilt("cancelled", "the run was interrupted", outcome.started)
+            )
+
+    def _record(self, assignment: Assignment, outcome: Outcome) -> None:
+        ledger, settings = self._run.ledger, self._run.site.retries
+
+        def finish(record: JobRecord) -> JobRecord | None:
+            retry = transitions.deserves_retry(assignment.job, record, outcome, settings)
+            if retry and ledger.only is not None:
+                ledger.refresh_all()  # the budget is the whole night's
+            if retry and transitions.retries_spent(ledger.records().values()) >= settings.budget:
+                spent = f"{outcome.reason} (not retried: the night's retry budget is spent)"
+                final = outcome.replace(reason=spent)
+                return transitions.finish(record, assignment.attempt, final, False)
+            return transitions.finish(record, assignment.attempt, outcome, retry)
+
+        with _SPENDING if outcome.state == "failed" else nullcontext():
+            record = ledger.change(self.job_id, finish)
+        _report(record, outcome)
+
+    @contextmanager
+    def _surviving_outage(self, pool: Pool) -> Iterator[None]:
+        """Mark the pool as down if Temporal does not answer, and let the other pools go on.
+
+        The attempt stays open, since its build may still be running.
+        """
+        try:
+            yield
+        except UnreachableError as error:
+            if isinstance(error, StoreError) or not pool.settings.can.uses_temporal:
+                raise
+            self._router.down[pool.name] = error
+            log.error("pool out of reach", pool=pool.name, job=self.job_id, why=str(error))
+            self._give_up_lease()
+
+    def _give_up_lease(self) -> None:
+        self._run.ledger.change(self.job_id, lambda record: transitions.renew(record, None))
+
+    def _free_slot(self) -> None:
+        if pool := self._slot_of:
+            self._slot_of = None
+            self._router.slots(pool).release()
+            self._run.ledger.news.put(self.job_id)
+
+
+def _report(record: JobRecord, outcome: Outcome) -> None:
+    for warning in outcome.warnings:
+        log.warning(warning, job=record.id)
+    took = format_duration(outcome.seconds)
+    if outcome.state == "staged" and outcome.wheel:
+        accepted = record.wheel == outcome.wheel
+        event = "staged" if accepted else "ignored a late result"
+        log.info(event, job=record.id, wheel=outcome.wheel.filename, took=took)
+    elif record.state == "pending" or outcome.state == "cancelled":
+        log.warning(record.reason or outcome.reason, job=record.id, took=took)
+    else:
+        log.error(outcome.state, job=record.id, why=record.reason or outcome.reason, took=took)

@@ -1,0 +1,151 @@
+"""The site's pools: opening them for a run, their free slots, and the workers that join them."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from orchestrator.config.site import SITE_FILE, Site
+from orchestrator.errors import MissingExtraError, UnreachableError, UsageError, suggestion
+from orchestrator.model.job import Job
+from orchestrator.model.record import JobRecord
+from orchestrator.model.site import PoolSettings, pool_name
+from orchestrator.pools.base import Pool
+from orchestrator.pools.external import ExternalPool
+from orchestrator.pools.local import LocalPool
+from orchestrator.runs.records.build_logs import prefixes_of_tests
+from orchestrator.store import layout
+from orchestrator.store.base import Store
+
+if TYPE_CHECKING:
+    from orchestrator.pools.temporal.census import Census
+
+
+class Permits:
+    """A semaphore with as many permits as a pool has room, which may change at any time."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._held = pool, 0
+        self._released = threading.Condition()
+
+    def acquire(self, *, timeout: float = 0, sparing: int = 0) -> bool:
+        """Take a permit, waiting up to `timeout` seconds. `sparing` permits must stay free.
+
+        Nobody is woken when the pool's room grows, so a caller waits briefly and asks again.
+        """
+        with self._released:
+            free = self._released.wait_for(
+                lambda: self._held + sparing < self._pool.room(), timeout
+            )
+            self._held += free
+            return free
+
+    def release(self) -> None:
+        """Give a permit back."""
+        with self._released:
+            self._held -= 1
+            self._released.notify()
+
+
+class Router:
+    """The pools of one run, and their free slots.
+
+    `expected` are the jobs that are likely to be built.
+    `down` holds the pools whose engine did not answer; they get no more work from this run.
+    """
+
+    def __init__(
+        self, pools: Mapping[str, PoolSettings], store: Store, expected: Iterable[str] = ()
+    ) -> None:
+        self._settings, self._store = pools, store
+        self._expected = Counter(filter(None, (pool_name(pools, job_id) for job_id in expected)))
+        self.down: dict[str, UnreachableError] = {}
+        self._open: dict[str, Pool] = {}
+        self._slots: dict[str, Permits] = {}
+        self._lock = threading.Lock()
+
+    def settings(self, name: str) -> PoolSettings:
+        """The pool's settings. A pool that the site file no longer has counts as external."""
+        return self._settings.get(name) or PoolSettings(engine="external")
+
+    def pool(self, name: str) -> Pool:
+        """The pool of that name, which is opened on first use."""
+        with self._lock:
+            if name not in self._open:
+                self._open[name] = self._connect(name, self.settings(name))
+            return self._open[name]
+
+    def refusal(self, name: str, job: Job) -> str | None:
+        """Why the pool cannot build the job, if that is known without trying."""
+        try:
+            return str(self.down[name]) if name in self.down else self.pool(name).refusal(job)
+        except UnreachableError as error:
+            self.down[name] = error
+            return str(error)
+
+    def slots(self, pool: Pool) -> Permits:
+        """One permit for each job that the pool may be given at once."""
+        with self._lock:
+            return self._slots.setdefault(pool.name, Permits(pool))
+
+    def close(self) -> None:
+        """Close the pools that were opened."""
+        for pool in self._open.values():
+            pool.close()
+
+    def _connect(self, name: str, settings: PoolSettings) -> Pool:
+        """The one place that knows which class serves which engine."""
+        if settings.engine == "local":
+            # All local pools share this machine's cores.
+            expected = sum(n for p, n in self._expected.items() if not self.settings(p).can.remote)
+            return LocalPool(name, settings, self._store, expected)
+        if settings.engine == "external":
+            return ExternalPool(name, settings, self._store)
+        require_extra(f"the pool '{name}'")
+        from orchestrator.pools.temporal.pool import TemporalPool
+
+        return TemporalPool(name, settings, self._store)
+
+
+def require_extra(feature: str) -> None:
+    """Refuse the feature unless Temporal's SDK is installed."""
+    if not find_spec("temporalio"):
+        raise MissingExtraError(feature, "fleet")
+
+
+def pool_to_join(site: Site, name: str) -> PoolSettings:
+    """The settings of the pool that this machine joins.
+
+    A machine whose site file has no pools, or that has no site file, takes the defaults.
+    """
+    if name in site.pools:
+        return site.pools[name]
+    if site.pools == Site().pools:
+        return PoolSettings(engine="temporal")
+    known = suggestion(name, site.pools) or f"; it has {', '.join(site.pools)}"
+    raise UsageError(f"--pool: {SITE_FILE} has no pool '{name}'{known}")
+
+
+def require_staging(store: Store) -> None:
+    """Raise unless this machine can write to staging. A worker that cannot would waste attempts."""
+    store.put(f"{layout.STAGING}probe", b"A worker may write here.\n")
+
+
+def census(
+    pools: Mapping[str, PoolSettings], store: Store, records: Iterable[JobRecord] = ()
+) -> "dict[str, Census]":
+    """The workers of each Temporal pool. Without such a pool, Temporal is not asked."""
+    remote = {name: pool for name, pool in pools.items() if pool.can.uses_temporal}
+    if not remote:
+        return {}
+    require_extra(f"the pool '{next(iter(remote))}'")
+    from orchestrator.pools.temporal.census import take_census
+
+    attempts = {
+        staging: record.id
+        for record in records
+        if (attempt := record.open_attempt)
+        for staging in (attempt.staging, *prefixes_of_tests(store, attempt.staging))
+    }
+    return take_census(remote, store, attempts)

@@ -1,0 +1,275 @@
+"""`run`: freeze a run or take a frozen one up, and lead it through its stages.
+
+It begins with warnings of what it will not do, and of the command that would.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from packaging.version import Version
+
+from orchestrator.config.load import Config
+from orchestrator.errors import UsageError
+from orchestrator.index.conditions import Listings, read_listings
+from orchestrator.model.base import now
+from orchestrator.model.plan import Plan, Run
+from orchestrator.model.purposes import COMMIT, NIGHTLY, RELEASE, Purpose
+from orchestrator.model.record import LISTED
+from orchestrator.model.run_id import RunId
+from orchestrator.model.selector import Selector, select
+from orchestrator.plan import purposes
+from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.plan.past import Past
+from orchestrator.plan.planner import Planner
+from orchestrator.plan.requested import commits, releases
+from orchestrator.plan.requested.releases import ReleaseRequest
+from orchestrator.plan.revise import Edits
+from orchestrator.plan.sites import require_same_site
+from orchestrator.plan.sources.reader import SourceReader
+from orchestrator.plan.sources.snapshots import at_refs, parse_refs, require_frozen_from
+from orchestrator.runs import reuse, revisions, run_ids, stages
+from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
+from orchestrator.runs.scheduling.graph import Graph
+from orchestrator.store import runs
+from orchestrator.store.base import Store
+from orchestrator.store.probe import require_conditional_writes
+from orchestrator.text.logs import log
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRequest:
+    """What `run` is asked to do.
+
+    A `hosted_job` is one job of hosted CI. It takes the night as it is frozen: it must not add
+    its own machine's targets, nor try other recipes' sources again. `confirm` puts a question
+    to the person at the terminal, if there is one. `refs` are the values of `--ref`.
+    `again`, `commit` and `release` each ask for a run other than the day's night.
+    """
+
+    run_id: RunId | None = None
+    only: Sequence[str] = ()
+    refs: Sequence[str] = ()
+    force: bool = False
+    dry_run: bool = False
+    plan_only: bool = False
+    build: bool = True
+    publish: bool = True
+    hosted_job: bool = False
+    adopt_store: bool = False
+    confirm: Callable[[str], bool] | None = None
+    again: bool = False
+    commit: str | None = None
+    release: ReleaseRequest | None = None
+
+    @property
+    def purpose(self) -> Purpose:
+        """The purpose of the run that is asked for."""
+        if self.release or self.commit:
+            return RELEASE if self.release else COMMIT
+        return self.run_id.purpose if self.run_id else NIGHTLY
+
+
+def start_run(coordinator: Coordinator, config: Config, request: RunRequest) -> RunResult:
+    """Freeze a run or take it up, then build, publish, report and tidy."""
+    if not request.adopt_store and not request.hosted_job:
+        require_same_site(coordinator.store, config)
+    plan = _requested_run(coordinator.store, config, request)
+    run = (
+        _open(coordinator, plan, _watched(plan, request))
+        if plan
+        else _freeze(coordinator, config, request)
+    )
+    chosen = select(request.only, run.graph.jobs)
+    if request.dry_run:
+        foreseen = reuse.foreseen(run)
+        return RunResult(foreseen, chosen, run.errors, read_listings(coordinator.store, foreseen))
+    run.persevere(partial(revisions.follow, run))
+    run.persevere(partial(reuse.take_over, run))
+    if request.plan_only:
+        coordinator.reporter.update(run.view())
+        return run.result(chosen)
+
+    scope = Scope(job_ids=chosen, build=request.build, publish=request.publish)
+    stages.build(run, scope)
+    if scope.publish:
+        stages.publish(run, scope)
+        stages.report(run)
+        stages.deliver(run, scope)
+        stages.tidy(run)
+    return run.result(chosen)
+
+
+def _requested_run(store: Store, config: Config, request: RunRequest) -> Plan | None:
+    """The plan of the commit run or release run that is asked for; None for a night."""
+    run_id, dry_run = request.run_id, request.dry_run
+    if request.release:
+        return releases.of_release(store, config, request.release, dry_run=dry_run)
+    if request.commit:
+        day = run_id.day if run_id else now().date()
+        if day > now().date():
+            raise UsageError(f"--date {day} lies in the future")
+        return commits.of_commit(store, config, request.commit, day, dry_run=dry_run)
+    if not run_id or not run_id.serial:
+        return None
+    if not (plan := runs.read_plan(store, run_id)):
+        raise UsageError(f"there is no run {run_id} to take up")
+    require_frozen_from(plan, parse_refs(config, request.refs))
+    return None if run_id.purpose.plan_grows else plan
+
+
+def _open(coordinator: Coordinator, plan: Plan, only: set[str] | None) -> OpenRun:
+    run = coordinator.open(plan, only)
+    log.info("working on", run=str(plan.night), jobs=len(plan.jobs))
+    _warn_of_failures(run.view())
+    return run
+
+
+def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> OpenRun:
+    store, matrix = coordinator.store, expand(config)
+    if request.again:
+        purposes.require_rerun_versions(config)
+        run_id = run_ids.rerun(store, request.run_id.day if request.run_id else None)
+    else:
+        run_id = request.run_id or run_ids.night_to_run(store)
+    stored = runs.read_plan(store, run_id)
+    confirm = None if stored or request.dry_run else request.confirm
+    run_ids.check_date(store, run_id, is_new=not stored, force=request.force, confirm=confirm)
+    # A wrong selector is refused before anything is fetched or written.
+    select(request.only, {*matrix.cells, *(job.id for job in (stored.jobs if stored else ()))})
+
+    past, refs = Past(store, run_id), parse_refs(config, request.refs)
+    planner = Planner(
+        config=at_refs(config, refs),
+        matrix=matrix,
+        reader=SourceReader(store=store, night=run_id, dry_run=request.dry_run),
+        past=past,
+        force=request.force,
+        chosen=frozenset(refs),
+    )
+    if stored:
+        require_frozen_from(stored, refs)
+    plan = _plan(planner, stored, request)
+    require_frozen_from(plan, refs)  # another run may have frozen it meanwhile
+    only = _watched(plan, request) if stored and _is_frozen(stored, request.only) else None
+    run = coordinator.open(plan, only)
+    run.past = run.past if only else past  # planning has read the earlier runs already
+    _announce(run, planner, config, stored, request)
+    # While any recipe can go on, the others' errors are only the reasons of their jobs.
+    if request.dry_run or all(recipe.error for recipe in plan.recipes.values()):
+        run.errors += planner.errors.values()
+    return run
+
+
+def _announce(
+    run: OpenRun, planner: Planner, config: Config, stored: Plan | None, request: RunRequest
+) -> None:
+    view = run.view()
+    facts = {"night": str(view.plan.night), "jobs": len(view.plan.jobs)}
+    log.info("taking up the night" if stored else "planned", **facts)
+    for note in view.plan.notes:
+        log.warning(note)
+    if not stored:
+        listings = read_listings(run.store, view)
+        _warn_of_higher_versions(run.plan, listings, run.past)
+        return
+    _warn_of_edits(view, config, planner.matrix)
+    _warn_of_failures(view)
+    if request.force:
+        log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
+    if not request.only:
+        _warn_of_new_source(config, stored, replace(planner.reader, dry_run=True))
+
+
+def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
+    if request.dry_run:
+        return planner.extend(stored)
+    if stored is None:
+        planner.check_sources()
+        require_conditional_writes(planner.reader.store)
+    elif request.hosted_job and _is_frozen(stored, request.only):
+        return stored
+    return planner.freeze()
+
+
+def _watched(plan: Plan, request: RunRequest) -> set[str] | None:
+    """The jobs whose records a job of hosted CI goes by. Any other run watches all."""
+    if not request.hosted_job or request.dry_run or request.plan_only:
+        return None
+    graph = Graph(plan.jobs)
+    own = graph.with_needs(select(request.only, graph.jobs))
+    return set(graph.with_needs([*own, *(need for job in own for need in graph.awaits(job))]))
+
+
+def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
+    frozen = [job.id for job in plan.jobs if not plan.recipes[job.recipe].error]
+    return all(any(map(Selector.parse(text).matches, frozen)) for text in selectors)
+
+
+def _warn_of_edits(run: Run, config: Config, matrix: Matrix) -> None:
+    """Name the recipes that were edited or removed after the night was frozen."""
+    edits = Edits(run, config, matrix)
+    edited = {
+        job.recipe
+        for job in run.plan.jobs
+        if not job.served_by
+        and (cell := matrix.cells.get(job.id))
+        and cell.target == job.target
+        and (cell.settings != job.settings or edits.of_job(job))
+    }
+    for recipe in sorted(edited):
+        log.warning(
+            f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
+        )
+    for recipe in sorted(config.recipes.keys() & run.plan.recipes.keys()):
+        if warning := edits.of_version(recipe):
+            log.warning(warning)
+    stale = {job.recipe for job, record in run if record.state not in LISTED}
+    for recipe in sorted(stale - {cell.recipe for cell in matrix.cells.values()}):
+        log.warning(
+            f"the recipe '{recipe}' is no longer in the recipes folder; "
+            f"`nightwheel cancel '{recipe}/*'` takes its unfinished jobs out of the night"
+        )
+
+
+def _warn_of_failures(run: Run) -> None:
+    """Say that a run which is taken up leaves its failed jobs alone."""
+    if any(record.state in ("failed", "rejected", "cancelled") for _, record in run):
+        run_id = run.plan.night
+        if run_id.purpose.makes_history:
+            remedy = (
+                "`nightwheel rebuild --failed` does that, "
+                "and with --fresh-source it takes up a fix in the source"
+            )
+        else:
+            remedy = f"`nightwheel rebuild --failed --date {run_id}` does that"
+        log.warning(f"failed jobs are not repeated; {remedy}")
+
+
+def _warn_of_higher_versions(plan: Plan, listings: Listings, past: Past) -> None:
+    """Name the live nightlies that outrank tonight's. Planning has noted one of the last night."""
+    for name, project in dict.fromkeys((job.recipe, job.project) for job in plan.jobs):
+        planned = plan.recipes[name]
+        if not planned.declared or project not in listings:
+            continue
+        files = listings[project].by_name.values()
+        earlier = {
+            f.public_version for f in files if f.live and f.is_nightly and f.night < plan.night
+        }
+        highest = max(map(Version, earlier), default=None)
+        is_noted = (last := past.last_recipe(name)) and Version(last.version) == highest
+        if highest and highest > Version(planned.version) and not is_noted:
+            log.warning(
+                f"{name}: version {planned.version} is lower than {highest}, which installers "
+                f"will keep choosing; `nightwheel yank {project}=={highest}` withdraws it"
+            )
+
+
+def _warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:
+    """Name the recipes whose source has moved since the freeze."""
+    for name, planned in frozen.recipes.items():
+        if name in config.recipes and reader.has_moved(config.recipes[name], planned):
+            log.warning(
+                f"the source of {name} has moved since this night froze it; "
+                f"`nightwheel rebuild {name} --fresh-source` builds it as it is now"
+            )

@@ -1,0 +1,117 @@
+"""Plans and job records in a store."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from orchestrator.model.plan import Plan, Run
+from orchestrator.model.purposes import NIGHTLY, Purpose
+from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
+from orchestrator.store import documents, layout, record_packs
+from orchestrator.store.base import Entry, Store, in_parallel
+from orchestrator.text.logs import log
+
+T = TypeVar("T")
+
+
+def run_ids(store: Store, purpose: Purpose | None = NIGHTLY) -> list[RunId]:
+    """The runs of that purpose, or with None of any, that have a plan. Oldest first."""
+    found = []
+    for entry in store.list(layout.PLANS):
+        with suppress(ValueError):
+            found.append(RunId.parse(entry.key[len(layout.PLANS) :].removesuffix(".json")))
+    return sorted(run_id for run_id in found if purpose in (None, run_id.purpose))
+
+
+def commit_runs(store: Store) -> dict[str, list[RunId]]:
+    """By commit, the runs that were about to be frozen for it, newest first. Plans confirm it."""
+    found: dict[str, list[RunId]] = {}
+    for entry in store.list(layout.COMMITS):
+        run_id, _, commit = entry.key.removeprefix(layout.COMMITS).partition("/")
+        with suppress(ValueError):
+            found.setdefault(commit, []).append(RunId.parse(run_id))
+    return {commit: sorted(each, reverse=True) for commit, each in found.items()}
+
+
+def read_plan(store: Store, night: RunId) -> Plan | None:
+    """A run's plan, or None if it has none."""
+    return documents.read(store, layout.plan(night), Plan)
+
+
+def update_plan(
+    store: Store, night: RunId, change: Callable[[Plan | None], Plan | None]
+) -> Plan | None:
+    """Change a plan as `documents.update` does, and keep a copy from which `fsck` can restore it.
+
+    A plan is the one document that nothing else can give again.
+    """
+    before: Plan | None = None
+
+    def noting(stored: Plan | None) -> Plan | None:
+        nonlocal before
+        before = stored
+        return change(stored)
+
+    plan = documents.update(store, layout.plan(night), Plan, noting)
+    if plan and plan is not before:
+        documents.write(store, layout.plan_copy(night), plan)
+    return plan
+
+
+def read_records(store: Store, keys: list[str]) -> dict[str, JobRecord]:
+    """The job records at these keys, by job id. A damaged one counts as a failed job."""
+    found = in_parallel(lambda key: _record(key, partial(documents.read, store, key)), keys)
+    return {record.id: record for record in found if record}
+
+
+def read_listed_records(
+    store: Store, night: RunId, listed: Sequence[Entry]
+) -> dict[str, JobRecord]:
+    """Like `read_records`, with no request for those that the cache or the run's pack has."""
+
+    def read(entry: Entry) -> JobRecord | None:
+        return _record(entry.key, partial(documents.read_listed, store, entry))
+
+    record_packs.unpack(store, night, listed)
+    known = {entry: documents.recall(store, entry, JobRecord) for entry in listed}
+    found = [*known.values(), *in_parallel(read, [each for each in listed if not known[each]])]
+    return {record.id: record for record in found if record}
+
+
+def _record(key: str, read: Callable[[type[JobRecord]], JobRecord | None]) -> JobRecord | None:
+    try:
+        return read(JobRecord)
+    except documents.DamagedError as error:
+        night, job_id = record_at(key)
+        return JobRecord(id=job_id, night=night, state="failed", reason=str(error), damaged=True)
+
+
+def record_at(key: str) -> tuple[RunId, str]:
+    """The run and the job whose record lies at `key`."""
+    night, _, name = key.removeprefix(layout.RECORDS).partition("/")
+    return RunId.parse(night), name.removesuffix(".json")
+
+
+def unless_damaged(read: Callable[[Store, RunId], T], store: Store, night: RunId) -> T | None:
+    """What `read` gives of an earlier night; None, with a warning, if its plan is damaged."""
+    try:
+        return read(store, night)
+    except documents.DamagedError as error:
+        log.warning(f"passed over the night {night}", why=str(error))
+        return None
+
+
+def read_run(store: Store, night: RunId) -> Run | None:
+    """A run's plan with its records, or None if it has no plan."""
+    plan = read_plan(store, night)
+    return with_records(store, plan) if plan else None
+
+
+def with_records(store: Store, plan: Plan, only: Collection[str] | None = None) -> Run:
+    """The plan's night, with its records as they are now, or `only` those of some jobs."""
+    if only is not None:
+        return Run(plan, read_records(store, [layout.record(plan.night, job) for job in only]))
+    listed = list(store.list(layout.records(plan.night)))
+    return Run(plan, read_listed_records(store, plan.night, listed))
