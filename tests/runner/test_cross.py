@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import pytest
 from uv import find_uv_bin
 
 from orchestrator.model.site import PoolSettings
+from orchestrator.runner.builders.cross.toolchain import write_program
 from tests.support.cli import nightwheel_json
 from tests.support.cross import (
     ARM,
@@ -142,6 +144,20 @@ def test_an_abi3_module_for_windows_has_its_name_and_library(tmp_path, source):
     assert b"python3.dll" in members(ran)["demo/_native.pyd"]
     assert ran.outcome.tested == how_tested(WINDOWS)
     assert ("\nwin32 42" in ran.log) == (ran.outcome.tested == "emulated")
+
+
+@pytest.mark.parametrize(("forbidden", "personality"), [(False, "00040000"), (True, "00000000")])
+def test_wine_gets_fixed_addresses_where_that_is_allowed(tmp_path, source, forbidden, personality):
+    need("wine")
+    if forbidden:
+        write_program(tmp_path / "setarch", ["false"])
+    command = """python -c 'print("personality", open("Z:/proc/self/personality").read())'"""
+    settings = f"env.PATH = '{tmp_path}:$PATH'\n[test]\ncommand = {json.dumps(command)}"
+
+    ran = cross_build(tmp_path, WINDOWS, c_project(source), settings)
+
+    assert ran.staged.tested == "emulated"
+    assert f"\npersonality {personality}" in ran.log
 
 
 def test_before_compiles_for_the_target_and_installs_for_this_machine(tmp_path, source):

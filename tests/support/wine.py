@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 
+from orchestrator.runner.builders.cross.emulators import FIXED_ADDRESSES
 from tests.support.processes import background
 from tests.support.tools import ROOT, TOOLS, missing, need
 
@@ -49,7 +50,7 @@ class Wine:
 
     def command(self, *words, env=None):
         variables = [f"{name}={value}" for name, value in (self._variables | (env or {})).items()]
-        return ["env", "-i", *variables, *map(str, words)]
+        return [*FIXED_ADDRESSES, "env", "-i", *variables, *map(str, words)]
 
     def python(self, *arguments, code=0, cwd=None, env=None):
         """Run Windows's Python, and assert its exit code. Returns what it printed."""

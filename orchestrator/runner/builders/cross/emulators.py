@@ -19,6 +19,9 @@ from orchestrator.system.files import remove_tree
 
 #: They download runtimes, add to the user's menus, wait in a crash dialog, or outlive their server.
 _UNWANTED_IN_WINE = ("mscoree", "mshtml", "winemenubuilder.exe", "winedbg.exe", "winedevice.exe")
+#: Debian's wine does not reserve the addresses that Windows fixes. Where Linux places the heap at
+#: random, one program in some thousands finds it there, and exits with 1 before it has begun.
+FIXED_ADDRESSES = ("setarch", "--addr-no-randomize")
 
 
 class Emulator(ThisMachine):
@@ -44,8 +47,8 @@ class Emulator(ThisMachine):
     def start(self, held: ExitStack) -> str | None:
         """Get ready, or say why the target's Python does not run. `held` ends with the attempt."""
 
-    def _failure(self, command: list[str]) -> str | None:
-        result = self.run(command, check=False)
+    def _failure(self, command: list[str], launcher: tuple[str, ...] = ()) -> str | None:
+        result = self.run([*launcher, *command], check=False)
         return None if result.ok else f"{Path(command[0]).name} ended with code {result.code}"
 
 
@@ -101,6 +104,7 @@ class Wine(Emulator):
 
     installer_platform = "x86_64-pc-windows-msvc"
     _prefix: Path
+    _launcher: tuple[str, ...]
 
     @staticmethod
     def lack(system: System) -> str | None:
@@ -119,14 +123,18 @@ class Wine(Emulator):
         if not program.is_file():
             return f"there is no {program}"
         self._prefix = self._free_prefix(held)
+        # A container may forbid this, and wine then still works nearly always.
+        allowed = self.run(f"{' '.join(FIXED_ADDRESSES)} true 2>/dev/null", check=False).ok
+        self._launcher = FIXED_ADDRESSES if allowed else ()
         if not (whole := self._prefix / ".nightwheel-whole").exists():
             remove_tree(self._prefix)
             # The server writes the registry as it ends.
-            if failure := self._failure(["sh", "-c", "wineboot --init && wineserver --wait"]):
+            boot = ["sh", "-c", "wineboot --init && wineserver --wait"]
+            if failure := self._failure(boot, self._launcher):
                 return failure
             whole.touch()
         probe = self._home(Path(self.scratch, "probe"))
-        return self._failure(["wine", str(probe), "-B", "-c", ""])
+        return self._failure(["wine", str(probe), "-B", "-c", ""], self._launcher)
 
     def finish_venv(self, root: PurePath) -> None:
         venv = Path(root)
@@ -135,7 +143,7 @@ class Wine(Emulator):
         (program.parent / "Lib" / "site-packages").symlink_to(
             next(venv.glob("lib/*/site-packages"))
         )
-        write_program(venv / "bin" / "python", ["wine", str(program)])
+        write_program(venv / "bin" / "python", [*self._launcher, "wine", str(program)])
 
     def _free_prefix(self, held: ExitStack) -> Path:
         """Lock a wine prefix for this attempt alone.
