@@ -28,7 +28,7 @@ def command(
     wheels = (file for file in files if not file.is_sdist)
     variants = sorted({variant for file in wheels for variant in file.variants or [str(CPU)]})
     urls = [index_url(context.store, context.site.public_url, RELEASE, v) for v in variants]
-    promoted = [_json(context.store, file) for file in files]
+    promoted = [_json(context.store, file) for file in files] if as_json else []
     lines = [f"{'would promote' if dry_run else 'promoted'} {file.filename}" for file in files]
     lines += [f"Index: {url}" for url in urls]
     print_result(as_json, {"dry_run": dry_run, "files": promoted, "indexes": urls}, lines)

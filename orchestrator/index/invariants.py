@@ -3,8 +3,8 @@
 A fault that the index had before is left to `fsck`, so that it stops no other change.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
 
 from orchestrator.errors import DiscardedError, RefusedError
 from orchestrator.index import tags
@@ -84,7 +84,8 @@ def unmet_sentence(pin: Unmet) -> str:
     return f"{pins} listed{where}; publish that first"
 
 
-def protected(index: Index) -> dict[str, str]:
+@lru_cache(maxsize=1)  # one prune asks several times, and it takes every file to answer
+def protected(index: Index) -> Mapping[str, str]:
     """The files that neither retention nor `discard` may take, each with the reason in words."""
     found: dict[str, str] = {}
     files = []

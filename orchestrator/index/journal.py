@@ -86,7 +86,7 @@ _CATALOG_FIELDS = (
 _HEAD_FIELDS = ("offset", "variants"), ("projects", "roots", "nights", "discarded")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Index:
     """The index as of one entry. A catalog is read when it is first asked for.
 

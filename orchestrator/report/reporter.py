@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.index import tags
 from orchestrator.index.conditions import read_listings
-from orchestrator.index.journal import read_catalog
+from orchestrator.index.journal import read_index
 from orchestrator.model import purposes
 from orchestrator.model.base import now
 from orchestrator.model.plan import Run
@@ -118,10 +118,9 @@ class Reporter:
         with _logged("the dashboard was not updated"):
             affected = _nights_with(versions, self._history_store.sheets())
             if self._dashboard.has_runs_outside_history():
+                index = read_index(self._store)
                 for project in {name.project for name in names.values()}:
-                    files = (
-                        f for f in read_catalog(self._store, project).files if f.filename in names
-                    )
+                    files = (file for file in index[project].files if file.filename in names)
                     affected.update(*((file.night, *file.lent.values()) for file in files))
             self.refresh(affected)
 

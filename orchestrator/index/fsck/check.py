@@ -135,11 +135,12 @@ def _check_pins(store: Store, index: Index) -> Iterator[Repairable]:
         return [file for file in draft.all_files() if file.live and pins.unmet(file)]
 
     def yank_them(draft: Draft) -> None:
-        draft.put([f.replace(yanked=yank_for_needs(draft.pins(), f)) for f in lacking(draft)])
+        pins = draft.pins()
+        draft.put([file.replace(yanked=yank_for_needs(pins, file)) for file in lacking(draft)])
 
-    draft, mend = Draft(index), partial(apply, store, yank_them)
-    for file in lacking(draft):
-        pin = draft.pins().unmet(file)[0]
+    pins, mend = index.pins(), partial(apply, store, yank_them)
+    for file in lacking(Draft(index)):
+        pin = pins.unmet(file)[0]
         message = f"pins {pin}, which is yanked or not listed in `{pin.channel}`"
         yield Problem("pin", file.key, message), mend
 

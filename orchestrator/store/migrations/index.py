@@ -112,13 +112,14 @@ def _read_below(store: Store, prefix: str) -> dict[str, Json]:
 
 def _faults(store: Store) -> Iterator[str]:
     """What is damaged, lost, or older than the pages."""
-    catalogs = _read_below(store, _CATALOGS)
+    catalogs = plain.read_all(store, plain.keys_below(store, _CATALOGS))
     prefixes = (_CATALOGS, _RENDERED, "whl/nightly/cpu/")
     names = (entry.key.removeprefix(p) for p in prefixes for entry in store.list(p))
     projects = {name.partition("/")[0].removesuffix(".json") for name in names}
     for project in sorted(projects - {"", "index.html"}):
-        key, catalog = f"{_CATALOGS}{project}.json", catalogs.get(project)
-        if found := plain.read(store, key) if catalog else None:
+        found = catalogs.get(key := f"{_CATALOGS}{project}.json")
+        catalog = found.fields if found else None
+        if found and catalog:
             documents.refuse_newer(key, found.format)
         try:
             variants = (catalog or {}).get("variants", ["cpu"])
