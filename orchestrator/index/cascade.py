@@ -21,6 +21,7 @@ from orchestrator.index.pages.views import digest, files_by_index
 from orchestrator.index.pins import Pins
 from orchestrator.model.base import now
 from orchestrator.model.channels import NIGHTLY, is_of_commit
+from orchestrator.model.graph import reachable
 
 
 def complete(draft: Draft) -> None:
@@ -193,7 +194,8 @@ def _work_out_complete(draft: Draft) -> None:
     while due := (draft.changed.keys() | _behind_their_needs(draft)) - done:
         done |= due
         # Extras can pin in a circle, so start from every whole version and take out what fails.
-        pins = {project: _whole_versions(draft[project]) for project in _with_needs(draft, done)}
+        projects = reachable(done, lambda project: _needs_of(draft[project]))
+        pins = {project: _whole_versions(draft[project]) for project in projects}
         present = {(project, version) for project in pins for version in pins[project]}
         while failing := {(p, v) for p, v in present if not pins[p][v] <= present}:
             present -= failing
@@ -207,13 +209,8 @@ def _behind_their_needs(draft: Draft) -> set[str]:
     return draft.head.dependents(p for p, c in changed if c.complete != draft.before[p].complete)
 
 
-def _with_needs(draft: Draft, projects: Iterable[str]) -> list[str]:
-    found = list(projects)
-    for project in found:
-        catalog = draft[project]
-        files = catalog.files if catalog.required else ()
-        found += {need for file in files for need in file.all_pins}.difference(found)
-    return found
+def _needs_of(catalog: Catalog) -> set[str]:
+    return {need for file in catalog.files for need in file.all_pins} if catalog.required else set()
 
 
 def _whole_versions(catalog: Catalog) -> dict[Version, set[Release]]:

@@ -1,6 +1,6 @@
 """What a run is to build, the revisions made to that, and the run with its job records."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -176,19 +176,25 @@ class Plan(Document):
         tried = [source for revision in self.revisions for source in revision.sources.values()]
         return [part for source in frozen + tried for part in source.parts]
 
+    def with_jobs(
+        self, jobs: Mapping[str, Job], skipped: Iterable[Skipped], notes: Iterable[str]
+    ) -> Self:
+        """The plan with these jobs, each after those that it waits for. None of them is skipped."""
+        order = needs_first({i: (*j.built_from, j.served_by or "") for i, j in jobs.items()})
+        return self.replace(
+            jobs=tuple(jobs[job_id] for job_id in order),
+            skipped=tuple(each for each in skipped if each.id not in jobs),
+            notes=tuple(dict.fromkeys(notes)),
+        )
+
     def revised(self, revision: Revision) -> Self:
         """The plan with one more revision."""
         jobs = {job.id: job for job in (*self.jobs, *revision.jobs)}
         for job_id in revision.dropped:
             jobs.pop(job_id, None)
-        order = needs_first({i: (*j.built_from, j.served_by or "") for i, j in jobs.items()})
         skipped = {each.id: each for each in (*self.skipped, *revision.skipped)}
-        return self.replace(
-            recipes=self.recipes | revision.recipes,
-            jobs=tuple(jobs[job_id] for job_id in order),
-            skipped=tuple(each for each in skipped.values() if each.id not in jobs),
-            notes=tuple(dict.fromkeys((*self.notes, *revision.notes))),
-            revisions=(*self.revisions, revision),
+        return self.with_jobs(jobs, skipped.values(), (*self.notes, *revision.notes)).replace(
+            recipes=self.recipes | revision.recipes, revisions=(*self.revisions, revision)
         )
 
     def revision(self, revision_id: str) -> Revision | None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from orchestrator.errors import FormatError
-from orchestrator.index.conditions import Condition, conditions_of, read_listings
+from orchestrator.index.conditions import Condition, read_conditions
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import Document, Value
 from orchestrator.model.job import Job
@@ -337,7 +337,7 @@ class HistoryStore:
             documents.write(self._store, layout.sheet(night), sheet)
 
     def _sheet_of(self, run: Run) -> Sheet:
-        return sheet_of(run, conditions_of(run, read_listings(self._store, run)))
+        return sheet_of(run, read_conditions(self._store, run))
 
     def _sheet(self, listed: Entry) -> Sheet | None:
         with _skipping():

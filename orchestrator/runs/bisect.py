@@ -139,9 +139,9 @@ class _CommitSearch:
             checkout.source, plan.recipes[self.job.recipe].source.checkouts
         )
         recipe = plan.recipes[self.job.recipe].replace(source=source)
-        jobs = tuple(self.job if job.id == self.job.id else job for job in plan.jobs)
-        plan = plan.replace(jobs=jobs, recipes=plan.recipes | {self.job.recipe: recipe})
-        needs = [self.night.record(self.night.jobs[n]) for n in Graph(jobs).all_needs(self.job.id)]
+        plan = plan.replace(recipes=plan.recipes | {self.job.recipe: recipe})
+        needed = Graph(plan.jobs).all_needs(self.job.id)
+        needs = [self.night.record(self.night.jobs[need]) for need in needed]
         with trial(self.coordinator, plan, [self.job.id], given=needs) as tried:
             record = tried.record(self.job)
         diagnosis = record.last_outcome.diagnosis if record.last_outcome else None

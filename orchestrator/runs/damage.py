@@ -8,6 +8,7 @@ from orchestrator.index.fsck.problems import DocumentKind
 from orchestrator.index.journal import read_catalog
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import now
+from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import Attempt, JobRecord
 from orchestrator.model.run_id import RunId
@@ -67,14 +68,14 @@ def _rebuild_record(store: Store, key: str) -> None:
             record = record.replace(state="running", attempts=unfinished)
         else:
             record = record.replace(state=last.state, reason=last.reason)
-    elif not attempts and (made := _reused(store, plan, job_id, hashes)):
+    elif not attempts and (made := _reused(store, plan, job, hashes)):
         record = record.replace(state="reused", made=made)
     documents.write(store, key, record)
 
 
-def _reused(store: Store, plan: Plan | None, job_id: str, hashes: set[str]) -> Outcome | None:
-    earlier = plan.recipes[job_id.partition("/")[0]].reused_from if plan else None
-    keys = [layout.record(earlier, job_id)] if earlier else []
+def _reused(store: Store, plan: Plan, job: Job, hashes: set[str]) -> Outcome | None:
+    earlier = plan.recipes[job.recipe].reused_from
+    keys = [layout.record(earlier, job.id)] if earlier else []
     made = (record.made for record in runs.read_records(store, keys).values())
     return next(
         (each for each in made if each and each.wheel and each.wheel.sha256 in hashes), None

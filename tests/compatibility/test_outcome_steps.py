@@ -20,7 +20,6 @@ def migrated(test=None, **outcome):
     job = {"recipe": "core", "target": OWN, "covers": [PASSED, FAILED, UNTRIED]}
     made = {"state": "staged", "wheel": WHEEL, **TIMES, **outcome}
     run = OldRun(
-        id="2026-03-01",
         plan={"jobs": [job | {"settings": {"test": test or {}}}]},
         records={f"core/{OWN}": {"made": made}},
         staged={STAGING + "outcome.json": json.loads(json.dumps(made))}

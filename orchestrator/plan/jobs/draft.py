@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
-from orchestrator.model.graph import needs_first
 from orchestrator.model.job import Cell, Job, Obstacle
 from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
 from orchestrator.model.target import Target
@@ -121,13 +120,8 @@ class Draft:
         notes = [*self.notes, *self._idle_recipes()]
         if not self.jobs:
             raise UsageError(f"there is nothing to build: {'; '.join(notes)}")
-        order = needs_first({i: (*j.built_from, j.served_by or "") for i, j in self.jobs.items()})
-        return self.plan.replace(
-            recipes=self.recipes,
-            jobs=tuple(self.jobs[job_id] for job_id in order),
-            skipped=tuple(s for s in self.skipped.values() if s.id not in self.jobs),
-            notes=tuple(dict.fromkeys(notes)),
-        )
+        plan = self.plan.replace(recipes=self.recipes)
+        return plan.with_jobs(self.jobs, self.skipped.values(), notes)
 
     def _idle_recipes(self) -> list[str]:
         """A warning for each recipe whose every combination is left out."""

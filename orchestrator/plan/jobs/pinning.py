@@ -41,7 +41,7 @@ def needed_recipes(jobs: Iterable[Job]) -> set[str]:
 def needs_differ(config: Config, cell: Cell, job: Job) -> bool:
     """Whether the recipe's `needs` were edited since the job was planned."""
     needs = as_needs(config, cell, needed_recipes([job])).needs
-    return cell.target == job.target and set(needs) != set(job.needs)
+    return set(needs) != set(job.needs)
 
 
 def pinned(

@@ -9,7 +9,7 @@ from packaging.version import Version
 from orchestrator.config.load import Config
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index import lookup
-from orchestrator.index.conditions import conditions_of, read_listings
+from orchestrator.index.conditions import read_conditions, read_listings
 from orchestrator.model import purposes
 from orchestrator.model.graph import reachable
 from orchestrator.model.job import Job, Obstacle
@@ -46,7 +46,7 @@ def lending_night(store: Store, recipe: str, job_ids: Collection[str]) -> Plan |
 
 
 def _are_good(store: Store, night: Run, job_ids: Collection[str]) -> bool:
-    conditions = conditions_of(night, read_listings(store, night))
+    conditions = read_conditions(store, night)
     jobs = (night.jobs[job_id] for job_id in job_ids if job_id in night.jobs)
     return all(conditions[job.id].installable for job in jobs if job.required)
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 
-from orchestrator.store.migrations.old_run import OldRun
+from orchestrator.store.migrations.old_run import OldRun, id_of
 from orchestrator.store.migrations.plain import Json
 
 _REFUSED = re.compile(r"the respin from (.*?) was refused, because (.*)", re.DOTALL)
@@ -26,7 +26,7 @@ def migrate(run: OldRun) -> None:
     """Make each respin and each request for a rebuild a revision, and move rebuilt jobs there."""
     plan = run.plan or {}
     entries = plan.pop("respins", [])
-    jobs = {_id_of(job): job for job in plan.get("jobs", ())}
+    jobs = {id_of(job): job for job in plan.get("jobs", ())}
     revisions: dict[str, Json] = {}
     verdicts: dict[str, Json] = {}
     for entry in entries:
@@ -35,8 +35,8 @@ def migrate(run: OldRun) -> None:
         if entry.get("state", "open") != "open":
             verdicts[entry["id"]] = _verdict(entry)
         else:  # a kill may have kept some of its records from following it
-            respin["asks"] += map(_id_of, entry["jobs"])
-            jobs |= {_id_of(job): job for job in entry["jobs"] if _id_of(job) in jobs}
+            respin["asks"] += map(id_of, entry["jobs"])
+            jobs |= {id_of(job): job for job in entry["jobs"] if id_of(job) in jobs}
     for job_id, record in run.records.items():
         for rebuild in record.get("rebuilds", ()):
             revision = _followed(rebuild, record.get("respin"), revisions, verdicts)
@@ -55,10 +55,6 @@ def migrate(run: OldRun) -> None:
             job["blocked"] = _obstacle(job["blocked"], plan["recipes"][job["recipe"]])
     if run.plan and revisions:
         run.plan |= {"jobs": list(jobs.values()), "revisions": list(_in_order(revisions, verdicts))}
-
-
-def _id_of(job: Json) -> str:
-    return f"{job['recipe']}/{'sdist' if job.get('is_sdist') else job['target']}"
 
 
 def _obstacle(said: str | None, recipe: Json) -> Json | None:

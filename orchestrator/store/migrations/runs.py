@@ -8,10 +8,9 @@ other documents are then converted from that bundle, and the last write is the n
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 
 from orchestrator.model.base import FORMAT
-from orchestrator.store.base import ABSENT, ConflictError, Store, in_parallel
+from orchestrator.store.base import Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
 from orchestrator.store.migrations import findings, jobs, plain, records, revisions, wheel_tests
 from orchestrator.store.migrations.old_run import OldRun
@@ -75,9 +74,6 @@ class _Migration:
             return
 
         new = self._converted(old)
-        for key in sorted(new.keys() - old.keys()):
-            with suppress(ConflictError):
-                self._store.put(key, plain.encode(new[key]), expect=ABSENT)
         in_parallel(lambda key: self._replace(key, stale[key], new), stale, plain.AT_ONCE)
         if etag:
             self._store.put(holder, plain.encode(new[holder]), expect=etag)
@@ -119,7 +115,6 @@ class _Migration:
         old = json.loads(json.dumps(old))
         folder, plans = f"{_RECORDS}{self._run}/", [key for key in self._plans if key in old]
         run = OldRun(
-            id=self._run,
             plan=old[plans[0]] if plans else None,
             records={
                 key.removeprefix(folder).removesuffix(".json"): fields
@@ -131,4 +126,4 @@ class _Migration:
         for step in STEPS:
             step(run)
         by_key = {f"{folder}{job}.json": record for job, record in run.records.items()}
-        return by_key | run.staged | run.added | dict.fromkeys(plans, run.plan or {})
+        return by_key | run.staged | dict.fromkeys(plans, run.plan or {})

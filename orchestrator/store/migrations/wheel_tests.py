@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.store.base import Store
 from orchestrator.store.migrations import plain
-from orchestrator.store.migrations.old_run import OldRun
+from orchestrator.store.migrations.old_run import OldRun, id_of, outcomes_in
 from orchestrator.store.migrations.plain import Json
 
 _IMPORT_ON = "import on "
@@ -22,7 +22,7 @@ def migrate(run: OldRun) -> None:
     holders = [part for r in run.records.values() for part in (r, r.get("kept") or {})]
     for job in (*planned, *respun, *(holder["job"] for holder in holders if holder.get("job"))):
         _convert_settings(job["settings"].get("test", {}))
-    jobs = {f"{j['recipe']}/{'sdist' if j.get('is_sdist') else j['target']}": j for j in planned}
+    jobs = {id_of(job): job for job in planned}
     run.staged = {key: each for key, each in run.staged.items() if key.endswith("/outcome.json")}
     for job_id, outcome in _outcomes(run):
         job = jobs.get(job_id, {"target": job_id.partition("/")[2]})
@@ -52,8 +52,7 @@ def _convert_settings(test: Json) -> None:
 def _outcomes(run: OldRun) -> Iterator[tuple[str, Json]]:
     """Every outcome, with the id of its job."""
     for job_id, record in run.records.items():
-        alone = OldRun(run.id, None, {job_id: record}, {})
-        yield from ((job_id, outcome) for outcome in alone.outcomes())
+        yield from ((job_id, outcome) for outcome in outcomes_in(record))
     for key, outcome in run.staged.items():
         yield "/".join(key.split("/")[3:5]), outcome
 
