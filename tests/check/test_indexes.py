@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 
+from orchestrator.check.indexes.metadata import parse_metadata
 from orchestrator.errors import UnreachableError, UsageError
 from tests.check.local_index import native, reason, serving, versions
 from tests.support.installers import install
@@ -211,3 +212,9 @@ def test_a_private_certificate_is_refused_until_it_is_trusted(tmp_path, monkeypa
             index.one("app")
         monkeypatch.setenv(variable, "127.0.0.1" if "HOST" in variable else "cert.pem")
         assert index.one("app").available
+
+
+def test_the_first_of_a_repeated_metadata_field_counts():
+    found = parse_metadata(b"Name: a\nRequires-Python: >=3.12\nName: b\nRequires-Python: >=3.9\n")
+
+    assert (found.name, found.requires_python) == ("a", ">=3.12")

@@ -24,7 +24,7 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.check.indexes.releases import RemoteFile
 from orchestrator.errors import UnreachableError
-from orchestrator.model.requirements import as_requirement
+from orchestrator.model.requirements import as_requirement, metadata_fields
 from orchestrator.network.fetch import BadFileError, Body, Fetcher
 from orchestrator.network.urls import local_path
 from orchestrator.system.files import RangedFile
@@ -65,11 +65,9 @@ class Metadata:
 
 def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
     """Read METADATA or PKG-INFO. An old sdist has its dependencies in `requires_txt`."""
-    from packaging.metadata import parse_email  # slow to import, and the cache seldom needs it
-
     # The description, which follows the headers, is most of the file.
     head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
-    fields = parse_email(head.decode("utf-8-sig", "replace"))[0]
+    fields = metadata_fields(head.decode("utf-8-sig", "replace"))
     lines = [" ".join(line.split()) for line in fields.get("requires_dist", ())]
     requires = lines or _from_requires_txt(requires_txt)
     return Metadata(

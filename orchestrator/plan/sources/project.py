@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from packaging.metadata import parse_email
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -19,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.reading import parse_toml, read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
-from orchestrator.model.requirements import admits_python, as_requirement
+from orchestrator.model.requirements import admits_python, as_requirement, metadata_fields
 from orchestrator.model.settings import BuildSettings
 from orchestrator.network import installers
 from orchestrator.system import environment, process
@@ -105,7 +104,7 @@ def pyproject(package: Path) -> dict[str, Any]:
 
 def from_metadata(data: bytes) -> Project:
     """The project as a METADATA or PKG-INFO file describes it."""
-    fields = parse_email(data)[0]
+    fields = metadata_fields(data)
     return Project(
         name=fields.get("name"),
         version=fields.get("version"),
