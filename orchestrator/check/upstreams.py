@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Install(NamedTuple):
     #: The METADATA of our own wheels.
     ours: Sequence[bytes]
     upstreams: Sequence[Upstream]
+    #: The last answer of `only_from_upstreams`, if there was one.
+    noted: Mapping[str, str] | None
 
 
 class _Finder(PackageFinder):
@@ -153,7 +155,8 @@ def _search(
 def only_from_upstreams(installs: Mapping[str, Install]) -> Iterator[tuple[str, dict[str, str]]]:
     """For each install, by project, the URLs of the dependencies that only its upstreams have.
 
-    One that cannot be resolved here is left out.
+    An unpinned upstream whose file is deleted counts among them, with its newest file, or with ""
+    if its index is private. An install is left out if its last answer holds, or if there is none.
     """
 
     def indexes(key: str) -> list[str]:
@@ -161,21 +164,35 @@ def only_from_upstreams(installs: Mapping[str, Install]) -> Iterator[tuple[str, 
 
     for urls, keys in groupby(sorted(installs, key=indexes), indexes):
         question = Question(extra_indexes=urls, allow_sdist=":all:")
-        with suppress(NightwheelError), _opened(question, Demands()) as (projects, _):
+        with suppress(NightwheelError), _opened(question, Demands()) as (projects, fetcher):
+            is_there = cache(lambda url: fetcher.status_of(url.partition("#")[0]) == 200)
             for key in keys:
-                machine = on_newest_system(Machine(installs[key].target, None))
-                finder = _UsualFirst(question, _needs(installs[key]), projects, machine)
+                target, _, upstreams, noted = installs[key]
+                gone = {
+                    each.project: each
+                    for each in upstreams
+                    if not each.pin and not _pinned_wheel(each, target, projects, fetcher)
+                }
+                is_whole = noted is not None and noted.keys() >= gone.keys()
+                if is_whole and all(map(is_there, filter(None, (noted or {}).values()))):
+                    continue
+                machine = on_newest_system(Machine(target, None))
+                finder = _UsualFirst(question, _needs(installs[key], gone), projects, machine)
                 with suppress(ResolutionImpossible, GaveUpError):
                     picks = Provider(finder, Leeway(), SEARCH).resolve(finder.roots()).values()
-                    files = (p.file for p in picks if p.release and not p.release.is_direct)
-                    theirs = filter(finder.is_only_theirs, filter(None, files))
-                    yield key, {file.project: _with_hash(file) for file in theirs}
+                    files = [
+                        p.file for p in picks if p.file and p.release and not p.release.is_direct
+                    ]
+                    public = {project for project, each in gone.items() if each.public_index}
+                    theirs = (f for f in files if f.project in public or finder.is_only_theirs(f))
+                    yield key, dict.fromkeys(gone, "") | {f.project: _with_hash(f) for f in theirs}
 
 
-def _needs(install: Install) -> Demands:
+def _needs(install: Install, gone: Mapping[str, Upstream]) -> Demands:
     """The upstreams' files, and all that our wheels and the extras that they ask for require."""
-    files = {each.project: _with_hash(each) for each in reversed(install.upstreams)}
+    files = {u.project: _with_hash(u) for u in reversed(install.upstreams) if u.project not in gone}
     wanted = [Demand(Requirement(f"{project} @ {url}")) for project, url in files.items()]
+    wanted += _demands({project: ("", each.index) for project, each in gone.items()})
     ours = {m.name: [*readable_requirements(m.requires)] for m in map(parse_metadata, install.ours)}
     always = [each for own in ours.values() for each in own if "extra" not in str(each.marker)]
     for project, own in ours.items():

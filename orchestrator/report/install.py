@@ -131,7 +131,7 @@ class InstallCommands:
         further = good.inputs.from_upstreams if good else None
         named = {job.project: named[job.project], **named}
         named |= {upstream.project: _requirement(upstream) for upstream in upstreams}
-        named |= {name: f"{name} @ {_escaped(url)}" for name, url in (further or {}).items()}
+        named |= {n: f"{n} @ {_escaped(url)}" if url else n for n, url in (further or {}).items()}
         indexes = [upstream.public_index for upstream in (*upstreams, *job.upstreams)]
         for need in filter(None, map(self._overview.rows.get, job.needs)):
             theirs = self._wanted(need.id, wheel.pins.get(need.job.project))

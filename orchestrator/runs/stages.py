@@ -49,8 +49,8 @@ def publish(run: OpenRun, scope: Scope) -> None:
 
 def report(run: OpenRun) -> None:
     """Write the dashboard and the history, and tell people what has changed."""
-    run.persevere(partial(upstreams.note_stranded, run))
     run.persevere(partial(upstreams.note_dependencies, run))
+    run.persevere(partial(upstreams.note_stranded, run))
     run.coordinator.reporter.finish(run.view())
 
 

@@ -1,6 +1,6 @@
 """Find the listed wheels that no longer install, because an upstream has deleted what they pin."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 
 from orchestrator.index import changes
@@ -13,14 +13,19 @@ from orchestrator.store import runs
 from orchestrator.store.base import Store
 
 
-def stranded(store: Store, files: Iterable[File]) -> dict[tuple[str, str], str]:
+def stranded(
+    store: Store, files: Iterable[File], named: Container[tuple[str, str]] = ()
+) -> dict[tuple[str, str], str]:
     """By file name and target, why a live wheel no longer installs; empty if it still does.
 
-    It is left out if it pins no upstream, or if an upstream's index does not answer.
+    It is left out if an upstream's index does not answer. An unpinned upstream counts if the
+    install command names it: `named` has those, by job and project.
     """
     plan_of = cache(partial(runs.unless_damaged, runs.read_plan, store))
     pins = {
-        (file.filename, job.target_name): [(u, job.target) for u in job.upstreams if u.pin]
+        (file.filename, job.target_name): [
+            (u, job.target) for u in job.upstreams if u.pin or (job.id, u.project) in named
+        ]
         for file in files
         if file.live and not file.is_sdist and (plan := plan_of(file.night))
         for job in plan.jobs
@@ -28,14 +33,15 @@ def stranded(store: Store, files: Iterable[File]) -> dict[tuple[str, str], str]:
         if job.serving_job.partition("/")[2] in file.targets
     }
     if not (choices := {choice for own in pins.values() for choice in own}):
-        return {}
+        return dict.fromkeys(pins, "")
     from orchestrator.check.upstreams import offered
 
     wheels, found = offered(choices), {}
     for key, own in pins.items():
         if gone := next((c[0] for c in own if c in wheels and not wheels[c]), None):
             pin = f"{gone.project}=={gone.public_version}"
-            found[key] = f"no longer installs: it pins {pin}, which its upstream has deleted"
+            how = "it pins" if gone.pin else "until `run` finds another, our command names"
+            found[key] = f"no longer installs: {how} {pin}, which its upstream has deleted"
         elif all(choice in wheels for choice in own):
             found[key] = ""
     return found
@@ -50,7 +56,13 @@ def with_stranded(store: Store, run: Run) -> Run:
         if record.listed and (wheel := record.listed.wheel) and job.project in listings
         if (file := listings[job.project].by_name.get(wheel.filename))
     }
-    found, records = stranded(store, files.values()), dict(run.records)
+    named = {
+        (job.id, each.project)
+        for job, record in run
+        for each in job.upstreams
+        if each.project not in record.from_upstreams.get(record.install_key(job.id), ())
+    }
+    found, records = stranded(store, files.values(), named), dict(run.records)
     for job in map(run.jobs.__getitem__, files):
         if (why := found.get((files[job.id].filename, job.target_name))) is not None:
             notes = records[job.serving_job].stranded | {job.id: why}

@@ -60,7 +60,8 @@ def note_stranded(run: OpenRun) -> None:
 def note_dependencies(run: OpenRun) -> None:
     """Store which dependencies of each listed wheel only its upstreams' indexes have.
 
-    The install command names those by URL, so that it need not add the indexes.
+    The install command names those by URL, so that it need not add the indexes. Those that
+    have been deleted since are chosen again.
     """
     view = run.view()
 
@@ -75,22 +76,24 @@ def note_dependencies(run: OpenRun) -> None:
     def noted(key: str, urls: dict[str, str], record: JobRecord) -> JobRecord:
         return record.replace(from_upstreams=record.from_upstreams | {key: urls})
 
-    unknown = {
+    jobs = {
         key: job
         for job, record in view
-        if (key := record.install_key(job.id)) and key not in record.from_upstreams
-        if not job.is_sdist and any(u.public_index for j in inputs(job) for u in j.upstreams)
+        if (key := record.install_key(job.id)) and not job.is_sdist
+        if any(u.public_index or not u.pin for each in inputs(job) for u in each.upstreams)
     }
-    if not unknown:
+    if not jobs:
         return
     from orchestrator.check.upstreams import Install, only_from_upstreams
 
     installs = {}
-    for key, job in unknown.items():
+    for key, job in jobs.items():
         listed = (view.record(each).listed for each in inputs(job))
         wheels = (wheel for made in listed if made and made.wheel for wheel in made.wheel.files)
         upstreams = [upstream for each in inputs(job) for upstream in each.upstreams]
         ours = [metadata(wheel.sha256, wheel.filename) for wheel in wheels]
-        installs[key] = Install(job.target, ours, upstreams)
+        installs[key] = Install(
+            job.target, ours, upstreams, view.record(job).from_upstreams.get(key)
+        )
     for key, urls in only_from_upstreams(installs):
-        run.ledger.change(unknown[key].serving_job, partial(noted, key, urls))
+        run.ledger.change(jobs[key].serving_job, partial(noted, key, urls))

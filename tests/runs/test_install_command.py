@@ -155,3 +155,22 @@ def test_third_party_pages_link_what_the_night_was_tested_with(
     [printed] = printed_commands(project.call("run").stdout)
     for installed in project.install("app"), follow(printed, tmp_path, f"{index.root}/none/"):
         assert installed.run("import app; print(app.WHOSE)") == "ours"
+
+
+@pytest.mark.parametrize("on", ["upstream", "simple"])
+def test_an_unpinned_upstream_that_is_deleted_gives_way_to_its_newest(project, index, tmp_path, on):
+    first = index.wheel("base", "2.0.dev1", on=on)
+    own_index = f'index = "{index.root}/upstream/"' * (on == "upstream")
+    project.add("core", more=f"[upstream.base]\npin = false\n{own_index}")
+    project.add("app", needs=["core"])
+    project.call("run", *DAY)
+    del index.blobs[f"/files/{first.name}"]
+    index.pages[f"/{on}/base/"].clear()
+    assert "names base==2.0.dev1, which its upstream" in project.call("run", *DAY, code=1).stdout
+    project.call("fsck")
+
+    index.wheel("base", "2.0.dev2", on=on)
+    [printed] = printed_commands(project.call("run", *DAY).stdout)
+
+    for line in (f"uv {printed.strip()}", picked(project, "app", "uv")):
+        assert follow(line, tmp_path, index.url).versions()["base"] == "2.0.dev2"
