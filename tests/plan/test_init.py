@@ -112,6 +112,14 @@ def test_init_takes_no_part_of_a_password_for_a_ref(tmp_path, password):
     assert not re.search("first|second", said.stderr)
 
 
+def test_a_malformed_pyproject_ends_in_no_traceback(tmp_path):
+    write_files(tmp_path / "odd", {"pyproject.toml": 'build-system = "hatch"'})
+    write_files(tmp_path / "deep", {"pyproject.toml": "a = " + "[" * 5000})
+
+    assert kind_of_source(tmp_path / "odd") == "pure"
+    assert "cannot be read" in nightwheel("init", "deep", cwd=tmp_path, code=2).stderr
+
+
 def test_init_takes_a_package_name(tmp_path):
     nightwheel("init", "MarkupSafe==3.0.2", cwd=tmp_path)
 

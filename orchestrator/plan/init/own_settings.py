@@ -19,6 +19,7 @@ from cibuildwheel.typing import PlatformName
 from orchestrator.errors import UsageError
 from orchestrator.model import placeholders
 from orchestrator.model.implementations import CPYTHON
+from orchestrator.model.job import digest_of
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.target import Platform, Target
 from orchestrator.plan.matrix import unknown
@@ -143,17 +144,17 @@ class OwnSettings:
     def for_host(self, project: str) -> tuple[Tables, list[str]]:
         """The tables that do the same under the builder `host`, and what they leave out."""
         left_out = sorted(self.named - _TRANSLATED - set(_CHOOSING))
-        alike: list[tuple[Tables, list[str]]] = []
+        alike: dict[str, tuple[Tables, list[str]]] = {}
         for name, build in self._builds.items():
             env = self._environment(build, left_out)
             tested = build.test_command and build.test_selector(name)
             tables = {"build": self._build(build, env), "test": tested and _test(build, project)}
             tables = {key: table for key, table in tables.items() if table}
-            if (same := next((names for other, names in alike if other == tables), None)) is None:
-                alike.append((tables, same := []))
-            same.append(f"{name.partition('-')[0]}-*")
-        overrides = [{"select": names, **tables} for tables, names in alike if tables]
-        return alike[0][0] if len(alike) == 1 else {"override": overrides}, left_out
+            _, pythons = alike.setdefault(digest_of(tables), (tables, []))
+            pythons.append(f"{name.partition('-')[0]}-*")
+        if len(alike) == 1:
+            return tables, left_out
+        return {"override": [{"select": s, **own} for own, s in alike.values() if own]}, left_out
 
     def _build(self, build: BuildOptions, env: Mapping[str, str]) -> Tables:
         before = build.before_build or ""
@@ -185,11 +186,16 @@ class OwnSettings:
                     value = assignment.evaluated_value(environment=known, executor=only_pwd)
             if value is None:
                 left_out += {f"environment.{name}"}.difference(left_out)
-            elif value[:1] != "/" and "." in value and _is_file(self._root / value):
+            elif value[:1] != "/" and "." in value and self._is_file(value):
                 found[name] = f"{{project}}/{value}"  # installers do not run in the source here
             else:
                 found[name] = re.sub(r"(?<![\w/.}])/project\b", "{project}", value)
         return {name: _ours(value) for name, value in found.items()}
+
+    def _is_file(self, value: str) -> bool:
+        with suppress(OSError):  # too long for a file's name
+            return (self._root / value).is_file()
+        return False
 
 
 @contextmanager
@@ -198,12 +204,6 @@ def _reading() -> Iterator[None]:
         yield
     except (FatalError, ValueError, LookupError) as error:
         raise UsageError(f"cibuildwheel refuses the project's settings: {error}") from None
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_file()
-    return False
 
 
 def _is_unknown(target: Target) -> bool:

@@ -1,22 +1,27 @@
 """What `init` finds in a source: its packages, what they need, and their kind of wheel."""
 
-import configparser
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from orchestrator.config.reading import read_text
 from orchestrator.errors import UsageError, suggestion
 from orchestrator.model.graph import reachable
-from orchestrator.model.requirements import as_requirement
+from orchestrator.model.requirements import readable_requirements
 from orchestrator.model.settings import Kind
-from orchestrator.plan.sources.project import has_build_files, pyproject, read_static
+from orchestrator.plan.sources.project import (
+    backend_of,
+    has_build_files,
+    pyproject,
+    read_static,
+    setup_cfg,
+    table_in,
+)
 
 _DEEPEST = 3
 _ASIDE = {
@@ -44,7 +49,7 @@ def is_package(folder: Path) -> bool:
     if (folder / "setup.py").is_file():
         return True
     document = pyproject(folder)
-    uv = _table(_table(document, "tool"), "uv")
+    uv = table_in(document, "tool", "uv")
     only_gathers = "workspace" in uv or uv.get("package") is False
     return "build-system" in document or ("project" in document and not only_gathers)
 
@@ -73,13 +78,13 @@ def with_needs(packages: Mapping[str, Package], names: Iterable[str]) -> list[Pa
     return [package for name, package in packages.items() if name in chosen]
 
 
-def links(packages: Sequence[Package], known: Collection[str]) -> dict[str, dict[str, list[str]]]:
-    """Each package's `needs` and `pins` among the `known`, less needs that close a cycle."""
-    needs: dict[str, list[str]] = {package.name: [] for package in packages}
+def links(packages: Iterable[Package], known: Collection[str]) -> dict[str, dict[str, list[str]]]:
+    """Each package's `needs` and `pins` among the `known`, without a need that closes a cycle."""
+    needs: dict[str, list[str]] = defaultdict(list)
     found = {}
     for package in packages:
         for name in sorted(package.requires.intersection(known)):
-            if package.name not in reachable([name], lambda each: needs.get(each, ())):
+            if package.name not in reachable([name], needs.__getitem__):
                 needs[package.name].append(name)
         pins = sorted(package.extras.intersection(known) - package.requires - {package.name})
         keys = {"needs": needs[package.name], "pins": pins}
@@ -96,17 +101,15 @@ def _folders(root: Path) -> Iterator[Path]:
 
 
 def _package(folder: Path, root: Path) -> Package:
-    document, parser = pyproject(folder), configparser.ConfigParser(interpolation=None)
-    with suppress(OSError, ValueError, configparser.Error):
-        parser.read_string(read_text(folder / "setup.cfg"))
-    project, section = _table(document, "project"), "options.extras_require"
+    document, parser = pyproject(folder), setup_cfg(folder)
+    section = "options.extras_require"
     required = [
-        _table(document, "build-system").get("requires"),
-        project.get("dependencies"),
+        table_in(document, "build-system").get("requires"),
+        table_in(document, "project").get("dependencies"),
         parser.get("options", "install_requires", fallback="").splitlines(),
     ]
     optional = [
-        *_table(project, "optional-dependencies").values(),
+        *table_in(document, "project", "optional-dependencies").values(),
         *(text.splitlines() for text in (parser[section].values() if section in parser else ())),
     ]
     return Package(
@@ -117,14 +120,9 @@ def _package(folder: Path, root: Path) -> Package:
     )
 
 
-def _table(document: Mapping[str, Any], key: str) -> dict[str, Any]:
-    found = document.get(key)
-    return found if isinstance(found, dict) else {}
-
-
 def _names(lists: Iterable[object]) -> frozenset[str]:
     texts = (str(text) for each in lists if isinstance(each, list) for text in each)
-    return frozenset(canonicalize_name(r.name) for r in map(as_requirement, texts) if r)
+    return frozenset(canonicalize_name(r.name) for r in readable_requirements(texts))
 
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "Cargo.toml", "meson.build")
@@ -164,29 +162,24 @@ def needs_its_repository(package: Path) -> bool:
 
 def kind_of_source(package: Path) -> Kind:
     """The kind of wheel that a package's build files suggest."""
-    text = _build_text(package)
-    backend = str(pyproject(package).get("build-system", {}).get("build-backend", ""))
-    if not (
-        backend.startswith(_COMPILING_BACKENDS) or _COMPILES.search(text) or _has_code(package)
-    ):
+    text, backend = _build_text(package), backend_of(package)
+    compiles = backend.startswith(_COMPILING_BACKENDS) or _COMPILES.search(text)
+    if not compiles and not _has_code(package):
         return "pure"
     if backend == "mesonpy":  # whatever meson.build says, only this key gives the tag
-        is_limited = _table(_table(pyproject(package), "tool"), "meson-python").get("limited-api")
+        is_limited = table_in(pyproject(package), "tool", "meson-python").get("limited-api")
         return "abi3" if is_limited and "allow_limited_api=false" not in text else "native"
     return "abi3" if _STABLE_ABI.search(text) else "native"
 
 
 def extends_torch(package: Path) -> bool:
     """Whether a package is built against torch."""
-    requires = _table(pyproject(package), "build-system").get("requires")
+    requires = table_in(pyproject(package), "build-system").get("requires")
     return "torch" in _names([requires]) or "torch.utils.cpp_extension" in _build_text(package)
 
 
 def checked_out_package(root: Path) -> tuple[dict[str, str], str] | None:
-    """What a repository of release scripts builds, if its workflows say so.
-
-    That is the table `[checkout.NAME]` of the package, and the package's folder.
-    """
+    """The `[checkout.NAME]` and the folder of the package that a repository's workflows build."""
     files = sorted(root.glob(".github/workflows/*.y*ml"))
     text = "\n".join(file.read_text("utf-8", errors="replace") for file in files)
     folders = re.findall(r"""(?m)^\s*package-dir: *["']?(?:\./)?([\w./-]+)""", text)
@@ -210,11 +203,8 @@ def kind_of_wheels(filenames: Collection[str]) -> Kind | None:
     What a project has published is better evidence than its build files.
     """
     tags = {tag for name in filenames for tag in parse_wheel_filename(name)[3]}
-    compiled = {tag.abi for tag in tags if tag.platform != "any"}
-    if not tags:
-        return None
-    if not compiled:
-        return "pure"
+    if not (compiled := {tag.abi for tag in tags if tag.platform != "any"}):
+        return "pure" if tags else None
     # Wheels for free-threaded and for long-gone Pythons stand beside an abi3 wheel.
     ordinary = {abi for abi in compiled if re.fullmatch(r"cp3(9|\d\d)", abi)}
     return "abi3" if "abi3" in compiled and not ordinary else "native"

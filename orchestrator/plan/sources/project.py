@@ -9,7 +9,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.reading import parse_toml, read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
-from orchestrator.model.requirements import admits_python, as_requirement, metadata_fields
+from orchestrator.model.requirements import admits_python, metadata_fields, readable_requirements
 from orchestrator.model.settings import BuildSettings
 from orchestrator.model.site import PoolSettings
 from orchestrator.network import installers
@@ -88,7 +88,7 @@ class ProjectRunner:
 _ASSIGNED = re.compile(r"""(?im)^\s*_*version_*\s*(?::\s*\w+\s*)?[=:]\s*["']?(v?\d[^\s"',;]*)""")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Project:
     """A project's name, version and `requires-python`. None stands for what is not known yet."""
 
@@ -103,10 +103,17 @@ class Project:
 
 def read_static(package: Path) -> Project:
     """What the project's files state without running anything."""
-    project = _from_pyproject(package)
+    stated = {
+        k: v for k, v in table_in(pyproject(package), "project").items() if isinstance(v, str)
+    }
+    project = Project(stated.get("name"), stated.get("version"), stated.get("requires-python"))
     if (package / "PKG-INFO").is_file():
         project = project.filled_from(from_metadata((package / "PKG-INFO").read_bytes()))
-    return project.filled_from(_from_setup_cfg(package))
+    # The version in setup.cfg is often replaced during the build, so it is not read.
+    read = partial(setup_cfg(package).get, fallback=None)
+    return project.filled_from(
+        Project(name=read("metadata", "name"), requires_python=read("options", "python_requires"))
+    )
 
 
 def dependencies(package: Path) -> frozenset[str]:
@@ -114,7 +121,7 @@ def dependencies(package: Path) -> frozenset[str]:
     with suppress(UsageError):
         match pyproject(package):
             case {"project": {"dependencies": list(texts)}}:
-                found = filter(None, map(as_requirement, map(str, texts)))
+                found = readable_requirements(map(str, texts))
                 always = (each for each in found if "extra ==" not in str(each.marker))
                 return frozenset(canonicalize_name(each.name) for each in always)
     return frozenset()
@@ -125,18 +132,34 @@ def pyproject(package: Path) -> dict[str, Any]:
     path = package / "pyproject.toml"
     try:
         return parse_toml(read_text(path)) if path.exists() else {}
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"the project's pyproject.toml cannot be read: {error}") from None
+
+
+def table_in(document: Any, *keys: str) -> dict[str, Any]:
+    """The table below these keys of a TOML document; empty if there is none."""
+    for key in keys:
+        document = document[key] if isinstance(document.get(key), dict) else {}
+    return dict(document)
+
+
+def setup_cfg(package: Path) -> configparser.ConfigParser:
+    """The project's setup.cfg, as far as it can be read."""
+    parser = configparser.ConfigParser(interpolation=None)
+    with suppress(OSError, ValueError, configparser.Error):
+        parser.read_string(read_text(package / "setup.cfg"))
+    return parser
+
+
+def backend_of(package: Path) -> str:
+    """The build backend that pyproject.toml names; empty if it names none."""
+    return str(table_in(pyproject(package), "build-system").get("build-backend", ""))
 
 
 def from_metadata(data: bytes) -> Project:
     """The project as a METADATA or PKG-INFO file describes it."""
     fields = metadata_fields(data)
-    return Project(
-        name=fields.get("name"),
-        version=fields.get("version"),
-        requires_python=fields.get("requires_python"),
-    )
+    return Project(fields.get("name"), fields.get("version"), fields.get("requires_python"))
 
 
 def has_build_files(package: Path) -> bool:
@@ -175,29 +198,6 @@ def admits(requires_python: str | None, minor: int) -> bool:
         return True
 
 
-def _from_pyproject(package: Path) -> Project:
-    table = pyproject(package).get("project")
-    values = (
-        {k: v for k, v in table.items() if isinstance(v, str)} if isinstance(table, dict) else {}
-    )
-    return Project(
-        name=values.get("name"),
-        version=values.get("version"),
-        requires_python=values.get("requires-python"),
-    )
-
-
-def _from_setup_cfg(package: Path) -> Project:
-    """The name and Python bound in setup.cfg. Its version is often replaced, so is not read."""
-    parser = configparser.ConfigParser(interpolation=None)
-    with suppress(OSError, ValueError, configparser.Error):
-        parser.read_string(read_text(package / "setup.cfg"))
-    return Project(
-        name=parser.get("metadata", "name", fallback=None),
-        requires_python=parser.get("options", "python_requires", fallback=None),
-    )
-
-
 def _version_in_file(package: Path, name: str, root: Path) -> str:
     try:
         file = package / name.replace("\\", "/")
@@ -231,8 +231,7 @@ _MESON_LITERAL = re.compile(r"'([^'\\]*)'")
 
 def uses_meson(package: Path) -> bool:
     """Whether meson-python builds the package."""
-    system = pyproject(package).get("build-system")
-    return isinstance(system, dict) and system.get("build-backend") == "mesonpy"
+    return backend_of(package) == "mesonpy"
 
 
 def stated_by_meson(package: Path) -> Project:
