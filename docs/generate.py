@@ -1,42 +1,61 @@
 """Write the reference pages that come from the code: `make docs`."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.cli.app import COMMANDS, load
+from orchestrator.cli.app import COMMANDS, GROUPS, load
 from orchestrator.config.schema import json_schema
 from orchestrator.model.base import format_duration
 
-NOTICE = "<!-- Written by `make docs` from the code. Edit the code. -->\n"
 COMMANDS_HEAD = """\
 # Commands
 
-Results go to standard output, and progress and logs to standard error.
+<!-- Written by `make docs` from the code. -->
+
+Results go to standard output, and progress and logs to standard error. A `TIME` is written like
+`90s`, `1h30m` or `7d`. `nightwheel --install-completion` sets up shell completion.
 
 | Exit code | Meaning |
 |---|---|
 | 0 | Yes |
 | 1 | No: a required target has no wheel, a wheel is rejected, a package is unavailable |
 | 2 | Wrong usage or configuration |
-| 3 | The work could not be done: a store, index or engine is out of reach |
+| 3 | The work could not be done: a store, index or engine is unreachable |
 | 130 | Interrupted, by Ctrl-C or SIGTERM |
-
-`nightwheel --install-completion` sets up shell completion. `SEL` is a
-[selector](recipes.md#names). These flags mean the same wherever a command has them:
 """
-SHARED = ("--recipes", "--store", "--json", "--log-format", "--quiet")
+SETTINGS_HEAD = """\
+# Settings
+
+<!-- Written by `make docs` from the code. -->
+
+Every key, with its default after the `=`. [Recipes](recipes.md) says how they combine. Editors can
+use the JSON schemas of a [recipe](schema/recipe.json) and of the [site file](schema/site.json).
+"""
 
 
-def cell(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|")
+def one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
-def default_of(key: dict) -> str:
-    value = key.get("default", "")
-    if key.get("x-unit") == "seconds" and value:
+def code(words: list[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def setting(key: str, spec: dict, is_required: bool) -> str:
+    """A key's entry, with its default as a person would write it."""
+    value, text = spec.get("default", ""), one_line(spec["description"])
+    if value and spec.get("x-unit") == "seconds":
         value = format_duration(value)
-    return f"`{json.dumps(value)}`" if value != "" else ""
+    elif isinstance(value, int) and value >= 10**6:
+        units = ((10**9, "GB"), (10**6, "MB"), (2**20, "MiB"), (1, "B"))
+        value = next(f"{value // scale}{unit}" for scale, unit in units if not value % scale)
+    choices = spec.get("enum", ())
+    if 1 < len(choices) < 6 and not all(f"`{choice}`" in text for choice in choices):
+        text += f" One of {code(choices)}."
+    default = f" = {json.dumps(value)}" * (value != "")
+    return f"- `{key}{default}`{' (required)' * is_required}: {text}"
 
 
 def held_table(spec: dict, path: str) -> tuple[str, str] | None:
@@ -52,8 +71,11 @@ def held_table(spec: dict, path: str) -> tuple[str, str] | None:
     return max(filter(None, found), key=lambda table: len(table[1]), default=None)
 
 
-def tables(schema: dict, headers: dict[str, str]) -> Iterator[str]:
-    """Each table of a file that is not in `headers` yet, by its shortest header."""
+def tables(schema: dict, headers: dict[str, str], told: dict[str, dict]) -> Iterator[str]:
+    """Each table of a file that is not in `headers` yet, by its shortest header.
+
+    `told` gains the top-level keys, which a table that also has them only names.
+    """
     found = [("", schema)]
     for header, model in found:
         for key, spec in model["properties"].items():
@@ -61,48 +83,59 @@ def tables(schema: dict, headers: dict[str, str]) -> Iterator[str]:
             if name and name not in headers:
                 headers[name] = inner
                 found.append((inner, schema["$defs"][name]))
+    told |= schema["properties"]
     for header, model in sorted(found, key=lambda table: table[0].strip("[]")):
-        yield f"\n### `{header}`\n\n{cell(model['description'])}" if header else "\n### Top level"
-        yield "\n| Key | Default | Meaning |\n|---|---|---|"
-        inside = []
+        own, inside = [], []
         for key, spec in model["properties"].items():
             if (table := held_table(spec, key)) and "description" not in spec:
-                inside.append(f"`{headers[table[0]]}`")
+                inside.append(headers[table[0]])
+            elif header and told.get(key) == spec:
+                inside.append(key)
             else:
-                yield f"| `{key}` | {default_of(spec)} | {cell(spec['description'])} |"
-        if header and inside:
-            yield f"\nIt can also hold {', '.join(sorted(inside))}."
+                own.append(setting(key, spec, key in model.get("required", ())))
+        if header:
+            holds = f" It can hold {code(sorted(inside))}." * bool(inside)
+            yield f"\n### `{header}`\n\n{one_line(model['description'])}{holds}"
+        yield from ["", *own] if own else ()
 
 
 def settings() -> Iterator[str]:
-    yield f"{NOTICE}\n# Every setting\n"
-    yield "[Recipes](recipes.md) says how they combine. Editors can use the JSON schemas of a"
-    yield "[recipe](schema/recipe.json) and of the [site file](schema/site.json), which"
-    yield "`nightwheel schema` also prints.\n\n## A recipe"
-    headers: dict[str, str] = {}
-    yield from tables(json_schema("recipe"), headers)
+    headers, told = {}, {}
+    yield f"{SETTINGS_HEAD}\n## A recipe"
+    yield from tables(json_schema("recipe"), headers, told)
     yield "\n## The site file"
-    yield from tables(json_schema("site"), headers)
+    yield from tables(json_schema("site"), headers, told)
 
 
-def flags(parameters: list) -> Iterator[str]:
-    yield "| Argument | Meaning |\n|---|---|"
-    for parameter in parameters:
-        words = [*parameter.opts, *parameter.secondary_opts] if parameter.opts[0][0] == "-" else []
-        name = ", ".join(words) or parameter.metavar or parameter.name.upper()
-        value = f" {parameter.metavar}" if words and parameter.metavar else ""
-        variable = f" Also `{parameter.envvar}`." if parameter.envvar else ""
-        yield f"| `{cell(name + value)}` | {cell(parameter.help or '')}{variable} |"
+def name_of(parameter) -> str:
+    return parameter.opts[-1] if parameter.param_type_name == "option" else parameter.metavar
+
+
+def flag(parameter) -> str:
+    """An argument's or a flag's entry."""
+    usage, text = name_of(parameter), parameter.help
+    if parameter.param_type_name == "option":
+        value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
+        usage = f"{', '.join(parameter.opts)} {value}".strip()
+        text += f" Default: `{parameter.default}`." * bool(parameter.show_default)
+        text += f" Also `{parameter.envvar}`." * bool(parameter.envvar)
+    return f"- `{usage}`: {text}"
 
 
 def commands() -> Iterator[str]:
-    yield f"{NOTICE}\n{COMMANDS_HEAD}"
-    yield from flags([p for p in load("run").params if p.opts[0] in SHARED])
-    for name in COMMANDS:
-        command = load(name)
-        yield f"\n## `{name}`\n\n{command.help}\n"
-        if own := [p for p in command.params if p.opts[0] not in SHARED]:
-            yield from flags(own)
+    loaded = {name: load(name) for name in COMMANDS}
+    uses = Counter(flag(each) for command in loaded.values() for each in command.params)
+    yield f"{COMMANDS_HEAD}\n## Shared arguments\n"
+    yield from (entry for entry, count in uses.most_common() if count > 1)
+    for task, names in GROUPS.items():
+        yield f"\n## {task}"
+        for name in names:
+            parameters = loaded[name].params
+            yield f"\n### `{name}`\n\n{one_line(loaded[name].help)}"
+            if own := [entry for entry in map(flag, parameters) if uses[entry] == 1]:
+                yield from ("", *own)
+            if shared := [name_of(each) for each in parameters if uses[flag(each)] > 1]:
+                yield f"\n[Shared](#shared-arguments): {code(shared)}."
 
 
 def pages() -> dict[str, str]:

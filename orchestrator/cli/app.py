@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import inspect
 import io
 import os
 import signal
@@ -17,45 +18,46 @@ from typer.core import TyperCommand, TyperGroup
 from orchestrator import __version__
 from orchestrator.errors import NightwheelError
 
-#: By who uses them. Each is the function `command` in the module of the same name.
+#: Each command's first line of help, by task. The command is the function `command` in the module
+#: of the same name, and that function's docstring is the rest of its help.
 GROUPS = {
     "To set a site up": {
-        "init": "Write a working recipe for a project.",
-        "matrix": "List the jobs, and why others are left out.",
-        "build": "Build and verify outside any night.",
-        "doctor": "Check this machine and the store.",
-        "schema": "Print the JSON schema of recipes or of the site file.",
+        "init": "Write a first recipe for a project.",
+        "matrix": "List the jobs that the recipes describe; build nothing.",
+        "build": "Try recipes: build wheels into a folder; publish nothing.",
+        "doctor": "Check that this machine, the pools and the store can build.",
+        "schema": "Print the JSON schema of a recipe or of the site file.",
     },
-    "For cron and the build machines": {
-        "run": "Plan the night or take it up; build, verify and publish.",
-        "worker": "Join a Temporal pool, or carry out one attempt.",
-        "prune": "Remove what retention no longer keeps.",
+    "To build every night": {
+        "run": "Build tonight's nightlies from the recipes, and publish them.",
+        "worker": "Build the jobs that a pool sends to this machine.",
+        "prune": "Delete the wheels and runs that have grown too old.",
     },
     "To mend a red night": {
-        "status": "Show a night.",
-        "logs": "Print a job's log.",
-        "explain": "Find the cause in a build log.",
-        "rebuild": "Build chosen jobs of a night again.",
+        "status": "Show which jobs of a night passed, and why others failed.",
+        "logs": "Print a job's log, wherever it was built.",
+        "explain": "Find the cause of a failure in a build log.",
+        "rebuild": "Build chosen jobs of a night again, and publish them.",
         "bisect": "Find the nightly or the commit that broke something.",
-        "cancel": "Stop jobs of a night.",
+        "cancel": "Stop a run's unfinished jobs; its listed wheels stay.",
     },
     "To release": {
-        "release": "Build exact versions into the channel `test`.",
-        "promote": "List a tested release in the channel `release`.",
-        "reproduce": "Build a listed file again, and compare the bytes.",
+        "release": "Build an exact version from its tag, into the channel `test`.",
+        "promote": "List a release's files from `test` in the channel `release`.",
+        "reproduce": "Check that a listed file builds again to the same bytes.",
     },
     "To keep the index": {
-        "yank": "Withdraw files, or undo that.",
-        "discard": "Take a run out of the index and the history.",
-        "hold": "Keep versions from being pruned.",
-        "publish": "Verify and list wheels that were built elsewhere.",
-        "fsck": "Compare catalog, files and pages.",
-        "serve": "Serve the public part of a store.",
+        "publish": "Add wheels that were built elsewhere to the index.",
+        "yank": "Mark bad files so that installers skip them; delete nothing.",
+        "discard": "Erase one mistaken run, with its wheels, records and logs.",
+        "hold": "Keep chosen versions from being pruned.",
+        "fsck": "Check the store for damaged or missing files and pages.",
+        "serve": "Serve the index and the dashboard over HTTP.",
     },
-    "For users of the wheels": {
-        "check": "Is there a wheel yet, and what blocks it?",
-        "diff": "Say what changed between two wheels.",
-        "verify": "Judge any wheels.",
+    "To use anybody's wheels": {
+        "check": "Ask an index whether requirements install from wheels.",
+        "verify": "Inspect wheel files for faults, without installing them.",
+        "diff": "Show what changed between two wheels.",
     },
 }
 COMMANDS = {name: text for group in GROUPS.values() for name, text in group.items()}
@@ -99,7 +101,8 @@ def _uncollected() -> Iterator[None]:
 def load(name: str) -> Any:
     """Import a sub-command and return it, ready to run."""
     single = typer.Typer(add_completion=False, rich_markup_mode=None)
-    single.command(name)(importlib.import_module(f"orchestrator.cli.{name}").command)
+    command = importlib.import_module(f"orchestrator.cli.{name}").command
+    single.command(name, help=f"{COMMANDS[name]}\n\n{inspect.getdoc(command) or ''}")(command)
     return typer.main.get_command(single)
 
 

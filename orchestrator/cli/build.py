@@ -2,19 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from orchestrator.cli import working
+from orchestrator.cli import options, working
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import (
-    HereOption,
-    JsonOption,
-    ProfileOption,
-    SelectorsArgument,
-    SlotsOption,
-)
+from orchestrator.cli.options import option
 from orchestrator.cli.output import print_json
 from orchestrator.model.finding import causes
 from orchestrator.model.plan import Run
@@ -27,20 +20,16 @@ from orchestrator.text.words import counted
 @with_context_and_log
 def command(
     context: Context,
-    selectors: SelectorsArgument = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the wheels go.")] = Path("dist"),
-    source: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A folder or sdist to build instead.")
-    ] = None,
-    ref: Annotated[
-        str | None, typer.Option(help="A branch, commit or pull request number to build instead.")
-    ] = None,
-    profile: ProfileOption = None,
-    here: HereOption = False,
-    slots: SlotsOption = None,
-    as_json: JsonOption = False,
+    selectors: list[str] | None = options.SELECTORS,
+    out: Path = option("--out DIR", "Where the wheels go.", "dist"),
+    source: Path | None = option("--source PATH", "Build this folder or sdist instead."),
+    ref: str | None = option("--ref REF", "Build this branch, commit or pull request number."),
+    profile: str | None = options.PROFILE,
+    here: bool = options.HERE,
+    slots: int | None = options.SLOTS,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Build and verify jobs, and their needs, outside any night. Nothing is published."""
+    """Builds and verifies the jobs and their needs, outside any night."""
     context = context.with_profile(profile)
     config = context.config
     coordinator = working.coordinator_of(context, here=here, stands_in=True, slots=slots)

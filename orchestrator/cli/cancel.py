@@ -2,14 +2,10 @@
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import (
-    DateOption,
-    JsonOption,
-    ReasonOption,
-    SelectorsArgument,
-)
 from orchestrator.cli.output import print_json
+from orchestrator.model.run_id import RunId
 from orchestrator.report.overview import read_overview
 from orchestrator.report.summary import overview_json
 from orchestrator.runs.cancel import cancel
@@ -18,15 +14,12 @@ from orchestrator.runs.cancel import cancel
 @with_context
 def command(
     context: Context,
-    selectors: SelectorsArgument = None,
-    reason: ReasonOption = "",
-    run_id: DateOption = None,
-    as_json: JsonOption = False,
+    selectors: list[str] | None = options.SELECTORS,
+    reason: str = options.REASON,
+    run_id: RunId | None = options.RUN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Stop running and pending jobs of a night; all of them without a selector.
-
-    Jobs of a recipe that has been deleted are taken out of the night, if a selector names them.
-    """
+    """Without a selector it stops them all. Selected jobs of a deleted recipe leave the run."""
     coordinator = context.coordinator
     result = cancel(coordinator, run_id, selectors or (), reason, context.config_if_sound)
     if as_json:

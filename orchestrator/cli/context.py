@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import typer
-
-from orchestrator.cli.options import DEFAULT_RECIPES, RecipesOption, StoreOption
+from orchestrator.cli import options
+from orchestrator.cli.options import DEFAULT_RECIPES
 from orchestrator.config.load import Config, load_config, load_site
 from orchestrator.config.site import SITE_FILE, AbsentSite, Site
 from orchestrator.errors import ConfigError, UsageError
@@ -107,20 +106,15 @@ class Context:
         return site
 
 
-def _context(recipes: RecipesOption = DEFAULT_RECIPES, store: StoreOption = None) -> Context:
+def _context(recipes: Path = options.RECIPES, store: str | None = options.STORE) -> Context:
     return Context(recipes, store)
 
 
 def _context_and_log(
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    store: StoreOption = None,
-    log_format: Annotated[
-        Literal["text", "json"],
-        typer.Option(envvar="NIGHTWHEEL_LOG_FORMAT", help="Log lines on standard error."),
-    ] = "text",
-    quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Log only warnings and errors.")
-    ] = False,
+    recipes: Path = options.RECIPES,
+    store: str | None = options.STORE,
+    log_format: Literal["text", "json"] = options.LOG_FORMAT,
+    quiet: bool = options.QUIET,
 ) -> Context:
     log.format, log.level = log_format, "warning" if quiet else "info"
     return Context(recipes, store)

@@ -2,21 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
 
 import typer
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from orchestrator.cli import diff_view
-from orchestrator.cli.options import (
-    AcceleratorOption,
-    IndexesOption,
-    JsonOption,
-    MarkdownOption,
-    flag,
-)
-from orchestrator.cli.output import print_result
+from orchestrator.cli import diff_view, options
+from orchestrator.cli.options import argument, option, switch
+from orchestrator.cli.output import print_result, require_one_format
 from orchestrator.errors import UsageError, parsed
 from orchestrator.model.credentials import without_credentials
 from orchestrator.verify.comparison import compare_wheels
@@ -25,29 +18,25 @@ _LISTED = re.compile(r"(?!.*\.whl$)([A-Za-z0-9][\w.-]*)(?:\s*==\s*(\S+))?")
 
 
 def command(
-    old: Annotated[str, typer.Argument(metavar="A", help="A wheel's file, or NAME==VERSION.")],
-    new: Annotated[str, typer.Argument(metavar="B", help="The same. NAME alone is the newest.")],
-    indexes: IndexesOption = None,
-    python: Annotated[str | None, flag("--python", "V", "3.9, 3.14t. Default: this one.")] = None,
-    platform: Annotated[str | None, flag("--platform", "P", "Default: this one.")] = None,
-    accelerator: AcceleratorOption = None,
-    whole: Annotated[bool, flag("--all", None, "Cut no list short.")] = False,
-    markdown: MarkdownOption = False,
-    as_json: JsonOption = False,
+    old: str = argument("A", "The old wheel: a file, or `NAME==VERSION`."),
+    new: str = argument("B", "The new wheel. `NAME` alone is the newest version."),
+    indexes: list[str] = options.INDEXES,
+    python: str | None = options.PYTHON,
+    platform: str | None = option("--platform P", "The wheels' platform. Default: this one."),
+    accelerator: str | None = options.ACCELERATOR,
+    whole: bool = switch("--all", "Print long lists in full."),
+    markdown: bool = options.MARKDOWN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Say what changed between two wheels, leaving out what every nightly changes.
-
-    Exits 0 if nothing did, and 1 otherwise.
-    """
-    if markdown and as_json:
-        raise UsageError("choose one of --markdown and --json")
+    """Ignores what changes in every nightly. Exits 1 if anything else changed."""
+    require_one_format(as_json, markdown)
     sides = _side(old), _side(new)
     if isinstance(sides[0], Path) and isinstance(sides[1], Path) and not indexes:
         comparison = compare_wheels(sides[0], sides[1])
     else:
         from orchestrator.nightlies.indexes import opened
 
-        with opened(indexes or [], python, accelerator, platform) as listed:
+        with opened(indexes, python, accelerator, platform) as listed:
             files = (s if isinstance(s, Path) else listed.download(listed.wheel(*s)) for s in sides)
             comparison = listed.compare(*files)
     blocks = diff_view.blocks(comparison, whole=whole)

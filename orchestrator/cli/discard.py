@@ -1,11 +1,8 @@
 """`nightwheel discard`."""
 
-from typing import Annotated
-
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DryRunOption, JsonOption, ReasonOption, date_flag
+from orchestrator.cli.options import date, switch
 from orchestrator.cli.output import insist, print_result
 from orchestrator.index.changes import SharedError
 from orchestrator.model.run_id import RunId
@@ -16,18 +13,15 @@ from orchestrator.text.words import counted
 @with_context
 def command(
     context: Context,
-    run_id: Annotated[RunId, date_flag("The run to take out.")],
-    reason: ReasonOption = "",
-    force: Annotated[
-        bool, typer.Option("--force", help="Also take wheels that other runs built or reuse.")
-    ] = False,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
+    run_id: RunId = date("The run to erase.", ...),
+    reason: str = options.REASON,
+    force: bool = switch("--force", "Also unlist wheels that other runs built or reuse."),
+    dry_run: bool = options.DRY_RUN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Take a run out of the index and the history, such as one with a mistyped date.
+    """This cannot be undone.
 
-    Its wheels, and those that pin them, leave the pages at once. Their names stay reserved. Its
-    plan, records and logs are deleted, which cannot be undone.
+    Its wheels, and those that pin them, are unlisted at once. Their names stay reserved.
     """
     coordinator = context.coordinator
     try:

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from orchestrator import doctor
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import JsonOption
+from orchestrator.cli.options import option
 from orchestrator.cli.output import print_result
-from orchestrator.config.site import SITE_FILE
+from orchestrator.config.load import recipe_files
 from orchestrator.doctor import Check
 from orchestrator.errors import RefusedError, UnreachableError
 from orchestrator.runs.scheduling import routing
@@ -23,15 +22,12 @@ _EXIT_CODES = {"failed": RefusedError.exit_code, "unreachable": UnreachableError
 @with_context
 def command(
     context: Context,
-    pool: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Check this machine as a builder of that pool."),
-    ] = None,
-    as_json: JsonOption = False,
+    pool: str | None = option("--pool NAME", "Check this machine as a builder for that pool."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Check this machine's builders, interpreters and disk, the store, and each remote pool.
+    """Covers builders, interpreters and disk.
 
-    Exits 1 if a check fails, and 3 if the store or Temporal cannot be reached.
+    Exits 1 if a check fails, and 3 if the store or Temporal is unreachable.
     """
     checks = list(_checks(context, pool))
     code = max(_EXIT_CODES.get(check.state, 0) for check in checks)
@@ -40,12 +36,8 @@ def command(
     raise typer.Exit(code)
 
 
-def _has_recipes(folder: Path) -> bool:
-    return any(path.name != SITE_FILE for path in folder.glob("[!.]*.toml"))
-
-
 def _checks(context: Context, joining: str | None) -> Iterator[Check]:
-    config = context.config if _has_recipes(context.folder) else None
+    config = context.config if recipe_files(context.folder) else None
     site, store = context.site, context.store
     pools = {joining: routing.pool_to_join(site, joining)} if joining else site.pools
     here = {name: pool for name, pool in pools.items() if joining or not pool.can.remote}

@@ -1,15 +1,18 @@
-"""`nightwheel explain`"""
+"""`nightwheel explain`."""
 
 import dataclasses
 import io
 import sys
 import textwrap
 from pathlib import Path
-from typing import Annotated, cast
+from typing import cast
 
-import typer
-
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption, RecipesOption
+from orchestrator.cli import options
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    argument,
+    repeated,
+)
 from orchestrator.cli.output import print_result
 from orchestrator.errors import ConfigError, UsageError
 from orchestrator.model.finding import Diagnosis
@@ -20,16 +23,12 @@ _ITEMS_SHOWN = 20
 
 
 def command(
-    log: Annotated[str, typer.Argument(metavar="LOG", help="Any build log, or - for stdin.")],
-    rules: Annotated[
-        list[Path] | None,
-        typer.Option("--rules", metavar="FILE", help="More rules, besides the site's. Repeatable."),
-    ] = None,
-    recipes: RecipesOption = DEFAULT_RECIPES,
-    as_json: JsonOption = False,
+    log: str = argument("LOG", "A log from any CI, plain or gzip; `-` is standard input."),
+    rules: list[Path] = repeated("--rules FILE", "Diagnosis rules, besides the site's."),
+    recipes: Path = options.RECIPES,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Find the cause in a build log: ours or another CI's, plain or gzip."""
-    texts = [*map(_read_rules, rules or ()), *_site_rules(recipes)]
+    texts = [*map(_read_rules, rules), *_site_rules(recipes)]
     with _open(log) as stream:
         diagnosis = diagnose_stream(stream, rules=texts)
     print_result(as_json, dataclasses.asdict(diagnosis), [_in_words(diagnosis)])

@@ -1,13 +1,13 @@
-"""`nightwheel fsck`: compare catalog, files and pages."""
+"""`nightwheel fsck`."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import JsonOption
+from orchestrator.cli.options import option, switch
 from orchestrator.cli.output import print_result
 from orchestrator.config.site import public_address
 from orchestrator.errors import parsed
@@ -22,21 +22,12 @@ from orchestrator.text.words import counted
 @with_context
 def command(
     context: Context,
-    repair: Annotated[
-        bool, typer.Option("--repair", help="Mend what is damaged, lost or out of date.")
-    ] = False,
-    quick: Annotated[
-        bool, typer.Option("--quick", help="Compare the sizes of files; do not read them.")
-    ] = False,
-    public_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Read here as a user. Default: the site's.")
-    ] = None,
-    as_json: JsonOption = False,
+    repair: bool = switch("--repair", "Mend what is damaged, lost or out of date."),
+    quick: bool = switch("--quick", "Compare only the sizes of files, not their hashes."),
+    public_url: str | None = option("--public-url URL", "Overrides the site's `public-url`."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Compare catalog, files and pages, also as users see them, and read every document.
-
-    Exits 1 if an error remains.
-    """
+    """Reads every stored document, and the pages as users see them. Exits 1 if an error remains."""
     context.log_in_to_upstreams()
     given = public_url and parsed("--public-url", public_address, public_url)
     public_url = given or context.site.public_url

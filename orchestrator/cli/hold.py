@@ -1,12 +1,10 @@
-"""`nightwheel hold`: keep versions from being pruned."""
+"""`nightwheel hold`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import JsonOption
+from orchestrator.cli.options import argument, option, switch
 from orchestrator.cli.output import print_result
 from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index import changes
@@ -19,19 +17,13 @@ from orchestrator.text.words import counted
 @with_context
 def command(
     context: Context,
-    requirement: Annotated[
-        str | None,
-        typer.Argument(metavar="[REQ]", help="Like 'torch==2.15.0.dev20261225'. None: list all."),
-    ] = None,
-    lock: Annotated[
-        Path | None,
-        typer.Option("-r", "--requirement", metavar="FILE", help="All that a lock file pins here."),
-    ] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is held.")] = "",
-    release: Annotated[bool, typer.Option("--release", help="End this hold.")] = False,
-    as_json: JsonOption = False,
+    requirement: str | None = argument("[REQ]", "Like `torch==2.15.0.dev20261225`.", None),
+    lock: Path | None = option("-r --requirement FILE", "Hold what this lock file pins."),
+    reason: str = options.REASON,
+    release: bool = switch("--release", "End the hold."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Keep versions, and the nightlies that they pin, from being pruned."""
+    """Also keeps the nightlies that they pin. Without arguments it lists the holds."""
     opened = context.store
     if requirement and lock:
         raise UsageError("give either versions or a lock file")

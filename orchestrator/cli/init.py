@@ -1,15 +1,18 @@
 """`nightwheel init`."""
 
 from contextlib import suppress
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DEFAULT_RECIPES, JsonOption
+from orchestrator.cli.options import (
+    DEFAULT_RECIPES,
+    argument,
+    option,
+    repeated,
+    switch,
+)
 from orchestrator.cli.output import ask, has_terminal, print_result
-from orchestrator.config.site import SITE_FILE
+from orchestrator.config.load import recipe_files
 from orchestrator.errors import UsageError
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import Platform
@@ -22,32 +25,18 @@ from orchestrator.system import process
 @with_context
 def command(
     context: Context,
-    source: Annotated[
-        str | None,
-        typer.Argument(metavar="[SOURCE]", help="A folder, git URL, sdist or package name."),
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="The recipe's. Default: the project's.")] = None,
-    ref: Annotated[str | None, typer.Option(help="The branch, tag or commit to follow.")] = None,
-    subdirectory: Annotated[
-        str | None, typer.Option(metavar="DIR", help="The package's folder inside the source.")
-    ] = None,
-    packages: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--package", metavar="NAME", help="One of several packages, with those that it needs."
-        ),
-    ] = None,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Every package that the source holds.")
-    ] = False,
-    github: Annotated[
-        bool, typer.Option("--github", help="Also write the whole matrix, and GitHub's workflows.")
-    ] = False,
-    as_json: JsonOption = False,
+    source: str | None = argument("[SOURCE]", "A folder, git URL, sdist or package name.", None),
+    name: str | None = option("--name NAME", "The recipe's name. Default: the project's."),
+    ref: str | None = option("--ref REF", "The branch, tag or commit to follow."),
+    subdirectory: str | None = option("--subdirectory DIR", "The package's folder in the source."),
+    packages: list[str] = repeated("--package NAME", "Take this package, and those it needs."),
+    everything: bool = switch("--all", "Take every package in the source."),
+    github: bool = switch("--github", "Also write the whole matrix, and GitHub workflows."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Write a working recipe for a project. An edited recipe is never overwritten.
+    """An edited recipe is never overwritten.
 
-    With --github and no SOURCE: for the recipes that there are, or else for this folder.
+    With `--github`, SOURCE defaults to the existing recipes, or else this folder.
     """
     if source is None and not github:
         raise UsageError("name the SOURCE: a folder, git URL, sdist or package name")
@@ -58,14 +47,14 @@ def command(
         name=name,
         ref=ref,
         subdirectory=subdirectory,
-        packages=packages or (),
+        packages=packages,
         everything=everything,
         confirm=ask if has_terminal() and not as_json else None,
         github=github,
         runs_cibuildwheel=_runs_cibuildwheel,
     )
     chooses = source or name or ref or subdirectory or packages or everything
-    is_again = not chooses and _has_recipes(context.folder)
+    is_again = not chooses and recipe_files(context.folder)
     starters = write_again(request) if is_again else write_recipes(request)
     written = [
         {
@@ -88,10 +77,6 @@ def command(
         flags = f" --recipes {process.quote(context.folder)}" * (context.folder != DEFAULT_RECIPES)
         lines.append(f"Build tonight's wheels with: nightwheel run{flags}")
     print_result(as_json, result, lines)
-
-
-def _has_recipes(folder: Path) -> bool:
-    return any(path.name != SITE_FILE for path in folder.glob("*.toml"))
 
 
 def _lines(starter: Starter) -> list[str]:

@@ -1,31 +1,25 @@
 """`nightwheel logs`."""
 
 import sys
-from typing import Annotated
 
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DateOption, JobArgument, JsonOption
+from orchestrator.cli.options import argument, option, switch
 from orchestrator.cli.output import print_json
+from orchestrator.model.run_id import RunId
 from orchestrator.runs.records.build_logs import read_log
 
 
 @with_context
 def command(
     context: Context,
-    job: JobArgument,
-    attempt: Annotated[int | None, typer.Option(min=1, help="Default: the last.")] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on printing until the attempt ends.")
-    ] = False,
-    test: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only the log of this further test.")
-    ] = None,
-    run_id: DateOption = None,
-    as_json: JsonOption = False,
+    job: str = argument("JOB", "A selector that matches one job."),
+    attempt: int | None = option("--attempt N", "Which attempt. Default: the last.", min=1),
+    follow: bool = switch("-f --follow", "Keep printing until the attempt ends."),
+    test: str | None = option("--test NAME", "Print only this further test's log."),
+    run_id: RunId | None = options.RUN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Print the log of a job, wherever it is built."""
     pieces = read_log(context.store, run_id, job, attempt, follow, test)
     if as_json:
         print_json({"log": b"".join(pieces).decode(errors="replace")})

@@ -3,17 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import (
-    DateOption,
-    JsonOption,
-    OnlyOption,
-    ProfileOption,
-)
+from orchestrator.cli.options import date, switch
 from orchestrator.cli.output import print_json
 from orchestrator.config.load import load_config
 from orchestrator.errors import UsageError
@@ -30,26 +25,21 @@ from orchestrator.text.words import counted
 @with_context
 def command(
     context: Context,
-    only: OnlyOption = None,
-    profile: ProfileOption = None,
-    for_github: Annotated[
-        bool, typer.Option("--github", help="Print matrices for GitHub Actions, in stages.")
-    ] = False,
-    run_id: DateOption = None,
-    as_json: JsonOption = False,
+    only: list[str] = options.ONLY,
+    profile: str | None = options.PROFILE,
+    for_github: bool = switch("--github", "Print matrices for GitHub Actions, in stages."),
+    run_id: RunId | None = date("With `--github`: list only what this planned run has to build."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """List the jobs, and why other combinations are left out. Touches no source.
-
-    With --github and --date: only the jobs that this frozen night still has to build.
-    """
+    """Also says why other combinations are left out. Fetches no source."""
     if run_id is not None and (not for_github or profile):
         raise UsageError("--date goes with --github, and a frozen night takes no --profile")
     if for_github:
-        _print_for_github(context.with_profile(profile), run_id, only or ())
+        _print_for_github(context.with_profile(profile), run_id, only)
         return
     whole = expand(load_config(context.folder, profile))
     served = sharing.serving_jobs(list(whole.cells.values()))
-    chosen = set(select(only or (), [*whole.cells, *(skipped.id for skipped in whole.skipped)]))
+    chosen = set(select(only, [*whole.cells, *(skipped.id for skipped in whole.skipped)]))
     matrix = Matrix(
         {job_id: cell for job_id, cell in whole.cells.items() if job_id in chosen},
         [skipped for skipped in whole.skipped if skipped.id in chosen],

@@ -1,93 +1,109 @@
-"""Flags that several commands share, and the parsing of their values."""
+"""How a command declares a flag, and the flags that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from orchestrator.errors import UsageError, parsed
+from orchestrator.errors import parsed
 from orchestrator.model.run_id import RunId
 
 DEFAULT_RECIPES = Path("recipes")
 
 
-def flag(names: str, metavar: str | None, text: str) -> Any:
-    """An option with these names, such as `-r --requirement`, whose help shows no default."""
-    return typer.Option(*names.split(), metavar=metavar, help=text, show_default=False)
+def argument(metavar: str, text: str, default: object = ...) -> Any:
+    """A positional argument, which is required unless it has a default."""
+    return typer.Argument(default, metavar=metavar, help=text)
 
 
-def date_flag(text: str) -> Any:
-    """The option `--date` with this help. Its value reaches the command as a `RunId`."""
-    return typer.Option("--date", metavar="YYYY-MM-DD", help=text, parser=_run_id)
+def option(
+    usage: str,
+    text: str,
+    default: object = None,
+    parse: Callable[[str], object] | None = None,
+    **more: Any,
+) -> Any:
+    """A flag, from its usage such as `-r --requirement FILE`. `parse` may raise ValueError."""
+    names = [word for word in usage.split() if word.startswith("-")]
+    return typer.Option(
+        default,
+        *names,
+        metavar=next((word for word in usage.split() if word not in names), None),
+        help=text,
+        show_default=bool(default),
+        parser=(lambda value: parsed(names[-1], parse, value)) if parse else None,
+        **more,
+    )
 
 
-def _run_id(text: str) -> RunId:
-    return parsed("--date", RunId.parse, text)
+def switch(usage: str, text: str) -> Any:
+    """A flag without a value."""
+    return option(usage, text, False)
 
 
-RecipesOption = Annotated[
-    Path,
-    typer.Option(
-        "--recipes", metavar="DIR", envvar="NIGHTWHEEL_RECIPES", help="The recipes folder."
-    ),
-]
-StoreOption = Annotated[
-    str | None,
-    typer.Option(
-        "--store",
-        metavar="FOLDER|s3://…",
-        envvar="NIGHTWHEEL_STORE",
-        help="The store. Default: the site file's, else the folder .nightwheel.",
-    ),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the result as Markdown.")]
-IndexesOption = Annotated[
-    list[str] | None,
-    flag("-i --index --index-url", "URL", "An index, as for `check`; may be repeated."),
-]
-AcceleratorOption = Annotated[
-    str | None, flag("--accelerator", "A", "cpu, cu130, rocm7.2. Default: the index's.")
-]
-DateOption = Annotated[RunId | None, date_flag("The night in UTC, or a run's id.")]
-DryRunOption = Annotated[
-    bool, typer.Option("--dry-run", help="Show what would be done and change nothing.")
-]
-OnlyOption = Annotated[
-    list[str] | None,
-    typer.Option("--only", metavar="SEL", help="Only the jobs that match; may be repeated."),
-]
-ProfileOption = Annotated[
-    str | None, typer.Option("--profile", metavar="NAME", help="Lay this profile over the recipes.")
-]
-SelectorsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[SEL]...", help="Globs over jobs, such as 'torch/cp313-*'."),
-]
-VersionsArgument = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="NAME==VERSION...",
-        help="A project or recipe, and a version. A bare one, like v2.0, is for all.",
-    ),
-]
-JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A selector that matches one job.")]
-SlotsOption = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="Jobs at once on this machine.")
-]
-HereOption = Annotated[
-    bool, typer.Option("--here", help="Build on this machine, whatever the job's pool is.")
-]
+def repeated(usage: str, text: str, parse: Callable[[str], object] | None = None) -> Any:
+    """A flag that may be given several times."""
+    return option(usage, f"{text} Repeatable.", (), parse)
 
 
-def _utf8(reason: str) -> str:
+def date(text: str, default: object = None) -> Any:
+    """`--date`, as a `RunId`. The text says what it means to this command."""
+    return option("--date DATE", text, default, RunId.parse)
+
+
+def duration(name: str, text: str, default: str | None = None) -> Any:
+    """A flag whose value, such as `2d`, reaches the command in seconds."""
+    return option(f"{name} TIME", text, default, _seconds)
+
+
+def reason(text: str) -> Any:
+    """`--reason`, which must be text that the store can hold."""
+    return option("--reason TEXT", text, "", _utf8)
+
+
+def _seconds(text: str) -> float:
+    from orchestrator.model.base import parse_duration  # pydantic is slow to import
+
+    return parse_duration(text)
+
+
+def _utf8(text: str) -> str:
     try:
-        reason.encode()
+        text.encode()
     except UnicodeEncodeError:
-        raise UsageError("--reason is not UTF-8 text; check the terminal's encoding") from None
-    return reason
+        raise ValueError("it is not UTF-8 text; check the terminal's encoding") from None
+    return text
 
 
-ReasonOption = Annotated[
-    str, typer.Option(metavar="TEXT", help="Why; it is recorded.", callback=_utf8)
-]
+RECIPES = option("--recipes DIR", "The recipes folder.", "recipes", envvar="NIGHTWHEEL_RECIPES")
+STORE = option(
+    "--store FOLDER|s3://…",
+    "The store. Default: the site file's, else `.nightwheel`.",
+    envvar="NIGHTWHEEL_STORE",
+)
+LOG_FORMAT = option("--log-format", "How to log.", "text", envvar="NIGHTWHEEL_LOG_FORMAT")
+QUIET = switch("-q --quiet", "Log only warnings and errors.")
+JSON = switch("--json", "Print the result as JSON.")
+MARKDOWN = switch("--markdown", "Print the result as Markdown.")
+
+SELECTORS = argument("[SEL]...", "Selectors: globs over jobs, like `torch/cp313-*`.", None)
+VERSIONS = argument(
+    "NAME==VERSION...", "A project or recipe, and its version. A bare `v2.0` is for all recipes."
+)
+RUN = date("The night to act on, in UTC, or a run's id. Default: the latest night.")
+ONLY = repeated("--only SEL", "Only the jobs that this selector matches.")
+PROFILE = option("--profile NAME", "Apply this profile of the recipes.")
+DRY_RUN = switch("--dry-run", "Show what would be done, and change nothing.")
+PLAN_ONLY = switch("--plan-only", "Store the plan, for a later `run` or hosted CI to build.")
+HERE = switch("--here", "Build on this machine, whatever the job's pool is.")
+SLOTS = option("--slots N", "How many jobs this machine builds at once.", min=1, max=1000)
+REASON = reason("The reason, which is recorded.")
+
+INDEXES = repeated(
+    "-i --index-url --index URL",
+    "Use this index instead of pip's or uv's, which is called `default`. A project comes from "
+    "the first index that has it. `{variant}` stands for the accelerator.",
+)
+PYTHON = option("--python V", "The Python of an index's wheels, like 3.14t. Default: this one.")
+ACCELERATOR = option("--accelerator A", "Like `cu130` or `rocm7.2`. Default: the index's.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import typer
 
-from orchestrator.errors import RefusedError
+from orchestrator.errors import RefusedError, UsageError
 
 
 def print_json(document: object) -> None:
@@ -21,6 +21,12 @@ def print_result(as_json: bool, document: object, lines: Iterable[str]) -> None:
         print_json(document)
     elif text := "\n".join(lines):
         typer.echo(text)
+
+
+def require_one_format(as_json: bool, markdown: bool) -> None:
+    """Refuse `--json` together with `--markdown`."""
+    if as_json and markdown:
+        raise UsageError("choose one of --json and --markdown")
 
 
 def has_terminal() -> bool:

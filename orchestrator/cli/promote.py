@@ -1,12 +1,10 @@
 """`nightwheel promote`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DryRunOption, JsonOption, ReasonOption, VersionsArgument
+from orchestrator.cli.options import option, switch
 from orchestrator.cli.output import print_result
 from orchestrator.config.load import Config
 from orchestrator.errors import ConfigError, UsageError
@@ -23,23 +21,17 @@ from orchestrator.text.logs import log
 @with_context
 def command(
     context: Context,
-    versions: VersionsArgument,
-    reason: ReasonOption = "",
-    force: Annotated[
-        bool,
-        typer.Option("--force", help="Promote although a wheel is untested or a tag disagrees."),
-    ] = False,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Also write the files that the public index takes."),
-    ] = None,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
+    versions: list[str] = options.VERSIONS,
+    reason: str = options.REASON,
+    force: bool = switch("--force", "Accept untested wheels, or a tag on another commit."),
+    out: Path | None = option("--out DIR", "Also write the files for the public index here."),
+    dry_run: bool = options.DRY_RUN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """List in `release` the very files that `test` has of these versions; run `after-promote`.
+    """Then runs `after-promote`. It builds nothing, and is safe to repeat.
 
-    It is safe to repeat. Exits 1 if a required target is not in `test` or is untested, if a tag
-    disagrees, or if the files are for the public index and it would refuse one.
+    Exits 1 if a required target is untested or not in `test`, a tag names another commit, or the
+    public index would refuse a file that is meant for it.
     """
     request = PromoteRequest(
         versions=versions, reason=reason, out=out, force=force, dry_run=dry_run

@@ -1,19 +1,16 @@
-"""`nightwheel prune`: remove what retention no longer keeps."""
+"""`nightwheel prune`."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import timedelta
-from typing import Annotated
 
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DryRunOption, JsonOption, date_flag
+from orchestrator.cli.options import date, duration, option, switch
 from orchestrator.cli.output import insist, print_result
-from orchestrator.errors import parsed
 from orchestrator.index.retention.housekeeping import trim_compiler_cache
 from orchestrator.index.retention.prune import Pruned, prune
-from orchestrator.model.base import format_duration, now, parse_duration
+from orchestrator.model.base import format_duration, now
 from orchestrator.model.run_id import RunId
 from orchestrator.model.site import RetentionSettings, parse_age
 from orchestrator.plan.sites import require_same_site
@@ -23,37 +20,26 @@ from orchestrator.text.words import counted, size
 @with_context
 def command(
     context: Context,
-    given: Annotated[RunId | None, date_flag("Stands in for today.")] = None,
-    dry_run: DryRunOption = False,
-    max_age: Annotated[
-        str | None, typer.Option(metavar="60d", help="Remove the wheels of older nights.")
-    ] = None,
-    max_nights: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Keep so many nights of each project.")
-    ] = None,
-    grace: Annotated[
-        str | None, typer.Option(metavar="1d", help="The time from unlisting to deleting.")
-    ] = None,
-    max_deletions: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Unlist, and delete, no more wheels.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Accept a date after tomorrow.")] = False,
-    taken_in: Annotated[
-        bool, typer.Option("--taken-in", help="Let the nightlies of --from-index expire too.")
-    ] = False,
-    as_json: JsonOption = False,
+    given: RunId | None = date("Count ages as if this were today."),
+    dry_run: bool = options.DRY_RUN,
+    max_age: float | None = option("--max-age TIME", "Expire older wheels.", parse=parse_age),
+    max_nights: int | None = option("--max-nights N", "Nights to keep of each project.", min=1),
+    grace: float | None = duration("--grace", "The time between unlisting and deleting."),
+    max_deletions: int | None = option(
+        "--max-deletions N", "The most wheels to unlist, and to delete.", min=0
+    ),
+    force: bool = switch("--force", "Accept a date after tomorrow."),
+    taken_in: bool = switch("--taken-in", "Also expire nightlies from `publish --from-index`."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Unlist expired wheels, delete those whose grace is over, and clear what old nights left.
-
-    The flags override the site file's [retention] table.
-    """
+    """An expired wheel is unlisted first, and deleted later. Flags override `[retention]`."""
     today = given.day if given else now().date()
     if today > now().date() + timedelta(days=1) and not (force or dry_run):
         why = f"--date {today} is after tomorrow, so wheels would expire early"
         insist(why, f"Prune as on {today}?")
     flags = {
-        "max_age": None if max_age is None else parsed("--max-age", parse_age, max_age),
-        "grace": None if grace is None else parsed("--grace", parse_duration, grace),
+        "max_age": max_age,
+        "grace": grace,
         "max_nights": max_nights,
         "max_deletions": max_deletions,
     }

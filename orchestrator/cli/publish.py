@@ -1,20 +1,21 @@
-"""`nightwheel publish`: verify and list wheels that were built elsewhere."""
+"""`nightwheel publish`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
 from packaging.utils import canonicalize_name
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import JsonOption
+from orchestrator.cli.options import argument, option, repeated
 from orchestrator.cli.output import print_result
-from orchestrator.cli.wheels import WaiveOption, finding_lines, waivers, wheels_at
-from orchestrator.errors import RefusedError, UsageError, parsed
+from orchestrator.cli.wheels import ALLOW_LIBRARY, WAIVE, finding_lines, waivers, wheels_at
+from orchestrator.errors import RefusedError, UsageError
 from orchestrator.index import tags
 from orchestrator.index.imports import ImportOptions, import_wheels, variants_in
 from orchestrator.index.lookup import index_url
@@ -31,52 +32,34 @@ from orchestrator.verify.wheel import Report
 @with_context
 def command(
     context: Context,
-    wheels: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="WHEEL...", help="Wheels, sdists, or folders."),
-    ] = None,
-    from_index: Annotated[
-        str | None, typer.Option(metavar="URL", help="Take in all that this simple index lists.")
-    ] = None,
-    project: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Take in only this project of that index. Repeats."),
-    ] = None,
-    channel: Annotated[
-        Literal["nightly", "test", "release"],
-        typer.Option(help="Where to list versions without .dev."),
-    ] = "nightly",
-    variant: Annotated[
-        list[str] | None,
-        typer.Option(metavar="V", help="List them here, whatever their local label. Repeats."),
-    ] = None,
-    external: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PROJECT", help="A pinned nightly from another index. Repeats."),
-    ] = None,
-    allow_library: Annotated[
-        list[str] | None,
-        typer.Option(metavar="GLOB", help="A library that users provide. Repeats."),
-    ] = None,
-    waive: WaiveOption = None,
-    reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Shown on files that a higher build replaces.")
-    ] = "",
-    as_json: JsonOption = False,
+    wheels: list[Path] | None = argument("WHEEL...", "Wheels, sdists, or folders of them.", None),
+    from_index: str | None = option("--from-index URL", "Copy all that this simple index lists."),
+    project: list[str] = repeated("--project NAME", "Copy only this project of that index."),
+    channel: Literal["nightly", "test", "release"] = option(
+        "--channel", "Where to list versions without `.dev`.", "nightly"
+    ),
+    variant: list[Variant] = repeated(
+        "--variant V", "List them in this variant, whatever their label.", parse=Variant.parse
+    ),
+    external: list[str] = repeated("--external NAME", "A pinned project on another index."),
+    allow_library: list[str] = ALLOW_LIBRARY,
+    waive: list[str] = WAIVE,
+    reason: str = options.reason("Shown on files that a higher build number replaces."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Verify and list wheels that were built elsewhere. Exits 1 if one is refused."""
+    """Verifies each first. Exits 1 if one is refused."""
     if bool(wheels) == bool(from_index) or (project and not from_index):
         raise UsageError("give either wheels, or --from-index with any --project")
-    settings = VerifySettings(allow_libraries=tuple(allow_library or ()), waive=waivers(waive))
+    settings = VerifySettings(allow_libraries=tuple(allow_library), waive=waivers(waive))
     options = ImportOptions(
-        variants=[parsed("--variant", Variant.parse, name) for name in variant or ()],
-        external={canonicalize_name(name.strip()) for name in external or ()},
+        variants=variant,
+        external={canonicalize_name(name.strip()) for name in external},
         reason=reason,
         channel=channel,
         expectations=_expectations(context, settings),
     )
     if from_index:
-        _take_in(context, from_index, project or [], options, as_json)
+        _take_in(context, from_index, project, options, as_json)
         return
     paths, public_url = wheels_at(wheels or [], at_any_depth=True), context.site.public_url
     results = import_wheels(context.store, paths, options)

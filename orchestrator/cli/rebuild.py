@@ -1,24 +1,15 @@
 """`nightwheel rebuild`."""
 
-from typing import Annotated
-
 import typer
 
-from orchestrator.cli import working
+from orchestrator.cli import options, working
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import (
-    DateOption,
-    DryRunOption,
-    HereOption,
-    JsonOption,
-    ReasonOption,
-    SelectorsArgument,
-    SlotsOption,
-)
+from orchestrator.cli.options import option, switch
 from orchestrator.cli.output import print_json
 from orchestrator.index.conditions import Condition
 from orchestrator.model.plan import Run
 from orchestrator.model.record import JobRecord
+from orchestrator.model.run_id import RunId
 from orchestrator.model.site import AlertSettings
 from orchestrator.report.delivery import alerting
 from orchestrator.report.summary import night_json
@@ -29,37 +20,25 @@ from orchestrator.runs.rebuild import RebuildRequest, rebuild
 @with_context_and_log
 def command(
     context: Context,
-    selectors: SelectorsArgument = None,
-    failed: Annotated[
-        bool, typer.Option("--failed", help="The jobs without a wheel, among those selected.")
-    ] = False,
-    dependents: Annotated[
-        bool, typer.Option("--dependents", help="Also redo dependents that are already built.")
-    ] = False,
-    ref: Annotated[
-        str | None,
-        typer.Option(help="Respin the recipes of one source, and dependents, from this commit."),
-    ] = None,
-    fresh_source: Annotated[
-        bool, typer.Option("--fresh-source", help="Respin it from its source as that is now.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Respin a release although a tag disagrees.")
-    ] = False,
-    reason: ReasonOption = "",
-    run_id: DateOption = None,
-    dry_run: DryRunOption = False,
-    plan_only: Annotated[
-        bool, typer.Option("--plan-only", help="Record the request, for `run` to carry out.")
-    ] = False,
-    here: HereOption = False,
-    slots: SlotsOption = None,
-    as_json: JsonOption = False,
+    selectors: list[str] | None = options.SELECTORS,
+    failed: bool = switch("--failed", "Only the jobs that have no wheel."),
+    dependents: bool = switch("--dependents", "Also rebuild dependents that are already built."),
+    ref: str | None = option(
+        "--ref REF", "Respin: rebuild all recipes of the source, and dependents, from this commit."
+    ),
+    fresh_source: bool = switch("--fresh-source", "Respin from the source as it is now."),
+    force: bool = switch("--force", "Respin a release from a commit other than its tag's."),
+    reason: str = options.REASON,
+    run_id: RunId | None = options.RUN,
+    dry_run: bool = options.DRY_RUN,
+    plan_only: bool = options.PLAN_ONLY,
+    here: bool = options.HERE,
+    slots: int | None = options.SLOTS,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Build chosen jobs of a night again; of the latest one without --date.
+    """Uses the night's source and version, and today's recipes.
 
-    The night's source and version stay, and today's recipes apply. If a rebuild fails, the
-    earlier wheel stays listed and the exit code is 1.
+    If a rebuild fails, it exits 1 and the earlier wheel stays listed.
     """
     request = RebuildRequest(
         selectors=selectors or (),

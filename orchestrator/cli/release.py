@@ -1,19 +1,8 @@
 """`nightwheel release`."""
 
-from typing import Annotated
-
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import (
-    DryRunOption,
-    HereOption,
-    JsonOption,
-    ReasonOption,
-    SlotsOption,
-    VersionsArgument,
-    date_flag,
-)
+from orchestrator.cli.options import date, repeated, switch
 from orchestrator.cli.working import carry_out
 from orchestrator.model.run_id import RunId
 from orchestrator.plan.requested.releases import ReleaseRequest
@@ -23,35 +12,22 @@ from orchestrator.runs.start import RunRequest
 @with_context_and_log
 def command(
     context: Context,
-    versions: VersionsArgument,
-    night: Annotated[
-        RunId | None, date_flag("Take this night's sources, in place of the versions' tags.")
-    ] = None,
-    refs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--ref", metavar="[NAME=]REF", help="Take this tag or commit; may be repeated."
-        ),
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Build a commit although a tag disagrees.")
-    ] = False,
-    reason: ReasonOption = "",
-    dry_run: DryRunOption = False,
-    plan_only: Annotated[
-        bool, typer.Option("--plan-only", help="Freeze the run, for hosted CI to build.")
-    ] = False,
-    here: HereOption = False,
-    slots: SlotsOption = None,
-    as_json: JsonOption = False,
+    versions: list[str] = options.VERSIONS,
+    night: RunId | None = date("Build from this night's sources, not from the tags."),
+    refs: list[str] = repeated("--ref [NAME=]REF", "Build from this tag or commit."),
+    force: bool = switch("--force", "Accept a commit other than the tag's."),
+    reason: str = options.REASON,
+    dry_run: bool = options.DRY_RUN,
+    plan_only: bool = options.PLAN_ONLY,
+    here: bool = options.HERE,
+    slots: int | None = options.SLOTS,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Build these versions from their tags, and list them in `test` once all targets have passed.
+    """Nothing is listed until all required targets pass. Repeat it to resume a release.
 
-    The same command takes an unfinished release up. Exits 1 if a required job has no file, a tag
-    disagrees, or a version is already listed.
+    Exits 1 if a required job has no file, a tag names another commit, or a version is already
+    listed.
     """
-    release = ReleaseRequest(
-        versions=versions, night=night, refs=refs or (), reason=reason, force=force
-    )
+    release = ReleaseRequest(versions=versions, night=night, refs=refs, reason=reason, force=force)
     request = RunRequest(release=release, dry_run=dry_run, plan_only=plan_only)
     carry_out(request, context, here=here, slots=slots, as_json=as_json)

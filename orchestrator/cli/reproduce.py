@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import DateOption, JsonOption
+from orchestrator.cli.options import argument, option
 from orchestrator.cli.output import print_result
+from orchestrator.model.run_id import RunId
 from orchestrator.runs.reproduce import Reproduction, reproduce
 from orchestrator.text.terminal import spelt_out
 
@@ -19,16 +20,12 @@ _MOST_MEMBERS = 20
 @with_context_and_log
 def command(
     context: Context,
-    what: Annotated[
-        str, typer.Argument(metavar="FILE|JOB", help="A listed file, or a selector of one job.")
-    ],
-    run_id: DateOption = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the new file and its log here.")
-    ] = None,
-    as_json: JsonOption = False,
+    what: str = argument("FILE|JOB", "A listed wheel or sdist, or one job."),
+    run_id: RunId | None = options.RUN,
+    out: Path | None = option("--out DIR", "Keep the new file and its log here."),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Build a listed wheel or sdist again on this machine, and compare. Exits 1 if they differ."""
+    """Builds on this machine. Exits 1 if the files differ."""
     context.log_in_to_upstreams()
     found = reproduce(context.coordinator, what, run_id, out)
     document = {

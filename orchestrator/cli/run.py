@@ -1,75 +1,42 @@
 """`nightwheel run`."""
 
-from typing import Annotated
-
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import (
-    DateOption,
-    DryRunOption,
-    HereOption,
-    JsonOption,
-    OnlyOption,
-    SlotsOption,
-)
+from orchestrator.cli.options import date, option, repeated, switch
 from orchestrator.cli.output import ask, has_terminal
 from orchestrator.cli.working import carry_out
 from orchestrator.errors import UsageError, suggestion
+from orchestrator.model.run_id import RunId
 from orchestrator.runs.start import RunRequest
 
 
 @with_context_and_log
 def command(
     context: Context,
-    run_id: DateOption = None,
-    only: OnlyOption = None,
-    refs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--ref", metavar="[RECIPE=]REF", help="Freeze from this commit; may be repeated."
-        ),
-    ] = None,
-    again: Annotated[
-        bool, typer.Option("--again", help="Make a rerun of the day, with higher versions.")
-    ] = False,
-    commit: Annotated[
-        str | None,
-        typer.Option(metavar="[RECIPE=]REF", help="Build one commit, into an index of its own."),
-    ] = None,
-    dry_run: DryRunOption = False,
-    plan_only: Annotated[
-        bool, typer.Option("--plan-only", help="Freeze the night, and stop.")
-    ] = False,
-    no_publish: Annotated[
-        bool, typer.Option("--no-publish", help="Leave the wheels staged.")
-    ] = False,
-    pool: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="With --only and --no-publish: this runner's pool."),
-    ] = None,
-    no_build: Annotated[
-        bool, typer.Option("--no-build", help="Publish what is staged; report what is missing.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Build even what has not changed.")
-    ] = False,
-    adopt_store: Annotated[
-        bool, typer.Option("--adopt-store", help="Use a store whose nights built other projects.")
-    ] = False,
-    here: HereOption = False,
-    slots: SlotsOption = None,
-    as_json: JsonOption = False,
+    run_id: RunId | None = date(
+        "The night to build, in UTC, or a run's id. "
+        "Default: an unfinished night planned in the last 12 hours, else today."
+    ),
+    only: list[str] = options.ONLY,
+    refs: list[str] = repeated("--ref [RECIPE=]REF", "Plan the night from this commit."),
+    again: bool = switch("--again", "Start another run of the day, with higher versions."),
+    commit: str | None = option("--commit [RECIPE=]REF", "Build one commit into its own index."),
+    dry_run: bool = options.DRY_RUN,
+    plan_only: bool = options.PLAN_ONLY,
+    no_publish: bool = switch("--no-publish", "Build, but leave the wheels staged."),
+    pool: str | None = option("--pool NAME", "With `--only --no-publish`: this machine's pool."),
+    no_build: bool = switch("--no-build", "Publish what is staged; report what is missing."),
+    force: bool = switch("--force", "Build even what has not changed."),
+    adopt_store: bool = switch("--adopt-store", "Accept a store that has built other projects."),
+    here: bool = options.HERE,
+    slots: int | None = options.SLOTS,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Plan the night or take it up; build, verify and publish.
-
-    Without --date it takes up an unfinished night frozen in the last 12 hours, else today's.
-    Exits 1 if a required job has no wheel.
-    """
+    """Repeat it to resume a night. Exits 1 if a required job has no wheel."""
     request = RunRequest(
         run_id=run_id,
-        only=only or (),
-        refs=refs or (),
+        only=only,
+        refs=refs,
         force=force,
         dry_run=dry_run,
         plan_only=plan_only,

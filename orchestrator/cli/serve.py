@@ -1,14 +1,14 @@
-"""`nightwheel serve`: serve the public part of a store."""
+"""`nightwheel serve`."""
 
 import logging
 from contextlib import closing
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from waitress.server import create_server
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import JsonOption
+from orchestrator.cli.options import option
 from orchestrator.cli.output import print_result
 from orchestrator.errors import NightwheelError
 from orchestrator.index.journal import read_index
@@ -21,15 +21,11 @@ from orchestrator.store.base import Store
 @with_context
 def command(
     context: Context,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen; 0.0.0.0 is everywhere.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")
-    ] = 8000,
-    as_json: JsonOption = False,
+    host: str = option("--host ADDRESS", "Where to listen; 0.0.0.0 is everywhere.", "127.0.0.1"),
+    port: int = option("--port N", "0 takes any free port.", 8000, min=0, max=65535),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Serve the index, the files and the dashboard over HTTP, and never state/."""
+    """The private folder `state/` is never served."""
     opened = context.store
     variants = read_index(opened).head.variants
     # Requests that wait for a thread are no fault; waitress would warn of each.

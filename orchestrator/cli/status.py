@@ -1,18 +1,18 @@
-"""`nightwheel status`: show a night."""
+"""`nightwheel status`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Annotated
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DateOption, JsonOption
-from orchestrator.cli.output import print_json
+from orchestrator.cli.options import duration, switch
+from orchestrator.cli.output import print_json, require_one_format
 from orchestrator.cli.run_view import print_overview
-from orchestrator.errors import NightwheelError, RefusedError, UsageError, parsed
+from orchestrator.errors import NightwheelError, RefusedError, UsageError
 from orchestrator.model import purposes
-from orchestrator.model.base import format_duration, now, parse_duration
+from orchestrator.model.base import format_duration, now
 from orchestrator.model.plan import Run
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.site import AlertSettings, PoolSettings, pool_name
@@ -30,33 +30,19 @@ from orchestrator.text.words import counted, some
 
 _MOST = 20
 
-MaxAgeOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="2d",
-        help="Exit 1 only if, in this time, no night ran or a required target got no wheel.",
-    ),
-]
-AlertOption = Annotated[
-    bool, typer.Option("--alert", help="Also tell the site's alert URLs what has changed.")
-]
-MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the Markdown summary.")]
-
 
 @with_context
 def command(
     context: Context,
-    wanted: DateOption = None,
-    max_age: MaxAgeOption = None,
-    alert: AlertOption = False,
-    as_json: JsonOption = False,
-    as_markdown: MarkdownOption = False,
+    wanted: RunId | None = options.RUN,
+    limit: float | None = duration(
+        "--max-age", "Exit 1 only if no night ran, or a required target got no wheel, in this time."
+    ),
+    alert: bool = switch("--alert", "Also send what has changed to the site's alert URLs."),
+    as_json: bool = options.JSON,
+    as_markdown: bool = options.MARKDOWN,
 ) -> None:
-    """Show a night: the latest, without --date.
-
-    Exits 1 if a required job is broken or no night ran.
-    """
-    limit = parsed("--max-age", parse_duration, max_age) if max_age is not None else None
+    """Exits 1 if a required job is broken or no night ran."""
     site = context.site
     settings = ReportSettings(
         public_url=site.public_url,
@@ -64,8 +50,7 @@ def command(
         alerts=site.alerts,
         third_party=bool(site.third_party),
     )
-    if as_json and as_markdown:
-        raise UsageError("choose one of --json and --markdown")
+    require_one_format(as_json, as_markdown)
     if alert and (wanted or not site.alerts.urls):
         raise UsageError(
             "--alert needs `urls` under [alerts] in the site file, and takes no --date"

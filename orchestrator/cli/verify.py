@@ -1,4 +1,4 @@
-"""`nightwheel verify`: judge any wheels."""
+"""`nightwheel verify`."""
 
 from __future__ import annotations
 
@@ -7,14 +7,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.cli.options import JsonOption, flag
+from orchestrator.cli import options
+from orchestrator.cli.options import argument, option, repeated
 from orchestrator.cli.output import print_result
-from orchestrator.cli.wheels import WaiveOption, finding_lines, rule_named, waivers, wheels_at
+from orchestrator.cli.wheels import (
+    ALLOW_LIBRARY,
+    WAIVE,
+    finding_lines,
+    rule_named,
+    waivers,
+    wheels_at,
+)
 from orchestrator.errors import RefusedError, UsageError, parsed
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.tags import split_variant_label
@@ -40,57 +48,34 @@ class _Signature:
 
 
 def command(
-    wheels: Annotated[
-        list[Path], typer.Argument(metavar="WHEEL...", help="Wheels, or folders of them.")
-    ],
-    target: Annotated[
-        str | None,
-        flag("--target", "T", "What they must be for, like cp313-manylinux_x86_64-cu130."),
-    ] = None,
-    archs: Annotated[
-        list[str] | None,
-        flag("--archs", "A,B", "GPU architectures, like 8.0,9.0+PTX or gfx90a."),
-    ] = None,
-    allow_library: Annotated[
-        list[str] | None,
-        flag("--allow-library", "GLOB", "A library that users provide. Repeats."),
-    ] = None,
-    provided_by: Annotated[
-        list[Path] | None,
-        flag(
-            "--provided-by",
-            "WHEEL",
-            "A dependency whose libraries and symbols may be used. Repeats.",
-        ),
-    ] = None,
-    glibc: Annotated[str | None, flag("--glibc", "X.Y", "The newest glibc they may need.")] = None,
-    macos: Annotated[str | None, flag("--macos", "X.Y", "The newest macOS they may need.")] = None,
-    contents: Annotated[
-        list[str] | None, flag("--contents", "GLOB", "A member that each must hold. Repeats.")
-    ] = None,
-    max_size: Annotated[
-        str | None, flag("--max-size", "SIZE", "The largest allowed, like 100MB.")
-    ] = None,
-    errors: Annotated[
-        list[str] | None,
-        flag("--error", "RULE", "Count this rule's warnings as errors. Repeats."),
-    ] = None,
-    waive: WaiveOption = None,
-    key: Annotated[
-        Path | None,
-        flag("--key", "FILE", "Also check their signed provenance, with this public key."),
-    ] = None,
-    provenance: Annotated[
-        Path | None,
-        flag("--provenance", "FILE", "The provenance. Default: WHEEL.sigstore.json."),
-    ] = None,
-    as_json: JsonOption = False,
+    wheels: list[Path] = argument("WHEEL...", "Wheels, or folders of them."),
+    target: Target | None = option(
+        "--target T", "Their target, like `cp313-manylinux_x86_64-cu130`.", parse=Target.parse
+    ),
+    archs: list[str] = repeated(
+        "--archs A,B", "GPU architectures, like `8.0,9.0+PTX` or `gfx90a`."
+    ),
+    allow_library: list[str] = ALLOW_LIBRARY,
+    provided_by: list[Path] = repeated(
+        "--provided-by WHEEL", "A dependency whose libraries and symbols they may use."
+    ),
+    glibc: str | None = option("--glibc X.Y", "The newest glibc they may need."),
+    macos: str | None = option("--macos X.Y", "The newest macOS they may need."),
+    contents: list[str] = repeated("--contents GLOB", "A file that each must hold."),
+    max_size: str | None = option("--max-size SIZE", "The largest size allowed, like 100MB."),
+    errors: list[str] = repeated("--error RULE", "Count its warnings as errors.", parse=rule_named),
+    waive: list[str] = WAIVE,
+    key: Path | None = option("--key FILE", "Also check signed provenance, with this public key."),
+    provenance: Path | None = option(
+        "--provenance FILE", "The provenance to check. Default: `WHEEL.sigstore.json`."
+    ),
+    as_json: bool = options.JSON,
 ) -> None:
-    """Judge any wheels, for any platform, without installing them. Exits 1 if one is rejected."""
-    paths, providers = wheels_at(wheels), wheels_at(provided_by or [])
+    """Works on wheels for any platform. Exits 1 if one is rejected."""
+    paths, providers = wheels_at(wheels), wheels_at(provided_by)
     expected = Expectations(
-        target=parsed("--target", Target.parse, target) if target is not None else None,
-        archs=_archs(archs or []),
+        target=target,
+        archs=_archs(archs),
         provided_libraries=_provided(providers),
         providers=providers,
         settings=_settings(
@@ -99,7 +84,7 @@ def command(
             macos=macos and parsed("--macos", _os_version, macos),
             contents=contents,
             max_size=max_size,
-            errors=[parsed("--error", rule_named, rule) for rule in errors or ()],
+            errors=errors,
             waive=waivers(waive),
         ),
     )

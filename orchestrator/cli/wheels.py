@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from orchestrator.cli.options import flag
+from orchestrator.cli.options import repeated
 from orchestrator.errors import UsageError, choice_hint, parsed
 from orchestrator.model.finding import RULES, Finding, Rule, causes
 from orchestrator.text.words import counted
@@ -18,14 +18,8 @@ if TYPE_CHECKING:
 #: Causes of one rule and severity.
 _MOST_SHOWN = 10
 
-WaiveOption = Annotated[
-    list[str] | None,
-    flag(
-        "--waive",
-        "RULE[:GLOB]",
-        "Count this rule's errors as warnings. Repeats.",
-    ),
-]
+ALLOW_LIBRARY = repeated("--allow-library GLOB", "A library that users provide.")
+WAIVE = repeated("--waive RULE[:GLOB]", "Count this rule's errors as warnings.")
 
 
 def rule_named(text: str) -> Rule:
@@ -35,7 +29,7 @@ def rule_named(text: str) -> Rule:
     return text
 
 
-def waivers(texts: list[str] | None) -> tuple[Waiver, ...]:
+def waivers(texts: list[str]) -> tuple[Waiver, ...]:
     """The waivers that `--waive` gives."""
     if not texts:
         return ()

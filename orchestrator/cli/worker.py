@@ -5,15 +5,15 @@ import signal
 import sys
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import unquote
 
 import typer
 
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context_and_log
-from orchestrator.cli.options import SlotsOption
-from orchestrator.errors import NightwheelError, UsageError, parsed
-from orchestrator.model.base import parse_duration
+from orchestrator.cli.options import duration, option
+from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.command.worker import LaunchedWorker
 from orchestrator.pools.local import default_slots
@@ -36,29 +36,23 @@ else:
 @with_context_and_log
 def command(
     context: Context,
-    pool: Annotated[str | None, typer.Option(metavar="NAME", help="The pool to join.")] = None,
-    attempt: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Carry out this stored assignment, and exit.")
-    ] = None,
-    seal: Annotated[
-        str | None,
-        typer.Option(metavar="HASH", help="Refuse pool settings that do not have this digest."),
-    ] = None,
-    slots: SlotsOption = None,
-    drain: Annotated[
-        str | None,
-        typer.Option(metavar="10m", help="After a signal, end the builds that take longer."),
-    ] = None,
+    pool: str | None = option("--pool NAME", "Join this Temporal pool."),
+    attempt: str | None = option("--attempt KEY", "Build one attempt of a command pool, and exit."),
+    seal: str | None = option(
+        "--seal HASH", "The hash that the attempt's pool settings must have."
+    ),
+    slots: int | None = options.SLOTS,
+    drain: float | None = duration("--drain", "After a signal, give builds this long to finish."),
 ) -> None:
-    """Build the jobs of a Temporal pool on this machine. Of the recipes it reads the site file.
+    """Reads the site file, but no recipe.
 
-    After SIGTERM or Ctrl-C it takes no more jobs and finishes those that it has; a second
-    signal ends them, and other workers build them. A command pool's launcher uses --attempt.
+    After SIGTERM or Ctrl-C it finishes its jobs and takes no more. A second signal ends them, and
+    other workers build them.
     """
-    if attempt and not (pool or slots or drain):
+    if attempt and not (pool or slots) and drain is None:
         _carry_out(context, attempt, seal)
     elif pool and not (attempt or seal):
-        _join(context, pool, slots, drain)
+        _join(context, pool, slots, math.inf if drain is None else drain)
     else:
         raise UsageError("give --pool, or else --attempt without --slots and --drain")
 
@@ -84,17 +78,16 @@ def _examine(name: str, pool: PoolSettings) -> list[dict[str, Any]]:
     return [asdict(check) for check in doctor.machine(name, pool)]
 
 
-def _join(context: Context, pool: str, slots: int | None, drain: str | None) -> None:
+def _join(context: Context, pool: str, slots: int | None, drain: float) -> None:
     from orchestrator.runs.scheduling import routing
 
-    limit = parsed("--drain", parse_duration, drain) if drain is not None else math.inf
     settings = routing.pool_to_join(context.site, pool)
     if not settings.can.uses_temporal:
         raise UsageError(f"--pool: '{pool}' is {settings.engine}; a worker needs engine 'temporal'")
     routing.require_extra("`nightwheel worker`")
     from orchestrator.pools.temporal.worker import PoolWorker
 
-    member = PoolWorker(pool, settings, context.store, slots=slots or default_slots(), drain=limit)
+    member = PoolWorker(pool, settings, context.store, slots=slots or default_slots(), drain=drain)
     sweep(settings)
     _check_machine(pool, settings)
     routing.require_staging(context.store)

@@ -1,41 +1,27 @@
-"""`nightwheel yank`: yank files, or undo that."""
+"""`nightwheel yank`."""
 
-from typing import Annotated
-
-import typer
-
+from orchestrator.cli import options
 from orchestrator.cli.context import Context, with_context
-from orchestrator.cli.options import DateOption, DryRunOption, JsonOption
+from orchestrator.cli.options import argument, date, switch
 from orchestrator.cli.output import print_result
 from orchestrator.index.changes import undo_yank, yank
+from orchestrator.model.run_id import RunId
 from orchestrator.runs.naming import files_named
 
 
 @with_context
 def command(
     context: Context,
-    what: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="WHAT...",
-            help="Wheels' names, paths or URLs; versions like 'core==1.0.dev20261225'; "
-            "or, with --date, selectors of jobs.",
-        ),
-    ],
-    reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why. Installers show a yank's reason.")
-    ] = "",
-    undo: Annotated[
-        bool,
-        typer.Option("--undo", help="Restore them, and the wheels that were yanked with them."),
-    ] = False,
-    run_id: DateOption = None,
-    dry_run: DryRunOption = False,
-    as_json: JsonOption = False,
+    what: list[str] = argument("WHAT...", "Wheels' names, paths or URLs, or `NAME==VERSION`."),
+    reason: str = options.reason("The reason, which installers show."),
+    undo: bool = switch("--undo", "Restore the files, and those yanked with them."),
+    run_id: RunId | None = date("Let WHAT also select this run's jobs."),
+    dry_run: bool = options.DRY_RUN,
+    as_json: bool = options.JSON,
 ) -> None:
-    """Yank files, after the wheels that cannot do without them. Their URLs stay valid.
+    """Wheels that cannot install without them are yanked too. URLs stay valid.
 
-    Their targets stay red until the source, a need or the settings change, or until a `rebuild`.
+    Their targets stay red until a `rebuild`, or until the source, a need or the settings change.
     """
     named = files_named(context.store, what, run_id)
     change, done = (undo_yank, "restored") if undo else (yank, "yanked")

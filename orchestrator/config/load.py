@@ -74,6 +74,13 @@ def beside(file: Path, path: str) -> Path:
     return (file.parent / Path(path.replace("\\", "/")).expanduser()).resolve()
 
 
+def recipe_files(folder: Path) -> list[Path]:
+    """The recipes in a folder, which need not exist."""
+    # Names with a leading dot are editors' locks and macOS's resource forks.
+    paths = sorted(folder.glob("[!.]*"))
+    return [path for path in paths if path.suffix.lower() == ".toml" and path.name != SITE_FILE]
+
+
 def _recipe_paths(folder: Path) -> list[Path]:
     if folder.is_file():
         raise UsageError(
@@ -85,13 +92,7 @@ def _recipe_paths(folder: Path) -> list[Path]:
             f"there is no recipes folder '{folder}'; name one with --recipes, "
             "or start one with `nightwheel init SOURCE`"
         )
-    paths = [
-        path
-        for path in sorted(folder.iterdir())
-        # Names with a leading dot are editors' locks and macOS's resource forks.
-        if path.suffix.lower() == ".toml" and path.name != SITE_FILE and path.name[0] != "."
-    ]
-    if not paths:
+    if not (paths := recipe_files(folder)):
         raise UsageError(f"'{folder}' holds no recipe; write one with `nightwheel init SOURCE`")
     return paths
 
