@@ -47,7 +47,7 @@ def test_every_setting_has_its_row_or_its_table(file):
     schema, page = json_schema(file), PAGES[ROOT / "docs/settings.md"]
     keys = {key for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
 
-    shown = re.findall(r"(?m)^(?:\| `|### `\[+)([\w-]+)", page)
+    shown = re.findall(r"(?m)^(?:- `|### `\[+)([\w-]+)", page)
 
     assert {"version", "axis", "profile"} < keys <= set(shown)
 

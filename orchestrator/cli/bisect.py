@@ -26,7 +26,7 @@ def command(
     ),
     run: str | None = option(
         "--run CMD",
-        "A shell command that fails with a bad wheel; exit code 125 skips one. "
+        "A shell command that fails with a bad wheel; exit code 125 skips the wheel. "
         "Default: find what broke the job's build.",
     ),
     indexes: list[str] = options.INDEXES,

@@ -82,7 +82,9 @@ STORE = option(
     "The store. Default: the site file's, else `.nightwheel`.",
     envvar="NIGHTWHEEL_STORE",
 )
-LOG_FORMAT = option("--log-format", "How to log.", "text", envvar="NIGHTWHEEL_LOG_FORMAT")
+LOG_FORMAT = option(
+    "--log-format", "The form of log lines.", "text", envvar="NIGHTWHEEL_LOG_FORMAT"
+)
 QUIET = switch("-q --quiet", "Log only warnings and errors.")
 JSON = switch("--json", "Print the result as JSON.")
 MARKDOWN = switch("--markdown", "Print the result as Markdown.")

@@ -110,9 +110,9 @@ class VersionRule(Table):
     literal: Text | None = None
     """The version itself."""
     file: Text | None = None
-    """A file in the package's folder that holds only the version, or a line that assigns it."""
+    """A file in the package's folder that holds the version, alone or in an assignment."""
     command: Text | None = None
-    """A shell command, run in the package's folder, whose last line is the version."""
+    """A shell command, run in the package's folder, that prints the version last."""
 
 
 class SourceTable(Table):
@@ -123,32 +123,32 @@ class SourceTable(Table):
     ref: Text | None = None
     """A branch, tag or commit of `git`. Default: the repository's default branch."""
     path: Text | None = None
-    """A folder, taken as it is now, without what git ignores."""
+    """A folder, with its uncommitted changes and without what git ignores."""
     sdist: Text | None = None
-    """A requirement on the package index, or a file."""
+    """An sdist file, or a requirement to look up on the package index."""
     subdirectory: str = ""
     """The package's folder inside the source."""
     submodules: Submodules = True
-    """The submodules of `git` to fetch: all, none, or those in these folders."""
+    """Fetch the submodules of `git`: all, none, or a list of folders."""
     version: Annotated[
         VersionRule | None, BeforeValidator(_version_rule, json_schema_input_type=str | VersionRule)
     ] = None
-    """A version, `{ file = … }` or `{ command = … }`. Default: ask the project."""
+    """The project's own version; see below. Default: ask the project."""
     project: Name | None = None
     """The name of the distribution. Default: ask the project."""
 
 
 class CheckoutTable(Table):
-    """A second repository, which is frozen with the source and laid into it."""
+    """A second repository, which is copied into the source."""
 
     git: Address
     """Its URL or folder."""
     into: Text
-    """Its folder below the source's root. Whatever the source has there is replaced."""
+    """Its folder, from the source's root. It replaces whatever is there."""
     ref: Text | None = None
     """A branch, tag or commit. Default: the repository's default branch."""
     submodules: Submodules = True
-    """The submodules to fetch: all, none, or those in these folders."""
+    """As in `[source]`."""
 
     @property
     def folder(self) -> str:
@@ -162,68 +162,71 @@ class CheckoutTable(Table):
 
 
 class VersionTable(Table):
-    """How the nightly's version is made, and how the project learns it."""
+    """How the nightly's version is made."""
 
     scheme: Literal["date", "time", "project"] = "date"
-    """`date` ends in `.devYYYYMMDD` and `time` in `.devYYYYMMDDHHMM`; `project` is its own."""
+    """`date` gives `.devYYYYMMDD`, `time` adds `HHMM`, and `project` keeps the project's own."""
     base: Annotated[Text, AfterValidator(_base)] = "next"
-    """`next` is above what is released; `declared` is the project's own; or a release."""
+    """The part before `.dev`: `next` (above every release), `declared` (the project's own),
+    or a version."""
     write: Many[Text] = ()
-    """More files, from the package's folder, in which the nightly's version replaces its own."""
+    """More files in the package's folder to write the nightly's version into."""
     tell: bool = True
-    """Whether the build backend is told the nightly's version, and `__version__` is checked."""
+    """Pass the nightly's version to the build backend, and check `__version__`."""
     unlabelled: Variant | None = None
     """The one variant that `release` builds without a local label, as public indexes require."""
 
 
 class UpstreamTable(Table):
-    """Another project's nightly, which is resolved once a night and then treated as a need."""
+    """Another project's nightly to build against. Its version is chosen once a night."""
 
     index: Address | None = None
-    """Its index; it may hold `{variant}`, `{accelerator}` or `{axis.NAME}`. Default: the user's."""
+    """Its index, which may hold `{variant}`, `{accelerator}` or `{axis.NAME}`.
+    Default: pip's or uv's."""
     version: str = ""
     """A specifier that narrows the choice, such as `>=2.15.0.dev0,<2.16` or `=={axis.torch}.*`."""
     pin: bool = True
-    """Whether the wheel requires exactly the version that it was built against."""
+    """Make the wheel require exactly the version that it was built against."""
     max_age: Duration = 3 * 86400
-    """A dated nightly that is older is reported as late."""
+    """The upstream is reported as late if its newest dated nightly is older."""
     wait: Duration = 0
-    """How long `run` waits for one that is late or missing."""
+    """How long `run` waits for a late or missing upstream."""
 
 
 class NeedTable(Table):
-    """How the wheel requires one of the recipe's `needs`."""
+    """Settings for one of the recipe's `needs`."""
 
     pin: bool = True
-    """Whether it requires exactly the version that it was built against, or the project's range."""
+    """Require exactly the version built against. If false, keep the project's own range."""
 
 
 class MatrixTable(Table):
     """The targets."""
 
     python: Annotated[Many[PythonChoice], _WORDS, Field(min_length=1)] = ("installed",)
-    """Versions such as `3.13` and `3.14t`; `installed` is each found here, now or last night."""
+    """Versions like `3.13` and `3.14t`. `installed` is each found here now or last night."""
     platform: Annotated[Many[PlatformChoice], _WORDS, Field(min_length=1)] = ("host",)
     """Platforms such as `manylinux_x86_64` and `macosx_arm64`; `host` is this machine's."""
     accelerator: Annotated[Many[Variant], _WORDS] = ()
-    """Variants such as `cpu`, `cu130`, `rocm7.2` and `xpu`. Default: no such axis."""
+    """Variants like `cpu`, `cu130`, `rocm7.2` and `xpu`. Default: none."""
     exclude: Many[Selector] = ()
     """Combinations to leave out."""
     include: Many[Selector] = ()
-    """Combinations to keep although Nightwheel takes them not to exist."""
+    """Combinations to build although Nightwheel leaves them out as unsupported."""
     experimental: Many[Selector] = ()
-    """Jobs that are built and published, but never required."""
+    """Jobs that are built and published, but may fail without failing the night."""
 
 
 class AxisTable(Table):
     """A further axis of the matrix, such as a library's version."""
 
     values: Annotated[Many[AxisText], _WORDS, Field(min_length=1)]
-    """Each gives a job of its own, and fills `{axis.NAME}`."""
+    """Each value gets its own job, and fills `{axis.NAME}`."""
     select: Many[Selector] = (Selector("*"),)
     """The targets that have this axis."""
     label: bool = True
-    """If false, its wheels share one version and one index, and must differ in their tags."""
+    """Put the value in the local label. If false, the wheels share one version and index,
+    and must differ in their tags."""
 
 
 def _test_name(text: str) -> str:
@@ -234,7 +237,7 @@ def _test_name(text: str) -> str:
 
 
 class FurtherTestTable(Table):
-    """A further test of the staged wheel, which is never built again for it."""
+    """A further test of the built wheel, before it is listed, without building it again."""
 
     name: Annotated[str, AfterValidator(_test_name)]
     """What logs and reports call it."""
@@ -245,7 +248,7 @@ class FurtherTestTable(Table):
     pool: Text | None = None
     """A pool to run it on, if it has no `image`. Default: the one that built the wheel."""
     required: bool = True
-    """Whether the wheel is listed only if it passes. If false, a failure is a warning."""
+    """List the wheel only if this passes. If false, a failure is a warning."""
     requires: Many[RequirementText] | None = None
     """What the command needs, beyond the wheel's dependencies. Default: `test.requires`."""
     before: Many[Text] = ()
@@ -253,16 +256,16 @@ class FurtherTestTable(Table):
     env: dict[str, Variable] = Field(default={})
     """Variables set for it, besides those of the build."""
     timeout: Annotated[Duration, Field(gt=0)] | None = None
-    """Its own limit. Default: as long again as `build.timeout`."""
+    """Its own time limit. Default: the value of `build.timeout`."""
     select: Annotated[Many[Selector], Field(min_length=1)] | None = None
-    """The jobs that get it. Default: all, and with an `image` all for Linux."""
+    """The jobs to test. Default: all, or with an `image` all Linux jobs."""
 
 
 class TestTable(OwnTests):
-    """How a wheel is tried in a clean environment."""
+    """How a wheel is tested in a clean environment."""
 
     device_command: str | None = None
-    """Tests that need the variant's GPU. Where there is none they are recorded as not run."""
+    """Tests that need the variant's GPU. Without one they are recorded as not run."""
     device_check: str | None = None
     """A command that succeeds where there is a device. Default: ask the variant's driver."""
     device_pool: str | None = None
@@ -275,7 +278,7 @@ class _JobTables(Table):
     """The settings that a layer and an accelerator's table have in common."""
 
     publish_as: Text | None = None
-    """Another name for the distribution, which then carries the variant in place of a label."""
+    """Publish under this name, which tells the variant in place of a local label."""
     build: BuildSettings | None = None
     test: TestTable | None = None
     verify: VerifySettings | None = None
@@ -285,9 +288,9 @@ class AcceleratorTable(_JobTables):
     """One variant's architectures, and settings that hold for it alone."""
 
     archs: Annotated[Many[GpuArch], _WORDS] = ()
-    """The GPU architectures to build, and to find in the wheel."""
+    """The GPU architectures to build, which the wheel must then hold."""
     new_archs: Annotated[Many[GpuArch], _WORDS] = ()
-    """Architectures to admit although Nightwheel's table lacks them for this toolkit."""
+    """Architectures to accept although Nightwheel does not know them for this toolkit."""
 
 
 class Layer(_JobTables):
@@ -307,7 +310,7 @@ class Override(Layer):
 
 
 class Profile(Layer):
-    """An overlay that `--profile NAME` turns on. A release uses the one named `release`."""
+    """Settings that `--profile NAME` turns on. A release uses the profile `release`."""
 
     source: SourceTable | None = None
     version: VersionTable | None = None
@@ -318,7 +321,7 @@ class Profile(Layer):
 
 
 class Defaults(Profile):
-    """Recipe tables that hold for every recipe that does not say otherwise."""
+    """Settings for every recipe that does not set its own."""
 
     profile: dict[Name, Profile] = Field(default={})
 
@@ -331,5 +334,5 @@ class RecipeFile(Defaults):
     needs: Many[str] = ()
     """Recipes that are built first for the same target, built against, and pinned."""
     pins: Many[str] = ()
-    """Recipes whose requirement, in extras too, is pinned to this run's version."""
+    """Recipes to pin to this run's version, in extras too, without building against them."""
     checkout: dict[Name, CheckoutTable] = Field(default={})

@@ -30,21 +30,21 @@ def public_address(url: str) -> str:
 
 
 class ReuseSettings(Table):
-    """When an unchanged recipe keeps its last wheels."""
+    """A recipe that has not changed keeps its last wheels."""
 
     max_age: Duration = 7 * 86400
-    """Wheels this old are built anew although nothing changed; 0 builds every night."""
+    """An unchanged wheel is built again at this age; 0 builds every night."""
 
 
 class ReleaseSettings(Table):
     """Where promoted files go."""
 
     after_promote: Text | None = None
-    """A shell command that is given the promoted files, as `{files}` or at its end."""
+    """A shell command that gets the promoted files, as `{files}` or as its last arguments."""
     public_index: bool | None = None
-    """Whether the public index's rules apply to releases. Default: if `after-promote` is set."""
+    """Apply the public index's rules to releases. Default: true if `after-promote` is set."""
     max_file_size: Size = 100 << 20
-    """The largest file that the public index takes of your projects."""
+    """Your projects' file size limit on the public index."""
 
     @property
     def is_public(self) -> bool:
@@ -56,17 +56,17 @@ class Site(Table):
     """Nightwheel's site file."""
 
     store: Text = DEFAULT_STORE
-    """A folder or `s3://bucket/prefix`. Default: `.nightwheel` in the working folder."""
+    """A folder or `s3://bucket/prefix`. The default lies in the working folder."""
     public_url: Annotated[str, AfterValidator(public_address)] | None = None
     """Where users reach the store's root. A user and password in it are dropped."""
     after_publish: Text | None = None
-    """A shell command that is given the newly published wheels, as `{wheels}` or at its end."""
+    """A shell command that gets newly published wheels, as `{wheels}` or as its last arguments."""
     triage_rules: Many[str] = ()
     """Files with the site's own rules for diagnosing logs."""
     lease: Annotated[Duration, Field(ge=2)] = 60
-    """How long a silent `run` keeps its jobs before one on another machine takes them."""
+    """How long a `run` may be silent before another machine's `run` takes over its jobs."""
     outage: Duration = 10 * 60
-    """How long a run waits for a store that is away, once nothing else is possible."""
+    """How long a run with nothing else to do waits for an unreachable store."""
     pools: dict[Name, PoolSettings] = Field(default_factory=lambda: {"local": PoolSettings()})
     reuse: ReuseSettings = Field(default_factory=ReuseSettings)
     retries: RetrySettings = Field(default_factory=RetrySettings)

@@ -40,35 +40,35 @@ class BuildSettings(Table):
     """How a wheel is built."""
 
     builder: BuilderName = "host"
-    """`host` is PEP 517 through uv, then repair; `cross` builds for another platform with zig."""
+    """`host` (uv, then repair), `cibuildwheel`, or `cross` (zig, for another platform)."""
     kind: Kind = "native"
-    """A wheel of any kind but `native` is built once and serves every target that it covers."""
+    """Only a `native` wheel is built for each target; the others serve several."""
     timeout: Annotated[Duration, Field(gt=0)] = 2 * 3600
     """The limit for one attempt, tests included."""
     memory: Annotated[Size, Field(ge=1_000_000)] | None = None
-    """What one job needs. It limits the compile jobs, and the jobs that run side by side."""
+    """The memory that one job needs. It limits parallel compilers, and jobs side by side."""
     cores: Annotated[int, Field(ge=1)] | None = None
     """The cores that one job needs. Default: its slot's share of the machine."""
     max_log: Annotated[Size, Field(ge=1000)] = 64_000_000
-    """A job that prints more than this fails at once. Its log keeps the beginning and the end."""
+    """A job that prints more fails at once. Its log keeps the beginning and the end."""
     env: dict[str, Variable] = Field(default={})
     """Variables set for the build."""
     pass_env: Many[str] = ()
     """Variables passed on from the runner's environment. Logs mask the longer values."""
     secrets: Many[str] = ()
-    """Like `pass-env`, and a wheel or sdist that holds one of the values is rejected."""
+    """Like `pass-env`, but a wheel or sdist that holds one of the values is rejected."""
     volatile_env: Many[str] = ()
-    """Variables whose values do not change the wheel, so that a new value gives no new build."""
+    """Variables that do not affect the wheel, so that a new value causes no rebuild."""
     before: Many[str] = ()
     """Shell commands run in the package's folder before the build."""
     image: str | None = None
     """The container image for cibuildwheel on Linux."""
     cibuildwheel_config: str | None = None
-    """The file in the package's folder that has cibuildwheel's settings, if not pyproject.toml."""
+    """cibuildwheel's settings file in the package's folder. Default: `pyproject.toml`."""
     requires: Many[RequirementText] = ()
     """Build requirements beyond the project's own."""
     isolation: bool = True
-    """If false, the build gets `requires`, needs and upstreams, not `build-system.requires`."""
+    """If false, `build-system.requires` is not installed; only `requires`, needs and upstreams."""
     config_settings: dict[str, Variable | tuple[Variable, ...]] = Field(default={})
     """PEP 517 settings for the build backend."""
     repair: str | None = None
@@ -76,13 +76,13 @@ class BuildSettings(Table):
     command: str | None = None
     """A command that leaves a wheel in `{out}`, in place of the PEP 517 build."""
     also_makes: Many[ProjectName] = ()
-    """Further projects of which the build leaves a wheel in `{out}`."""
+    """Other projects whose wheels the build leaves in `{out}`."""
     check_toolkit: bool = True
-    """Confirm before the build that the CUDA or ROCm toolkit has the variant's version."""
+    """Check first that the CUDA or ROCm toolkit has the variant's version."""
     sdist: bool = False
-    """Also make the job `<recipe>/sdist`."""
+    """Also build an sdist, as the job `<recipe>/sdist`."""
     from_sdist: bool = False
-    """Make the sdist, and build the wheels from it and not from the source."""
+    """Build an sdist, and the wheels from it."""
 
 
 class TestStep(Value):
@@ -134,7 +134,7 @@ class OwnTests(Table):
     requires: Many[RequirementText] = ()
     """What the commands need, beyond the wheel's dependencies."""
     retries: Annotated[int, Field(ge=0, le=10)] = 0
-    """How often a job is tried again after its tests fail."""
+    """How many times a job is retried after its tests fail."""
 
 
 class TestSettings(OwnTests):
@@ -146,31 +146,31 @@ class TestSettings(OwnTests):
 
 
 class Waiver(Table):
-    """Turns one rule's errors for some members into warnings."""
+    """Turns one rule's errors into warnings."""
 
     rule: Rule
     """The rule to waive."""
     path: str = "*"
-    """A glob over the wheel's members."""
+    """The files of the wheel that it applies to."""
     reason: Text
-    """Why; it is recorded with the finding."""
+    """The reason, which is recorded with the finding."""
 
 
 class VerifySettings(Table):
-    """What a wheel must satisfy, beyond the rules that hold for any wheel."""
+    """Additions and exceptions to the verification rules."""
 
     glibc: OsVersion | None = None
     """The newest glibc that a wheel may need. Default: for `host`, the runner's."""
     macos: OsVersion | None = None
     """The newest macOS that a wheel may need. Default: the job's MACOSX_DEPLOYMENT_TARGET."""
     allow_libraries: Many[str] = ()
-    """Globs of libraries that users provide; they are also left out of repair."""
+    """Globs of libraries that users provide. Repair does not bundle them."""
     contents: Many[str] = ()
-    """Globs that must each match a member."""
+    """Globs that must each match a file in the wheel."""
     wheel_archs: dict[ProjectName, Many[GpuArch]] = Field(default={})
-    """The GPU architectures of a wheel of `also-makes`. Default: those that its name has."""
+    """GPU architectures for each project of `also-makes`. Default: those in its name."""
     library_archs: dict[str, Many[GpuArch]] = Field(default={})
-    """By glob, the GPU architectures of libraries that have others than their wheel."""
+    """GPU architectures for each glob of libraries, where they differ from the wheel's."""
     max_size: Size | None = None
     """The largest wheel allowed."""
     errors: Many[Rule] = ()

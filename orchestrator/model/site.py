@@ -64,27 +64,28 @@ class PoolSettings(Table):
     """A group of machines that build."""
 
     engine: Literal["local", "command", "temporal", "external"] = "local"
-    """`local` is this machine, `command` a launcher, `temporal` a queue, `external` hosted CI."""
+    """This machine (`local`), a launcher (`command`), `temporal`, or hosted CI (`external`)."""
     launch: Annotated[str, AfterValidator(_launch)] = ""
-    """For `command`: a shell command that starts `{command}` somewhere."""
+    """For `command`: a shell command that starts `{command}` on the build machine."""
     select: Many[Selector] = (Selector("*"),)
-    """The jobs that it takes. A job goes to the first pool that matches."""
+    """The pool's jobs. A job goes to the first pool that selects it."""
     slots: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """The most jobs at once. Default: one per core up to 4; `command` 4; `temporal` all slots."""
+    """The most jobs at once. Default: one per core up to 4; for `command` 4; for `temporal`
+    as many as its workers take."""
     wait: Duration = 30 * 60
-    """How long jobs wait for a worker, a runner or hosted CI before they end as `unroutable`."""
+    """How long a job waits for a machine before it ends as `unroutable`."""
     heartbeat: Annotated[Duration, Field(ge=1)] = 120
-    """How long a worker or a launched runner may be silent before another takes its job."""
+    """How long a build machine may be silent before its job is retried."""
     task_queue: str | None = None
     """The Temporal task queue. Default: `nightwheel-<name>`."""
     runs_on: Many[str] = ()
-    """Runner labels for `matrix --github`. Default: GitHub's own runner for the platform."""
+    """Runner labels for `matrix --github`. Default: GitHub's runner for the platform."""
     env: dict[str, Variable] = Field(default={})
     """Variables set for every build."""
     pass_env: Many[str] = ()
     """Variables passed on to every build."""
     interpreters: Many[str] = ()
-    """Pythons, or folders or globs of them, to prefer over those that are found."""
+    """Pythons to try first, or folders or globs of them."""
     container_engine: Literal["docker", "podman"] | None = None
     """For cibuildwheel on Linux. Default: the first that answers."""
     container_args: Many[str] = ()
@@ -98,13 +99,13 @@ class PoolSettings(Table):
     compiler_cache: bool = True
     """Compile through ccache where the machine or the image has it."""
     sandbox: bool = True
-    """Confine each project's code to its own files. NIGHTWHEEL_SANDBOX=off also turns that off."""
+    """Confine a project's code to its own files, unless `NIGHTWHEEL_SANDBOX=off`."""
     sandbox_read: Many[str] = ()
-    """Further files and folders that confined code may read."""
+    """More paths that confined code may read."""
     sandbox_write: Many[str] = ()
-    """Further files and folders that confined code may write. A missing one is made a folder."""
+    """More paths that confined code may write. A missing one is created as a folder."""
     delivery_wait: Duration = 3600
-    """How long a finished attempt waits for a store that is away. Then it stays in `work-dir`."""
+    """How long a finished build retries an unreachable store. Then it is kept in `work-dir`."""
     min_free_disk: Size = 1_000_000_000
     """A worker takes no job with less free space than this in `work-dir`."""
 
@@ -124,12 +125,12 @@ def pool_name(pools: Mapping[str, PoolSettings], *job_ids: str) -> str | None:
 
 
 class AlertSettings(Table):
-    """Who is told when something changes. `$NAME` in a URL is read from the environment."""
+    """Where alerts go. `$NAME` in a URL is read from the environment."""
 
     urls: Many[str] = ()
     """Apprise URLs for chat, mail and webhooks."""
     heartbeat: str | None = None
-    """A URL that is fetched after each run that publishes."""
+    """A monitor's URL, fetched after each run that publishes, so that silence is noticed."""
     stale_after: Duration = 2 * 86400
     """A required target without a good wheel for this long is stale."""
 
@@ -140,16 +141,16 @@ class ProvenanceSettings(Table):
     key: Text = Field(repr=False)
     """The private key: a PEM file or its text. `$NAME` is read from the environment."""
     public_keys: Many[Text] = ()
-    """Further public keys whose signatures `fsck` accepts, such as those of earlier keys."""
+    """More keys whose signatures `fsck` accepts, such as retired ones."""
 
 
 class CompilerCacheSettings(Table):
     """With this table, all runners share the compiler cache through the store."""
 
     max_size: Size = 50_000_000_000
-    """The size to which `run` and `prune` cut it back, oldest first."""
+    """`run` and `prune` cut the cache back to this size, oldest first."""
     lead: bool = True
-    """A recipe's other Pythons wait until the first has filled the cache."""
+    """Build one Python of a recipe first, to fill the cache for the others."""
 
 
 class DashboardSettings(Table):
@@ -177,31 +178,31 @@ Age = Annotated[Duration, AfterValidator(parse_age)]
 
 
 class RetentionSettings(Table):
-    """What `prune` removes. With this table in the site file, `run` prunes too."""
+    """What `prune` deletes. With this table, `run` prunes too."""
 
     max_age: Age = 60 * _DAY
-    """A wheel expires when the last night that built or reused it is older than this."""
+    """A wheel expires this long after the last night that built or reused it."""
     max_nights: Annotated[int, Field(ge=1)] | None = None
-    """Wheels beyond this many of a project's newest nights expire too."""
+    """Keep at most this many nights of each project."""
     commit_max_age: Age = 14 * _DAY
     """The wheels of `run --commit` expire at this age, and their index with them."""
     grace: Duration = _DAY
     """The time between unlisting a file and deleting it."""
     retire_after: Age = 30 * _DAY
-    """How long a target's last wheel stays protected, from the first night without the target."""
+    """After a target leaves its recipe, its last wheel is kept for this long."""
     max_deletions: Annotated[int, Field(ge=0)] = 5000
     """The most wheels that one prune unlists, and the most that it deletes. The rest wait."""
 
 
 class RetrySettings(Table):
-    """How failures that may pass by themselves are tried again."""
+    """Retries of transient failures, such as a lost connection."""
 
     attempts: Annotated[int, Field(ge=1, le=20)] = 3
-    """The most attempts that such failures give one job."""
+    """The most attempts for one job."""
     budget: Annotated[int, Field(ge=0)] = 20
     """The most retries in one night, over all jobs."""
     backoff: Duration = 5
-    """The wait before the first retry. It grows fourfold with each further one."""
+    """The wait before the first retry. Each further wait is four times as long."""
 
 
 def _project(name: str) -> str:
