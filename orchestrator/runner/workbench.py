@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
@@ -20,6 +21,7 @@ from orchestrator.model.finding import Diagnosis, FailureKind, Finding
 from orchestrator.model.job import Job
 from orchestrator.model.outline import Change, Outline
 from orchestrator.model.site import PoolSettings
+from orchestrator.network import installers
 from orchestrator.runner.log import BuildLog
 from orchestrator.runner.workspace import Workspace
 from orchestrator.store.base import Store
@@ -110,6 +112,11 @@ class Workbench:
         self.current_step = "start"
         self._cancel = cancel
         self._deadline = time.monotonic() + self.settings.build.timeout
+
+    @cached_property
+    def user_variables(self) -> dict[str, str]:
+        """The variables that every command gets, with the user's settings for pip and uv."""
+        return installers.user_variables()
 
     def beside(self, assignment: Assignment) -> "Workbench":
         """A copy for trying the wheel as a job that it serves, with its own folder and notes."""

@@ -49,7 +49,7 @@ def is_musl(library: str) -> bool:
 @cache
 def policy(promise: Promise) -> Policy:
     """The newest of auditwheel's policies that the tag's system meets, or else the oldest."""
-    known = _policies(promise.family if promise.row.libc else MANYLINUX.name)
+    known = policies(promise.family if promise.row.libc else MANYLINUX.name)
     floors = [floor for floor in known if promise.arch in known[floor]["symbol_versions"]]
     if not floors or not promise.row.libc or promise.floor > max(floors):
         return Policy(frozenset(known[max(known)]["lib_whitelist"]), {})
@@ -58,15 +58,16 @@ def policy(promise: Promise) -> Policy:
 
 
 @cache
-def _policies(family: str) -> dict[tuple[int, ...], Any]:
+def policies(family: str) -> dict[tuple[int, ...], Any]:
+    """auditwheel's policies for a family, as its files have them, by their oldest system."""
     # Importing auditwheel would take longer than most wheels do.
     spec = find_spec("auditwheel")
     if not spec or not spec.origin:
         raise NightwheelError("auditwheel's policy files are missing; install Nightwheel again")
-    policies = json.loads(
-        (Path(spec.origin).parent / "policy" / f"{family}-policy.json").read_bytes()
+    listed = json.loads(
+        Path(spec.origin).with_name("policy").joinpath(f"{family}-policy.json").read_bytes()
     )
-    return {tuple(map(int, p["name"].split("_")[1:])): p for p in policies if p["name"] != "linux"}
+    return {tuple(map(int, p["name"].split("_")[1:])): p for p in listed if p["name"] != "linux"}
 
 
 #: The DLLs that Windows has.

@@ -26,7 +26,11 @@ def test_every_process_of_a_build_is_started_by_its_place(runner, source, monkey
 
     monkeypatch.setattr(ThisMachine, "run", run_in_place)
     monkeypatch.setattr(process, "run", run)
-    settings = 'build.before = "echo before"\ntest.command = "echo testing"'
+    settings = """
+        build.before = "echo before"
+        build.repair = "auditwheel repair -w {out} {wheel}"
+        test.command = "echo testing"
+    """
     assert runner.run(quick_project(source), settings).staged
 
     assert by_attempt == by_place

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.model.finding import Finding
-from orchestrator.network import installers
 from orchestrator.runner.places import variables
 from orchestrator.runner.workbench import Workbench
 from orchestrator.system import environment
@@ -26,7 +25,7 @@ _PIECE = 1 << 20
 
 def found_in(bench: Workbench, file: Path) -> tuple[Finding, ...]:
     """A finding for each member that holds a secret, as the recipe's waivers grade it."""
-    settings, pool, installer = bench.settings, bench.pool, installers.user_variables()
+    settings, pool, installer = bench.settings, bench.pool, bench.user_variables
     passed = environment.passed((*pool.pass_env, *settings.build.pass_env))
     tokens = {n: v for n, v in passed.items() if _SECRET_NAME.search(n) or _RANDOM.search(v)}
     known = variables.known_secrets(settings, pool, installer) | environment.masked(tokens)

@@ -78,7 +78,7 @@ def _rewrite(archive: Archive, writer: "_ZipWriter", edit: Edit, rename: Rename)
         named = ((row, rename(row.member)) for row in rows)
         return format_record(updated(row, name) for row, name in named if name is not None)
 
-    for entry in sorted(archive.entries, key=lambda each: bool(_RECORD.fullmatch(each.name))):
+    for entry in sorted(archive.entries, key=_place):
         if (name := rename(entry.name)) is None:
             continue
         is_record = _RECORD.fullmatch(name)
@@ -89,6 +89,11 @@ def _rewrite(archive: Archive, writer: "_ZipWriter", edit: Edit, rename: Rename)
             edited[name] = entry, RecordRow(name, _hash("sha256", [content]), str(len(content)))
             writer.write(replace(entry, name=name), content)
     writer.finish()
+
+
+def _place(entry: ZipEntry) -> tuple[bool, bool, str]:
+    """Members go by name, since a backend may take the disk's order. The metadata comes last."""
+    return bool(_RECORD.fullmatch(entry.name)), ".dist-info/" in entry.name, entry.name
 
 
 def _hash(algorithm: str, chunks: Iterable[bytes]) -> str:

@@ -135,7 +135,7 @@ def stamp(
         warnings.extend([*unused, *overridden])
         narrowed.update(_narrowed(requirements, pins))
         name = {"Name": [project]} if project != own_name else {}
-        return _with_headers(old, {**name, "Version": [version], "Requires-Dist": pinned})
+        return with_headers(old, {**name, "Version": [version], "Requires-Dist": pinned})
 
     def edited(member: str, read: Callable[[], bytes]) -> bytes | None:
         if member == info + "METADATA":
@@ -143,7 +143,7 @@ def stamp(
         if member.startswith(info + "sboms/"):
             text = read().replace(bytes(folder), b"/build") if folder else read()
             return restamped_sbom(text, own_name, path.name) or text
-        return _with_headers(read(), about) if member == info + "WHEEL" else None
+        return with_headers(read(), about) if member == info + "WHEEL" else None
 
     def moved(member: str) -> str | None:
         match = _OWN_FOLDER.match(member)
@@ -223,7 +223,7 @@ def _values(document: bytes, name: str) -> list[str]:
     ]
 
 
-def _with_headers(document: bytes, changes: Mapping[str, list[str]]) -> bytes:
+def with_headers(document: bytes, changes: Mapping[str, list[str]]) -> bytes:
     """Each named header is replaced where it first stood, or added last. Empty values are none."""
     headers, rest = _split(document)
     ending = "\r\n" if headers and headers[0].endswith(b"\r\n") else "\n"

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 #: What PEP 517 front ends assume of a project that does not say.
 _DEFAULT_REQUIRES = ("setuptools>=40.8.0",)
+#: A job asks the same text many times. Callers do not change what they are given.
+_loads = lru_cache(maxsize=8)(tomllib.loads)
 
 
 def build_requires(package: Path) -> list[str]:
@@ -111,7 +114,7 @@ def _read(package: Path) -> tomlkit.TOMLDocument:
 
 
 def _plain(package: Path) -> dict[str, Any]:
-    return _parsed(package, tomllib.loads)
+    return _parsed(package, _loads)
 
 
 def _parsed(package: Path, parse: Callable[[str], T]) -> T:

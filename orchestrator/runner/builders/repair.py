@@ -6,22 +6,24 @@ import shlex
 import shutil
 import sys
 import sysconfig
-import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
-from typing import IO
 
+from orchestrator.model.finding import Finding
 from orchestrator.model.target import Platform
 from orchestrator.runner.acceptance.repack import repack
+from orchestrator.runner.builders import retag
 from orchestrator.runner.builders.base import only_wheel
 from orchestrator.runner.places.base import Place, precompile
 from orchestrator.runner.workbench import StopError, Workbench
-from orchestrator.verify.binaries import elf
-from orchestrator.verify.binaries.base import Binary, DamagedError, View
+from orchestrator.verify.binaries.base import Binary
+from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.subject import Subject
+from orchestrator.verify.wheel import read_wheel
 
 _MODULES = {
     "auditwheel repair": ("auditwheel", "repair"),
@@ -36,26 +38,31 @@ def repair_here(
 ) -> Path:
     """Repair a wheel into `out` with this machine's tool, bundling none of `leave_out`."""
     bench, tool = place.bench, Platform.host().row.repair_tool
-    program = next(program for program in _MODULES if program.startswith(tool))
-    command = [sys.executable, "-IXutf8", "-m", *_MODULES[program]]
-    command += _exclusions(program, leave_out)
-    env = with_tools(bench, env)
+    platform, env = bench.job.target.platform, with_tools(bench, env)
     with suppress(metadata.PackageNotFoundError):
         bench.notes.toolchain[tool] = metadata.version(tool)
-    found = (spec.origin for spec in map(find_spec, (tool, "elftools")) if spec)
-    precompile(bench, Path(sys.executable), (Path(file).parent for file in found if file))
 
     def run(given: Path) -> Path:
-        place.run([*command, "-w", str(out), str(given)], cwd=out, env=env)
+        program = next(program for program in _MODULES if program.startswith(tool))
+        command = [sys.executable, "-IXutf8", "-m", *_MODULES[program]]
+        found = (spec.origin for spec in map(find_spec, (tool, "elftools")) if spec)
+        precompile(bench, Path(sys.executable), (Path(file).parent for file in found if file))
+        words = [*command, *_exclusions(program, leave_out), "-w", str(out), str(given)]
+        place.run(words, cwd=out, env=env)
         return only_wheel(out, program)
 
     if tool != "auditwheel":
         return run(wheel)
-    if not (binaries := _elf_files(wheel)):
+    built = _read(wheel)
+    if not (binaries := retag.elf_files(built)):
         # auditwheel refuses such a wheel; verification decides whether it is acceptable.
         bench.log.say("nothing to repair: the wheel holds no ELF file")
         return wheel
-    repaired = _naming_libc(run, wheel, bench.job.target.platform)
+    if tags := retag.tags_as_it_is(built, platform, leave_out):
+        bench.log.say(f"nothing to bundle: the wheel is tagged {'.'.join(tags)}")
+        repaired = retag.retagged(built, tags, out)
+    else:
+        repaired = _naming_libc(run, wheel, platform)
     _remove_interpreters_folder(place, repaired, binaries, env)
     return repaired
 
@@ -112,7 +119,7 @@ def _naming_libc(auditwheel: Callable[[Path], Path], wheel: Path, platform: Plat
 
 
 def _remove_interpreters_folder(
-    place: Place, wheel: Path, before: Mapping[str, Binary | None], env: Mapping[str, str]
+    place: Place, wheel: Path, before: Mapping[str, Binary], env: Mapping[str, str]
 ) -> None:
     """Take the build Python's `lib` folder off the search paths of the wheel's binaries.
 
@@ -125,12 +132,12 @@ def _remove_interpreters_folder(
     def is_own(path: str) -> bool:
         return path.startswith("/") and Path(os.path.realpath(path)) in own
 
-    if not any(is_own(path) for binary in before.values() if binary for path in binary.rpaths):
+    if not any(is_own(path) for binary in before.values() for path in binary.rpaths):
         return
     folder = bench.workspace.folder("patched")
     patched: dict[str, Path] = {}
-    for name, binary in _elf_files(wheel).items():
-        if binary and any(map(is_own, binary.rpaths)):
+    for name, binary in retag.elf_files(_read(wheel)).items():
+        if any(map(is_own, binary.rpaths)):
             patched[name] = file = folder / f"{len(patched)}-{PurePosixPath(name).name}"
             with zipfile.ZipFile(wheel) as old, old.open(name) as member, file.open("wb") as copy:
                 shutil.copyfileobj(member, copy)
@@ -159,23 +166,8 @@ def _exclusions(tool: str, libraries: Sequence[str]) -> list[str]:
     return [*options, "--ignore-missing-dependencies"] if options else []
 
 
-def _elf_files(wheel: Path) -> dict[str, Binary | None]:
-    """The wheel's ELF files, by member; None for one that is damaged."""
-    found: dict[str, Binary | None] = {}
-    try:
-        with zipfile.ZipFile(wheel) as archive:
-            for member in archive.infolist():
-                with archive.open(member) as stream:
-                    if stream.read(4) == elf.MAGIC:
-                        found[member.filename] = _read_elf(stream, member.file_size, wheel.parent)
-    except zipfile.BadZipFile as error:
-        raise StopError(f"{wheel.name} is not a wheel: {error}", "unknown", "rejected") from None
-    return found
-
-
-def _read_elf(rest: IO[bytes], size: int, scratch: Path) -> Binary | None:
-    with tempfile.TemporaryFile(dir=scratch) as file, suppress(DamagedError):
-        file.write(elf.MAGIC)
-        shutil.copyfileobj(rest, file)
-        return elf.read(View(file, 0, size))[0]
-    return None
+def _read(wheel: Path) -> Subject:
+    read = read_wheel(wheel, Expectations())
+    if isinstance(read, Finding):
+        raise StopError(f"{wheel.name} is not a wheel: it {read.message}", "unknown", "rejected")
+    return read

@@ -219,7 +219,7 @@ def machine_environment(bench: Workbench) -> dict[str, str]:
     }
     return {
         "PATH": os.defpath,
-        **installers.user_variables(),
+        **bench.user_variables,
         **variables.defaults(bench),
         **(of_windows if ThisMachine.windows else {"TMPDIR": temporary}),
         # A source without git data must not take the version of a repository around work-dir.

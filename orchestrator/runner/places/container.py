@@ -224,7 +224,7 @@ class Container(Place):
         return self._image_variables | self._entrypoint_variables
 
     def variables(self) -> dict[str, str]:
-        user = installers.user_variables()
+        user = self.bench.user_variables
         bundles = environment.matching(environment.CERTIFICATES, user)
         named = super().variables()
         return variables.layered(

@@ -186,6 +186,21 @@ def without_folders(compiler: Compiler, arguments: list[str], root: Path) -> lis
     return [compiler.option] * bool(compiler.option and is_compilation(arguments)) + arguments
 
 
+def without_idle_search_path(arguments: list[str]) -> list[str]:
+    """The arguments, less a search path that leads only to a libpython which is not linked.
+
+    pyenv's Pythons ask for one. Removing it later would mean compressing the module again.
+    """
+
+    def is_idle(word: str) -> bool:
+        found = re.fullmatch(r"-Wl,-rpath,(/[^,:]+)", word)
+        libraries = [path.name for path in Path(found[1]).glob("*.so*")] if found else []
+        return bool(libraries) and all(name.startswith("libpython") for name in libraries)
+
+    is_linked = any(re.search(r"^-lpython|libpython|^@", word) for word in arguments)
+    return [word for word in arguments if is_linked or not is_idle(word)]
+
+
 def is_compilation(arguments: list[str]) -> bool:
     """Whether a C, C++ or CUDA compiler is asked for an object file."""
     return not {"-c", "/c", "-dc", "-dw"}.isdisjoint(arguments)
@@ -220,7 +235,7 @@ def main(root: Path, folder: Path, notes: Path, command: list[str]) -> int:
     if not all(word.startswith("-") for word in arguments):
         compiler = Compiler(program, notes)
         note_native(notes, arguments)
-        command[1:] = without_folders(compiler, arguments, root)
+        command[1:] = without_folders(compiler, without_idle_search_path(arguments), root)
         if compiler.name == "rustc" and sccache:
             code = subprocess.call([sccache, *command], close_fds=False)
             if code not in SCCACHE_FAILED:

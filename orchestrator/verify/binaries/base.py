@@ -8,7 +8,7 @@ import re
 import struct
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import IO, Any, Literal, NamedTuple
@@ -55,7 +55,7 @@ class Binary:
     needed: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     rpaths: tuple[str, ...] = ()
-    versions: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    versions: Mapping[str, Set[str]] = field(default_factory=dict)
     interpreter: str = ""
     exec_stack: bool | None = False
     system: str = ""
@@ -63,6 +63,10 @@ class Binary:
     imports: frozenset[str] = frozenset()
     exports: frozenset[str] = frozenset()
     device_code: frozenset[DeviceCode] = frozenset()
+    #: The symbol versions that it names, and loads without.
+    weak_versions: Mapping[str, Set[str]] = field(default_factory=dict)
+    #: All strong undefined symbols of an ELF file.
+    undefined: Sequence[str] = ()
     #: Strong undefined symbols that name no library or version, so that anything may define them.
     unbound: frozenset[str] = frozenset()
     #: Strong symbols that a Mach-O image takes from the system's libc++.
@@ -80,6 +84,8 @@ class Binary:
     flushes_to_zero: bool = False
     #: What shows that it needs a newer processor than its platform's oldest.
     tuning: str = ""
+    #: Whether the linker has marked it as needing x86-64-v2 or more.
+    declares_isa_level: bool = False
 
     @property
     def is_module(self) -> bool:
@@ -180,6 +186,7 @@ _LIKE_PYTHONS = re.compile(rb"\0(_?Py[^\0]*)")
 class Symbols(NamedTuple):
     """The fields of a `Binary` that come from its symbols."""
 
+    undefined: Sequence[str]
     imports: frozenset[str]
     unbound: frozenset[str]
     exports: frozenset[str]
@@ -211,6 +218,7 @@ class SymbolNames:
             exports.update(name.decode("latin-1") for name in found)
             bounded(len(exports), "Python symbols")
         return Symbols(
+            undefined=tuple(used.values()),
             imports=frozenset([n for n in used.values() if n.startswith(("Py", "_Py"))]),
             unbound=frozenset(map(used.__getitem__, unbound)),
             exports=frozenset(exports),

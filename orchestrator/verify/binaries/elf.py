@@ -52,6 +52,8 @@ _SHT_NOBITS, _SHT_DYNSYM = 8, 11
 _PF_X, _DF_1_PIE, _VER_FLG_WEAK, _STB_GLOBAL = 1, 0x8000000, 2, 1
 _OS_ABIS = {2: "NetBSD", 6: "Solaris", 9: "FreeBSD", 12: "OpenBSD"}
 
+_Versions = dict[str, set[str]]
+
 
 class _Segment(NamedTuple):
     kind: int
@@ -105,6 +107,7 @@ class _Elf:
         loads = [segment for segment in self.segments if segment.kind == _PT_LOAD]
         shifts = [segment.address ^ segment.offset | 1 << 32 for segment in loads]
         interpreter = "".join(part.text(0) for part in self._contents(_PT_INTERP))
+        versions, weak_versions = self._versions()
         rpaths = self._names(_DT_RUNPATH) or self._names(_DT_RPATH)
         return Binary(
             format="ELF",
@@ -113,12 +116,14 @@ class _Elf:
             own_name="".join(self._names(_DT_SONAME)[:1]),
             needed=self._names(_DT_NEEDED),
             rpaths=tuple(filter(None, ":".join(rpaths[-1:]).split(":"))),
-            versions=self._versions(),
+            versions=versions,
+            weak_versions=weak_versions,
             interpreter=interpreter,
             exec_stack=self._exec_stack(),
             system=_OS_ABIS.get(self.os_abi, ""),
             imports=symbols.imports,
             exports=symbols.exports,
+            undefined=symbols.undefined,
             unbound=symbols.unbound,
             defined=symbols.defined,
             passes_rpaths_on=not self.dynamic[_DT_RUNPATH],
@@ -129,6 +134,7 @@ class _Elf:
             ),
             flushes_to_zero=flushes_to_zero(arch, self._constructors()),
             tuning=processor.tuning(arch, ((name, part) for name, _, part in sections)),
+            declares_isa_level=processor.declares_level((name, part) for name, _, part in sections),
             device_code=device.in_sections((name, part) for name, _, part in sections),
         )
 
@@ -207,21 +213,24 @@ class _Elf:
         stacks = [segment for segment in self.segments if segment.kind == _PT_GNU_STACK]
         return bool(stacks[-1].flags & _PF_X) if stacks else None
 
-    def _versions(self) -> dict[str, frozenset[str]]:
+    def _versions(self) -> tuple[_Versions, _Versions]:
+        """By library, the symbol versions that it needs, and the weak ones."""
         table = self._pointed_at(_DT_VERNEED)
-        found: defaultdict[str, set[str]] = defaultdict(set)
+        needed: _Versions = {}
+        weak: _Versions = {}
         at, step, seen = 0, table.size, 0
         while step:
             count, library, first, step = table.unpack(self.layout("2xHIII"), at)
             seen = bounded(seen + count + 1, "symbol versions")
-            names, version_at = found[self.strings.text(library)[:4096]], at + first
+            library, version_at = self.strings.text(library)[:4096], at + first
+            needed.setdefault(library, set())
             for _ in range(count):
                 flags, name, following = table.unpack(self.layout("4xH2xII"), version_at)
-                if not flags & _VER_FLG_WEAK:
-                    names.add(self.strings.text(name)[:200])
+                found = weak if flags & _VER_FLG_WEAK else needed
+                found.setdefault(library, set()).add(self.strings.text(name)[:200])
                 version_at += following
             at += step
-        return {library: frozenset(names) for library, names in found.items()}
+        return needed, weak
 
     def _symbol_count(self, sections: list[tuple[str, int, View]]) -> int:
         for _, kind, part in sections:

@@ -22,6 +22,8 @@ _BMI2 = re.compile(rb"\xc4[\x42\x62\xc2\xe2].\xf7[\xc0-\xff]", re.DOTALL)
 _ASKS = re.compile(rb"\x0f\x01\xd0|\xb8[\x01\x07]\0\0\0.{0,16}\x0f\xa2", re.DOTALL)
 #: A function of another library that asks.
 _ASKER = re.compile(rb"(?i)cpu_?(?:id|model|info|feat|cap|supp|has|flag)|avx")
+#: The property GNU_PROPERTY_X86_ISA_1_NEEDED, with more than the baseline's bit.
+_ISA_LEVEL = re.compile(rb"\x02\x80\0\xc0\x04\0\0\0[^\0\x01]")
 _PIECE, _SAMPLES = 1 << 18, 8
 
 
@@ -37,6 +39,11 @@ def tuning(arch: str, sections: Iterable[tuple[str, View]]) -> str:
         return ""
     asks_another = ".dynstr" in found and _holds(found[".dynstr"], _ASKER)
     return "" if asks_another else "AVX or BMI2 instructions and no test of the processor"
+
+
+def declares_level(sections: Iterable[tuple[str, View]]) -> bool:
+    """Whether a note says that the code needs a level of x86-64 above the first."""
+    return any(_holds(part, _ISA_LEVEL) for name, part in sections if name == ".note.gnu.property")
 
 
 def _holds(view: View, pattern: re.Pattern[bytes]) -> bool:
