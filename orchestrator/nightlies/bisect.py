@@ -1,9 +1,12 @@
 """Find the first version on an index with which a command fails."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
+
+from packaging.version import Version
 
 from orchestrator.check.indexes.releases import RemoteFile, as_version
 from orchestrator.errors import UsageError
@@ -17,10 +20,14 @@ from orchestrator.verify.comparison import Comparison
 
 @dataclass(frozen=True)
 class Step:
-    """One version of each project, to be tried together. With a `miss` they cannot be."""
+    """One version of each project, to be tried together."""
 
     listed: Mapping[str, Listed]
-    miss: str = ""
+
+    @property
+    def miss(self) -> str:
+        """Why they cannot be tried; empty if they can."""
+        return next((f"{n} {e.version} {e.miss}" for n, e in self.listed.items() if e.miss), "")
 
     @property
     def first(self) -> Listed:
@@ -110,43 +117,42 @@ def bisect(
 
 
 def _steps(versions: Mapping[str, list[Listed]]) -> list[Step]:
-    """Each version of a lone project. Of several, for each day the newest that each had by then."""
-    rows: list[dict[str, Listed]] = []
+    """The steps: for one project each version, and for several their newest on each day."""
     if len(versions) == 1:
-        rows = [{name: each} for name, listed in versions.items() for each in listed]
-    else:
-        dated = {name: {e.day: e for e in listed if e.day} for name, listed in versions.items()}
-        if undated := [name for name, by_day in dated.items() if not by_day]:
-            raise UsageError(
-                f"several projects move together by date, and {undated[0]} has neither dates in "
-                "its versions nor upload times; bisect one project, and give the others as --with"
-            )
-        for day in sorted({day for by_day in dated.values() for day in by_day}):
-            if all(min(by_day) <= day for by_day in dated.values()):
-                rows.append({n: by[max(d for d in by if d <= day)] for n, by in dated.items()})
-    misses = ((f"{n} {e.version} {e.miss}" for n, e in row.items() if e.miss) for row in rows)
-    return [Step(row, next(miss, "")) for row, miss in zip(rows, misses, strict=True)]
+        return [Step({name: each}) for name, listed in versions.items() for each in listed]
+    dated = {name: {e.day: e for e in listed if e.day} for name, listed in versions.items()}
+    if undated := [name for name, by_day in dated.items() if not by_day]:
+        raise UsageError(
+            f"several projects move together by date, and {undated[0]} has neither dates in "
+            "its versions nor upload times; bisect one project, and give the others as --with"
+        )
+    steps: list[Step] = []
+    newest: dict[str, Listed] = {}
+    for day in sorted({day for by_day in dated.values() for day in by_day}):
+        newest |= {name: by_day[day] for name, by_day in dated.items() if day in by_day}
+        if len(newest) == len(dated):
+            steps.append(Step({name: newest[name] for name in dated}))
+    return steps
 
 
 def _position(steps: list[Step], flag: str, text: str) -> int:
-    """The place of the step that a version or a date names.
+    """The index of the step that a version or a date names.
 
-    One that cannot be tried, or is no longer listed, gives way to the nearest further out.
+    If there is no such step, `--good` takes the nearest older one and `--bad` the nearest newer.
     """
-    if len(text) == 10 and text[4] == text[7] == "-":
-        days = [max(str(e.day or "") for e in step.listed.values()) for step in steps]
-        order = [(day > text) - (day < text) if day else None for day in days]
-    elif version := as_version(text.rpartition("==")[2]):
-        own = [
-            s.first.version if version.local else as_version(s.first.version.public) for s in steps
-        ]
-        order = [(each > version) - (each < version) if each else None for each in own]
+    wanted: Any
+    keys: list[Any]
+    if re.fullmatch("....-..-..", text):
+        wanted, keys = text, [max(str(e.day or "") for e in s.listed.values()) for s in steps]
+    elif wanted := as_version(text.rpartition("==")[2]):
+        keys = [s.first.version if wanted.local else Version(s.first.version.public) for s in steps]
     else:
         raise UsageError(f"{flag}: '{text}' is neither a version nor a date like 2026-12-25")
-    outwards = (0, -1) if flag == "--good" else (0, 1)
-    for side in outwards:
-        if found := [at for at, each in enumerate(order) if each == side]:
-            return found[0] if side == 1 or (flag, side) == ("--good", 0) else found[-1]
+    same = [at for at, key in enumerate(keys) if key == wanted]
+    older = [at for at, key in enumerate(keys) if key and key < wanted]
+    newer = [at for at, key in enumerate(keys) if key and key > wanted]
+    if found := (same[:1] or older[-1:]) if flag == "--good" else (same[-1:] or newer[:1]):
+        return found[0]
     raise UsageError(
         f"{flag}: no version at or {'before' if flag == '--good' else 'after'} {text} can be "
         f"tried; those that can run from {steps[0].first.version} to {steps[-1].first.version}"
@@ -177,7 +183,7 @@ class _Trials:
 def _in_commit_runs(
     trials: _Trials, project: str, diff: Comparison, old: Step, new: Step
 ) -> tuple[Comparison, Commit | None]:
-    """The diff less the commits that the wheels of commit runs clear, and the commit to blame.
+    """Narrow the diff's commits by trying the wheels of commit runs, and name the one to blame.
 
     A commit is blamed only if nothing else differs between its trial and the one before it.
     """
@@ -187,9 +193,7 @@ def _in_commit_runs(
     def judge(at: int) -> Verdict:
         if not (wheel := trials.indexes.wheel_of_commit(project, commits[at].sha)):
             return "skip"
-        steps[at] = Step(
-            {**new.listed, project: Listed(version=wheel.version, day=None, wheel=wheel)}
-        )
+        steps[at] = Step({**new.listed, project: Listed(version=wheel.version, wheel=wheel)})
         return trials.judge(steps[at], commits[at].sha)
 
     good, bad = Search(judge).narrow(-1, len(commits) - 1)

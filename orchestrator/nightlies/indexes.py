@@ -27,7 +27,7 @@ from orchestrator.model import channels
 from orchestrator.model.plan import MOST_COMMITS, Commit
 from orchestrator.model.run_id import RunId
 from orchestrator.network.fetch import Fetcher
-from orchestrator.network.index_settings import IndexEntry, load_settings
+from orchestrator.network.index_settings import IndexEntry, IndexSettings, load_settings
 from orchestrator.network.urls import as_url, remember_passwords
 from orchestrator.store import layout
 from orchestrator.system.threads import Workers
@@ -44,8 +44,8 @@ class Listed:
     """One version of a project. Without a `wheel` for the machine, `miss` says why."""
 
     version: Version
-    day: date | None
     wheel: RemoteFile | None
+    day: date | None = None
     miss: str = ""
 
 
@@ -59,21 +59,27 @@ def opened(
         indexes=urls, pythons=python or (), platforms=platform or (), accelerators=accelerator or ()
     )
     with (
-        Fetcher(load_settings()) as fetcher,
+        Fetcher(settings := load_settings()) as fetcher,
         Workers(1) as workers,
         TemporaryDirectory(prefix="nightwheel-", ignore_cleanup_errors=True) as scratch,
     ):
-        yield Indexes(question, fetcher, workers, Path(scratch).resolve())
+        yield Indexes(question, settings, fetcher, workers, Path(scratch).resolve())
 
 
 class Indexes:
     """The indexes of a question, read as `check` reads them, for its one machine."""
 
     def __init__(
-        self, question: Question, fetcher: Fetcher, workers: Workers, scratch: Path
+        self,
+        question: Question,
+        settings: IndexSettings,
+        fetcher: Fetcher,
+        workers: Workers,
+        scratch: Path,
     ) -> None:
-        self.scratch, self._fetcher, self._typed = scratch, fetcher, question.indexes
-        sources = choose_sources(question, Demands(), load_settings(), fetcher)
+        self.scratch, self._fetcher = scratch, fetcher
+        self._named = [settings.main_index if url == DEFAULT else url for url in question.indexes]
+        sources = choose_sources(question, Demands(), settings, fetcher)
         self._projects = Projects(sources, Demands(), None, fetcher, workers)
         self.machine, *more = question.machines(sources.variant)
         if more:
@@ -83,8 +89,7 @@ class Indexes:
 
     def urls(self, commit: str | None = None) -> list[str]:
         """The named indexes as an installer takes them, after that of the `commit` if given."""
-        named = (load_settings().main_index if url == DEFAULT else url for url in self._typed)
-        urls = [as_url(url.replace(VARIANT, str(self._variant))) for url in named]
+        urls = [as_url(url.replace(VARIANT, str(self._variant))) for url in self._named]
         nightly = re.compile(rf"(?<=/)({channels.NIGHTLY}|{channels.COMPLETE})(?=/[^/]+/?$)")
         own = [nightly.sub(channels.of_commit(commit), url) for url in urls] if commit else []
         return [url for url in own if url not in urls] + urls
@@ -129,7 +134,9 @@ class Indexes:
         """The wheel of a commit run, if this is a Nightwheel index and it has one."""
         urls = [url for url in self.urls(commit) if commit in url]
         own = tuple(self._projects.open(IndexEntry(url)) for url in urls)
-        return self._wheel(self._projects.listing(project, self._variant, own).releases * bool(own))
+        if not own:
+            return None
+        return self._wheel(self._projects.listing(project, self._variant, own).releases)
 
     def download(self, file: RemoteFile) -> Path:
         """A listed wheel on this disk."""
@@ -144,12 +151,12 @@ class Indexes:
             self._files.pop(url).unlink(missing_ok=True)
 
     def compare(self, old_file: Path, new_file: Path) -> Comparison:
-        """How two wheels differ, with the commits that a Nightwheel index's dashboard tells."""
+        """How two wheels differ, with the commits between them if a dashboard lists those."""
         found = compare_wheels(old_file, new_file)
         old, new, project = found.old, found.new, canonicalize_name(new_file.name.partition("-")[0])
         if not (old.commit and new.commit and old.run and new.run) or old.commit == new.commit:
             return replace(found, all_commits=bool(old.commit) and old.commit == new.commit)
-        # Any other index may have the same layout, and anything in those places.
+        # An index that is not Nightwheel's may serve anything at the dashboard's addresses.
         with suppress(UnreachableError, ValueError, LookupError, TypeError):
             first, last = RunId.parse(old.run), RunId.parse(new.run)
             nights = dict(self._nights(project, first.day, last.day))
@@ -166,9 +173,8 @@ class Indexes:
         self, project: str, first: date, last: date
     ) -> Iterator[tuple[RunId, list[Commit]]]:
         """The nights of these days that have a page, each with its commits, newest first."""
-        pages = (
-            i.status_url(project) for i in self._projects.listing(project, self._variant).indexes
-        )
+        indexes = self._projects.listing(project, self._variant).indexes
+        pages = (index.status_url(project) for index in indexes)
         root = next(filter(None, pages), "").removesuffix(layout.project_status(project))
         for back in range(min((last - first).days + 1, _MOST_DAYS) if root else 0):
             for night in (RunId(last - timedelta(days=back), serial) for serial in count()):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from orchestrator.model.finding import FailureKind
-from orchestrator.triage.lines import Block
+from orchestrator.triage.blocks import Block
 from orchestrator.triage.matching import Hit
 from orchestrator.triage.rules import LineRole, LogRule
 
@@ -29,11 +29,6 @@ class Blamed:
     #: By role, and then a site's rule before a built-in one.
     strength: tuple[int, bool]
 
-    @property
-    def is_firm(self) -> bool:
-        """Whether its rule identifies a cause, and not only a possible one."""
-        return self.strength[0] >= _STRENGTH["cause"]
-
 
 @dataclass(kw_only=True)
 class _Case:
@@ -43,6 +38,11 @@ class _Case:
     confirmed: bool = False
     last_line: int = 0
     items: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether it blames a line that is a cause, and not only a possible one."""
+        return self.blamed is not None and self.blamed.strength[0] >= _STRENGTH["cause"]
 
 
 class Blame:
@@ -54,6 +54,7 @@ class Blame:
     def __init__(self, site_rules: Collection[LogRule]) -> None:
         self._site_rules = {id(rule) for rule in site_rules}
         self._cases: defaultdict[FailureKind, _Case] = defaultdict(_Case)
+        #: The cases set aside because the build went on, and because a step then succeeded.
         self._survived: dict[FailureKind, _Case] = {}
         self._before_success: dict[FailureKind, _Case] = {}
         self._verdict_line = -_VERDICT_REACH
@@ -94,23 +95,20 @@ class Blame:
         if rule.role in ("verdict", "end"):
             self._confirm(hit.number)
         if rule.role == "end":
-            self.settled = self._has_firm_case()
+            self.settled = any(case.is_firm for case in self._cases.values())
 
     def _expire(self, number: int) -> None:
         for kind, case in list(self._cases.items()):
-            weak = case.blamed and not case.blamed.is_firm and not case.confirmed
+            weak = case.blamed and not case.is_firm and not case.confirmed
             if weak and number - case.last_line > _PATIENCE:
                 del self._cases[kind]
-
-    def _has_firm_case(self) -> bool:
-        return any(case.blamed and case.blamed.is_firm for case in self._cases.values())
 
     def _accuse(self, hit: Hit, block: Block) -> None:
         case = self._cases[hit.rule.kind]
         case.last_line = hit.number
         strength = (_STRENGTH[hit.rule.role], id(hit.rule) in self._site_rules)
         held = case.blamed.strength if case.blamed else (-1, False)
-        # Of several vague lines, as in chained tracebacks, the last before a verdict ended it.
+        # In chained tracebacks the last error ended the build, so a later vague line wins.
         newer_wins = hit.rule.role in ("vague", "complaint") and not case.confirmed
         if strength > held or (strength == held and newer_wins):
             case.blamed = Blamed(hit=hit, block=block, strength=strength)
@@ -124,9 +122,7 @@ class Blame:
     def _forget(self, kinds: Collection[FailureKind], *, for_good: bool) -> None:
         if for_good:
             cases = self._survived | self._cases
-            self._before_success |= {
-                k: c for k, c in cases.items() if c.blamed and c.blamed.is_firm
-            }
+            self._before_success |= {kind: case for kind, case in cases.items() if case.is_firm}
             self._survived.clear()
         for kind in [kind for kind in self._cases if kind in kinds]:
             if for_good:

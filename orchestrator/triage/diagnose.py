@@ -14,7 +14,7 @@ from pathlib import Path
 from orchestrator.model.finding import Diagnosis, FailureKind
 from orchestrator.triage import lines
 from orchestrator.triage.blame import Blame
-from orchestrator.triage.lines import blocks, with_plain_quotes
+from orchestrator.triage.blocks import blocks
 from orchestrator.triage.matching import Hit, Matcher
 from orchestrator.triage.rules import load
 from orchestrator.triage.tools import culprit
@@ -62,17 +62,17 @@ def signature(kind: FailureKind, *texts: str) -> str:
 
 def essence(text: str) -> str:
     """A message without the parts that depend on where and when it was printed."""
-    text = text.replace("/", " ") if _HEADER.fullmatch(text) else with_plain_quotes(text)
+    text = text.replace("/", " ") if _HEADER.fullmatch(text) else lines.with_plain_quotes(text)
     for pattern in _PATTERNS:
         text = pattern.sub(" ", text)
     return " ".join(_WORD.findall(text))
 
 
-#: The same attempt may pass later. After running out of memory only a smaller one may.
+#: Failures that may pass on a retry. One that ran out of memory would need fewer compile jobs.
 TRANSIENT: frozenset[FailureKind] = frozenset({"network", "runner", "disk-full"})
-#: Which line of the build they happened to strike says nothing about them.
+#: Failures with one signature each, since the line at which they strike is chance.
 ONE_CAUSE: frozenset[FailureKind] = frozenset({"timeout", "out-of-memory", "disk-full"})
-#: The rule tells their causes apart, since the line names whatever was being fetched or run.
+#: Failures whose signature comes from the rule, since the line names whatever was being fetched.
 OUTSIDE: frozenset[FailureKind] = frozenset({"network", "runner"})
 
 #: The kind of a failure in a runner's step when no rule knows better.
@@ -198,8 +198,6 @@ def _identity(kind: FailureKind, hit: Hit, items: Sequence[str]) -> list[str]:
     if items:
         return sorted({essence(item) for item in items})
     if hit.subjects or kind in OUTSIDE:
-        return [
-            hit.rule.name or repr(hit.rule.contains + hit.rule.pattern),
-            *map(essence, hit.subjects),
-        ]
+        rule = hit.rule.name or repr(hit.rule.contains + hit.rule.pattern)
+        return [rule, *map(essence, hit.subjects)]
     return [essence(hit.message)]

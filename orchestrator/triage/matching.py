@@ -10,7 +10,8 @@ from pydantic_core import SchemaValidator, core_schema
 
 from orchestrator.text.logs import log
 from orchestrator.triage import lines
-from orchestrator.triage.lines import JOINED, Block
+from orchestrator.triage.blocks import Block
+from orchestrator.triage.lines import JOINED
 from orchestrator.triage.rules import LogRule, built_in
 
 #: Patterns see no more of a line than this, so none is slowed by a long one.
@@ -76,11 +77,12 @@ class Matcher:
         sieved = list(map(self._may_match, raw))
         together = "\n".join(set(compress(raw, sieved))).lower()
         index = [(word, rule) for word, rule in self._index if rule.after or word in together]
+        # For each line the next one, apart from those that were joined to the line above.
         following = [*raw[1:-1], block.after.partition("\n")[0], ""]
         if JOINED in block.text:
             for at in reversed(range(len(following) - 1)):
                 following[at] = following[at + (following[at] == JOINED)]
-        # A warning in a header comes again for each file that includes it.
+        # The lines that matched no rule. A warning in a header is repeated for each file.
         idle: set[tuple[str, str, str]] = set()
         for at, kept in enumerate(sieved):
             self._led_at += raw[at] == JOINED
