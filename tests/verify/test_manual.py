@@ -55,14 +55,14 @@ def test_the_waiver_waives(judge):
 
 
 def test_every_rule_and_limit_is_listed():
-    assert all(f"\n| `{rule}` |" in PAGE for rule in RULES)
+    assert all(f"**`{rule}`**" in PAGE for rule in RULES)
     for figure in (
-        f"| {limits.MEMBERS:,} |",
-        f"| {limits.INFLATED_BYTES >> 30} GiB |",
-        f"| {limits.FOLDER_DEPTH} |",
-        f"| {limits.TAGS:,} |",
-        f"| {limits.DOCUMENT_BYTES >> 20} MiB each |",
-        f"| {limits.LIST_ENTRIES:,} entries |",
+        f"{limits.MEMBERS:,} members",
+        f"{limits.INFLATED_BYTES >> 30} GiB inflated",
+        f"depth of {limits.FOLDER_DEPTH},",
+        f"{limits.TAGS:,} tags",
+        f"{limits.DOCUMENT_BYTES >> 20} MiB for",
+        f"{limits.LIST_ENTRIES:,} entries",
         f"At most {limits.FINDINGS} errors",
     ):
         assert figure in PAGE
