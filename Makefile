@@ -54,11 +54,13 @@ lock: .venv/pyvenv.cfg
 		--constraints requirements.lock --no-header --no-annotate --output-file action.lock \
 		$(addprefix --no-emit-package=,$(ONLY_FOR_TYPERS_HELP))
 
-docs: .venv/runtime  ## The schemas and the reference pages that come from the code
+docs: .venv/development  ## The generated pages and schemas, and the manual as a site in site/html
 	$(BIN)/python docs/generate.py
+	rm -rf site && mkdir -p site/pages && cp -R *.md docs site/pages
+	$(BIN)/zensical build --clean
 
 clean:
-	rm -rf .venv .tools .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	rm -rf .venv .tools site .cache .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
 
 .venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Nightwheel needs Python 3.11 or newer; try make PYTHON=python3.13")'
