@@ -53,7 +53,7 @@ def lost(kind: str, reason: str, started: datetime | None = None) -> Outcome:
 
 
 class Stop:
-    """The signal that asks an attempt to end. In return it `tell`s of changes to `queued_on`."""
+    """Asks an attempt to end. It also reports back: `tell` is called when `queued_on` changes."""
 
     def __init__(self, tell: Callable[[], None] = lambda: None) -> None:
         self.event, self._tell = threading.Event(), tell
@@ -63,7 +63,7 @@ class Stop:
         """Note that the attempt waits for its turn on this pool or, with "", that it does not."""
         if pool != self.queued_on:
             self.queued_on = pool
-            with suppress(StoreError):  # the next renewal tells it
+            with suppress(StoreError):  # the next renewal of the lease records it
                 self._tell()
 
     def cancel(self) -> None:
@@ -81,11 +81,27 @@ class Pool(ABC):
 
     def __init__(self, name: str, settings: PoolSettings, store: Store, slots: int) -> None:
         self.name, self.settings, self.slots = name, settings, slots
-        self._store = store
+        self._store, self._busy, self._slot_freed = store, 0, threading.Condition()
 
     def room(self) -> int:
         """How many attempts it should have under way now. Never more than `slots`."""
         return self.slots
+
+    def take_slot(self, *, timeout: float = 0, sparing: int = 0) -> bool:
+        """Take a slot, waiting up to `timeout` seconds. `sparing` slots must stay free.
+
+        Nobody is woken when `room` grows, so a caller waits briefly and asks again.
+        """
+        with self._slot_freed:
+            free = self._slot_freed.wait_for(lambda: self._busy + sparing < self.room(), timeout)
+            self._busy += free
+            return free
+
+    def free_slot(self) -> None:
+        """Give a slot back."""
+        with self._slot_freed:
+            self._busy -= 1
+            self._slot_freed.notify()
 
     def refusal(self, job: Job) -> str | None:
         """Why this pool cannot build the job, if that is known without trying."""

@@ -13,7 +13,7 @@ class ExternalPool(Pool):
         super().__init__(name, settings, store, slots=8)
 
     def _carry_out(self, assignment: Assignment, stop: Stop) -> Outcome:
-        """Refuse the attempt. Only a test for which nobody waits any longer comes here."""
+        """Refuse the attempt. It is a test that no hosted job ran within the pool's `wait`."""
         return unclaimed(self.name, assignment)
 
 

@@ -24,7 +24,7 @@ BEATS = 4
 
 
 class Launch(Value):
-    """One start of a runner. Every version can read enough of it to refuse.
+    """One start of a runner. Unknown keys are ignored, so that another version can refuse it.
 
     `settings` are the pool's, as the coordinator has them. `private` are its store and recipes, and
     `keys` its key files, which a shared file system would show to the build. `cores` are those that
@@ -52,7 +52,10 @@ class Launch(Value):
 
     @property
     def seal(self) -> str:
-        """A digest of what the runner obeys. It goes by the launcher, as any runner writes here."""
+        """A digest of the settings that the runner obeys.
+
+        Any runner can write this document, so the digest is passed on the command line.
+        """
         terms = self.model_dump_json(include={"pool", "settings", "private", "keys"})
         return hashlib.sha256(terms.encode()).hexdigest()[:32]
 

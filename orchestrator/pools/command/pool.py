@@ -27,7 +27,7 @@ from orchestrator.text.logs import log
 from orchestrator.text.words import shortened
 
 _DEFAULT_SLOTS = 4
-#: Once so many jobs have waited in vain with no runner in between, no further one is launched.
+#: After so many launches in a row that started no runner, the pool launches no more.
 _MOST_MISSES = 2
 _TICK = 0.2
 #: Seconds. A launch that takes longer is shown as waiting.
@@ -106,7 +106,7 @@ class CommandPool(Pool):
             launch = self._watch(staging, stop, launcher, time_limit(build, self.settings))
             if not launcher or not launch or launch.is_open or launch.state == "done":
                 return launch
-            # A runner that answers clears up after itself, which `srun` would not let it do.
+            # A cancelled runner clears up after itself. Ending its `srun` would kill it first.
             if launch.state != "cancelled" or not launch.runner:
                 launcher.terminate()
             said = launcher.output(environment.credentials() | environment.secrets(build.secrets))
@@ -120,7 +120,10 @@ class CommandPool(Pool):
     def _watch(
         self, staging: str, stop: Stop, launcher: process.Detached | None, limit: float
     ) -> Launch | None:
-        """Times are taken from this machine's clock alone, as it sees the launch change."""
+        """Poll the launch until it ends, and give it up if its runner is late, silent or hung.
+
+        Clocks may differ, so times are those at which this machine sees the launch change.
+        """
         since = heard = time.monotonic()  # when its state changed, and when anything did
         seen, heartbeat = None, self.settings.heartbeat
         while True:
@@ -133,7 +136,7 @@ class CommandPool(Pool):
             if not launch or not launch.is_open or (stop.event.is_set() and not stop.cancelled):
                 return launch
             since = since if seen and seen.state == launch.state else moment
-            # While the store was slow to answer, no runner could be heard.
+            # The time that the store took to answer does not count as silence.
             seen, heard = launch, heard + moment - asked if launch == seen else moment
             if stop.cancelled:
                 self.abandon(staging)
@@ -164,7 +167,7 @@ class CommandPool(Pool):
         return f"pool '{self.name}' started no runner within {wait}"
 
     def _outcome(self, staging: str, launch: Launch | None, started: datetime) -> Outcome | None:
-        """A runner may have finished although it was given up."""
+        """The stored outcome counts first: a runner may have finished after it was given up."""
         written = outcome_at(self._store, staging)
         if written and written.state == "unroutable":
             return written.replace(reason=f"runner {written.runner} refused it: {written.reason}")
@@ -190,7 +193,7 @@ def _rest(seconds: float, ended: threading.Event, stop: Stop) -> None:
 def command_line(
     pool: PoolSettings, store: Store, staging: str, job_id: str, build: BuildSettings, seal: str
 ) -> str:
-    """The pool's `launch` with its values, none of which any shell needs quoted."""
+    """The pool's `launch` with its placeholders filled. No value needs quoting in any shell."""
     location = quote(store.location, "/:") if "://" in store.location else store.url
     cores, slug = build.cores or 1, re.sub("[^a-z0-9]+", "-", job_id.lower())
     values = {

@@ -119,7 +119,7 @@ class LaunchedWorker:
 
 
 def _settings(launch: Launch, own: PoolSettings | None, seal: str | None) -> PoolSettings:
-    """The coordinator's settings of the pool, below those of this machine's site file."""
+    """The coordinator's settings of the pool, overridden by this machine's site file."""
     if launch.nightwheel != __version__:
         raise UsageError(
             f"it runs Nightwheel {__version__}, and the job comes from Nightwheel "

@@ -1,30 +1,41 @@
-"""Who is in each Temporal pool and what they are building, for `status` and `doctor`."""
+"""A Temporal pool's workers: what each is building, and whether there is any at all."""
 
 import asyncio
+import math
 import time
 from collections.abc import Mapping
+from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType, WorkflowExecutionStatus
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError
 
+from orchestrator.model.base import format_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.pools.base import Census
 from orchestrator.pools.temporal import server
-from orchestrator.pools.temporal.protocol import task_queue, workflow_id
+from orchestrator.pools.temporal.protocol import ROLL_CALL, task_queue, workflow_id
 from orchestrator.store.base import Store
+from orchestrator.text.logs import log
 
+_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 #: Seconds.
-_TO_CONNECT = 4
-_TO_COUNT = 10
+_TO_CONNECT, _TO_ANSWER, _TO_COUNT = 4, 5, 10
 #: A live worker polls anew every minute; Temporal lists a dead one for five.
 _SILENCE = 90
+#: One call may have gone to a worker that has just died, although others live.
+_FEWEST_MISSES = 2
+#: A job that comes this long after the last waiting one gets the whole wait again.
+_MEMORY = 60
+#: The most seconds for which an answer counts before workers are asked again. Calls are billed.
+_LONGEST_TRUST = 120
 
 
 def take_census(
     pools: Mapping[str, PoolSettings], store: Store, attempts: Mapping[str, str]
 ) -> dict[str, Census]:
-    """Ask Temporal about each pool.
+    """Ask Temporal about each pool, for `status` and `doctor`.
 
     `attempts` are job ids by staging prefix. Raises UnreachableError within seconds.
     """
@@ -41,7 +52,13 @@ async def _take(queues: set[str], workflows: Mapping[str, str]) -> dict[str, Cen
         async with asyncio.timeout(_TO_COUNT):
             found = {queue: Census(await _pollers(client, queue)) for queue in queues}
             for workflow, job_id in workflows.items():
-                await _enter(client, workflow, job_id, found)
+                attempt = await server.describe(client, workflow)
+                if not attempt or attempt.workflow_execution_info.status != _RUNNING:
+                    continue
+                if census := found.get(attempt.execution_config.task_queue.name):
+                    worker = server.worker_of(attempt)
+                    jobs = census.workers.setdefault(worker, []) if worker else census.queued
+                    jobs.append(job_id)
     except server.FAULTS as fault:
         raise temporal.error(fault) from None
     return found
@@ -50,7 +67,7 @@ async def _take(queues: set[str], workflows: Mapping[str, str]) -> dict[str, Cen
 async def _pollers(client: Client, queue: str) -> dict[str, list[str]]:
     """A queue's live workers, each with an empty list for its jobs.
 
-    They are those that ask for workflow tasks, as even one without a free slot does.
+    Workers are found by their polls for workflow tasks, which go on when all slots are taken.
     """
     request = DescribeTaskQueueRequest(
         namespace=client.namespace, task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
@@ -61,12 +78,72 @@ async def _pollers(client: Client, queue: str) -> dict[str, list[str]]:
     return {name: [] for name in sorted(poller.identity for poller in recent)}
 
 
-async def _enter(client: Client, workflow: str, job_id: str, found: dict[str, Census]) -> None:
-    description = await server.describe(client, workflow)
-    if description is None:
-        return
-    info = description.workflow_execution_info
-    census = found.get(description.execution_config.task_queue.name)
-    if census and info.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING:
-        worker = server.worker_of(description)
-        (census.workers.setdefault(worker, []) if worker else census.queued).append(job_id)
+class RollCall:
+    """Asks, again and again, whether a pool has any worker.
+
+    A pool's attempts share it, so that a queue of any length waits out `wait` only once.
+    Temporal's list of pollers would not do: it keeps a dead worker for minutes.
+    """
+
+    def __init__(self, pool: str, wait: float) -> None:
+        self._pool, self._wait = pool, wait
+        self.every = min(10, max(0.5, wait / 4))
+        self._trust = min(_LONGEST_TRUST, max(self.every, wait / 4))
+        self._asking = asyncio.Lock()
+        self._asked = self._wanted = -math.inf
+        self._why_none, self._misses = "", 0
+        self._since: float | None = None
+
+    async def is_answered(self, client: Client, workflow: str) -> bool:
+        """Whether a worker that takes jobs answered the latest call."""
+        async with self._asking:
+            if time.monotonic() - self._asked >= (self.every if self._why_none else self._trust):
+                self._why_none = await _call(client, workflow)
+                self._asked = time.monotonic()
+                self._misses += 1
+                if not self._why_none:
+                    self.reset()
+        return not self._why_none
+
+    def reset(self) -> None:
+        """Start the wait anew, because a worker was heard of or the server was away."""
+        self._since, self._misses = None, 0
+
+    def note_waiting(self) -> None:
+        """Note that a job is waiting and that the last call was not answered."""
+        self._forget()
+        if self._since is None:
+            self._since = time.monotonic()
+            log.warning(
+                self._why_none,
+                pool=self._pool,
+                fix=f"nightwheel worker --pool {self._pool}",
+                unroutable_in=format_duration(self._wait),
+            )
+
+    def verdict(self) -> str | None:
+        """Why the waiting jobs are unroutable, once they are."""
+        self._forget()
+        if self._since is None or self._misses < _FEWEST_MISSES:
+            return None
+        # A worker may have come since an old call.
+        if self._asked - self._since < self._wait or time.monotonic() - self._asked > _MEMORY / 2:
+            return None
+        waited = format_duration(self._wait)
+        return f"pool '{self._pool}' did not take it within {waited}: {self._why_none}"
+
+    def _forget(self) -> None:
+        if time.monotonic() - self._wanted > _MEMORY:
+            self._since = None
+        self._wanted = time.monotonic()
+
+
+async def _call(client: Client, workflow: str) -> str:
+    """Ask the pool's workers why none will take a job; empty if one will."""
+    limit = timedelta(seconds=_TO_ANSWER)
+    try:
+        async with asyncio.timeout(_TO_ANSWER):
+            handle = client.get_workflow_handle(workflow)
+            return str(await handle.query(ROLL_CALL, rpc_timeout=limit))
+    except (RPCError, WorkflowQueryFailedError, TimeoutError):
+        return "no worker is connected"

@@ -125,7 +125,7 @@ class AttemptWorkflow:
 class Ending:
     """How Temporal says that an attempt ended.
 
-    `reason` serves when the worker wrote no outcome. A `gone` workflow never had one.
+    `reason` is shown if the worker wrote no outcome. `gone` is a workflow that Temporal lacks.
     """
 
     kind: Literal["done", "gone", "cancelled", "unroutable", "runner", "timeout", "disk-full"]

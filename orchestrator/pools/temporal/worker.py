@@ -6,7 +6,6 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 
@@ -39,13 +38,10 @@ from orchestrator.store.base import Store
 from orchestrator.system.threads import in_background
 from orchestrator.text.logs import log
 
-#: Seconds.
-_LOOK_AGAIN = 2
-_TIME_TO_STOP = 60
-_TICK = 0.1
-_PATIENCE = 5
-_CHECK_EVERY = 10
-_LAST_WORDS = 10
+#: Seconds between looks: at a full disk, at signals, and at the server's health.
+_LOOK_AGAIN, _TICK, _CHECK_EVERY = 2, 0.1, 10
+#: Seconds allowed: to connect, for a build to stop, and for the last reports to the server.
+_TO_CONNECT, _TO_STOP, _TO_REPORT = 5, 60, 10
 #: Heartbeats within the time that a worker may be silent. Temporal Cloud bills each one.
 _BEATS = 4
 #: The SDK logs any other failure of an activity with a traceback.
@@ -53,7 +49,7 @@ _QUIET = ApplicationErrorCategory.BENIGN
 
 
 class Slots(CustomSlotSupplier):
-    """A worker's free slots, which it offers only while it has enough disk and none is `crowded`.
+    """A worker's free slots. None is offered while disk is short, or while a build waits for room.
 
     Create it in the worker's event loop. The SDK releases slots from threads of its own.
     """
@@ -99,7 +95,7 @@ class Slots(CustomSlotSupplier):
 class Builds:
     """The builds of one worker.
 
-    `running` holds an event for each build, which ends it, and the time at which it has hung.
+    `running` maps each build's cancel event to the time after which the build counts as hung.
     """
 
     def __init__(self, client: Client, store: Store, pool: PoolSettings, count: int) -> None:
@@ -119,7 +115,7 @@ class Builds:
         self.running[cancel] = math.inf
         try:
             work = asyncio.wrap_future(in_background(lambda: self._carry_out(order, cancel)))
-            await _beat_until_done(self._client, work, order, cancel, self.running)
+            await self._beat_until_done(work, order, cancel)
         except (NightwheelError, OSError) as error:
             raise _failure(str(error), type(error).__name__) from None
         finally:
@@ -152,46 +148,34 @@ class Builds:
         reason = {"why": outcome.reason} if outcome.reason else {}
         log.info(outcome.state, job=job, took=format_duration(outcome.seconds), **reason)
 
+    async def _beat_until_done(
+        self, work: asyncio.Future[None], order: Order, cancel: threading.Event
+    ) -> None:
+        unwanted = asyncio.create_task(self._until_workflow_ends())
+        # The SDK cancels the activity when a heartbeat is refused, or none gets through.
+        with suppress(asyncio.CancelledError):
+            while not (work.done() or unwanted.done()) and time.monotonic() < self.running[cancel]:
+                activity.heartbeat()
+                pause = order.heartbeat / _BEATS
+                await asyncio.wait([work, unwanted], timeout=pause, return_when="FIRST_COMPLETED")
+        unwanted.cancel()
+        if work.done():
+            return work.result()
+        log.warning("stopping a build that was cancelled or given up", attempt=order.staging)
+        cancel.set()
+        # A thread that hangs must not keep the slot for ever.
+        with suppress(Exception):
+            await asyncio.wait_for(work, _TO_STOP)
+        raise ApplicationError("its build was stopped", category=_QUIET)
 
-async def _beat_until_done(
-    client: Client,
-    work: asyncio.Future[None],
-    order: Order,
-    cancel: threading.Event,
-    deadlines: Mapping[threading.Event, float],
-) -> None:
-    unwanted = asyncio.create_task(_until_unwanted(client))
-    # The SDK cancels the activity when a heartbeat is refused, or none gets through.
-    with suppress(asyncio.CancelledError):
-        while not work.done() and not unwanted.done() and time.monotonic() < deadlines[cancel]:
-            activity.heartbeat()
-            await asyncio.wait(
-                [work, unwanted], timeout=order.heartbeat / _BEATS, return_when="FIRST_COMPLETED"
-            )
-    unwanted.cancel()
-    if work.done():
-        return work.result()
-    log.warning("stopping a build that was cancelled or given up", attempt=order.staging)
-    cancel.set()
-    # A thread that hangs must not keep the slot for ever.
-    with suppress(Exception):
-        await asyncio.wait_for(work, _TIME_TO_STOP)
-    raise ApplicationError("its build was stopped", category=_QUIET)
-
-
-async def _until_unwanted(client: Client) -> None:
-    """Return once the workflow of this build has ended.
-
-    Its history tells that at once, and unbilled, where a heartbeat would tell it later.
-    """
-    info = activity.info()
-    try:
-        await server.retrying(math.inf)(
-            wait_for_ending, client, info.workflow_id, info.workflow_run_id
-        )
-    except server.FAULTS as fault:
-        log.warning("a cancelled build will go on until its next heartbeat", why=str(fault))
-        await asyncio.Future()
+    async def _until_workflow_ends(self) -> None:
+        """The workflow's history shows a cancel sooner than a heartbeat, and is not billed."""
+        ids = activity.info().workflow_id, activity.info().workflow_run_id
+        try:
+            await server.retrying(math.inf)(wait_for_ending, self._client, *ids)
+        except server.FAULTS as fault:
+            log.warning("a cancelled build will go on until its next heartbeat", why=str(fault))
+            await asyncio.Future()
 
 
 def _failure(why: str, kind: str) -> ApplicationError:
@@ -223,7 +207,7 @@ class PoolWorker:
         return asyncio.run(self._serve())
 
     async def _serve(self) -> bool:
-        client = await self._server.connect(patience=_PATIENCE)
+        client = await self._server.connect(patience=_TO_CONNECT)
         builds = Builds(client, self._store, self._settings, self._count)
         AttemptWorkflow.hindrance = lambda: self._hindrance(builds)
         worker = self._worker(client, builds)
@@ -282,7 +266,7 @@ class PoolWorker:
         whole, busy = True, time.monotonic()
         deadline = busy + self._drain
         # The SDK would try for ever to report to a server that is gone.
-        while not polling.done() and time.monotonic() < busy + _LAST_WORDS:
+        while not polling.done() and time.monotonic() < busy + _TO_REPORT:
             ending = self._asked_to_leave > 1 or time.monotonic() >= deadline
             for cancel in builds.running:
                 if ending:

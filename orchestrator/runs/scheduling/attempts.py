@@ -45,10 +45,11 @@ class Underway:
     def carry_out(self) -> None:
         """Claim the job and build it, or take up the attempt of a coordinator that is gone."""
         try:
-            if self._run.ledger[self.job_id].state == "running":
-                self._take_over()
-            else:
-                self._begin()
+            inherited = self._run.ledger[self.job_id].state == "running"
+            if assignment := self._claim(inherited):
+                with self._surviving_outage(self._pool):
+                    built = self._take_over(assignment) if inherited else self._build(assignment)
+                    self._conclude(assignment, built)
         finally:
             self._number = None
             self._free_slot()
@@ -78,40 +79,34 @@ class Underway:
         elif not leases.is_mine(record):
             self.stop.leave()
 
-    def _begin(self) -> None:
+    def _claim(self, inherited: bool) -> Assignment | None:
         with _CLAIMING:
-            if self.stop.event.is_set():
-                return
-            assignment = assignments.claim(self._run, self.job_id, self._pool.name)
+            if inherited:
+                assignment = assignments.take_over(self._run, self.job_id)
+            elif self.stop.event.is_set():
+                return None
+            else:
+                assignment = assignments.claim(self._run, self.job_id, self._pool.name)
         if assignment:
-            self._hold(assignment)
-            log.info("building", job=self.job_id, attempt=self._number, pool=self._pool.name)
-            with self._surviving_outage(self._pool):
-                self._conclude(
-                    assignment, self._earlier_build(assignment) or self._build(assignment)
-                )
+            self.stop.queued_on = self._run.ledger[self.job_id].queued_on  # the last owner's
+            self._number = assignment.attempt
+            self.obey_record()  # the job may have been cancelled since the claim
+        return assignment
 
     def _build(self, assignment: Assignment) -> Outcome:
-        """A hosted job that names its pool compiles for no other."""
-        coordinator = self._run.coordinator
-        if coordinator.as_pool and coordinator.leaves_to_ci(self._pool.name):
-            return unclaimed(self._pool.name, assignment)
-        return self._pool.run(assignment, self.stop)
+        coordinator, pool = self._run.coordinator, self._pool
+        log.info("building", job=self.job_id, attempt=self._number, pool=pool.name)
+        if built := self._earlier_build(assignment):
+            return built
+        # A hosted job that names its pool builds for no other.
+        if coordinator.as_pool and coordinator.leaves_to_ci(pool.name):
+            return unclaimed(pool.name, assignment)
+        return pool.run(assignment, self.stop)
 
-    def _take_over(self) -> None:
-        with _CLAIMING:
-            assignment = assignments.take_over(self._run, self.job_id)
-        if assignment:
-            self._hold(assignment)
-            log.info("taking over", job=self.job_id, attempt=self._number)
-            with self._surviving_outage(self._pool):
-                lost = Outcome.unbuilt("cancelled", "its coordinator stopped during the build")
-                self._conclude(assignment, self._existing(self._pool, assignment) or lost)
-
-    def _hold(self, assignment: Assignment) -> None:
-        self.stop.queued_on = self._run.ledger[self.job_id].queued_on  # as its last owner left it
-        self._number = assignment.attempt
-        self.obey_record()  # the news of a cancel may have come since the claim
+    def _take_over(self, assignment: Assignment) -> Outcome:
+        log.info("taking over", job=self.job_id, attempt=self._number)
+        lost = Outcome.unbuilt("cancelled", "its coordinator stopped during the build")
+        return self._existing(self._pool, assignment) or lost
 
     def _earlier_build(self, assignment: Assignment) -> Outcome | None:
         """The previous attempt's outcome, if its wheel can be used and need not be built again.
@@ -132,7 +127,7 @@ class Underway:
         return None
 
     def _existing(self, pool: Pool, assignment: Assignment) -> Outcome | None:
-        """The outcome, if this very assignment was given before. One under way is waited for."""
+        """The outcome of this same assignment from before, after waiting if it is still running."""
         store, staging = self._run.store, assignment.staging
         if not (given := attempts.read_assignment(store, staging)):
             return None
@@ -156,7 +151,7 @@ class Underway:
                 continue
             pool, tested = self._router.pool(name), None
             with self._surviving_outage(pool):
-                tested = self._try(test, pool, build, built)
+                tested = self._test(test, pool, build, built)
             if tested is None:
                 return
             if tested.state == "cancelled" and self.stop.event.is_set():
@@ -179,7 +174,8 @@ class Underway:
         tested = assignment and attempts.outcome_of(self._run.store, assignment)
         return assignment is not None and (not tested or tested.state == "cancelled")
 
-    def _try(self, test: SeparateTest, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
+    def _test(self, test: SeparateTest, pool: Pool, build: Assignment, built: Outcome) -> Outcome:
+        """Run a separate test. One that could not run gets a log that says why."""
         assignment = test.assignment(build, built)
         if assignment is None:
             tested = Outcome.unbuilt(
@@ -213,7 +209,7 @@ class Underway:
         """
         if self._slot_of is not pool:
             self._free_slot()
-            while not self._router.slots(pool).acquire(timeout=0.2):
+            while not pool.take_slot(timeout=0.2):
                 if self.stop.event.is_set():
                     return False
             self._slot_of = pool
@@ -224,14 +220,12 @@ class Underway:
 
         An attempt `lasts` if a worker has it, or if its wheel only awaits tests.
         """
-        if outcome.state != "cancelled" or not self.stop.event.is_set():
-            self._record(assignment, outcome)
-        elif lasts or self.stop.cancelled:
-            self._give_up_lease()
-        else:
-            self._record(
-                assignment, Outcome.unbuilt("cancelled", "the run was interrupted", outcome.started)
-            )
+        if outcome.state == "cancelled" and self.stop.event.is_set():
+            if lasts or self.stop.cancelled:
+                self._give_up_lease()
+                return
+            outcome = Outcome.unbuilt("cancelled", "the run was interrupted", outcome.started)
+        self._record(assignment, outcome)
 
     def _record(self, assignment: Assignment, outcome: Outcome) -> None:
         ledger, settings = self._run.ledger, self._run.site.retries
@@ -271,7 +265,7 @@ class Underway:
     def _free_slot(self) -> None:
         if pool := self._slot_of:
             self._slot_of = None
-            self._router.slots(pool).release()
+            pool.free_slot()
             self._run.ledger.news.put(self.job_id)
 
 

@@ -14,15 +14,12 @@ from orchestrator.errors import NightwheelError
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
-from orchestrator.model.plan import Run
 from orchestrator.model.record import BUILT
-from orchestrator.model.run_id import RunId, latest
+from orchestrator.model.run_id import latest
 from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.plan.jobs import sharing
 from orchestrator.runs.coordinator import OpenRun
 from orchestrator.runs.records import leases
-from orchestrator.runs.records.ledger import Ledger
-from orchestrator.runs.scheduling.graph import Graph
 from orchestrator.runs.scheduling.next_step import SetAside, Step
 from orchestrator.store import runs
 from orchestrator.store.base import Store
@@ -32,7 +29,8 @@ from orchestrator.text.logs import log
 class Backlog:
     """Each unfinished job's last step, and for each pool a queue with the most urgent job first.
 
-    A follower stays in its queue while its leader's first attempt is to come or under way.
+    Of the jobs that share a compiler cache, one leads. The others stay in their queue until its
+    first attempt has ended, so that they find the cache filled.
     """
 
     def __init__(self, run: OpenRun, job_ids: list[str]) -> None:
@@ -88,7 +86,7 @@ class Backlog:
 
 
 def _expected_seconds(jobs: Sequence[Job], past: Mapping[str, Outcome]) -> dict[str, float]:
-    """A job without a past takes as long as its recipe's others; failing that, as any job."""
+    """Each job's last duration. A new job gets the median of its recipe, or else of all jobs."""
     known = {job.id: past[job.id].seconds for job in jobs if job.id in past}
     by_recipe: dict[str, list[float]] = defaultdict(list)
     for job in jobs:
@@ -112,8 +110,6 @@ class Precedence:
 
     def __init__(self, store: Store, pools: Mapping[str, PoolSettings]) -> None:
         self._store, self._pools = store, pools
-        self._ledger: Ledger | None = None
-        self._night: tuple[Run, Graph] | None = None
         self._claimed: Counter[str | None] = Counter()
         self._next_look = 0.0
 
@@ -130,29 +126,18 @@ class Precedence:
         return self._claimed[pool]
 
     def _look(self) -> Counter[str | None]:
-        if not (watched := self._read(latest(runs.run_ids(self._store)))):
+        run_id = latest(runs.run_ids(self._store))
+        if not (night := runs.read_run(self._store, run_id) if run_id else None):
             return Counter()
-        night, graph = watched
-        records = {job_id: night.record(graph.jobs[job_id]) for job_id in graph.needs}
-        running = [r.open_attempt for r in records.values() if leases.is_held(r)]
-        changed = max([night.plan.frozen_at, *(r.updated for r in records.values() if r.updated)])
-        if not any(running) and now() - changed > _PAUSE:
+        records = night.records.values()
+        running = [r.open_attempt.pool for r in records if r.open_attempt and leases.is_held(r)]
+        changed = max([night.plan.frozen_at, *(r.updated for r in records if r.updated)])
+        if not running and now() - changed > _PAUSE:
             return Counter()
-        ready = (
-            graph.jobs[record.id]
-            for record in records.values()
-            if record.state == "pending"
-            and all(records[need].state in BUILT for need in graph.needs[record.id])
+        waiting = (
+            pool_name(self._pools, job.id, job.target_id)
+            for job, record in night
+            if record.state == "pending" and not job.served_by
+            if all(r.state in BUILT for r in map(night.record_by_id, job.built_from) if r)
         )
-        waiting = (pool_name(self._pools, job.id, job.target_id) for job in ready)
-        return Counter([*(attempt.pool for attempt in running if attempt), *waiting])
-
-    def _read(self, run_id: RunId | None) -> tuple[Run, Graph] | None:
-        if run_id and not (self._ledger and self._ledger.night == run_id):
-            plan = runs.read_plan(self._store, run_id)
-            self._ledger = Ledger(self._store, run_id)
-            self._night = (Run(plan, {}), Graph(plan.jobs)) if plan else None
-        if not (run_id and self._ledger and self._night):
-            return None
-        self._ledger.refresh()
-        return self._ledger.view(self._night[0].plan), self._night[1]
+        return Counter([*running, *waiting])

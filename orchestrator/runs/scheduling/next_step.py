@@ -48,10 +48,10 @@ class PoolState:
 class Situation:
     """All else that decides a step.
 
-    `started` is when this run began to schedule, and `unfinished` are the job's needs that it has
-    not done with. `requested` says that it asked for the job's rebuild itself. The job is
+    `started` is when this run began to schedule, and `unfinished` are the job's needs that it is
+    still working on. `requested` says that it asked for the job's rebuild itself. The job is
     `awaiting` while this run still works on a need of a target that it serves. `testers` is the
-    step for as long as its wheel is left to other jobs of hosted CI.
+    step to take while its wheel waits to be tested by other jobs of hosted CI.
     """
 
     now: datetime
@@ -78,7 +78,7 @@ def next_step(
     if not transitions.is_waiting(record):
         return "leave"
     step = _for_needs(job, record, needs, situation) or _for_pool(record, pool, situation)
-    return "leave" if isinstance(step, SetAside) and _is_said(step, record, situation) else step
+    return "leave" if isinstance(step, SetAside) and _is_recorded(step, record, situation) else step
 
 
 def _while_running(pool: PoolState | None, situation: Situation) -> Step:
@@ -126,12 +126,15 @@ def _for_pool(record: JobRecord, pool: PoolState | None, situation: Situation) -
 
 
 def _refused(record: JobRecord, reason: str, situation: Situation) -> Step:
-    """Somebody else's rebuild is left to them: their machine may be able to do it."""
+    """End the job as unroutable, unless it is another's rebuild, which their machine may manage."""
     theirs = record.is_replacing and not situation.requested
     return "leave" if theirs else SetAside("unroutable", reason)
 
 
-def _is_said(step: SetAside, record: JobRecord, situation: Situation) -> bool:
-    """Two machines may give different reasons, and neither should answer the other's write."""
+def _is_recorded(step: SetAside, record: JobRecord, situation: Situation) -> bool:
+    """Whether the record has this ending already.
+
+    Another machine's fresh reason counts too, or the two would overwrite each other for ever.
+    """
     fresh = record.updated is not None and record.updated >= situation.started
     return record.state == step.state and (record.reason == step.reason or fresh)

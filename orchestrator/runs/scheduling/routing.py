@@ -1,4 +1,4 @@
-"""The site's pools: opening them for a run, their free slots, and the workers that join them."""
+"""The site's pools: opening them for a run, joining one as a worker, and counting their workers."""
 
 import threading
 from collections import Counter
@@ -19,34 +19,8 @@ from orchestrator.store import layout
 from orchestrator.store.base import Store
 
 
-class Permits:
-    """A semaphore with as many permits as a pool has room, which may change at any time."""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._held = pool, 0
-        self._released = threading.Condition()
-
-    def acquire(self, *, timeout: float = 0, sparing: int = 0) -> bool:
-        """Take a permit, waiting up to `timeout` seconds. `sparing` permits must stay free.
-
-        Nobody is woken when the pool's room grows, so a caller waits briefly and asks again.
-        """
-        with self._released:
-            free = self._released.wait_for(
-                lambda: self._held + sparing < self._pool.room(), timeout
-            )
-            self._held += free
-            return free
-
-    def release(self) -> None:
-        """Give a permit back."""
-        with self._released:
-            self._held -= 1
-            self._released.notify()
-
-
 class Router:
-    """The pools of one run, and their free slots.
+    """The pools of one run.
 
     `expected` are the jobs that are likely to be built.
     `down` holds the pools whose engine did not answer; they get no more work from this run.
@@ -59,7 +33,6 @@ class Router:
         self._expected = Counter(filter(None, (pool_name(pools, job_id) for job_id in expected)))
         self.down: dict[str, UnreachableError] = {}
         self._open: dict[str, Pool] = {}
-        self._slots: dict[str, Permits] = {}
         self._lock = threading.Lock()
 
     def settings(self, name: str) -> PoolSettings:
@@ -80,11 +53,6 @@ class Router:
         except UnreachableError as error:
             self.down[name] = error
             return str(error)
-
-    def slots(self, pool: Pool) -> Permits:
-        """One permit for each job that the pool may be given at once."""
-        with self._lock:
-            return self._slots.setdefault(pool.name, Permits(pool))
 
     def close(self) -> None:
         """Close the pools that were opened."""

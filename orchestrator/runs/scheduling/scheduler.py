@@ -2,11 +2,12 @@
 
 import math
 import queue
-import threading
 import time
+from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Literal
 
 from orchestrator.errors import DiscardedError, FormatError, NightwheelError
@@ -30,10 +31,11 @@ from orchestrator.runs.scheduling.next_step import (
 from orchestrator.runs.scheduling.repeating import LONGEST_TRY, PAUSE, Periodic
 from orchestrator.runs.scheduling.routing import Router
 from orchestrator.store.base import StoreError, in_parallel
+from orchestrator.system.threads import in_background
 from orchestrator.text.logs import log
 
 _TICK = 0.25
-#: Seconds. Between these, the records are read after a tenth of the time since another wrote one.
+#: Seconds. Records are polled after a tenth of the time since another process last wrote one.
 _SHORTEST_POLL, _LONGEST_POLL = 1.0, 5.0
 #: Seconds between readings of the plan, unless a record shows that it has changed.
 _PLAN_POLL = 20
@@ -62,10 +64,12 @@ class _Scheduler:
         self._run, self._scope, self._router, self._ledger = run, scope, router, run.ledger
         self._plan, self._plan_read = run.plan, time.monotonic()
         self._backlog = Backlog(run, run.jobs_in(scope))
-        self._underway: dict[str, tuple[Underway, threading.Thread]] = {}
+        self._underway: dict[str, tuple[Underway, Future[None]]] = {}
         self._ended: queue.SimpleQueue[tuple[str, BaseException | None]] = queue.SimpleQueue()
-        self._resting: dict[str, float] = {}
+        #: Jobs that met a failing store, and until when each rests before its next try.
         self._troubled: set[str] = set()
+        self._resting: dict[str, float] = {}
+        #: Jobs that met a damaged document, and are left alone.
         self._given_up: set[str] = set()
         self._error: BaseException | None = None
         self._started, self._next_tick = now(), 0.0
@@ -127,6 +131,7 @@ class _Scheduler:
         return job_id not in self._troubled or (attempt.has_claim and lasting)
 
     def _news(self) -> list[str]:
+        """Wait up to a tick, and return the jobs whose record has changed or whose time is up."""
         changed = []
         with suppress(queue.Empty):
             changed.append(self._ledger.news.get(timeout=_TICK))
@@ -177,7 +182,7 @@ class _Scheduler:
             self._fill(name)
 
     def _consider(self, job_id: str) -> list[str]:
-        """Returns the jobs that must be considered in turn."""
+        """Take the job's next step. Returns the jobs that this may affect."""
         if self._resting.get(job_id, 0) > time.monotonic():
             return []
         record = self._ledger[job_id]
@@ -203,7 +208,7 @@ class _Scheduler:
         return [*dict.fromkeys([*graph.dependents[job_id], *awaiting])]
 
     def _after_error(self, job_id: str, error: BaseException) -> list[str]:
-        """Returns the jobs that must be considered because of it."""
+        """Rest the job, give it up, or end the run. Returns the jobs that this may affect."""
         if isinstance(error, Exception) and job_id not in self._run.graph.jobs:
             return []  # a revision has dropped it meanwhile
         if isinstance(error, StoreError) and error.passing:
@@ -268,9 +273,9 @@ class _Scheduler:
             return False
         if not record.awaits or self._run.coordinator.stands_in:
             return True
-        wait = max(self._router.settings(name).wait for name in record.awaits)
+        longest = max(self._router.settings(name).wait for name in record.awaits)
         moment = time.monotonic()
-        return moment < self._claim_deadlines.setdefault(_turn(record), moment + wait)
+        return moment < self._claim_deadlines.setdefault(_turn(record), moment + longest)
 
     def _pool_of(self, record: JobRecord) -> PoolState | None:
         router = self._router
@@ -300,29 +305,20 @@ class _Scheduler:
         return "held" if renewed or alive else "doubtful"
 
     def _fill(self, name: str) -> None:
-        pool = self._router.pool(name)
-        slots = self._router.slots(pool)
-        taken = (
-            self._precedence.claimed(name) if self._precedence and self._backlog.queues[name] else 0
-        )
-        while slots.acquire(sparing=taken):
-            job_id = self._backlog.take(name)
-            if job_id and name not in self._router.down:
-                attempt = Underway(
-                    self._run,
-                    self._router,
-                    job_id,
-                    pool,
-                    patient=self._is_patient(self._ledger[job_id]),
-                )
-                thread = threading.Thread(target=self._carry_out, args=(attempt,), daemon=True)
-                self._underway[job_id] = (attempt, thread)
-                thread.start()
-                continue
-            slots.release()
-            if job_id is None:
+        """Start the pool's queued jobs, for as long as it has slots."""
+        pool, gives_way = self._router.pool(name), self._backlog.queues[name] and self._precedence
+        sparing = gives_way.claimed(name) if gives_way else 0
+        while pool.take_slot(sparing=sparing):
+            if not (job_id := self._backlog.take(name)):
+                pool.free_slot()
                 return
-            self._ledger.news.put(job_id)
+            if name in self._router.down:
+                pool.free_slot()
+                self._ledger.news.put(job_id)
+                continue
+            patient = self._is_patient(self._ledger[job_id])
+            attempt = Underway(self._run, self._router, job_id, pool, patient=patient)
+            self._underway[job_id] = attempt, in_background(partial(self._carry_out, attempt))
 
     def _carry_out(self, attempt: Underway) -> None:
         try:
@@ -350,11 +346,9 @@ class _Scheduler:
         is_discarded = isinstance(self._error, DiscardedError)
         for attempt, _ in self._underway.values():
             (attempt.stop.cancel if is_discarded else attempt.stop.leave)()
-        deadline = time.monotonic() + _TIME_TO_STOP
-        for _, thread in self._underway.values():
-            thread.join(max(0, deadline - time.monotonic()))
+        wait([ended for _, ended in self._underway.values()], _TIME_TO_STOP)
 
 
 def _turn(record: JobRecord) -> object:
-    """Hosted CI gets the whole wait again for each attempt and each rebuild."""
+    """The key of a claim's deadline. Each attempt and each rebuild gets the whole wait again."""
     return record.id, len(record.attempts), len(record.rebuilds), record.awaits
