@@ -7,12 +7,10 @@ copy is made on the first run and kept, so that later runs measure the same page
 import hashlib
 import json
 import os
-import resource
 import statistics
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cache, partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import product
@@ -22,7 +20,7 @@ from urllib.parse import urljoin, urlsplit
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from benchmarks.measure import CACHE, NIGHTWHEEL, call, figure
+from benchmarks.measure import CACHE, NIGHTWHEEL, call, cpu_seconds, figure
 from orchestrator.check.indexes import pages
 from orchestrator.check.indexes.metadata import wheel_metadata
 from orchestrator.network.fetch import Fetcher
@@ -135,14 +133,6 @@ def metadata(path: str) -> bytes:
     entry = pages.entry_for(url.removesuffix(".metadata"))
     [file] = pages.files_of([entry], canonicalize_name(entry["filename"].partition("-")[0]))
     return wheel_metadata(file, fetcher)
-
-
-def cpu_seconds(work: Callable[[], object]) -> float:
-    """User and system time of the commands that `work` runs. The server's is not in it."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    work()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return sum(after[:2]) - sum(before[:2])
 
 
 def with_check(index: str, env: dict[str, str]) -> list[int]:

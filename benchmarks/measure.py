@@ -1,5 +1,6 @@
 """Timing, and one way to print a figure beside its target."""
 
+import resource
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,13 @@ def seconds(work: Callable[[], object], repeat: int = 1) -> float:
         work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    """User and system time of the commands that `work` runs."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    work()
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
 
 
 def in_turns(

@@ -57,6 +57,8 @@ class Purpose:
     prunes: bool = True
     #: Retention keeps it for `commit-max-age` rather than `max-age`.
     is_short_lived: bool = False
+    #: A day may have hundreds, so their plans lie apart, and only the day's first prunes.
+    is_frequent: bool = False
 
 
 NIGHTLY = Purpose(
@@ -92,6 +94,7 @@ COMMIT = Purpose(
     may_change_source=False,
     gives_way=True,
     is_short_lived=True,
+    is_frequent=True,
 )
 #: In the order of their serials.
 PURPOSES = (NIGHTLY, RELEASE, COMMIT)

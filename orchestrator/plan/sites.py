@@ -30,7 +30,7 @@ def require_same_site(store: Store, config: Config) -> None:
     """Refuse recipes that share no project with the store's latest night, or a run since."""
     theirs: dict[str, PlannedRecipe] = {}
     last = None
-    for last in _plans(store, runs.run_ids(store, None)):
+    for last in _plans(store, runs.recent_run_ids(store)):
         theirs |= {recipe.project: recipe for recipe in last.recipes.values() if not recipe.error}
         if any(
             _is_same(ours, other) for ours in config.recipes.values() for other in theirs.values()

@@ -193,16 +193,12 @@ class _CommitSearch:
 
     def _commit_runs_of(self, commit: str) -> Iterable[Run]:
         store = self.coordinator.store
-        for run_id in self._commit_runs.get(commit, ()):
+        for run_id in runs.commit_runs(store, commit):
             run = runs.unless_damaged(runs.read_run, store, run_id)
             if run and run.plan.commit == commit and (job := run.jobs.get(self.job.id)):
                 is_own = job.settings == self.job.settings and not run.plan.borrows(job.recipe)
                 if is_own and read_conditions(store, run)[job.id].installable:
                     yield run
-
-    @cached_property
-    def _commit_runs(self) -> dict[str, list[RunId]]:
-        return runs.commit_runs(self.coordinator.store)
 
     def _build(self, commit: str) -> Verdict:
         log.info("building", commit=commit[:10])

@@ -6,6 +6,7 @@ from contextlib import suppress
 from orchestrator.errors import FormatError
 from orchestrator.index.fsck.problems import DocumentKind
 from orchestrator.index.journal import read_catalog
+from orchestrator.index.retention.housekeeping import SnapshotUses
 from orchestrator.model.attempt import Assignment, Outcome
 from orchestrator.model.base import now
 from orchestrator.model.job import Job
@@ -124,6 +125,7 @@ def _run_of(key: str) -> RunId:
 #: In the order of repair: each may rely on those before it.
 NIGHT_KINDS = (
     DocumentKind(f"{layout.PLANS}*.json", Plan, _restore_plan),
+    DocumentKind(f"{layout.COMMIT_PLANS}*.json", Plan, _restore_plan),
     DocumentKind(f"{layout.PLAN_COPIES}*.json", Plan, _copy_plan),
     DocumentKind(f"{layout.STAGING}*/{layout.OUTCOME}", Outcome),
     DocumentKind(f"{layout.STAGING}*/{layout.ASSIGNMENT}", Assignment),
@@ -133,4 +135,5 @@ NIGHT_KINDS = (
     DocumentKind(layout.ALERTS, AlertState),
     DocumentKind(layout.SETTINGS, RememberedSettings),
     DocumentKind(layout.RUN_LIST, RunList),
+    DocumentKind(layout.SNAPSHOT_USES, SnapshotUses),
 )

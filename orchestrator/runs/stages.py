@@ -18,6 +18,7 @@ from orchestrator.runs.publishing import after_publish
 from orchestrator.runs.publishing.publisher import Publisher, mark_release_listed
 from orchestrator.runs.scheduling.repeating import Periodic
 from orchestrator.runs.scheduling.scheduler import schedule
+from orchestrator.store import layout
 from orchestrator.text.logs import log
 
 _PUBLISH_EVERY = 0.5
@@ -132,11 +133,20 @@ def _settle(run: OpenRun) -> None:
 def _prune(run: OpenRun, settings: RetentionSettings) -> None:
     # A wrong --date must not make anything expire early.
     today = min(run.plan.night.day, now().date())
+    # Files expire by the day, so of a day's hundreds of commit runs one is enough.
+    done, once = (
+        f"{today} {settings.model_dump_json()}".encode(),
+        run.plan.night.purpose.is_frequent,
+    )
+    if once and (last := run.store.get(layout.PRUNED)) and last.data == done:
+        return
     pruned = prune(run.store, settings, today=today, thorough=False)
     if pruned.unlisted or pruned.deleted or pruned.cleared:
         counts = {"unlisted": len(pruned.unlisted), "deleted": len(pruned.deleted)}
         log.info("pruned", **counts, working_files=len(pruned.cleared))
         run.coordinator.reporter.refresh_for(pruned.gone)
+    if once and not pruned.postponed:
+        run.store.put(layout.PRUNED, done)
 
 
 def _is_hindered(run: OpenRun) -> bool:

@@ -151,6 +151,14 @@ class Store(ABC):
     def list(self, prefix: str) -> Iterator[Entry]:
         """Every object below `prefix`, which ends in a slash, at any depth."""
 
+    def children(self, prefix: str) -> dict[str, str]:
+        """The keys right below `prefix` with their stamps, and the prefixes there with none."""
+        found = {}
+        for entry in self.list(prefix):
+            name, slash, _ = entry.key.removeprefix(prefix).partition("/")
+            found[prefix + name + slash] = "" if slash else entry.stamp
+        return found
+
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove an object. A key that does not exist is no error."""

@@ -8,7 +8,7 @@ import stat
 import sys
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -101,6 +101,15 @@ class FolderStore(Store):
         with self._trying("list", prefix):
             yield from self._walk(prefix)
 
+    def children(self, prefix: str) -> dict[str, str]:
+        found = {}
+        with self._trying("list", prefix):
+            for item in self._scan(prefix):
+                with suppress(FileNotFoundError):
+                    stamp = "" if item.is_dir() else _stamp(Path(item).stat())
+                    found[prefix + item.name + "/" * item.is_dir()] = stamp
+        return found
+
     def delete(self, key: str) -> None:
         if self.stat(key) is None:
             return
@@ -133,17 +142,21 @@ class FolderStore(Store):
         read_at = partial(_read_briefly, path, version, missing)
         return io.BufferedReader(RangedFile(version.st_size, read_at), _READ_AHEAD)
 
+    def _scan(self, prefix: str) -> Sequence[os.DirEntry[str]]:
+        folder = self._path(prefix) if prefix else self._root
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as scan:
+            items = (item for item in scan if f"{prefix}{item.name}/" != _WORK)
+            return sorted(items, key=lambda item: item.name + "/" * item.is_dir())
+        return ()
+
     def _walk(self, prefix: str) -> Iterator[Entry]:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            with os.scandir(self._path(prefix) if prefix else self._root) as scan:
-                found = sorted(scan, key=lambda item: item.name + "/" * item.is_dir())
-            for item in found:
-                key = prefix + item.name
-                if not item.is_dir():
-                    with suppress(FileNotFoundError):
-                        yield _entry(key, Path(item).stat())
-                elif f"{key}/" != _WORK and is_key(key):
-                    yield from self._walk(f"{key}/")
+        for item in self._scan(prefix):
+            key = prefix + item.name
+            if not item.is_dir():
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    yield _entry(key, Path(item).stat())
+            elif is_key(key):
+                yield from self._walk(f"{key}/")
 
     def _write(
         self, key: str, fill: Callable[[BinaryIO], object], expect: str | None = None

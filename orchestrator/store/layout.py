@@ -8,6 +8,8 @@ STATE = "state/"
 PROBE = "state/probe"
 FORMAT_MARKER = "state/format.json"
 PLANS = "state/plans/"
+#: A folder for each day. They are many, so they lie apart from the plans that every run lists.
+COMMIT_PLANS = "state/commit-plans/"
 PLAN_COPIES = "state/plan-copies/"
 COMMITS = "state/commits/"
 INTAKE = "state/intake/"
@@ -15,6 +17,8 @@ HISTORY = "state/history/"
 ALERTS = "state/alerts.json"
 SETTINGS = "state/settings.json"
 RUN_LIST = "state/run-list.json"
+PRUNED = "state/pruned"
+SNAPSHOT_USES = "state/snapshot-uses.json"
 RECORDS = "state/records/"
 RECORD_PACKS = "state/record-packs/"
 STAGING = "state/staging/"
@@ -44,9 +48,14 @@ OUTCOME = "outcome.json"
 LOG = "build.log"
 
 
+def plans_beside(night: RunId) -> str:
+    """The prefix of a run's plan."""
+    return f"{COMMIT_PLANS}{night.day}/" if night.purpose.is_frequent else PLANS
+
+
 def plan(night: RunId) -> str:
     """The key of a run's plan."""
-    return f"{PLANS}{night}.json"
+    return f"{plans_beside(night)}{night}.json"
 
 
 def plan_copy(night: RunId) -> str:
@@ -56,7 +65,7 @@ def plan_copy(night: RunId) -> str:
 
 def commit_run(night: RunId, commit: str) -> str:
     """The key by which a commit's run is found."""
-    return f"{COMMITS}{night}/{commit}"
+    return f"{COMMITS}{commit}/{night}"
 
 
 def records(night: RunId) -> str:

@@ -18,21 +18,27 @@ T = TypeVar("T")
 
 def run_ids(store: Store, purpose: Purpose | None = NIGHTLY) -> list[RunId]:
     """The runs of that purpose, or with None of any, that have a plan. Oldest first."""
-    found = []
-    for entry in store.list(layout.PLANS):
-        with suppress(ValueError):
-            found.append(RunId.parse(entry.key[len(layout.PLANS) :].removesuffix(".json")))
-    return sorted(run_id for run_id in found if purpose in (None, run_id.purpose))
+    apart = [layout.COMMIT_PLANS] if not purpose or purpose.is_frequent else []
+    return [run for run in listed(store, layout.PLANS, *apart) if purpose in (None, run.purpose)]
 
 
-def commit_runs(store: Store) -> dict[str, list[RunId]]:
-    """By commit, the runs that were about to be frozen for it, newest first. Plans confirm it."""
-    found: dict[str, list[RunId]] = {}
-    for entry in store.list(layout.COMMITS):
-        run_id, _, commit = entry.key.removeprefix(layout.COMMITS).partition("/")
+def recent_run_ids(store: Store) -> list[RunId]:
+    """Every night and release, and the commit runs of the last day that has any. Oldest first."""
+    return list(listed(store, layout.PLANS, *sorted(store.children(layout.COMMIT_PLANS))[-1:]))
+
+
+def commit_runs(store: Store, commit: str) -> list[RunId]:
+    """The runs that were about to be frozen for a commit, newest first. Plans confirm it."""
+    return list(listed(store, f"{layout.COMMITS}{commit}/"))[::-1]
+
+
+def listed(store: Store, *prefixes: str) -> dict[RunId, Entry]:
+    """The keys below these prefixes that are named after a run, oldest first."""
+    found = {}
+    for entry in (entry for prefix in prefixes for entry in store.list(prefix)):
         with suppress(ValueError):
-            found.setdefault(commit, []).append(RunId.parse(run_id))
-    return {commit: sorted(each, reverse=True) for commit, each in found.items()}
+            found[RunId.parse(entry.key.rpartition("/")[2].removesuffix(".json"))] = entry
+    return dict(sorted(found.items()))
 
 
 def read_plan(store: Store, night: RunId) -> Plan | None:
@@ -113,5 +119,5 @@ def with_records(store: Store, plan: Plan, only: Collection[str] | None = None) 
     """The plan's night, with its records as they are now, or `only` those of some jobs."""
     if only is not None:
         return Run(plan, read_records(store, [layout.record(plan.night, job) for job in only]))
-    listed = list(store.list(layout.records(plan.night)))
-    return Run(plan, read_listed_records(store, plan.night, listed))
+    entries = list(store.list(layout.records(plan.night)))
+    return Run(plan, read_listed_records(store, plan.night, entries))

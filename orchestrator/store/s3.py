@@ -129,12 +129,22 @@ class S3Store(Store):
             self._transfer("copy", self._at(source), key, extra)
 
     def list(self, prefix: str) -> Iterator[Entry]:
-        request = {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
+        for page in self._pages(prefix):
+            for found in page.get("Contents", ()):
+                yield _entry(found["Key"].removeprefix(self._prefix), found["Size"], found)
+
+    def children(self, prefix: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for page in self._pages(prefix, Delimiter="/"):
+            found |= {each["Key"]: each["ETag"] for each in page.get("Contents", ())}
+            found |= {each["Prefix"]: "" for each in page.get("CommonPrefixes", ())}
+        return {key.removeprefix(self._prefix): stamp for key, stamp in found.items()}
+
+    def _pages(self, prefix: str, **request: str) -> Iterator[Any]:
+        request |= {"Bucket": self._bucket, "Prefix": self._prefix + prefix}
         with self._trying("list", prefix):
             while True:
-                page = self._client.list_objects_v2(**request)
-                for found in page.get("Contents", ()):
-                    yield _entry(found["Key"].removeprefix(self._prefix), found["Size"], found)
+                yield (page := self._client.list_objects_v2(**request))
                 if not page.get("IsTruncated"):
                     return
                 request["ContinuationToken"] = page["NextContinuationToken"]

@@ -200,6 +200,8 @@ def test_a_prune_within_a_run_reads_plans_only_when_it_clears_one(folder_store, 
     assert plans_read() == 0
     leave_working_files(folder_store, 1, "old")
     assert plans_read() == 2
+    leave_working_files(folder_store, 2, "older")
+    assert plans_read() == 1  # only the one that no prune has seen
     assert [e.key for e in folder_store.list(layout.SNAPSHOTS)] == [layout.snapshot("kept")]
 
 
@@ -223,7 +225,8 @@ def test_old_nights_are_cleared_but_for_what_a_rebuild_needs(store, tmp_path):
     store.put(layout.snapshot("of-a-run-that-is-planning"), b"")
     before = {entry.key for entry in store.list("state/")}
     assert set(pruned(store, 300).cleared) == old | shared
-    assert {entry.key for entry in store.list("state/")} == before - old - shared
+    left = {entry.key for entry in store.list("state/")} - {layout.SNAPSHOT_USES}
+    assert left == before - old - shared
 
 
 def test_a_snapshot_and_an_attempt_that_no_plan_names_go_by_age(folder_store, tmp_path):

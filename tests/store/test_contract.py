@@ -80,6 +80,10 @@ def test_a_listing_holds_more_than_a_thousand_keys_in_order(store):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda key: store.put(key, b""), [*keys, "state/many-more"]))
     assert [entry.key for entry in store.list("state/many/")] == sorted(keys)
+    assert store.children("state/") == {
+        "state/many/": "",
+        "state/many-more": store.stat("state/many-more").stamp,
+    }
 
 
 @pytest.mark.parametrize("key", ["../out", "/etc/x", "a/../../b", "a\\b", "C:/x", "a//b", ""])

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate
 
+from pydantic import Field
+
 from orchestrator.index.draft import Draft
 from orchestrator.index.retention.policy import Policy
-from orchestrator.model.base import now
+from orchestrator.model.base import Document, now
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.site import CompilerCacheSettings
-from orchestrator.store import layout, runs
+from orchestrator.store import documents, layout, runs
 from orchestrator.store.base import Entry, Store, Unfinished, in_parallel
 
 # In the order of clearing. The plan goes last, so that a prune that was killed finds the rest.
@@ -21,6 +23,7 @@ _BY_RUN = (
     layout.RECORD_PACKS,
     layout.COMMITS,
     layout.PLAN_COPIES,
+    layout.COMMIT_PLANS,
     layout.PLANS,
 )
 # Anything younger may belong to a writer that has not yet stored what refers to it.
@@ -53,6 +56,14 @@ class Expired:
             store.abandon(write)
 
 
+class SnapshotUses(Document):
+    """The snapshots of each run, after the stamp that its plan had. It saves reading all plans."""
+
+    DISPOSABLE = True
+
+    runs: dict[RunId, tuple[str, tuple[str, ...]]] = Field(default={})
+
+
 class WorkingFiles:
     """What a store holds besides the index.
 
@@ -63,17 +74,28 @@ class WorkingFiles:
         prefixes = (layout.SNAPSHOTS, layout.INTAKE, layout.REQUESTS, *_BY_RUN)
         self._store, self._entries = store, {each: list(store.list(each)) for each in prefixes}
         self._unfinished = list(store.unfinished())
-        self._snapshots: dict[RunId, set[str] | None] = {}
+        self._uses: SnapshotUses | None = None
+        self._snapshots: dict[RunId, tuple[str, ...] | None] = {}
 
     def read_plans(self) -> None:
         """Learn which snapshots each run refers to. For a damaged plan that stays unknown."""
-        for run_id in set(runs.run_ids(self._store, None)) - self._snapshots.keys():
-            plan = runs.unless_damaged(runs.read_plan, self._store, run_id)
-            self._snapshots[run_id] = {source.snapshot for source in plan.sources} if plan else None
+        store, uses = self._store, {}
+        known = self._uses or documents.read(store, layout.SNAPSHOT_USES, SnapshotUses)
+        for run_id, entry in runs.listed(store, layout.PLANS, layout.COMMIT_PLANS).items():
+            if known and (use := known.runs.get(run_id)) and use[0] == entry.stamp:
+                uses[run_id] = use
+            elif plan := runs.unless_damaged(runs.read_plan, store, run_id):
+                uses[run_id] = entry.stamp, tuple(sorted({each.snapshot for each in plan.sources}))
+            self._snapshots[run_id] = uses[run_id][1] if run_id in uses else None
+        self._uses = SnapshotUses(runs=uses)
+
+    def note_plans(self) -> None:
+        """Spare the next prune the plans that this one has read."""
+        documents.update(self._store, layout.SNAPSHOT_USES, SnapshotUses, lambda _: self._uses)
 
     def expired(self, policy: Policy, draft: Draft, clock: datetime, *, thorough: bool) -> Expired:
         """Those of the working files that retention no longer keeps, beside that index."""
-        planned = {run_id for run_id, _ in self._dated(layout.PLANS)}
+        planned = {run_id for each in _BY_RUN[-2:] for run_id, _ in self._dated(each)}
         newest = latest(run_id for run_id in planned if run_id.purpose.makes_history)
         catalogs = draft.catalogs().values()
         listed = [file for file in draft.all_files() if not file.unlisted]
@@ -105,9 +127,11 @@ class WorkingFiles:
 
     def _dated(self, prefix: str) -> Iterator[tuple[RunId, Entry]]:
         for entry in self._entries[prefix]:
-            name = entry.key.removeprefix(prefix).partition("/")[0].removesuffix(".json")
-            with suppress(ValueError):
-                yield RunId.parse(name), entry
+            # These two have a folder for each commit or day, and then the run.
+            depth = prefix in (layout.COMMITS, layout.COMMIT_PLANS)
+            with suppress(ValueError, IndexError):
+                name = entry.key.removeprefix(prefix).split("/")[depth]
+                yield RunId.parse(name.removesuffix(".json")), entry
 
     def _unused_snapshots(self, over: set[RunId]) -> list[Entry]:
         self.read_plans()

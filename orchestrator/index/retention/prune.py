@@ -65,6 +65,7 @@ def prune(
     expired = working.expired(policy, draft, clock, thorough=thorough)
     if not dry_run:
         expired.clear(store)
+        working.note_plans()
     report.cleared = expired.keys
     report.freed_bytes += expired.size
     return report

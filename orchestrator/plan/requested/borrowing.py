@@ -118,7 +118,7 @@ def freeze(planner: Planner, seed: Plan, existing: Callable[[], Plan | None]) ->
     store, first = planner.reader.store, planner.night
     spent = lookup.discarded_runs(store)
     while True:
-        known = {*runs.run_ids(store, first.purpose), *spent}
+        known = {*runs.listed(store, layout.plans_beside(first)), *spent}
         if plan := existing():
             return plan
         today = [each.serial for each in known if RunId.first(each.day, each.purpose) == first]

@@ -68,7 +68,7 @@ def _with_needs(planner: Planner, empty: Plan, built: Collection[str]) -> tuple[
 
 def _run_of(store: Store, commit: str, recipes: Collection[str]) -> Plan | None:
     """The run that builds these recipes at the commit, unless its wheels are no longer listed."""
-    for run_id in runs.commit_runs(store).get(commit, ()):
+    for run_id in runs.commit_runs(store, commit):
         night = runs.unless_damaged(runs.read_run, store, run_id)
         if night and night.plan.commit == commit and _builds(night.plan, recipes):
             return None if _has_lost_wheels(store, night) else night.plan

@@ -51,6 +51,7 @@ class Dashboard:
         self._recipe_pages = pages.RecipePages(settings)
         self._written: set[RunId] = set()
         self._has_front = False
+        self._line: dict[RunId, ListedRun] = {}
 
     def write(self, overview: Overview, *, latest: bool) -> None:
         """Write the night's own folder and, for the `latest` night, the front.
@@ -59,9 +60,12 @@ class Dashboard:
         """
         overview = self._gate(overview)
         night, folder = overview.night, layout.night_pages(overview.night)
-        stamps = {entry.key: entry.stamp for entry in self._store.list(layout.STATUS)}
+        below = [folder, *[f"{_LOGS}{night}/"] * self.settings.dashboard.public_logs]
+        below += [_BADGES, _PROJECTS] * latest
+        stamps = {entry.key: entry.stamp for each in below for entry in self._store.list(each)}
+        stamps |= self._store.children(layout.STATUS) if night.purpose.makes_history else {}
         logs = self._publish_logs(overview, stamps) if self.settings.dashboard.public_logs else {}
-        others = _by_run(stamps) if night.purpose.makes_history else ()
+        others = self._runs() if night.purpose.makes_history else ()
         earlier = sorted(each for each in others if each.purpose.makes_history and each < night)
         links = pages.Links(logs, [*earlier, night][-WINDOW:])
         recipes = {
@@ -78,7 +82,9 @@ class Dashboard:
         self._written.add(night)
         self._has_front |= latest
         if not night.purpose.makes_history:
-            self._list_runs({night: run_list.listed(overview)})
+            if (line := {night: run_list.listed(overview)}) != self._line:
+                self._list_runs(line)
+                self._line = line
         elif (latest and f"{layout.STATUS}night.json" not in stamps) or _RUNS not in stamps:
             self._list_runs({})
 
@@ -112,7 +118,7 @@ class Dashboard:
 
     def keep_only(self, nights: Collection[RunId]) -> None:
         """Put a note in place of every other night's pages, while some page may link to it."""
-        folders = self._folders()
+        folders = _by_run(entry.key for entry in self._store.list(_NIGHTS))
         nightly = sorted(night for night in folders if night.purpose.makes_history)
         ended = [run for run in folders if not run.purpose.makes_history and run not in nights]
         self.remove([*nightly[: -2 * WINDOW], *ended])
@@ -134,7 +140,7 @@ class Dashboard:
 
     def has_runs_outside_history(self) -> bool:
         """Whether a commit run or a release run has pages."""
-        return not all(run.purpose.makes_history for run in self._folders())
+        return not all(run.purpose.makes_history for run in self._runs())
 
     def is_superseded(self, night: RunId) -> bool:
         """Whether the night's page has been written since a newer night began, or is no more."""
@@ -160,8 +166,9 @@ class Dashboard:
         if documents.read(self._store, layout.RUN_LIST, RunList) != found:
             self._list_runs({})  # another run came in between
 
-    def _folders(self) -> dict[RunId, list[str]]:
-        return _by_run(entry.key for entry in self._store.list(_NIGHTS))
+    def _runs(self) -> Collection[RunId]:
+        """The runs that have a folder."""
+        return _by_run(self._store.children(_NIGHTS))
 
     def _documents(
         self, overview: Overview, links: pages.Links, latest: bool, stored: Collection[str]
@@ -211,7 +218,7 @@ class Dashboard:
 def _by_run(keys: Iterable[str]) -> dict[RunId, list[str]]:
     """The keys that lie in a run's folder, by run."""
     found: dict[RunId, list[str]] = {}
-    for key in (key for key in keys if key.startswith(_NIGHTS)):
+    for key in keys:
         with suppress(ValueError):
             found.setdefault(RunId.parse(key.split("/")[2]), []).append(key)
     return found

@@ -6,11 +6,14 @@ other documents are then converted from that bundle, and the last write is the n
 """
 
 import json
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 from orchestrator.model.base import FORMAT
-from orchestrator.store.base import Store, in_parallel
+from orchestrator.store.base import MissingKeyError, Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
 from orchestrator.store.migrations import findings, jobs, plain, records, revisions, wheel_tests
 from orchestrator.store.migrations.old_run import OldRun
@@ -26,7 +29,7 @@ STEPS: tuple[Callable[[OldRun], None], ...] = (
 )
 
 _PLANS, _COPIES = "state/plans/", "state/plan-copies/"
-_RECORDS, _STAGING = "state/records/", "state/staging/"
+_RECORDS, _STAGING, _COMMITS = "state/records/", "state/staging/", "state/commits/"
 _ATTEMPT_DOCUMENTS = ("/assignment.json", "/outcome.json", "/served.json")
 _BUNDLE = "being-migrated"
 
@@ -44,6 +47,22 @@ def migrate(store: Store) -> None:
             keys[run.removesuffix(".json")] += [key] * is_part
     for run in sorted(keys, reverse=True):
         on_conflict_again()(_Migration(store, run, keys[run]).finish)
+    in_parallel(partial(_move, store), _of_commit_runs(store), plain.AT_ONCE)
+
+
+def _of_commit_runs(store: Store) -> Iterator[tuple[str, str]]:
+    """The old and the new key of each commit run's plan, and of the note that leads to it."""
+    for entry in (*store.list(_PLANS), *store.list(_COMMITS)):
+        if plan := re.fullmatch(rf"{_PLANS}(([\d-]+)\.2\d{{3}}\.json)", entry.key):
+            yield entry.key, f"state/commit-plans/{plan[2]}/{plan[1]}"
+        elif note := re.fullmatch(rf"{_COMMITS}([\d-]+\.\d+)/(\w+)", entry.key):
+            yield entry.key, f"{_COMMITS}{note[2]}/{note[1]}"
+
+
+def _move(store: Store, keys: tuple[str, str]) -> None:
+    with suppress(MissingKeyError):  # another machine has moved it
+        store.copy(*keys)
+        store.delete(keys[0])
 
 
 class _Migration:

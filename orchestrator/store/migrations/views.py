@@ -59,6 +59,9 @@ class Routed(Store):
     def list(self, prefix: str) -> Iterator[Entry]:
         return self.reader(prefix).list(prefix)
 
+    def children(self, prefix: str) -> dict[str, str]:
+        return self.reader(prefix).children(prefix)
+
     def unfinished(self) -> Iterator[Unfinished]:
         return self.base.unfinished()
 
