@@ -37,15 +37,9 @@ def joined(accelerator: Variant, axes: Iterable[AxisValue]) -> Variant:
 
 
 def without(target: Target, axes: Sequence[AxisValue]) -> Target:
-    """The target that has these axes, as it would be without them."""
+    """The target without these axes at the end of its variant."""
     name = target.variant.name.removesuffix("".join(f".{axis.part}" for axis in axes))
     return Target(target.python, target.platform, Variant(name))
-
-
-def label_of(target: Target, axes: Sequence[AxisValue], accelerated: bool) -> Variant | None:
-    """The variant that names a job's local label and index folder; None if it has neither."""
-    shown = [axis for axis in axes if axis.label]
-    return joined(without(target, axes).variant, shown) if accelerated or shown else None
 
 
 class SecondSource(Value):
@@ -202,13 +196,16 @@ class Cell(Value):
 
     @property
     def is_for_device(self) -> bool:
-        """The `cpu` variant of an accelerated recipe has no device code to test."""
+        """Whether it may have device code; the `cpu` variant of an accelerated recipe has none."""
         return not self.accelerated or self.target.variant.accelerator != CPU
 
     @property
     def label(self) -> Variant | None:
         """The variant under which its wheel is listed; None if that is every variant."""
-        return None if self.is_sdist else label_of(self.target, self.axes, self.accelerated)
+        shown = [axis for axis in self.axes if axis.label]
+        if self.is_sdist or not (self.accelerated or shown):
+            return None
+        return joined(without(self.target, self.axes).variant, shown)
 
     @property
     def index_target(self) -> Target:
@@ -303,8 +300,8 @@ class Inputs(Value):
     def digest(self) -> str:
         """What the catalog calls these inputs. A yank is kept by it, so it must never change.
 
-        Which file of an upstream a shared wheel gets depends on the target that builds it. Passed
-        values change without anybody asking for a yanked wheel, and the catalog may be public.
+        It leaves out upstreams' files, which depend on the target that builds a shared wheel. It
+        leaves out passed values, since a new one must not lift a yank, and they are private.
         """
         unlisted = {"upstream_files", "passed", "presumed"}
         return digest_of(self.model_dump(exclude=unlisted, exclude_defaults=True))

@@ -19,7 +19,7 @@ from orchestrator.model.target import Python
 
 
 class Skipped(Value):
-    """A combination of the matrix that is no job."""
+    """A combination of the matrix that gets no job, and why."""
 
     id: str
     reason: str
@@ -67,8 +67,9 @@ class PlannedRecipe(Value):
 
 
 class Refusal(Value):
-    """Why a respin was refused: a job `failed`, the wheels' dependency `metadata` would have
-    changed, or a later respin `replaced` it. `source` names what it was built from.
+    """Why a respin was refused. `source` names what it was built from.
+
+    A job `failed`, the wheels' dependency `metadata` changed, or a later respin `replaced` it.
     """
 
     kind: Literal["failed", "metadata", "replaced"]
@@ -77,7 +78,7 @@ class Refusal(Value):
 
     @property
     def needs_new_version(self) -> bool:
-        """Whether no other commit with the same change could pass."""
+        """Whether the change can only come with a new version, whatever commit brings it."""
         return self.kind == "metadata"
 
     def __str__(self) -> str:
@@ -266,10 +267,7 @@ class Plan(Document):
 
 @dataclass(frozen=True)
 class Run:
-    """A plan and the records of its jobs.
-
-    `records` holds those that are stored, by job id.
-    """
+    """A plan, and by job id those of its jobs' records that are stored."""
 
     plan: Plan
     records: Mapping[str, JobRecord]

@@ -11,7 +11,6 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.config.layers import Recipe, Resolved
 from orchestrator.config.load import Config
-from orchestrator.config.recipe import UpstreamTable
 from orchestrator.config.site import Site
 from orchestrator.errors import ConfigError, UsageError
 from orchestrator.model import placeholders
@@ -92,11 +91,6 @@ def settings_for(recipe: Recipe, cell: Cell) -> Settings:
     """
     resolved = recipe.resolve(cell.target, cell.axes, cell.is_sdist)
     return _with_possible_kind(resolved.settings, cell.target)
-
-
-def upstreams_for(config: Config, cell: Cell) -> Mapping[str, UpstreamTable]:
-    """The `[upstream]` tables that the recipe has for this job."""
-    return config.recipes[cell.recipe].resolve(cell.target, cell.axes, cell.is_sdist).upstreams
 
 
 def combinations(recipe: Recipe, base: Target, chosen: Axes = (), at: int = 0) -> Iterator[Axes]:
@@ -252,9 +246,7 @@ def _axis_mistakes(
     if resolved.settings.build.kind == "pure":
         for axis in (axis for axis in axes if not axis.label):
             if len(set(recipe.axes[axis.name].values)) > 1:
-                problem = (
-                    "without a label, each value would give one and the same pure wheel's name"
-                )
+                problem = "without a label, each value would give the same pure wheel's name"
                 yield f"axis.{axis.name}.label: {problem}"
     if (meant := pool_name(pools, bare_id)) and not any_matches(pools[meant].select, job_id):
         problem = "whose variants go on after the accelerator; end its selector in '*'"

@@ -16,15 +16,16 @@ from orchestrator.errors import (
     UsageError,
 )
 from orchestrator.model.base import now
-from orchestrator.model.job import Cell, Job, Obstacle, Source
+from orchestrator.model.job import Cell, Obstacle, Source
 from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.run_id import RunId
 from orchestrator.model.site import PoolSettings, pool_name
-from orchestrator.plan import purposes, reuse, versions
+from orchestrator.plan import purposes, versions
 from orchestrator.plan.jobs import pinning
-from orchestrator.plan.jobs.draft import Draft, share_wheels
+from orchestrator.plan.jobs.draft import Draft
 from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
+from orchestrator.plan.reuse import NightlyVersions, kept_today
 from orchestrator.plan.sources import fetching, snapshots
 from orchestrator.plan.sources.reader import Reading, ReadRequest, SourceReader
 from orchestrator.store import runs
@@ -37,11 +38,7 @@ _NO_SOURCE = Source(kind="path", origin="", digest="", snapshot="")
 class Planner:
     """Freezes a night: turns recipes into sources, versions and jobs.
 
-    A recipe that cannot be planned costs only itself and its dependents; see `errors`. The jobs in
-    `relink` are laid out afresh; their source and version stay. The recipes in `reread` are
-    planned afresh. The sources of those in `chosen` were named on the command line, so an error in
-    one is raised. With `apart`, they need not keep to the commit of those that are frozen.
-    The sources of the recipes in `readings` are not read again.
+    A recipe that cannot be planned costs only itself and its dependents, and is noted in `errors`.
     """
 
     config: Config
@@ -49,13 +46,17 @@ class Planner:
     reader: SourceReader
     past: Past
     force: bool = False
+    #: Jobs to lay out afresh, with the source and version that they have.
     relink: frozenset[str] = frozenset()
+    #: Recipes to plan afresh.
     reread: frozenset[str] = frozenset()
+    #: Recipes whose source was named on the command line, so that an error in one is raised.
     chosen: frozenset[str] = frozenset()
+    #: Whether those may leave the commit at which their repository is frozen.
     apart: bool = False
+    #: The sources that have been read, by recipe.
     readings: dict[str, Reading] = field(default_factory=dict)
     errors: dict[str, NightwheelError] = field(default_factory=dict)
-    _anew: dict[str, str] = field(default_factory=dict)
 
     @property
     def night(self) -> RunId:
@@ -79,11 +80,10 @@ class Planner:
     def extend(self, plan: Plan | None) -> Plan:
         """The plan, or a new one, with the recipes and jobs that it still lacks."""
         plan = plan or Plan(night=self.night, frozen_at=now())
-        cells = self._cells()
-        draft = self._draft(plan, cells)
-        while stale := self._not_reusable(draft):
-            self._anew |= stale
-            draft = self._draft(plan, cells)
+        nightly = NightlyVersions(self.config, self.reader.store, self.night, self.past, self.force)
+        draft = self._draft(plan, nightly)
+        while nightly.object_to(draft):
+            draft = self._draft(plan, nightly)
         return draft.close()
 
     def read(self, names: Collection[str]) -> None:
@@ -96,7 +96,8 @@ class Planner:
             cells[cell.recipe].append(cell)
         return cells
 
-    def _draft(self, plan: Plan, cells: Mapping[str, list[Cell]]) -> Draft:
+    def _draft(self, plan: Plan, nightly: NightlyVersions) -> Draft:
+        cells = self._cells()
         draft = Draft(self.config, plan, cells, self.reread, self.relink)
         draft.skipped |= {skipped.id: skipped for skipped in self.matrix.skipped}
         self._keep_to_frozen_commits(draft)
@@ -108,7 +109,7 @@ class Planner:
             if name in draft.recipes:
                 self._add_targets(draft, name, own)
             else:
-                self._add_recipe(draft, name, own)
+                self._add_recipe(draft, name, own, nightly)
         relinked = {job.recipe for job in plan.jobs if job.id in self.relink}
         draft.jobs |= pinning.pinned(self.config, draft.recipes, draft.jobs, laid_out, relinked)
         draft.jobs = pinning.with_published_names(draft.jobs, laid_out)
@@ -126,19 +127,6 @@ class Planner:
         earlier = draft.recipes.keys() & order[: order.index(name)]
         return {other for other in earlier if draft.recipes[other].project in projects}
 
-    def _not_reusable(self, draft: Draft) -> dict[str, str]:
-        """The recipes that were to keep their version, and why the whole draft forbids it."""
-        found = {
-            name: f"another recipe of {draft.recipes[name].project} has a new version"
-            for name in draft.reused_apart()
-        }
-        for name, pins in pinning.by_recipe(draft.jobs.values()).items():
-            is_reused = name not in draft.frozen and draft.recipes[name].reused_from
-            last = self.past.last_plan(name) if is_reused else None
-            if last and pinning.by_recipe(last.jobs).get(name) != pins:
-                found[name] = "what it pins has changed"
-        return {name: why for name, why in found.items() if name not in self._anew}
-
     def _keep_to_frozen_commits(self, draft: Draft) -> None:
         for name in draft.frozen & self.config.recipes.keys():
             moves = self.apart and name in self.chosen
@@ -147,7 +135,7 @@ class Planner:
                 self.reader.commits.remember(recipe, frozen)
 
     def _check_sources(self, recipes: Sequence[Recipe]) -> None:
-        """A source that an earlier night had is no typo but a loss, which costs only its jobs."""
+        """Raise ConfigError for missing sources. One that a past night had fails only its jobs."""
         mistakes = [
             f"{recipe.path}: {mistake}"
             for recipe in recipes
@@ -164,7 +152,7 @@ class Planner:
 
     def _read_sources(self, cells: Mapping[str, Sequence[Cell]]) -> None:
         for name in cells.keys() - self.chosen:
-            if reading := purposes.kept_today(self.night, self.past, self.config.recipes[name]):
+            if reading := kept_today(self.night, self.past, self.config.recipes[name]):
                 self.readings.setdefault(name, reading)
         wanted = [
             ReadRequest(
@@ -184,7 +172,9 @@ class Planner:
                 found if isinstance(found, Reading) else Reading(self._unplanned(name, found))
             )
 
-    def _add_recipe(self, draft: Draft, name: str, cells: Sequence[Cell]) -> None:
+    def _add_recipe(
+        self, draft: Draft, name: str, cells: Sequence[Cell], nightly: NightlyVersions
+    ) -> None:
         draft.recipes[name] = purposes.versioned(draft.plan, name, self.readings[name].planned)
         if not self.night.purpose.follows_last_run:
             draft.enter(name, draft.link(name, cells))
@@ -205,7 +195,7 @@ class Planner:
             draft.recipes[name] = self._unplanned(name, error)
             jobs = draft.link(name, cells)
         draft.notes += self.readings[name].notes
-        self._choose_version(draft, name, jobs)
+        draft.recipes[name] = nightly.choose(draft, name, jobs)
         version = draft.recipes[name].version
         draft.enter(name, [job.replace(version=versions.for_job(version, job)) for job in jobs])
 
@@ -214,39 +204,8 @@ class Planner:
         try:
             draft.enter(name, draft.link(name, new))
         except UnreachableError as error:
-            draft.enter(
-                name, draft.blocked(name, new, Obstacle(kind="upstream", detail=str(error)))
-            )
-
-    def _choose_version(self, draft: Draft, name: str, jobs: Sequence[Job]) -> None:
-        """A nightly keeps its last version if nothing changed, or takes that of its project."""
-        recipe = draft.recipes[name]
-        if recipe.declared and (last := self.past.last_plan(name)):
-            reused = self._reused(draft, name, jobs)
-            draft.recipes[name] = reused or purposes.anew(self.reader, self.past, name, recipe)
-            draft.notes += reuse.warnings(name, draft.recipes[name], jobs, last)
-        if sibling := draft.frozen_sibling(name):
-            version = {"version": sibling.version, "built_on": sibling.built_on}
-            draft.recipes[name] = draft.recipes[name].replace(**version, reused_from=None)
-
-    def _reused(self, draft: Draft, name: str, jobs: Sequence[Job]) -> PlannedRecipe | None:
-        last = self.past.last_night(name)
-        if self.force or not last:
-            return None
-        old = last.plan.recipes[name]
-        if (self.night.day - old.built_on.day).total_seconds() >= self.config.site.reuse.max_age:
-            reason: str | None = f"its wheels are from {old.built_on}"
-        elif name in self._anew:
-            reason = self._anew[name]
-        else:
-            shared = draft.jobs | {job.id: job for job in share_wheels(jobs, ())}
-            pools = self.config.site.pools
-            reason = reuse.reason_to_build(name, draft.recipes, shared, last, pools)
-        if reason:
-            log.info("building anew", recipe=name, why=reason)
-            return None
-        kept = {"version": old.version, "built_on": old.built_on, "reused_from": last.plan.night}
-        return draft.recipes[name].replace(**kept)
+            outage = Obstacle(kind="upstream", detail=str(error))
+            draft.enter(name, draft.jobs_of(name, new, outage))
 
     def _unplanned(self, name: str, error: NightwheelError) -> PlannedRecipe:
         if name in self.chosen:

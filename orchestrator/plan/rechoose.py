@@ -13,7 +13,7 @@ from orchestrator.model.job import Cell, Job
 from orchestrator.model.plan import Plan, Run
 from orchestrator.plan import purposes
 from orchestrator.plan.jobs.draft import share_wheels
-from orchestrator.plan.jobs.upstreams import ResolvedUpstreams, Upstreams, tables_of
+from orchestrator.plan.jobs.upstreams import Upstreams, tables_of
 from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.sources.project import admits
@@ -54,17 +54,17 @@ def _may_wait(cell: Cell, plan: Plan, past: Past) -> bool:
 def _fresh(config: Config, matrix: Matrix, recipes: set[str], plan: Plan) -> set[tuple[str, str]]:
     """Each job of these recipes, with each of its upstreams that is there and is not late."""
     upstreams = Upstreams(config, matrix.cells.values(), plan.night.day)
-    found: dict[str, ResolvedUpstreams] = {}
+    found: list[Job] = []
     for name in filter(recipes.__contains__, config.recipes):
         with suppress(UnreachableError):
-            found |= upstreams.resolve(list(matrix.only([name]).cells.values()), {})
-    return {(j, u.project) for j, each in found.items() for u in each.upstreams if not u.late_days}
+            found += upstreams.resolve([c.as_job() for c in matrix.only([name]).cells.values()], {})
+    return {(job.id, u.project) for job in found for u in job.upstreams if not u.late_days}
 
 
 def with_upstreams_chosen_again(run: Run, job_ids: Collection[str], config: Config) -> Plan:
-    """The plan with other upstreams, if those of these jobs or their needs are to be replaced.
+    """The plan with other upstreams for these jobs and their needs, where that helps.
 
-    They are if a missing or late one has arrived, or if one was withdrawn. Only jobs without a
+    It helps if a missing or late one has arrived, or if one was withdrawn. Only jobs without a
     wheel change, and those of a variant change together.
     """
     free = [job for job in run.plan.jobs if _is_free(run, job, config)]
@@ -79,9 +79,9 @@ def with_upstreams_chosen_again(run: Run, job_ids: Collection[str], config: Conf
     upstreams = Upstreams(config, run.plan.jobs, run.plan.night.day)
     upstreams.remember(jobs.values())
     for name in filter(touched.__contains__, config.recipes):
-        own = [job.replace(served_by=None) for job in moving.values() if job.recipe == name]
-        found = upstreams.resolve(own, jobs)
-        new = [purposes.finished(run.plan, job.replace(**vars(found[job.id]))) for job in own]
+        own = [job for job in moving.values() if job.recipe == name]
+        bare = [job.replace(served_by=None, upstreams=(), blocked=None) for job in own]
+        new = [purposes.finished(run.plan, job) for job in upstreams.resolve(bare, jobs)]
         frozen = [job for job in jobs.values() if job.recipe == name]
         jobs |= {job.id: job for job in share_wheels(new, frozen)}
     helped = {job.target.variant for job in troubled if _files(job) != _files(jobs[job.id])}

@@ -4,7 +4,7 @@ A rebuild may give any job today's settings. An edit that changes how jobs are l
 `needs`, applies only to jobs without a wheel. An edit that cannot apply is a warning.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,8 +41,7 @@ def replanned(
 ) -> Plan:
     """The plan with the recipes' edits applied to those of these jobs that have no wheel.
 
-    What could not be planned is planned now. `moving` are recipes that get another source. An edit
-    that cannot apply is a warning that says why.
+    What could not be planned is planned now. `moving` are recipes that get another source.
     """
     matrix, plan = expand(config, run.plan.found_pythons), run.plan
     if plan.night.purpose.borrows_needs:
@@ -50,13 +49,8 @@ def replanned(
         matrix = purposes.matrix_for(plan, matrix, own)
     names = config.recipes.keys() & {run.jobs[job_id].recipe for job_id in job_ids}
     edits = Edits(run, config, matrix)
-    relink = edits.jobs_to_lay_out(
-        [
-            j
-            for j in matrix.with_needs(job_ids)
-            if j in run.jobs and not plan.borrows(run.jobs[j].recipe)
-        ]
-    )
+    planned = (run.jobs[job_id] for job_id in matrix.with_needs(job_ids) & run.jobs.keys())
+    relink = edits.jobs_to_lay_out(job for job in planned if not plan.borrows(job.recipe))
     for name in names:
         if _has_another_kind(run, name, config):
             relink |= {job.id for job in plan.jobs if job.recipe == name}
@@ -133,17 +127,13 @@ class Edits:
     config: Config
     matrix: Matrix
 
-    def jobs_to_lay_out(self, job_ids: Collection[str]) -> set[str]:
+    def jobs_to_lay_out(self, asked: Iterable[Job]) -> set[str]:
         """The jobs to plan afresh: the edited ones without a wheel, and those that share theirs.
 
         A dependent of one of them is included if it has left the matrix with it.
         """
         jobs = self.run.jobs
-        found = {
-            j
-            for j in job_ids
-            if j in jobs and self.of_job(jobs[j]) and self.run.record(jobs[j]).is_open
-        }
+        found = {job.id for job in asked if self.of_job(job) and self.run.record(job).is_open}
         for job in jobs.values():
             is_open = self.run.record(job).is_open
             if is_open and not found.isdisjoint(job.needs) and self._is_gone(job):
@@ -168,8 +158,9 @@ class Edits:
             return "matrix" if self._is_gone(job) else None
         if cell.target != job.target:
             return None  # an sdist, which another machine would try on another target
+        needs = pinning.as_needs(self.config, cell, pinning.needed_recipes([job])).needs
         differs = {
-            "needs": pinning.needs_differ(self.config, cell, job),
+            "needs": set(needs) != set(job.needs),
             "matrix": (cell.required, cell.accelerated) != (job.required, job.accelerated),
             "axis": cell.axes != job.axes,
             "publish-as": cell.publish_as != job.publish_as,
@@ -205,7 +196,7 @@ class Edits:
         )
 
     def of_version(self, name: str) -> str | None:
-        """If the recipe's project or version was edited, a warning that says what applies that."""
+        """If the recipe's project or version was edited, a warning that says how to apply that."""
         if not self.changes_version(name):
             return None
         edited = f"the version or project of {name} was edited"
@@ -219,7 +210,7 @@ class Edits:
     def unapplied(
         self, job_ids: Collection[str], relink: Collection[str], moving: Collection[str]
     ) -> list[str]:
-        """Why a rebuild of these jobs passes over an edit, and what applies it."""
+        """A warning for each edit that a rebuild of these jobs ignores, with how to apply it."""
         jobs = [self.run.jobs[job_id] for job_id in job_ids]
         found = [
             f"`{key}` of {job.recipe} was edited, but a job that has a wheel or is being built "

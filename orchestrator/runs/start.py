@@ -26,6 +26,7 @@ from orchestrator.plan.planner import Planner
 from orchestrator.plan.rechoose import wait_for_upstreams
 from orchestrator.plan.requested import commits, releases
 from orchestrator.plan.requested.releases import ReleaseRequest
+from orchestrator.plan.reuse import require_rerun_versions
 from orchestrator.plan.revise import Edits
 from orchestrator.plan.sites import require_same_site
 from orchestrator.plan.sources.reader import SourceReader
@@ -151,7 +152,7 @@ def _open(coordinator: Coordinator, plan: Plan, only: set[str] | None) -> OpenRu
 def _freeze(coordinator: Coordinator, config: Config, request: RunRequest) -> OpenRun:
     store = coordinator.store
     if request.again:
-        purposes.require_rerun_versions(config)
+        require_rerun_versions(config)
         run_id = run_ids.rerun(store, request.run_id.day if request.run_id else None)
     else:
         run_id = request.run_id or run_ids.night_to_run(store)

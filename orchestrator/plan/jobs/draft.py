@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
 from orchestrator.model.job import Cell, Job, Obstacle
-from orchestrator.model.plan import Plan, PlannedRecipe, Skipped
+from orchestrator.model.plan import Plan, Skipped
 from orchestrator.model.target import Target
 from orchestrator.plan import versions
 from orchestrator.plan.jobs import pinning, sharing
-from orchestrator.plan.jobs.upstreams import ResolvedUpstreams, Upstreams
+from orchestrator.plan.jobs.upstreams import Upstreams
 from orchestrator.plan.matrix import missing_need
 from orchestrator.plan.sources.project import admits
 
@@ -18,9 +18,8 @@ from orchestrator.plan.sources.project import admits
 class Draft:
     """A plan while it is being laid out. It begins with what stays of `plan`.
 
-    Of the recipes with `cells`, those in `reread` and those that could not be planned are dropped,
-    with their jobs and the jobs that waited for them. The jobs in `relink` are dropped too.
-    `frozen` are the recipes that stay.
+    `frozen` are the recipes that stay. A recipe with `cells` does not if it is in `reread` or could
+    not be planned. Its jobs go with it, and so do those that waited for it, and those in `relink`.
     """
 
     def __init__(
@@ -54,7 +53,7 @@ class Draft:
 
     def link(self, name: str, cells: Sequence[Cell]) -> list[Job]:
         """The jobs for a recipe's cells. A cell that gets none is noted as skipped."""
-        recipe, wanted = self.recipes[name], []
+        wanted = []
         for cell in cells:
             if reason := self._left_out(cell):
                 self.skip(cell, reason)
@@ -64,15 +63,23 @@ class Draft:
         lost_sdist = cells and cells[0].is_sdist and cells[0] not in wanted[:1]
         if lost_sdist and (other := sharing.sdist_cell(wanted)):
             wanted.insert(0, other.replace(required=cells[0].required))
-        if recipe.error:
-            return self.blocked(name, wanted, Obstacle(kind="unplanned", detail=recipe.error))
-        found = self._upstreams.resolve(wanted, self.jobs)
-        return [_job_of(cell, recipe, found[cell.id]) for cell in wanted]
+        if error := self.recipes[name].error:
+            return self.jobs_of(name, wanted, Obstacle(kind="unplanned", detail=error))
+        return self._upstreams.resolve(self.jobs_of(name, wanted, None), self.jobs)
 
-    def blocked(self, name: str, cells: Sequence[Cell], reason: Obstacle) -> list[Job]:
-        """Jobs for a recipe's cells that cannot be built, for this reason."""
-        found = ResolvedUpstreams(blocked=reason)
-        return [_job_of(cell, self.recipes[name], found) for cell in cells]
+    def jobs_of(self, name: str, cells: Sequence[Cell], blocked: Obstacle | None) -> list[Job]:
+        """A recipe's cells as jobs that have no upstreams yet."""
+        recipe = self.recipes[name]
+        return [
+            Job(
+                **dict(cell),
+                project=cell.publish_as or recipe.project,
+                names={recipe.project: cell.publish_as} if cell.publish_as else {},
+                version=versions.for_job(recipe.version, cell),
+                blocked=blocked,
+            )
+            for cell in cells
+        ]
 
     def skip(self, cell: Cell, reason: str) -> None:
         """Note why a cell gets no job."""
@@ -94,26 +101,6 @@ class Draft:
                 return other
         return None
 
-    def frozen_sibling(self, name: str) -> PlannedRecipe | None:
-        """The frozen recipe of the same project, whose version a recipe that joins must take."""
-        new = self.recipes[name]
-        for other in (self.recipes[each] for each in sorted(self.frozen)):
-            same = (other.project, other.declared) == (new.project, new.declared)
-            if same and other.version != new.version and not other.error and not new.error:
-                return other
-        return None
-
-    def reused_apart(self) -> set[str]:
-        """The reused recipes of a project whose other recipes now have another version."""
-        new = {n: r for n, r in self.recipes.items() if n not in self.frozen and not r.error}
-        built_on = {(recipe.project, recipe.built_on) for recipe in new.values()}
-        return {
-            name
-            for name, recipe in new.items()
-            if recipe.reused_from
-            and any(p == recipe.project and night != recipe.built_on for p, night in built_on)
-        }
-
     def close(self) -> Plan:
         """The plan as it now stands. Raises UsageError if it has no job."""
         notes = [*self.notes, *self._idle_recipes()]
@@ -134,17 +121,6 @@ class Draft:
         if not admits(allowed, cell.target.python.minor):
             return f"the project has requires-python {allowed}"
         return missing_need(cell, self.jobs.__contains__)
-
-
-def _job_of(cell: Cell, recipe: PlannedRecipe, found: ResolvedUpstreams) -> Job:
-    return Job(
-        **dict(cell),
-        project=cell.publish_as or recipe.project,
-        names={recipe.project: cell.publish_as} if cell.publish_as else {},
-        version=versions.for_job(recipe.version, cell),
-        upstreams=found.upstreams,
-        blocked=found.blocked,
-    )
 
 
 def share_wheels(jobs: Sequence[Job], frozen: Sequence[Job]) -> list[Job]:

@@ -33,16 +33,15 @@ def of_matrix(matrix: Matrix) -> tuple[list[Cell], dict[str, str]]:
     A build is a job that is not served. Its `needs` are builds too, its sdist among them.
     """
     served = sharing.serving_jobs(list(matrix.cells.values()))
-    return [
-        _as_build(cell, served) for cell in matrix.cells.values() if cell.id not in served
-    ], served
+    builds = [_as_build(cell, served) for cell in matrix.cells.values() if cell.id not in served]
+    return builds, served
 
 
 def of_night(night: Run) -> tuple[list[Cell], dict[str, str]]:
     """The builds that `run` would do now or after their needs, and the serving jobs."""
     served = {job.id: job.served_by for job in night.plan.jobs if job.served_by}
     builds: dict[str, Cell] = {}
-    for job, _ in night:
+    for job in night.plan.jobs:
         build = _as_build(job, served)
         missing = [n for n in build.needs if (r := night.record_by_id(n)) and r.state not in BUILT]
         if _is_open(night, job) and all(need in builds for need in missing):
@@ -63,7 +62,9 @@ def stages(
     `with_leaders` puts followers after their leader, if the workflow has enough stages for that.
     `served` are the served jobs, each with the id of its serving job.
     """
-    builds = _with_needs(builds, chosen)
+    needs = {build.id: build.needs for build in builds}
+    wanted = reachable(chosen, lambda job_id: needs.get(job_id, ()))
+    builds = [build for build in builds if build.id in wanted]
     sharers = defaultdict(list)
     for cell, serving in served:
         sharers[serving].append(cell)
@@ -89,12 +90,6 @@ def machine_bound(config: Config) -> list[str]:
         for name, recipe in config.recipes.items()
         if "installed" in recipe.matrix.python or "host" in recipe.matrix.platform
     ]
-
-
-def _with_needs(builds: list[Cell], chosen: Collection[str]) -> list[Cell]:
-    needs = {build.id: build.needs for build in builds}
-    wanted = reachable(chosen, lambda job_id: needs.get(job_id, ()))
-    return [build for build in builds if build.id in wanted]
 
 
 def _rounds(

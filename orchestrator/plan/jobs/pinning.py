@@ -38,12 +38,6 @@ def needed_recipes(jobs: Iterable[Job]) -> set[str]:
     return {need.partition("/")[0] for job in jobs for need in job.needs}
 
 
-def needs_differ(config: Config, cell: Cell, job: Job) -> bool:
-    """Whether the recipe's `needs` were edited since the job was planned."""
-    needs = as_needs(config, cell, needed_recipes([job])).needs
-    return set(needs) != set(job.needs)
-
-
 def pinned(
     config: Config,
     recipes: Mapping[str, PlannedRecipe],
@@ -73,14 +67,6 @@ def pinned(
 def waits(job: Job) -> bool:
     """Whether the job is blocked until a recipe that it pins has a version."""
     return job.blocked is not None and job.blocked.kind == "pin"
-
-
-def by_recipe(jobs: Iterable[Job]) -> dict[str, set[frozenset[tuple[str, str]]]]:
-    """The different sets of pins that each recipe's jobs have."""
-    found: dict[str, set[frozenset[tuple[str, str]]]] = {}
-    for job in jobs:
-        found.setdefault(job.recipe, set()).add(frozenset(job.pins.items()))
-    return found
 
 
 def with_published_names(jobs: Mapping[str, Job], frozen: Collection[str]) -> dict[str, Job]:

@@ -22,22 +22,14 @@ from orchestrator.model.graph import reachable
 from orchestrator.model.job import Cell, Job, Obstacle, Upstream
 from orchestrator.model.requirements import is_exact
 from orchestrator.model.target import Target
-from orchestrator.plan.matrix import upstreams_for
 
 Tables = Mapping[str, UpstreamTable]
 
 
-@dataclass
-class ResolvedUpstreams:
-    """One target's upstreams, or why it cannot be built."""
-
-    upstreams: tuple[Upstream, ...] = ()
-    blocked: Obstacle | None = None
-
-
 def tables_of(config: Config, cell: Cell) -> dict[str, UpstreamTable]:
     """A cell's `[upstream]` tables, by project."""
-    return {canonicalize_name(name): table for name, table in upstreams_for(config, cell).items()}
+    resolved = config.recipes[cell.recipe].resolve(cell.target, cell.axes, cell.is_sdist)
+    return {canonicalize_name(name): table for name, table in resolved.upstreams.items()}
 
 
 @dataclass
@@ -58,27 +50,25 @@ class Upstreams:
             for upstream in job.upstreams:
                 self._keep(upstream, job.target.variant)
 
-    def resolve(
-        self, cells: Sequence[Cell], planned: Mapping[str, Job]
-    ) -> dict[str, ResolvedUpstreams]:
-        """By id, the upstream wheels of each of one recipe's cells, or why it is blocked.
+    def resolve(self, jobs: Sequence[Job], planned: Mapping[str, Job]) -> list[Job]:
+        """One recipe's jobs, each with its upstream wheels or blocked for lack of one.
 
         An index that is down blocks its own targets. If all are down, that is an error.
         """
-        found = {cell.id: ResolvedUpstreams() for cell in cells}
-        groups, outages = self._alike(cells), []
-        for (_, tables), alike in groups.items():
-            targets = list(dict.fromkeys(cell.target for cell in alike))
+        found = {job.id: job for job in jobs}
+        groups, outages = self._alike(jobs), []
+        for (_, tables), cells in groups.items():
+            alike = [found[cell.id] for cell in cells]
             try:
-                chosen = self._choose(dict(tables), targets, _pinned_already(alike, planned))
+                alike = self._choose(dict(tables), alike, _pinned_already(alike, planned))
             except UnreachableError as error:
                 outages.append(error)
                 why = Obstacle(kind="upstream", name=", ".join(dict(tables)), detail=str(error))
-                chosen = dict.fromkeys(targets, ResolvedUpstreams(blocked=why))
-            found |= {cell.id: chosen[cell.target] for cell in alike}
+                alike = [job.replace(blocked=why) for job in alike]
+            found |= {job.id: job for job in alike}
         if outages and len(outages) == len(groups):
             raise outages[0]
-        return found
+        return list(found.values())
 
     def _alike(
         self, cells: Iterable[Cell]
@@ -95,18 +85,23 @@ class Upstreams:
         return [(variant, dict(tables)) for variant, tables in self._alike(self.cells)]
 
     def _choose(
-        self, tables: Tables, targets: Sequence[Target], pinned: Mapping[str, Upstream]
-    ) -> dict[Target, ResolvedUpstreams]:
+        self, tables: Tables, jobs: Sequence[Job], pinned: Mapping[str, Upstream]
+    ) -> list[Job]:
         from orchestrator.check.lookup import newest_wheels
 
+        targets = list(dict.fromkeys(job.target for job in jobs))
         variant, versions = targets[0].variant, self._versions(tables, targets, pinned)
-        found = {target: ResolvedUpstreams() for target in targets}
+        apart = f"no versions of upstream {', '.join({**tables, **pinned})} install together"
+        blocked = dict.fromkeys(
+            () if versions else targets, Obstacle(kind="upstream", detail=apart)
+        )
+        wheels: dict[Target, list[Upstream]] = defaultdict(list)
         for project, (bounds, index) in _wanted(tables, variant, _public(pinned)).items():
             requirement = Requirement(project + bounds)
             requirement.specifier &= f"=={versions[project]}" if versions else ""
             for target, file in newest_wheels(requirement, index, targets).items():
                 if isinstance(file, str):
-                    found[target].blocked = Obstacle(kind="upstream", name=project, detail=file)
+                    blocked[target] = Obstacle(kind="upstream", name=project, detail=file)
                 elif versions:
                     upstream = Upstream(
                         project=project,
@@ -119,23 +114,20 @@ class Upstreams:
                         pin=tables[project].pin,
                         late_days=self._late_days(tables[project], file.version),
                     )
-                    found[target].upstreams += (upstream,)
+                    wheels[target].append(upstream)
                     self._keep(upstream, variant)
-        names = ", ".join({**tables, **pinned})
-        apart = Obstacle(
-            kind="upstream", detail=f"no versions of upstream {names} install together"
-        )
-        for each in () if versions else found.values():
-            each.blocked = each.blocked or apart
-        return found
+        return [
+            job.replace(upstreams=tuple(wheels[job.target]), blocked=blocked.get(job.target))
+            for job in jobs
+        ]
 
     def _versions(
         self, tables: Tables, targets: Sequence[Target], pinned: Mapping[str, Upstream]
     ) -> Mapping[str, Version] | None:
         """The newest versions that install together, by project.
 
-        They give way to the upstreams of recipes that are still to be planned, so that all of the
-        night's wheels install together, but not so far that one becomes late.
+        Older ones are taken if the upstreams of recipes that are still to be planned need that, so
+        that all of the night's wheels install together. None is taken that would count as late.
         """
         from orchestrator.check.upstreams import newest_set
 
@@ -181,7 +173,7 @@ class Upstreams:
 
 
 def _pinned_already(cells: Sequence[Cell], planned: Mapping[str, Job]) -> dict[str, Upstream]:
-    """What the cells' needs pin, and the other wheels of their version: all have one METADATA."""
+    """The upstreams that the cells' needs pin, or their siblings, whose METADATA must be equal."""
     own = cells[0].recipe, cells[0].target.variant
     siblings = (job for job in planned.values() if (job.recipe, job.target.variant) == own)
     direct = (need for cell in cells for need in cell.needs)
