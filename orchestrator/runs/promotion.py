@@ -38,7 +38,7 @@ from orchestrator.text.words import some
 class PromoteRequest:
     """What `promote` is asked for. `out` gets the files for the public index.
 
-    With `force`, wheels may be untested and the tags may disagree.
+    With `force`, wheels may be untested, the tags may disagree and an sdist may go public alone.
     """
 
     versions: Sequence[str]
@@ -75,6 +75,7 @@ def promote(
                 if refusal := release_checks.public_refusal(store, settings, wheel, key, metadata):
                     raise RefusedError(refusal)
                 public[wheel.filename] = wheel
+    _require_wheels(() if request.force else public.values())
     if request.out:
         _require_room(request.out, public)
     files = changes.promote(store, names, request.reason, dry_run=request.dry_run)
@@ -111,6 +112,16 @@ def _require_chosen_pins(config: Config | None, run: Run, job: Job) -> None:
                 f"upload that, set `{table}.pin = true`; for the project's range, set it to false "
                 f"and `nightwheel rebuild {job.recipe} --date {run.plan.night}`"
             )
+
+
+def _require_wheels(public: Collection[Wheel]) -> None:
+    """Beside no wheel, an sdist makes every user compile, and its version is spent for good."""
+    with_wheels = {file.project for file in public if file.filename.endswith(".whl")}
+    for sdist in (file for file in public if file.project not in with_wheels):
+        raise RefusedError(
+            f"every wheel is held back, so the public index would get only {sdist.filename}; "
+            "release wheels that it takes (see `version.unlabelled`), or give --force"
+        )
 
 
 def _require_room(out: Path, public: Collection[str]) -> None:

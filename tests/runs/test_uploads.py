@@ -143,3 +143,15 @@ def test_hooks_get_the_version_and_the_sdist_through_any_quotes(project, tmp_pat
     version = "1.0.1.dev20260301"
     got = (project.folder / f"core {version}").read_text().split()
     assert sorted(got) == [f"core-{version}-py3-none-any.whl", f"core-{version}.tar.gz"]
+
+
+@labelled_variants
+def test_an_sdist_goes_public_alone_only_by_force(project):
+    project.site('release.after-promote = "echo {files} > handed"')
+    tagged(project, "core", sdist=True, variants=["npu", "xpu"])
+    project.call("release", "core==2.0")
+
+    assert "would get only core-2.0.tar.gz" in project.call("promote", "v2.0", code=1).stderr
+    assert not (project.folder / "handed").exists()
+    project.call("promote", "v2.0", "--force", "--out", "out")
+    assert written(project) == ["core-2.0.tar.gz"]
