@@ -101,8 +101,7 @@ class Pins:
                     file
                     for file in files
                     if file.yanked and not file.replaced
-                    if not live
-                    or (dependent.is_bound_to(project) and self._was_last(file, live, dependent))
+                    if not live or self._was_last(file, live, dependent)
                 )
         return found
 

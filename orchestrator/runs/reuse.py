@@ -117,14 +117,11 @@ class _Search:
         return None
 
     def _lacks_need(self, job: Job) -> bool:
-        """Whether one of its needs is withheld, or every wheel of a project that it pins."""
+        """Whether a need of any target that it serves is withheld, or a wheel that it pins."""
         jobs = self._view.jobs
-        needs = [{jobs[need].serving_job} for need in job.needs if need in jobs]
-        for project in job.pins:
-            needs.append(
-                {j.serving_job for j in jobs.values() if j.project == project and not j.is_sdist}
-            )
-        return any(job_ids and job_ids <= self.withheld for job_ids in needs)
+        needs = (n for j in jobs.values() if j.serving_job == job.id for n in j.needs if n in jobs)
+        pinned = (j.id for j in jobs.values() if j.project in job.pins and not j.is_sdist)
+        return any(jobs[each].serving_job in self.withheld for each in (*needs, *pinned))
 
     def _earlier(self, job: Job) -> Iterator[Outcome]:
         """The wheels with the job's inputs in the runs from which its recipe keeps its version.

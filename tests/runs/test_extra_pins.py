@@ -68,3 +68,21 @@ def test_a_wheel_waits_for_the_pin_of_its_own_target_and_says_so(project):
     project.mend("plugin-xpu")
     project.call("rebuild", "--failed")
     assert set(project.states("status").values()) == {"published"}
+
+
+@labelled_variants
+def test_a_wheel_falls_with_the_pin_of_its_own_target(project):
+    """`==` would make pip install the yanked file."""
+    project.add("core", variants=["cpu", "xpu"], dependencies=["plugin; extra == 'gpu'"])
+    project.add("plugin", variants=["cpu", "xpu"])
+    recipe = project.recipes / "core.toml"
+    recipe.write_text(f'pins = ["plugin"]\n{recipe.read_text()}')
+    project.call(*FIRST)
+    project.call("yank", f"{PLUGIN}+xpu")
+
+    for command in ("status",), SECOND:
+        states = project.states(*command, code=1)
+        assert (states[job("core")] != "blocked", states[job("core", "xpu")]) == (True, "blocked")
+    assert len(project.builds()) == 4
+    project.call("rebuild", job("plugin", "xpu"))
+    project.call("status")
