@@ -34,7 +34,6 @@ class PlannedInputs:
 
     def _of(self, job: Job) -> Inputs:
         recipe = self._recipes[job.recipe]
-        needs = [self[need] for need in job.needs if need in self._jobs]
         versions = {u.project: digest_of([Version(u.version).public, u.pin]) for u in job.upstreams}
         variables, private = self._variables(job)
         # Another machine must be able to finish a remote job, whatever variables it has.
@@ -53,17 +52,26 @@ class PlannedInputs:
             if job.blocked and job.blocked.kind in ("upstream", "unplanned")
             else versions,
             upstream_files={u.project: digest_of([u.filename, u.sha256]) for u in job.upstreams},
-            needs={
-                need.project: need.portable_digest if need.is_resolved else None for need in needs
-            },
+            needs={self[n].project: self._need(job, n) for n in job.needs if n in self._jobs},
         )
+
+    def _sharing(self, job: Job) -> list[Job]:
+        return [self._jobs.get(f"{job.recipe}/{name}", job) for name in job.listed_for]
+
+    def _need(self, job: Job, need_id: str) -> str | None:
+        """Those of the jobs that it serves count too, or it would matter which of them builds."""
+        if not (own := self[need_id]).is_resolved:
+            return None
+        theirs = (self[n] for each in self._sharing(job) for n in each.needs if n in self._jobs)
+        alike = (each for each in theirs if each.project == own.project and each.is_resolved)
+        digests = sorted({each.portable_digest for each in (own, *alike)})
+        return digest_of(digests) if digests[1:] else digests[0]
 
     def _settings(self, job: Job) -> str:
         """Those of the jobs that it serves count too, since they say how its wheel is tested."""
-        sharing = (self._jobs.get(f"{job.recipe}/{name}", job) for name in job.listed_for)
         dumps = (
             each.model_dump(mode="json", include={"settings", "axes"}, exclude_defaults=True)
-            for each in sharing
+            for each in self._sharing(job)
         )
         return digest_of(sorted(set(map(digest_of, dumps))))
 

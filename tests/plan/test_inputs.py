@@ -109,3 +109,15 @@ def test_a_change_in_a_need_changes_its_dependent_unless_it_is_unknown():
 
     assert inputs(newer, app).change_from(before) == "needs"
     assert inputs(planned(blocked=Obstacle(kind="upstream")), app).change_from(before) is None
+
+
+def test_a_needs_settings_for_one_python_count_whichever_job_serves():
+    old = planned(target="cp312-win_amd64")
+    new = planned().replace(settings=Settings(build={"env": {"ONLY": "here"}}))
+
+    def shared(*needs):
+        one, other = (planned("app", n.target.identifier, kind="pure", needs=[n.id]) for n in needs)
+        served, serving = other.replace(served_by=one.id), one.replace(covers=[other.target])
+        return inputs(old, new, served, serving)
+
+    assert shared(old, new).digest == shared(new, old).digest
