@@ -52,6 +52,7 @@ def test_no_namesake_pre_release_or_old_copy_gets_in(project, index, tmp_path, m
 
     [printed] = printed_commands(project.for_real().call("run", *DAY).stdout)
 
+    assert re.findall(r"\+ dep==(\S+)", project.call("logs", "app").stdout) == ["2.0"]
     assert printed_commands(project.call("status", "--markdown").stdout) == [printed]
     ours = {"app": "1.0.1.dev20260301", "core": "1.0.1.dev20260301", "base": "2.0.dev1"}
     ours |= {"triton": "1.0.dev1", "theirs": "1.0"}

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from packaging.utils import canonicalize_name
 
+from orchestrator.network.index_settings import IndexSettings
 from orchestrator.runner.acceptance.stamp import pin_requirements, renamed
 from orchestrator.runner.fetch import InputWheel
 from orchestrator.runner.places.base import Place, ThisMachine
@@ -15,6 +16,7 @@ from orchestrator.runner.workbench import Workbench
 from orchestrator.system import process
 
 _CONSTRAINTS = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+_DEFAULT_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _SITE_PACKAGES = "Lib/site-packages" if ThisMachine.windows else "lib/py*/site-packages"
 _TRUE = ("1", "true", "yes", "on")
 #: pip refuses build constraints together with --no-build-isolation, and its isolated builds heed
@@ -70,15 +72,25 @@ def _constraints(place: Place, inputs: Sequence[InputWheel]) -> dict[str, str]:
 
 
 def _upstream_indexes(place: Place) -> dict[str, str]:
-    """The variables that add the upstreams' indexes, where their own dependencies may be."""
+    """The variables that add the upstreams' indexes, where their own dependencies may be.
+
+    uv asks them last, because the install command takes from them only what others lack.
+    """
     upstreams = (*place.bench.job.upstreams, *place.bench.assignment.inherited_upstreams)
     urls = [u.index for u in upstreams if place.shares_files or u.index.startswith("http")]
     if not (indexes := " ".join(dict.fromkeys(urls))):
         return {}
+    env, theirs = place.environment(), {url.rstrip("/") for url in urls}
+    extra = env.get("UV_EXTRA_INDEX_URL", "").split()
+    usual = next(filter(None, map(env.get, _DEFAULT_INDEX)), IndexSettings().main_index)
+    first = [
+        *(url for url in extra if url.rstrip("/") not in theirs),
+        re.sub(r"^[\w.-]+=", "", usual),
+    ]
     return {
-        **{name: f"${name} {indexes}" for name in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL")},
-        # Such an index often holds a few old copies of common packages.
-        "UV_INDEX_STRATEGY": "unsafe-best-match",
+        "PIP_EXTRA_INDEX_URL": f"$PIP_EXTRA_INDEX_URL {indexes}",
+        "UV_EXTRA_INDEX_URL": " ".join([*first, indexes]),
+        "UV_INDEX_STRATEGY": "unsafe-first-match",
     }
 
 
