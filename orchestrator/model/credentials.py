@@ -24,6 +24,8 @@ _CREDENTIALS = re.compile(
 #: What follows `://` in a URL that everybody reads alike. A later `@` can only be a part of the
 #: path if nothing before the host can be a password.
 _PLAIN = re.compile(rf"(?:[^/?#\[\]\s]*@)?[^@]*|(?:[\w.%-]+@)?{_DOTTED}/.*|/.*")
+#: A password that begins with digits and a slash reads as a port and a path.
+_LIKE_A_PORT = re.compile(r"://[\w.-]+:(\d+[/?#][^\s@]*)@")
 _WITHOUT_SCHEME = re.compile(r"(?!file:)[^/\\]{2,}:.*@")
 
 
@@ -69,6 +71,12 @@ def split_credentials(text: str) -> tuple[str, list[Credentials]]:
 def without_credentials(text: str) -> str:
     """What `split_credentials` leaves of the text, which is fit to be stored or shown."""
     return split_credentials(text)[0]
+
+
+def possible_secrets(text: str) -> set[str]:
+    """All that may be a password in the URLs of a text which nobody could be asked about."""
+    certain = (each.secrets for each in split_credentials(text)[1])
+    return set(_LIKE_A_PORT.findall(text)).union(*certain)
 
 
 def unambiguous(location: str) -> str:

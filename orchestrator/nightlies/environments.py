@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,11 +68,15 @@ def moved(good: Tried, bad: Tried) -> dict[str, tuple[str | None, str | None]]:
 class Environments:
     """Makes each trial's environment.
 
-    A project keeps the version that it first got, unless a trial's wheels demand another.
+    A project keeps the version that it first got, unless a trial's wheels demand another. The
+    command gets all of the user's variables but those that are `withheld`.
     """
 
-    def __init__(self, command: Command, python: Path, scratch: Path) -> None:
+    def __init__(
+        self, command: Command, python: Path, scratch: Path, withheld: Collection[str] = ()
+    ) -> None:
         self._command, self._python, self._scratch = command, python, scratch
+        self._withheld = withheld
         self._fixed: dict[str, str] = {}
 
     def try_out(self, wheels: Mapping[str, str], indexes: Sequence[str]) -> Tried:
@@ -121,7 +125,8 @@ class Environments:
 
     def _run(self, root: Path, secrets: set[str], beside: Mapping[str, str]) -> Tried:
         programs = root / ("Scripts" if sys.platform == "win32" else "bin")
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | {
+        kept_back = {"PYTHONHOME", *self._withheld}
+        env = {name: value for name, value in os.environ.items() if name not in kept_back} | {
             "VIRTUAL_ENV": str(root),
             "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}",
             # The environment has no pip, and another one must not change its own Python.

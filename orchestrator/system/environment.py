@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import translate
 from functools import cache
 
-from orchestrator.model.credentials import split_credentials
+from orchestrator.model.credentials import possible_secrets
 
 _SYSTEM = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LANGUAGE", "LC_*"),
@@ -136,6 +136,11 @@ def for_launcher(command: str, asked: tuple[str, ...]) -> dict[str, str]:
     }
 
 
+def of_the_site(command: str) -> set[str]:
+    """The names of the site's keys, and of its tokens unless the command refers to them."""
+    return (os.environ.keys() - for_launcher(command, ()).keys()) | withheld(os.environ).keys()
+
+
 def credentials(environ: Mapping[str, str] = os.environ, urls: Iterable[str] = ()) -> set[str]:
     """Values that no log may show: store, engine, git and signing keys, and passwords.
 
@@ -143,7 +148,7 @@ def credentials(environ: Mapping[str, str] = os.environ, urls: Iterable[str] = (
     """
     found = {value for name, value in environ.items() if _CREDENTIAL.match(name)} | _masked
     for value in (*matching((*PROXY, *PACKAGE_INDEX), environ).values(), *urls):
-        found.update(*(each.secrets for each in split_credentials(value)[1]))
+        found |= possible_secrets(value)
     return long_enough(found)
 
 

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from orchestrator.errors import UsageError
 from orchestrator.model.credentials import split_credentials, unambiguous, without_credentials
 from orchestrator.network.urls import as_url
+from orchestrator.system import environment
+from tests.support.cli import nightwheel
 
 SCHEMES = st.sampled_from(["http", "https", "HTTPS", "git+https", "ssh", "ftp", "socks5"])
 USERS = st.sampled_from(["me", "", "john.doe", "me@example.org", "localhost", "x-access-token"])
@@ -117,3 +119,12 @@ def test_a_token_in_the_users_place_is_the_secret():
     assert (bare, credentials.secrets) == ("git+https://example.org:8443/a.git@v1", {"token"})
     with pytest.raises(UsageError, match="percent-encode"):
         unambiguous("https://to/ken@example.org/a.git")
+
+
+def test_a_password_that_reads_as_a_port_is_masked_in_settings_and_refused_when_typed():
+    url = "https://john.doe:123/SSS@localhost:9/simple"
+
+    assert "123/SSS" in environment.credentials({"PIP_INDEX_URL": url})
+    said = nightwheel("check", "core", "--index", url, code=2).stderr
+    assert "percent-encode" in said
+    assert "SSS" not in said

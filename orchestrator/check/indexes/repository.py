@@ -20,6 +20,7 @@ from orchestrator.check.question import Question
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.model.accelerator import CPU, Variant
 from orchestrator.model.channels import NIGHTLY
+from orchestrator.model.credentials import unambiguous
 from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import IndexEntry, IndexSettings, UvIndexes
 from orchestrator.network.urls import local_path
@@ -83,6 +84,8 @@ def choose_sources(
         *(demands.index, demands.extra_indexes, demands.find_links, demands.no_index),
     )
     typed = [url for url in (*question.indexes, *question.extra_indexes) if url != DEFAULT]
+    for url in {*typed, *question.find_links} - {settings.main_index}:
+        unambiguous(url)
     return Sources(
         indexes=tuple(dict.fromkeys(Index.open(e.url, fetcher, flat=e.flat) for e in entries)),
         flat=tuple(dict.fromkeys(Index.open(url, fetcher, flat=True) for url in links)),
