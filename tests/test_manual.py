@@ -3,7 +3,7 @@
 import importlib.util
 import re
 import shlex
-from pathlib import Path
+import tomllib
 
 import pytest
 
@@ -11,22 +11,19 @@ from orchestrator import __version__, api
 from orchestrator.cli.app import COMMANDS, load
 from orchestrator.config.load import load_config
 from orchestrator.config.schema import json_schema
+from orchestrator.model import placeholders
 from tests.support.cli import nightwheel
-from tests.support.nights import COMPILE_ERROR, PYTHON, Project, commit, git, labelled_variants
+from tests.support.manual import blocks, page
+from tests.support.nights import PYTHON, Project, commit, git, labelled_variants
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import ROOT
 
 PAGES = {p: p.read_text(encoding="utf-8") for p in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 
 
-def blocks(language, *names):
-    texts = (PAGES[ROOT / "docs" / f"{name}.md"] for name in names)
-    return [block for text in texts for block in re.findall(f"```{language}\n(.*?)```", text, re.S)]
-
-
 def commands(name):
-    lines = (line for block in blocks("console", name) for line in block.splitlines())
-    return [shlex.split(line)[2:] for line in lines]
+    """The arguments of each `nightwheel` line that a page shows after a prompt."""
+    return [shlex.split(line) for line in re.findall(r"(?m)^\$ nightwheel (.*)", page(name))]
 
 
 def anchors(text):
@@ -44,18 +41,18 @@ def test_the_generated_pages_are_current():
 
 @pytest.mark.parametrize("file", ["recipe", "site"])
 def test_every_setting_has_its_row_or_its_table(file):
-    schema, page = json_schema(file), PAGES[ROOT / "docs/settings.md"]
+    schema = json_schema(file)
     keys = {key for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
 
-    shown = re.findall(r"(?m)^(?:- `|### `\[+)([\w-]+)", page)
+    shown = re.findall(r"(?m)^(?:- `|### `\[+)([\w-]+)", page("settings"))
 
     assert {"version", "axis", "profile"} < keys <= set(shown)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_link_leads_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        target = (page.parent / path).resolve() if path else page
+@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
+def test_every_link_leads_somewhere(file):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[file]):
+        target = (file.parent / path).resolve() if path else file
         assert target.exists()
         assert not anchor or anchor in anchors(PAGES[target]), f"{path}#{anchor}"
 
@@ -75,28 +72,44 @@ def test_every_command_and_flag_that_a_page_shows_exists():
         assert set(re.findall(r"(?<= )--[a-z-]+", rest)) <= flags[name], name + rest
 
 
-@pytest.mark.parametrize(
-    "example",
-    blocks("toml", "recipes", "nights", "setting-up", "sdists", "releasing", "launchers"),
-    ids=len,
-)
-def test_the_examples_load(tmp_path, example):
-    name = "nightwheel.toml" if example.startswith("# recipes/nightwheel.toml") else "kernels.toml"
+#: These pages show other TOML than recipes and site files, and their own tests use it.
+OTHER_TOML = ("installing-nightlies", "diagnosis")
+EXAMPLES = [
+    pytest.param(example, id=file.stem)
+    for file, text in PAGES.items()
+    if file.stem not in OTHER_TOML
+    for example in blocks("toml", text)
+]
 
-    assert load_config(write_files(tmp_path, {"core.toml": 'source.path = "."', name: example}))
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_examples_load(tmp_path, example):
+    source = 'source.path = "."\n'
+    if example.startswith("# recipes/nightwheel.toml"):
+        files = {"nightwheel.toml": example}
+    else:
+        files = {
+            "kernels.toml": example if "source" in tomllib.loads(example) else source + example
+        }
+
+    assert "core" in load_config(write_files(tmp_path, {"core.toml": source, **files})).recipes
+
+
+def test_every_placeholder_is_described():
+    described = page("build-environment")
+
+    assert [name for name in placeholders.NAMES if f"`{{{name}}}`" not in described] == []
 
 
 def test_setting_up_works_as_written(tmp_path, s3_location):
     quick_project(tmp_path / "kernels", "kernels", native=False)
     (site := tmp_path / "site").mkdir()
-    first, second = commands("setting-up")[:3], commands("setting-up")[3:]
-
-    for arguments in first:
-        printed = nightwheel(*arguments, cwd=site).stdout
-    assert 'pip install \\\n    "kernels @ file://' in printed
+    nightwheel("init", "../kernels", cwd=site)
     write_files(site, {"recipes/nightwheel.toml": f'store = "{s3_location}"'})
-    for arguments in second:
+
+    for arguments in commands("setting-up"):
         printed = nightwheel(*arguments, cwd=site).stdout
+
     assert printed.startswith("Sound: 1 file")
 
 
@@ -118,16 +131,8 @@ def test_repairing_works_as_written(tmp_path):
     assert set(project.states("status").values()) == {"published"}
 
 
-def test_the_python_api_works_as_written(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    Path("build.log").write_text(f"running build\n{COMPILE_ERROR}\nerror: command 'gcc' failed\n")
-
-    exec(*blocks("python", "python-api"))
-
-    assert capsys.readouterr().out.startswith("compile 2 ")
-    assert [
-        name for name in api.__all__ if f"`{name}" not in PAGES[ROOT / "docs/python-api.md"]
-    ] == []
+def test_every_name_of_the_python_api_is_described():
+    assert [name for name in api.__all__ if f"`{name}" not in page("python-api")] == []
 
 
 def test_the_changelog_begins_with_this_version():

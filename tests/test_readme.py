@@ -1,16 +1,18 @@
-"""The README's commands as they are written, in a clean clone, for every Python of this machine."""
+"""The README's and the tutorial's commands as written, for every Python of this machine."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from orchestrator.model.implementations import CPYTHON
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.installers import printed_commands
+from tests.support.manual import blocks, page
 from tests.support.nights import commit, git, posix_only
 from tests.support.projects import quick_project
 from tests.support.tools import ROOT, need
@@ -72,6 +74,18 @@ def test_a_user_installs_it_and_gets_a_nightly_of_their_project(clone, tmp_path)
     assert f"Complete: {len(cpythons())} of {len(cpythons())} required targets" in said
     use = "python -c 'import kernels; print(kernels.answer())'"
     assert typed(f"{printed_command(said)}\n{use}", tmp_path / "site", environment).endswith("42\n")
+
+
+def test_the_tutorial_works_as_typed(tmp_path):
+    # The test above installs Nightwheel, so here the first block gives way to this one.
+    _, *steps = blocks("sh", page("tutorial"))
+    environment = with_pip(tmp_path / "tools", sys.executable)
+    (environment / "bin/nightwheel").symlink_to(Path(sys.executable).with_name("nightwheel"))
+    only_this_python = f"export NIGHTWHEEL_INTERPRETERS={sys.executable}\n"
+
+    said = typed(only_this_python + "".join(steps), tmp_path, environment)
+
+    assert re.search(r"(?s)\nGood evening\n.*\nrefused\n.*\nGood night\n", said)
 
 
 def test_make_nightly_is_green_and_pip_installs_both_extensions_on_every_python(clone, tmp_path):

@@ -1,17 +1,12 @@
-"""The manual's examples, on a local index that has the releases of December 2020 that matter."""
+"""The manual's examples of `check`, on a local index."""
 
-import re
 import shlex
 
 from tests.check.local_index import native
 from tests.support.cli import nightwheel
-from tests.support.tools import ROOT
+from tests.support.manual import blocks, page
 
-MANUAL = (ROOT / "docs/waiting-for-wheels.md").read_text(encoding="utf-8")
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL)
+PAGE = page("waiting-for-wheels")
 
 
 def test_the_replay_prints_what_the_manual_shows(index):
@@ -23,21 +18,23 @@ def test_the_replay_prints_what_the_manual_shows(index):
     index.wheel("torchtext", "0.8.0", native("cp38"), requires=["torch"], **old)
     index.wheel("onnxruntime", "1.5.2", native("cp38"), **old)
     index.sdist("future", "0.18.2", **old)
-    words = shlex.split(blocks("sh")[1])[1:]
+    words = shlex.split(blocks("sh", PAGE)[1])[1:]
     done = nightwheel(*words, code=1, env={"PIP_INDEX_URL": index.url})
-    assert done.stdout.startswith(blocks("text")[0])
+    assert done.stdout.startswith(blocks("text", PAGE)[1])
 
 
 def test_the_other_commands_run(index, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[project]\nname = "a"\ndependencies = ["kernels"]')
     index.wheel("kernels")
-    for command in blocks("sh")[::2]:
+    for command in blocks("sh", PAGE)[::2]:
         words = shlex.split(command.replace("https://wheels.example.org", index.root))[1:]
         assert nightwheel(*words, env={"PIP_INDEX_URL": index.url}).stdout.endswith("Yes.\n")
 
 
-def test_the_python_example_runs(index, monkeypatch, capsys):
+def test_the_python_example_runs(index, monkeypatch, capsys, tmp_path):
     index.wheel("scipy", "1", native("cp314", "win_amd64"))
     monkeypatch.setenv("PIP_INDEX_URL", index.url)
-    exec(blocks("python")[0], {})
-    assert capsys.readouterr().out == "cp314t-win_amd64-cpu scipy 1 has no free-threaded wheel\n"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "build.log").write_text("a.c:1:1: error: expected ';'\n")
+    exec(*blocks("python", page("python-api")), {})
+    assert capsys.readouterr().out == "compile\nscipy 1 has no free-threaded wheel\n"

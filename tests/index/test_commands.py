@@ -3,12 +3,10 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 
 import pytest
 from uv import find_uv_bin
 
-from orchestrator.config.site import Site
 from orchestrator.index.imports import ImportOptions, import_wheels
 from orchestrator.index.journal import read_catalog
 from orchestrator.model.accelerator import Variant
@@ -19,34 +17,22 @@ from orchestrator.verify.wheel import PROFILE_HEADER
 from tests.support.cli import nightwheel, nightwheel_json
 from tests.support.faults import Watched
 from tests.support.index import add, candidate, day, listed
+from tests.support.manual import blocks, page
 from tests.support.projects import write_files
 from tests.support.roles import TEMPLATE, template
-from tests.support.tools import ROOT
 from tests.support.wheels import make_wheel
-
-
-def examples(page, language):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def test_the_manuals_commands_work_on_a_store_made_only_by_publish(tmp_path):
     old, new = (candidate(tmp_path / "dist", night=night).filename for night in (1, 2))
-    lines = "".join(examples("keeping-the-index.md", "sh")).splitlines()
+    lines = "".join(blocks("sh", page("keeping-the-index") + page("bad-days"))).splitlines()
     said = [nightwheel(*shlex.split(line)[1:], cwd=tmp_path).stdout for line in lines]
     assert f"{old}: published" in said[0]
     assert said[1:3] == [f"{new}: yanked\n", f"{new}: restored\n"]
-    assert re.fullmatch(r"core==1.0.dev20260101 holds 1 file \(.*\): used in the paper\n", said[4])
-    assert f"\nunlisted {old}\n" in said[8]
-    assert said[9].startswith("Sound: 1 file of 1 project")
+    assert re.fullmatch(r"core==1.0.dev20260101 holds 1 file \(.*\): used in the paper\n", said[3])
+    assert f"\nunlisted {old}\n" in said[7]
+    assert said[8].startswith("Sound: 1 file of 1 project")
     assert listed(open_store(str(tmp_path / ".nightwheel"))) == {new: False}
-
-
-@pytest.mark.parametrize("page", ["store.md", "keeping-the-index.md"])
-def test_the_manuals_site_files_load(page):
-    sites = [Site.model_validate(tomllib.loads(text)) for text in examples(page, "toml")]
-    assert sites
-    assert Site() not in sites
 
 
 def test_publish_lists_the_good_wheel_and_exits_1_for_the_bad_one(folder_store, tmp_path):

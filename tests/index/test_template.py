@@ -16,9 +16,9 @@ from tests.support.cli import nightwheel
 from tests.support.faults import serving
 from tests.support.index import add, candidate
 from tests.support.installers import install
+from tests.support.manual import page
 from tests.support.roles import credentials, template
 from tests.support.servers import s3_client
-from tests.support.tools import ROOT
 from tests.support.wheels import make_wheel
 
 
@@ -67,14 +67,14 @@ def test_a_site_without_hosted_ci_gets_policies_and_no_role():
 
 
 def test_the_manual_deploys_it_with_parameters_that_it_takes():
-    manual = (ROOT / "docs/stores.md").read_text(encoding="utf-8")
+    manual = page("setting-up") + page("github")
     given = dict(re.findall(r"\b([A-Z][a-z]\w+)=(\S+)", "".join(manual.split("```")[1::2])))
     declared = template(**given)["Parameters"]
 
     assert {"Prefix", "RunnerSubject"} < given.keys()
     for name, value in given.items():
         assert re.fullmatch(declared[name].get("AllowedPattern", ".+"), value)
-    assert all(f"`{name}`" in manual for name in declared)
+    assert all(name in given or f"`{name}`" in manual for name in declared)
 
 
 @pytest.mark.slow

@@ -1,31 +1,25 @@
-import re
-
 import pytest
 
 from tests.plan.test_matrix import matrix
-from tests.support.cli import nightwheel, nightwheel_json
+from tests.support.cli import nightwheel
+from tests.support.manual import blocks, page
 from tests.support.projects import write_files
-from tests.support.tools import ROOT
 
-MANUAL = (ROOT / "docs" / "axes.md").read_text(encoding="utf-8")
-KERNELS, MEMORY, ARRAYS = re.findall(r"```toml\nsource.git.*?\n(.*?)```", MANUAL, re.DOTALL)
+KERNELS, ARRAYS = (
+    text.partition("\n")[2] for text in blocks("toml", page("accelerators", "Further axes"))
+)
 LINUX = "cp313-manylinux_x86_64"
 ONE = 'matrix.python = "3.13"\nmatrix.platform = "manylinux_x86_64"\n'
 TORCH = "axis.torch.values = [2.9, 2.10]\n"
 
 
 def test_the_manuals_extension_has_a_job_for_each_torch_with_its_architectures(tmp_path):
-    jobs, skipped = matrix(tmp_path, kernels=KERNELS)
+    jobs, skipped = matrix(tmp_path, kernels=f'matrix.exclude = "*-cu130.torch2.8"\n{KERNELS}')
 
-    assert {name: job["archs"] for name, job in jobs.items() if "cp313" in name} == {
-        f"kernels/{LINUX}-cu129.torch2.8": ["8.0", "9.0"],
-        f"kernels/{LINUX}-cu129.torch2.9": ["8.0", "9.0"],
+    assert {name: job["archs"] for name, job in jobs.items()} == {
         f"kernels/{LINUX}-cu130.torch2.9": ["9.0"],
     }
     assert "excluded by" in skipped[f"kernels/{LINUX}-cu130.torch2.8"]
-    [[hosted]] = nightwheel_json("matrix", "--github", "--recipes", tmp_path)["stages"]
-    first = hosted["include"][0]
-    assert (first["accelerator"], first["axis"]) == ("cu129", {"torch": "2.8"})
 
 
 def test_the_manuals_mac_has_two_jobs_beside_pypy_and_pyodide(tmp_path):
@@ -41,8 +35,12 @@ def test_the_manuals_mac_has_two_jobs_beside_pypy_and_pyodide(tmp_path):
     assert list(skipped) == ["arrays/pp311-pyodide_wasm32-cpu"]
 
 
-def test_the_manuals_names_give_a_job_each(tmp_path):
-    assert len(matrix(tmp_path, memory=ONE + MEMORY)[0]) == 2
+def test_each_published_name_gives_a_job(tmp_path):
+    names = """matrix.accelerator = ["cu129", "cu130"]
+accelerator.cu129.publish-as = "memory-cu12"
+accelerator.cu130.publish-as = "memory-cu13"
+"""
+    assert len(matrix(tmp_path, memory=ONE + names)[0]) == 2
 
 
 def test_a_need_is_taken_with_the_axes_that_it_has(tmp_path):

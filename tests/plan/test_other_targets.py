@@ -8,12 +8,10 @@ from cibuildwheel.platforms import ALL_PLATFORM_MODULES
 from orchestrator.model.tags import identifier, python_in_image, unknown_to_cibuildwheel
 from orchestrator.model.target import Target
 from tests.support.cli import nightwheel_json
+from tests.support.manual import blocks, page
 from tests.support.projects import write_files
-from tests.support.tools import ROOT
 
-(EXAMPLE,) = re.findall(
-    r"(?s)```toml\n(.*?)```", (ROOT / "docs/other-pythons.md").read_text(encoding="utf-8")
-)
+(EXAMPLE,) = blocks("toml", page("builders", "`cibuildwheel`"))
 
 
 def matrix(folder, recipe):

@@ -1,7 +1,6 @@
 """Nights through a command pool: its faults with a plain launcher, then a real sshd and Slurm."""
 
 import json
-import re
 import tomllib
 
 import psutil
@@ -206,9 +205,8 @@ def test_a_launcher_that_cannot_work_is_a_mistake(project, pool, message):
     ("pool", "program", "script"),
     [("kubernetes", "kubectl", "cat"), ("batch", "aws", 'for last; do :; done; echo "$last"')],
 )
-def test_the_manuals_launchers_hand_over_a_well_formed_request(project, pool, program, script):
-    page = (ROOT / "docs/launchers.md").read_text(encoding="utf-8")
-    pools = tomllib.loads(re.findall(r"(?s)```toml\n(.*?)```", page)[-1])["pools"]
+def test_the_shipped_launchers_hand_over_a_well_formed_request(project, pool, program, script):
+    pools = tomllib.loads((ROOT / "deploy/launchers.toml").read_text())["pools"]
     settings = PoolSettings.model_validate(pools[pool])
     build = BuildSettings(cores=7)
     line = command_line(settings, project.store, "state/staging/a/", "a/b", build, "0f")

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from orchestrator.cli.app import load
-from orchestrator.config.load import load_config, load_site
-from tests.support.projects import write_files
+from orchestrator.config.load import load_config
+from tests.support.manual import page
 from tests.support.tools import ROOT, need
 
 DEPLOY = ROOT / "deploy"
@@ -56,14 +56,7 @@ def test_the_trial_fleet_calls_real_commands_for_its_pool():
         assert all((ROOT / name).exists() for name in line.split())
 
 
-def test_the_examples_of_the_manual_load(tmp_path):
-    manual = read(ROOT / "docs/pools.md")
-    examples = re.findall(r"```toml\n# recipes/(\S+)\n(.*?)```", manual, re.DOTALL)
-    for name, text in examples:
-        if name == "nightwheel.toml":
-            assert load_site(write_files(tmp_path, {name: text})).pools
-        else:
-            assert load_config(write_files(tmp_path, {name: text})).recipes
-    assert len(examples) == manual.count("```toml")
+def test_the_manuals_commands_for_other_machines_parse():
+    manual = page("pools") + page("github")
     for call in re.findall(r"^nightwheel ([^#\n]+)", manual, re.MULTILINE):
         assert_is_a_command(*shlex.split(call))

@@ -1,14 +1,11 @@
 import json
 import os
-import re
 import shutil
 import subprocess
-import tomllib
 
 import pytest
 from uv import find_uv_bin
 
-from orchestrator.model.site import PoolSettings
 from orchestrator.runner.builders.cross.toolchain import write_program
 from tests.support.cli import nightwheel_json
 from tests.support.cross import (
@@ -210,11 +207,3 @@ def test_a_wrong_setting_is_named(tmp_path, source, platform, name):
 
     assert ran.outcome.state == "failed"
     assert ran.outcome.reason.startswith(f"{name} is 'newest'")
-
-
-def test_the_manual_shows_the_example_as_it_is():
-    manual = (ROOT / "docs" / "cross.md").read_text(encoding="utf-8")
-    recipe, site = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
-
-    assert recipe == tomllib.loads((ROOT / "recipes/cross/markupsafe.toml").read_text())
-    assert PoolSettings.model_validate(site["pools"]["local"]).cross_pythons

@@ -1,4 +1,4 @@
-"""The table of build systems in docs/cross.md.
+"""The build systems that docs/builders.md names for `cross`.
 
 Zig compiles its C++ library once per target, which takes minutes. So C++ is built only for Windows,
 unless ALL_CROSS_BUILDS is set.

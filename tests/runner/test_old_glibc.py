@@ -6,11 +6,12 @@ import re
 import pytest
 
 from tests.support.cli import nightwheel_json
+from tests.support.manual import page
 from tests.support.old_glibc import HOME, old_glibc
 from tests.support.projects import c_project, write_files
-from tests.support.tools import ROOT, need
+from tests.support.tools import need
 
-MANUAL = (ROOT / "docs/portable-wheels.md").read_text(encoding="utf-8")
+MANUAL = page("builders", "`host`")
 #: glibc 2.28 brought `statx`. Later ones give `stat` and `pthread_create` newer versions.
 FACTS = """\
     #include <fcntl.h>

@@ -1,4 +1,4 @@
-"""The examples of docs/axes.md, built as they are shipped and installed from their indexes."""
+"""The examples of docs/accelerators.md, built as shipped and installed from their indexes."""
 
 import json
 import re

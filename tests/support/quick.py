@@ -15,7 +15,7 @@ from tests.support.cli import COMMAND
 CHOSEN = (
     *("model/*", "config/*", "store/*", "plan/*", "index/*", "verify/*", "triage/*", "report/*"),
     *("check/*", "cli/*", "runs/test_order.py*"),
-    *(f"runner/test_{name}.py*" for name in ("stamp", "variables", "manual", "modules")),
+    *(f"runner/test_{name}.py*" for name in ("stamp", "variables", "modules")),
     *(f"test_{name}.py*" for name in ("interpreters", "process", "terminal", "manual", "quick")),
 )
 #: Those among them that are slow or need what the guard forbids. The marker `slow` does the same.

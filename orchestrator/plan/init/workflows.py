@@ -226,7 +226,7 @@ def _unfit(config: Config, top: Path) -> Iterator[str]:
 def _steps(values: dict[str, object], secrets: Iterable[str], pinned: str | None) -> Sequence[str]:
     store = "" if values["has_store"] else "NIGHTWHEEL_STORE (s3://BUCKET), "
     steps = [
-        "Deploy Nightwheel's deploy/bucket.yaml with this repository's subjects (docs/stores.md).",
+        "Deploy Nightwheel's deploy/bucket.yaml with this repository's subjects (docs/github.md).",
         "Give the repository the environments nightly, runner and release, limited to the default "
         "branch and the tags v*. Require reviewers for release.",
         f"Set the variables {store}AWS_REGION, NIGHTWHEEL_COORDINATOR_ROLE and "
