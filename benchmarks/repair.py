@@ -5,6 +5,7 @@ import os
 import sys
 import sysconfig
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tests.support.wheels import make_wheel
 
 REAL = """
     aiohttp==3.11.18 bcrypt==4.3.0 cffi==1.17.1 contourpy==1.3.2 cryptography==44.0.3
-    greenlet==3.2.2 h5py==3.13.0 kiwisolver==1.4.8 lxml==5.4.0 markupsafe==3.0.2 msgpack==1.1.0
+    greenlet==3.2.2 h5py==3.13.0 kiwisolver==1.4.8 lxml==5.4.0 MarkupSafe==3.0.2 msgpack==1.1.0
     numpy==2.2.6 orjson==3.10.18 pillow==11.2.1 psycopg2_binary==2.9.10 pydantic_core==2.33.2
     pyzmq==26.4.0 regex==2024.11.6 shapely==2.1.1 zstandard==0.23.0
 """
@@ -62,12 +63,16 @@ def to_staging(folder: Path) -> None:
     (source := folder / "source").mkdir()
     runner = Runner(folder, **{"sandbox-read": [str(CACHE)]})
     command = json.dumps(f"cp {wheel} {{out}}")
-    steps = runner.run(source, f"build.command = {command}", name="large").staged.steps
-    after = dict(list(steps.items())[list(steps).index("repair") :])
+    # A job that knows a secret also searches the wheel for it.
+    os.environ["AWS_SECRET_ACCESS_KEY"] = "a-secret-that-no-wheel-holds"
+    assignment = runner.assign(source, f"build.command = {command}", name="large")
+    start = time.perf_counter()
+    steps = runner.carry_out(assignment).staged.steps
+    ours = time.perf_counter() - start - sum(steps[s] for s in ("snapshot", "environment", "build"))
     theirs = seconds(lambda: auditwheel(wheel, folder / "repaired"))
     what = f"From the backend's {wheel.stat().st_size / 1e6:.0f} MB to staging, over auditwheel"
-    ratio(what, sum(after.values()), theirs, 0.3)
-    print("   ", after)
+    ratio(what, ours, theirs, 0.3)
+    print("   ", steps)
 
 
 def agreement(folder: Path) -> None:
@@ -89,8 +94,7 @@ def agreement(folder: Path) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         to_staging(Path(name))
-        if "staging" not in sys.argv:
-            agreement(Path(name))
+        agreement(Path(name))
 
 
 if __name__ == "__main__":

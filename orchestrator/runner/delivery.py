@@ -45,9 +45,8 @@ class Parcel:
             if file.name not in (_ADDRESS, layout.OUTCOME):
                 store.upload(staging + file.name, file)
         if "upload" in outcome.steps:
-            outcome = outcome.replace(
-                steps=outcome.steps | {"upload": round(time.monotonic() - start, 3)}
-            )
+            spent = outcome.steps["upload"] + time.monotonic() - start
+            outcome = outcome.replace(steps=outcome.steps | {"upload": round(spent, 3)})
         documents.write(store, staging + layout.OUTCOME, outcome)
         shutil.rmtree(self.folder, ignore_errors=True)
         return outcome

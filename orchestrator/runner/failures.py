@@ -4,6 +4,7 @@ import errno
 import traceback
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import NightwheelError, RefusedError, UnreachableError, UsageError
@@ -11,10 +12,22 @@ from orchestrator.model.attempt import Outcome
 from orchestrator.model.finding import Diagnosis, FailureKind
 from orchestrator.runner.workbench import StopError, Workbench
 from orchestrator.text.words import shortened
-from orchestrator.triage.diagnose import diagnose, known
 
 #: What an outcome keeps of a reason.
 LONGEST_REASON = 400
+
+
+def _diagnose(bench: Workbench, step: str | None = None) -> Diagnosis:
+    # Only a failure pays for compiling the patterns.
+    from orchestrator.triage.diagnose import diagnose
+
+    return diagnose(bench.log.path, rules=bench.assignment.triage_rules, step=step)
+
+
+def _known(kind: FailureKind, reason: str, log: Path | None = None) -> Diagnosis:
+    from orchestrator.triage.diagnose import known
+
+    return known(kind, reason, log)
 
 
 def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
@@ -26,7 +39,7 @@ def ending(bench: Workbench, error: Exception) -> dict[str, Any]:
     if stop.state == "rejected":
         diagnosis = _of_rejection(bench, reason)
     elif stop.kind:
-        diagnosis = known(stop.kind, reason, bench.log.path)
+        diagnosis = _known(stop.kind, reason, bench.log.path)
     elif stop.state == "failed":
         diagnosis = _diagnosed(bench, stop)
         reason = _one_line(f"{bench.current_step} failed: {diagnosis.cause or reason}")
@@ -41,10 +54,8 @@ def cause(bench: Workbench, stop: StopError) -> str:
 
 
 def _diagnosed(bench: Workbench, stop: StopError) -> Diagnosis:
-    rules = bench.assignment.triage_rules
     if not stop.diagnosis:
-        found = diagnose(bench.log.path, rules=rules, step=bench.current_step)
-        stop.diagnosis = _with_denial(bench, found, stop.output)
+        stop.diagnosis = _with_denial(bench, _diagnose(bench, bench.current_step), stop.output)
     return stop.diagnosis
 
 
@@ -65,7 +76,7 @@ def before_start(error: Exception) -> dict[str, Any]:
     There is no folder, and so no log.
     """
     reason = _one_line(f"the runner could not start the attempt: {error}")
-    return {"state": "failed", "reason": reason, "diagnosis": known(_kind(error), reason)}
+    return {"state": "failed", "reason": reason, "diagnosis": _known(_kind(error), reason)}
 
 
 def _as_stop(error: Exception) -> StopError:
@@ -84,12 +95,12 @@ def _kind(error: Exception) -> FailureKind:
 
 def _of_rejection(bench: Workbench, reason: str) -> Diagnosis:
     """The diagnosis of a rejected wheel, whose build may have gone on after a compiler's error."""
-    passed_over = diagnose(bench.log.path, rules=bench.assignment.triage_rules)
+    passed_over = _diagnose(bench)
     if passed_over.kind in ("compile", "link") and any(
         finding.rule == "target" for finding in bench.notes.findings
     ):
         return passed_over
-    diagnosis = known("unknown", reason, bench.log.path)
+    diagnosis = _known("unknown", reason, bench.log.path)
     fixes = (f.fix for f in bench.notes.findings if f.severity == "error" and f.fix)
     return replace(diagnosis, hint=next(fixes, "The build made the wrong wheel; see the reason."))
 
@@ -100,4 +111,4 @@ def _one_line(text: str) -> str:
 
 def failure(kind: FailureKind, reason: str, started: datetime) -> Outcome:
     """The outcome of an attempt that failed for a known reason, outside any runner."""
-    return Outcome.unbuilt("failed", reason, started).replace(diagnosis=known(kind, reason))
+    return Outcome.unbuilt("failed", reason, started).replace(diagnosis=_known(kind, reason))

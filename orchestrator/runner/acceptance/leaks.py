@@ -3,16 +3,15 @@
 import os
 import re
 import tarfile
-import zipfile
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import IO
 
 from orchestrator.model.finding import Finding
 from orchestrator.runner.places import variables
 from orchestrator.runner.workbench import Workbench
 from orchestrator.system import environment
+from orchestrator.verify.archive import Archive
 from orchestrator.verify.findings import error, listed, settle
 
 #: A shorter secret would be found by chance.
@@ -50,24 +49,25 @@ def found_in(bench: Workbench, file: Path) -> tuple[Finding, ...]:
     return settle(findings, settings.verify)
 
 
-def _members(file: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _members(file: Path) -> Iterator[tuple[str, Iterator[bytes]]]:
+    """The name of each member, and its content in pieces."""
     if file.suffix == ".whl":
-        with zipfile.ZipFile(file) as wheel:
-            yield from ((info.filename, wheel.open(info)) for info in wheel.infolist())
+        with file.open("rb") as stream:
+            wheel = Archive(stream)
+            yield from ((entry.name, wheel.chunks(entry)) for entry in wheel.entries)
         return
     with tarfile.open(file, "r|gz") as sdist:
         for member in sdist:
             if member.isfile() and (content := sdist.extractfile(member)):
-                yield member.name.partition("/")[2], content
+                yield member.name.partition("/")[2], iter(partial(content.read, _PIECE), b"")
 
 
-def _held(name: bytes, content: IO[bytes], spellings: Mapping[bytes, str]) -> set[str]:
+def _held(name: bytes, pieces: Iterator[bytes], spellings: Mapping[bytes, str]) -> set[str]:
     held = {secret for form, secret in spellings.items() if form in name}
     overlap, window = max(map(len, spellings)), b""
-    with content:
-        for piece in iter(partial(content.read, _PIECE), b""):
-            window = window[-overlap:] + piece
-            held.update(secret for form, secret in spellings.items() if form in window)
+    for piece in pieces:
+        window = window[-overlap:] + piece
+        held.update(secret for form, secret in spellings.items() if form in window)
     return held
 
 
