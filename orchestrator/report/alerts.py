@@ -23,6 +23,7 @@ from orchestrator.text.words import counted, some
 _MOST = 5
 _LONGEST_LINE = 300
 
+#: For so long no other process sends a letter that one has claimed.
 _CLAIM = timedelta(minutes=5)
 _GIVE_UP = timedelta(days=7)
 _MOST_LETTERS = 200
@@ -39,7 +40,7 @@ class Told(Value):
     future: frozenset[str] = frozenset()
 
 
-def now_known(told: Told, overview: Overview, stale: Staleness) -> Told:
+def _now_known(told: Told, overview: Overview, stale: Staleness) -> Told:
     """What people will know once tonight's news is told.
 
     A job that has not ended tonight stays as it was, and a cancelled one is no news.
@@ -59,7 +60,7 @@ def now_known(told: Told, overview: Overview, stale: Staleness) -> Told:
     )
 
 
-def message(
+def _message(
     told: Told, known: Told, overview: Overview, stale: Staleness, settings: ReportSettings
 ) -> Message | None:
     """The alert that says what changed between `told` and `known`; None if nothing did."""
@@ -84,7 +85,11 @@ def _parts(
     """Each piece of news: a few words for the title, and its paragraph."""
     limit = format_duration(stale.limit)
     if broken := known.broken - told.broken:
-        yield f"{len(broken)} newly broken", "\n\n".join(_broken(broken, overview))
+        groups = [g for g in overview.groups if any(r.id in broken for r in g.rows + g.blocked)]
+        texts = ["\n".join(_group(group, overview)) for group in groups[:_MOST]]
+        if len(groups) > _MOST:
+            texts.append(f"And {counted(len(groups) - _MOST, 'more cause')}.")
+        yield f"{len(broken)} newly broken", "\n\n".join(texts)
     was_bad = told.broken | told.stale
     if fixed := [row.id for row in overview.rows.values() if row.listed and row.id in was_bad]:
         yield f"{len(fixed)} fixed", f"Fixed: {some(fixed, _MOST)}"
@@ -96,14 +101,6 @@ def _parts(
         yield "stale, no night ran", f"No night has run for {format_duration(stale.silence)}."
     if told.silent and not known.silent:
         yield "nights run again", "Nights are running again."
-
-
-def _broken(job_ids: frozenset[str], overview: Overview) -> Iterator[str]:
-    groups = [g for g in overview.groups if any(row.id in job_ids for row in g.rows + g.blocked)]
-    for group in groups[:_MOST]:
-        yield "\n".join(_group(group, overview))
-    if len(groups) > _MOST:
-        yield f"And {counted(len(groups) - _MOST, 'more cause')}."
 
 
 def _group(group: Group, overview: Overview) -> Iterator[str]:
@@ -153,13 +150,16 @@ def send_alerts(
         state = stored or AlertState(told=Told(night=overview.night, updated=overview.updated))
         return _claimed(_posted(state, list(urls), settings, overview, stale), urls, me)
 
+    def settle(stored: AlertState | None) -> AlertState | None:
+        """Take the sent letters out, and leave our others for the next run."""
+        unsent = (letter for letter in (stored.outbox if stored else ()) if letter.id not in sent)
+        outbox = (x.replace(sender=None, claimed=None) if x.sender == me else x for x in unsent)
+        return stored and stored.replace(outbox=tuple(outbox))
+
     state = documents.update(store, layout.ALERTS, AlertState, post)
-    mine = [letter for letter in state.outbox if letter.sender == me] if state else []
-    if mine:
+    if mine := [letter for letter in (state.outbox if state else ()) if letter.sender == me]:
         sent = _deliver(mine, urls)
-        documents.update(
-            store, layout.ALERTS, AlertState, lambda stored: stored and _settled(stored, sent, me)
-        )
+        documents.update(store, layout.ALERTS, AlertState, settle)
 
 
 def _posted(
@@ -171,11 +171,11 @@ def _posted(
 ) -> AlertState:
     told = state.told
     behind = (overview.night, overview.updated) < (told.night, told.updated)
-    # The night that people were told of may be one that never counted, or has been discarded.
+    # An older state is no news, unless the night last told of is in the future or was discarded.
     if behind and told.night in (overview.night, *overview.history.newer):
         return state
-    known = now_known(told, overview, stale)
-    news = message(told, known, overview, stale, settings)
+    known = _now_known(told, overview, stale)
+    news = _message(told, known, overview, stale, settings)
     letters = [
         Letter(id=uuid.uuid4().hex, to=to, written=now(), message=news) for to in addresses if news
     ]
@@ -200,11 +200,3 @@ def _deliver(letters: list[Letter], urls: dict[str, str]) -> set[str]:
     messages = [[letter.message for letter in queue] for queue in queues]
     counts = delivery.send(list(urls.values()), messages)
     return {each.id for queue, count in zip(queues, counts, strict=True) for each in queue[:count]}
-
-
-def _settled(state: AlertState, sent: set[str], me: str) -> AlertState:
-    unsent = (letter for letter in state.outbox if letter.id not in sent)
-    outbox = tuple(
-        each.replace(sender=None, claimed=None) if each.sender == me else each for each in unsent
-    )
-    return AlertState(told=state.told, outbox=outbox)

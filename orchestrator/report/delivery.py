@@ -2,9 +2,8 @@
 
 import os
 import re
-import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +14,7 @@ from orchestrator.errors import MissingExtraError, NightwheelError, UnreachableE
 from orchestrator.model.site import AlertSettings
 from orchestrator.report.overview import Cleaner
 from orchestrator.system.environment import who
+from orchestrator.system.threads import in_background
 from orchestrator.text.logs import log
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Message:
 
 
 def without_mentions(text: str) -> str:
-    """The text, in which a commit's subject or a log cannot ping a whole chat room."""
+    """The text with its mentions broken, so that a commit's subject cannot ping a chat room."""
     return _MENTION.sub("\\1\u200b", text)
 
 
@@ -52,14 +52,8 @@ def send(urls: Sequence[str], queues: Sequence[Sequence[Message]]) -> list[int]:
             _notify(_expanded(urls[number]), message)
             counts[number] += 1
 
-    _within_patience(
-        "an alert was not sent; the next run tries again",
-        {
-            f"alerts.urls[{n + 1}]": partial(send_queue, n)
-            for n, queue in enumerate(queues)
-            if queue
-        },
-    )
+    calls = {f"alerts.urls[{n + 1}]": partial(send_queue, n) for n in range(len(urls))}
+    _within_patience("an alert was not sent; the next run tries again", calls)
     return list(counts)
 
 
@@ -126,26 +120,15 @@ def _get(url: str) -> None:
 
 def _within_patience(failure: str, calls: Mapping[str, Callable[[], None]]) -> None:
     """Make the calls at once, each named for its setting; log those that fail or do not end."""
-    reasons = dict.fromkeys(calls, f"no answer in {PATIENCE:g} seconds")
-
-    def attempt(name: str) -> None:
-        try:
-            calls[name]()
-            del reasons[name]
-        except Exception as error:
+    results = {name: in_background(call) for name, call in calls.items()}
+    wait(results.values(), PATIENCE)
+    for name, result in results.items():
+        if not result.done():
+            log.warning(failure, setting=name, reason=f"no answer in {PATIENCE:g} seconds")
+        elif error := result.exception():
             # Only our own messages are known to be free of the URL.
-            reasons[name] = (
-                str(error) if isinstance(error, NightwheelError) else type(error).__name__
-            )
-
-    threads = [threading.Thread(target=attempt, args=(name,), daemon=True) for name in calls]
-    deadline = time.monotonic() + PATIENCE
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    for name, reason in reasons.copy().items():
-        log.warning(failure, setting=name, reason=reason)
+            reason = str(error) if isinstance(error, NightwheelError) else type(error).__name__
+            log.warning(failure, setting=name, reason=reason)
 
 
 @contextmanager
@@ -159,13 +142,9 @@ def alerting(command: str, alerts: AlertSettings, title: str) -> Iterator[None]:
     except Exception as error:
         code = getattr(error, "exit_code", NightwheelError.exit_code)
         if alerts.urls and code == NightwheelError.exit_code:
-            _send_error(command, error, alerts, title)
+            said = str(error) if isinstance(error, NightwheelError | OSError) else repr(error)
+            body = f"`nightwheel {command}`, run by {who()}, ended with an error:\n\n{said}"
+            text = without_mentions(Cleaner()(body)[:_LONGEST])
+            message = Message(f"{title}: {command} could not do its work", text, good=False)
+            send(alerts.urls, [[message]] * len(alerts.urls))
         raise
-
-
-def _send_error(command: str, error: Exception, alerts: AlertSettings, title: str) -> None:
-    said = str(error) if isinstance(error, NightwheelError | OSError) else repr(error)
-    body = f"`nightwheel {command}`, run by {who()}, ended with an error:\n\n{said}"
-    text = without_mentions(Cleaner()(body)[:_LONGEST])
-    message = Message(f"{title}: {command} could not do its work", text, good=False)
-    send(alerts.urls, [[message]] * len(alerts.urls))

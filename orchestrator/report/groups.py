@@ -1,11 +1,9 @@
 """Broken jobs grouped by cause, and what the jobs of a group have in common."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from itertools import combinations_with_replacement
-from operator import and_, or_
+from functools import cache, cached_property
 from typing import get_args
 
 from orchestrator.model.accelerator import TOOLKIT_NAMES
@@ -15,72 +13,9 @@ from orchestrator.report.rows import Row
 from orchestrator.report.verdict import Label, Verdict, judge
 from orchestrator.text.words import counted, some
 
-_NEWER, _OLDER = "Python 3.{} or newer", "Python 3.{} or older"
-#: Narrow traits are given up first, so that "Windows" is said where it is as exact as "win_amd64".
-_DROP_ORDER = (7, 6, 5, 3, 1, 4, 2, 0)
-
 _ORDER: tuple[Label, ...] = get_args(Label)
-
-
-class Traits:
-    """The platforms, accelerators and Pythons of a night's jobs, to describe groups by.
-
-    Sets of jobs are bit masks, which keeps thousands of groups quick.
-    """
-
-    def __init__(self, jobs: Iterable[Job]) -> None:
-        self._recipes: dict[str, int] = defaultdict(int)
-        self._having: dict[str, int] = defaultdict(int)
-        by_minor: dict[int, int] = defaultdict(int)
-        for number, job in enumerate(jobs):
-            by_minor[job.target.python.minor] |= 1 << number
-            self._recipes[job.recipe] |= 1 << number
-            for trait in (*_traits(job), *(f"{axis.name} {axis.value}" for axis in job.axes)):
-                self._having[trait] |= 1 << number
-        for low, high in combinations_with_replacement(sorted(by_minor), 2):
-            self._having[_NEWER.format(low)] |= by_minor[high]
-            self._having[_OLDER.format(high)] |= by_minor[low]
-
-    def common(self, jobs: list[Job]) -> str:
-        """What sets these jobs apart from the rest of their recipes: "all on Windows with CUDA".
-
-        It names the fewest shared traits that rule out as many other jobs as all of them do.
-        """
-        if any(job.is_sdist for job in jobs):
-            return ""
-        columns = enumerate(map(set, zip(*map(_traits, jobs), strict=True)))
-        shared = {at: values.pop() for at, values in columns if len(values) == 1 and all(values)}
-        minors = [job.target.python.minor for job in jobs]
-        shared |= {6: _NEWER.format(min(minors)), 7: _OLDER.format(max(minors))}
-        on_axes = (axis for axis in jobs[0].axes if all(axis in job.axes for job in jobs))
-        further = dict(
-            enumerate((f"{axis.name} {axis.value}" for axis in on_axes), len(_DROP_ORDER))
-        )
-        shared |= further
-        siblings = reduce(or_, (self._recipes[job.recipe] for job in jobs))
-        exact = self._matching(siblings, shared)
-        for at in (*further, *_DROP_ORDER):
-            fewer = {key: trait for key, trait in shared.items() if key != at}
-            if self._matching(siblings, fewer) == exact:
-                shared = fewer
-        first, *rest = shared.values() or [""]
-        return first and f"all on {first}" + f" with {' and '.join(rest)}" * bool(rest)
-
-    def _matching(self, jobs: int, traits: dict[int, str]) -> int:
-        return reduce(and_, (self._having[trait] for trait in traits.values()), jobs)
-
-
-def _traits(job: Job) -> tuple[str, ...]:
-    """A job's platform, accelerator and Python, each in broad and in narrow words."""
-    target = job.target
-    return (
-        target.platform.row.display_name,
-        str(target.platform),
-        TOOLKIT_NAMES[target.variant.toolkit] if target.variant.toolkit else "",
-        str(without(target, job.axes).variant),
-        "free-threaded Python" if target.python.free_threaded else "",
-        f"Python {target.python}",
-    )
+#: Gives the traits of a recipe's jobs, by job id.
+_TraitsByRecipe = Callable[[str], dict[str, dict[str, int]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,14 +126,16 @@ def groups_of(rows: Mapping[str, Row]) -> list[Group]:
             first = rows[first.blocked_by[0]]
         cause = first.history.tonight.marks[first.id].cause
         (members if first is row else blocked).setdefault(cause, []).append(row)
-    traits = Traits(row.job for row in rows.values() if members)
-    groups = [_group(found, blocked.get(cause, []), traits) for cause, found in members.items()]
+    jobs = [row.job for row in rows.values()]
+    minors = sorted({job.target.python.minor for job in jobs})
+    traits_in = cache(lambda name: {j.id: _traits(j, minors) for j in jobs if j.recipe == name})
+    groups = [_group(found, blocked.get(cause, []), traits_in) for cause, found in members.items()]
     return sorted(
         groups, key=lambda g: (not g.required, _ORDER.index(g.verdict.label), -len(g.rows))
     )
 
 
-def _group(rows: list[Row], blocked: list[Row], traits: Traits) -> Group:
+def _group(rows: list[Row], blocked: list[Row], traits_in: _TraitsByRecipe) -> Group:
     verdicts = [judge(row) for row in rows]
     votes = Counter(verdict.label for verdict in verdicts)
     label = max(_ORDER, key=lambda label: votes[label])
@@ -206,10 +143,47 @@ def _group(rows: list[Row], blocked: list[Row], traits: Traits) -> Group:
         (pair for pair in zip(verdicts, rows, strict=True) if pair[0].label == label),
         key=lambda pair: (bool(pair[1].job.served_by), not pair[0].last_good, pair[0].since),
     )
+    common = _common([row.job for row in rows], traits_in)
     return Group(
-        rows=tuple(rows),
-        blocked=tuple(blocked),
-        example=example,
-        verdict=verdict,
-        common=traits.common([row.job for row in rows]),
+        rows=tuple(rows), blocked=tuple(blocked), example=example, verdict=verdict, common=common
     )
+
+
+def _common(jobs: list[Job], traits_in: _TraitsByRecipe) -> str:
+    """What sets several jobs apart from the rest of their recipes: "all on Windows with CUDA".
+
+    It names the fewest shared traits that rule out as many other jobs as all of them do.
+    """
+    if len(jobs) < 2 or any(job.is_sdist for job in jobs):
+        return ""
+    breadth, *others = (traits_in(job.recipe)[job.id] for job in jobs)
+    shared = [trait for trait in breadth if all(trait in other for other in others)]
+    siblings = [own for name in {job.recipe for job in jobs} for own in traits_in(name).values()]
+
+    def having(traits: set[str]) -> int:
+        return sum(traits <= own.keys() for own in siblings)
+
+    exact = having(set(shared))
+    # Narrow traits go first, so that "Windows" is said where it is as exact as "win_amd64".
+    for trait in sorted(shared, key=breadth.__getitem__):
+        if having(set(shared) - {trait}) == exact:
+            shared.remove(trait)
+    first, *rest = shared or [""]
+    return first and f"all on {first}" + f" with {' and '.join(rest)}" * bool(rest)
+
+
+def _traits(job: Job, minors: list[int]) -> dict[str, int]:
+    """Words for a job's target, in the order in which they are said, each with how broad it is."""
+    platform, python, variant = job.target.platform, job.target.python, job.target.variant
+    found = {
+        platform.row.display_name: 8,
+        str(platform): 5,
+        TOOLKIT_NAMES[variant.toolkit] if variant.toolkit else "": 7,
+        str(without(job.target, job.axes).variant): 4,
+        "free-threaded Python" if python.free_threaded else "": 6,
+        f"Python {python}": 3,
+        **{f"Python 3.{minor} or newer": 2 for minor in minors if minor <= python.minor},
+        **{f"Python 3.{minor} or older": 1 for minor in minors[::-1] if minor >= python.minor},
+        **{f"{axis.name} {axis.value}": 0 for axis in job.axes},
+    }
+    return {trait: breadth for trait, breadth in found.items() if trait}

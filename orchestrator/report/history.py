@@ -190,7 +190,7 @@ def _inputs(
     source = run.plan.source_of(job)
     packages = dict(outcome.dependencies) if outcome else {}
     packages |= {upstream.project: upstream.version for upstream in job.upstreams}
-    # Our own nightlies get a new version every night; their sources say whether they changed.
+    # Our own projects are left out: their versions change nightly, and `sources` covers them.
     ours = {planned[name].project for name in recipes} | set(job.names.values())
     return Inputs(
         sources={name: planned[name].source.digest for name in sorted(recipes)}
@@ -329,13 +329,15 @@ class HistoryStore:
         return {sheet.night: sheet for sheet in found if sheet}
 
     def record(self, run: Run) -> tuple[Run, Sheet]:
-        """Store a night's sheet. Also returns the night, with other machines' newer records."""
+        """Store a night's sheet. The run is read again, and returned, if another's is newer."""
 
         def change(stored: Sheet | None) -> Sheet:
             nonlocal run
             sheet = self._sheet_of(run)
-            if stored and (newer := self._caught_up(run, sheet, stored)):
-                run, sheet = newer, self._sheet_of(newer)
+            theirs, ours = stored.marks if stored else {}, sheet.marks
+            if any(job not in ours or mark.at > ours[job].at for job, mark in theirs.items()):
+                run = runs.read_run(self._store, run.plan.night) or run
+                return self._sheet_of(run)
             return sheet
 
         sheet = documents.update(self._store, layout.sheet(run.plan.night), Sheet, change)
@@ -364,7 +366,7 @@ class HistoryStore:
             documents.write(self._store, layout.sheet(night), sheet)
 
     def _sheet_of(self, run: Run) -> Sheet:
-        """A yank that came after the next night began does not change how this one went."""
+        """The run's sheet, without the yanks that came after the next night began."""
         listings = read_listings(self._store, run)
         conditions = conditions_of(run, listings)
         if any(condition.yank for condition in conditions.values()):
@@ -378,21 +380,6 @@ class HistoryStore:
         with _skipping():
             return documents.read_listed(self._store, listed, Sheet)
         return None
-
-    def _caught_up(self, run: Run, mine: Sheet, stored: Sheet) -> Run | None:
-        """The night with those jobs read again whose stored marks are newer; None if none is."""
-        behind = {
-            job_id
-            for job_id, mark in stored.marks.items()
-            if job_id not in mine.marks or mark.at > mine.marks[job_id].at
-        }
-        if not behind:
-            return None
-        plan = run.plan
-        if behind - mine.marks.keys():
-            plan = runs.read_plan(self._store, plan.night) or plan
-        keys = [layout.record(plan.night, job_id) for job_id in behind]
-        return Run(plan, {**run.records, **runs.read_records(self._store, keys)})
 
 
 @contextmanager

@@ -27,11 +27,11 @@ _MOST_FILES = 20
 
 
 class _Wanted(NamedTuple):
-    """One wheel's requirements, by project, and the indexes of all its upstreams."""
+    """What installs one wheel: requirements by project, and the indexes of its upstreams."""
 
     requirements: dict[str, str]
     indexes: list[str]
-    #: Whether the requirements name all that those indexes alone have.
+    #: Whether the requirements name every file that comes from those indexes, so none is needed.
     is_whole: bool = False
 
 

@@ -81,7 +81,8 @@ def _asides(overview: Overview) -> Iterator[str]:
 
 
 def _table(rows: list[Row]) -> Iterator[str]:
-    grids = grids_of(rows)
+    if not (grids := grids_of(rows)):  # the recipe has only its sdist left
+        return
     yield "| | " + " | ".join(map(str, grids[0].pythons)) + " |"
     yield "|:--" + "|:-:" * len(grids[0].pythons) + "|"
     for grid in grids:

@@ -127,14 +127,6 @@ class Overview:
         return [row for row in self.rows.values() if not row.job.is_sdist]
 
     @cached_property
-    def axes(self) -> dict[str, list[set[str]]]:
-        """By recipe, the Pythons, platforms and variants, as they are written in job ids."""
-        return {
-            name: [*map(set, zip(*(str(row.job.target).split("-") for row in rows), strict=True))]
-            for name, rows in self.recipes.items()
-        }
-
-    @cached_property
     def fixed(self) -> list[Row]:
         """The jobs that have a wheel, and were broken earlier tonight or when they last ended."""
         before = self.history.before()
@@ -183,11 +175,6 @@ class Overview:
         """When anything last happened in this night."""
         return last_change(list(self.rows.values()), self.plan.frozen_at)
 
-    @property
-    def as_of(self) -> datetime:
-        """What the night's age is counted from."""
-        return as_of(self.night, self.updated)
-
     @cached_property
     def headline(self) -> str:
         """The night's condition in one sentence."""
@@ -203,13 +190,9 @@ class Overview:
             causes = counted(len(labels), "cause")
             running = sum(row.look == "running" for row in required)
             waiting = sum(row.look in ("pending", "staged", "lost") for row in required)
-            open_jobs = [
-                f"{count:,} {word}"
-                for word, count in (("running", running), ("waiting", waiting))
-                if count
-            ]
-            still = f"; {', '.join(open_jobs)}" * bool(open_jobs)
-            return f"{broken:,} of {total} {word}, {causes}{still}{caveats}"
+            left = {"running": running, "waiting": waiting}
+            still = ", ".join(f"{count:,} {state}" for state, count in left.items() if count)
+            return f"{broken:,} of {total} {word}, {causes}{still and f'; {still}'}{caveats}"
         listed = sum(row.listed for row in required)
         return f"{self.health.capitalize()}: {listed:,} of {total} listed{caveats}"
 
@@ -281,7 +264,7 @@ def staleness(overview: Overview, limit: float, moment: datetime) -> Staleness:
     return Staleness(
         at=moment,
         limit=limit,
-        silence=(moment - overview.as_of).total_seconds(),
+        silence=(moment - as_of(overview.night, overview.updated)).total_seconds(),
         rows=[row for row in overview.rows.values() if row.job.required and is_stale(row)],
     )
 

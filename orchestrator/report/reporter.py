@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from orchestrator.model.plan import Run
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId, latest
 from orchestrator.report.dashboard.writing import Dashboard
-from orchestrator.report.history import WINDOW, History, HistoryStore, Sheet, as_of
+from orchestrator.report.history import WINDOW, History, HistoryStore, as_of
 from orchestrator.report.markdown import markdown
 from orchestrator.report.overview import Overview, read_overview, staleness
 from orchestrator.report.rows import has_live_lease
@@ -28,7 +28,7 @@ from orchestrator.text.logs import log
 
 #: How often pages are written again after a race. The other writer repeats too, so few will do.
 _ROUNDS = 4
-#: Renewed leases are shown this often. Readers take a night for lost ten minutes after its leases.
+#: Seconds between updates that only renew leases. A page says "lost" ten minutes after they expire.
 _SIGN_OF_LIFE = 180
 
 
@@ -101,8 +101,12 @@ class Reporter:
             if len(run.records) >= record_packs.MANY:
                 record_packs.pack(self._store, run.plan.night)
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with _logged("the step summary was not written"):
-                self._summarise(overview or Overview(run), Path(path))
+            with (
+                _logged("the step summary was not written"),
+                Path(path).open("a", encoding="utf-8") as file,
+            ):
+                shown = self._given or ReportSettings()
+                file.write(markdown(overview or Overview(run), shown, self._store.url))
         if not run.plan.night.purpose.makes_history or not (settings := self._given):
             return
         if settings.alerts.urls:
@@ -129,16 +133,24 @@ class Reporter:
 
     def refresh_for(self, filenames: Iterable[str]) -> None:
         """Refresh the nights that have the version of any of these files."""
-        names = {filename: tags.parse(filename) for filename in filenames}
-        versions = {str(name.version) for name in names.values()}
         with _logged("the dashboard was not updated"):
-            affected = _nights_with(versions, self._history_store.sheets())
-            if self._dashboard.has_runs_outside_history():
-                index = read_index(self._store)
-                for project in {name.project for name in names.values()}:
-                    files = (file for file in index[project].files if file.filename in names)
-                    affected.update(*((file.night, *file.lent.values()) for file in files))
-            self.refresh(affected)
+            self.refresh(self._runs_with(set(filenames)))
+
+    def _runs_with(self, filenames: set[str]) -> set[RunId]:
+        """The runs whose pages show the version of any of these files."""
+        names = [tags.parse(filename) for filename in filenames]
+        versions = {str(name.version) for name in names}
+        found = {
+            night
+            for night, sheet in self._history_store.sheets().items()
+            if any(mark.version in versions for mark in sheet.marks.values())
+        }
+        if self._dashboard.has_runs_outside_history():
+            index = read_index(self._store)
+            for project in {name.project for name in names}:
+                files = (file for file in index[project].files if file.filename in filenames)
+                found.update(*((file.night, *file.lent.values()) for file in files))
+        return found
 
     def forget(self, run_id: RunId) -> None:
         """Take a run out of the history and the dashboard."""
@@ -159,14 +171,10 @@ class Reporter:
     def _show_rebuilds_elsewhere(self, run: Run) -> None:
         """Refresh the pages of other runs that share a version which this run rebuilt."""
         wheels = (record.wheel for record in run.records.values() if record.state == "published")
-        filenames = [wheel.filename for wheel in wheels if wheel and wheel.build_number]
-        if not filenames:
-            return
-        versions = {str(tags.parse(filename).version) for filename in filenames}
+        rebuilt = {wheel.filename for wheel in wheels if wheel and wheel.build_number}
         with _logged("the dashboard was not updated"):
-            others = _nights_with(versions, self._history_store.sheets()) - {run.plan.night}
-            if others or self._dashboard.has_runs_outside_history():
-                self.refresh_for(filenames)
+            if rebuilt and (others := self._runs_with(rebuilt) - {run.plan.night}):
+                self.refresh(others)
 
     def _publish(self, run: Run) -> Overview:
         """Write the sheet and pages of a run.
@@ -220,24 +228,12 @@ class Reporter:
         if run := runs.unless_damaged(runs.read_run, self._store, run_id):
             self._publish(run)
 
-    def _summarise(self, overview: Overview, path: Path) -> None:
-        with path.open("a", encoding="utf-8") as file:
-            file.write(markdown(overview, self._given or ReportSettings(), self._store.url))
-
     def _alert(self, overview: Overview, settings: ReportSettings) -> None:
         from orchestrator.report.alerts import send_alerts
 
         # Measured in the night's own time, so that building an old night finds nothing stale.
         stale = staleness(overview, settings.alerts.stale_after, as_of(overview.night, now()))
         send_alerts(self._store, settings, overview, stale)
-
-
-def _nights_with(versions: Collection[str], sheets: Mapping[RunId, Sheet]) -> set[RunId]:
-    return {
-        night
-        for night, sheet in sheets.items()
-        if any(mark.version in versions for mark in sheet.marks.values())
-    }
 
 
 def _without_renewals(record: JobRecord) -> JobRecord:

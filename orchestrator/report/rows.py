@@ -171,11 +171,8 @@ def rows_of(
         condition = conditions[job.id]
         unheld = record.state == "running" and not is_held(record)
         idle: Look = "pending" if record.awaits or not unheld else "lost"
-        needs = (*job.needs, *filter(None, [job.sdist_job]))
-        if job.served_by and condition.state == "blocked":
-            needs += run.jobs[job.served_by].needs if job.served_by in run.jobs else ()
-        broken_needs = [need for need in dict.fromkeys(needs) if need in rows and rows[need].broken]
-        blocked = condition.state == "blocked"
+        serving = run.jobs.get(job.serving_job, job)
+        needs = (*job.built_from, *serving.needs) if condition.state == "blocked" else ()
         rows[job.id] = Row(
             id=job.id,
             job=job,
@@ -184,11 +181,11 @@ def rows_of(
             files=listings.get(job.project),
             source=run.plan.source_of(job).followed,
             look=idle if unheld or record.queued_on else condition.withdrawn or condition.state,
-            blocked_by=tuple(broken_needs) if blocked else (),
+            blocked_by=tuple(n for n in dict.fromkeys(needs) if n in rows and rows[n].broken),
             history=history,
             misplanned=run.plan.recipes[job.recipe].error_is_ours,
         )
-    # A wheel also falls with one that it does not wait for, such as one that an extra pins.
+    # A wheel may also be yanked because of one that is no need, such as one that an extra pins.
     asked = (row for row in rows.values() if row.condition.yank and row.condition.state == "failed")
     yanked = {row.file.filename: row.job.serving_job for row in asked if row.file}
     for row in list(rows.values()):

@@ -42,11 +42,9 @@ def commands_for(group: Group, overview: Overview, flags: Sequence[str] = ()) ->
     if overview.plan.borrows(row.job.recipe):
         lender = str(overview.plan.recipes[row.job.recipe].reused_from)
         return [anywhere("Mend the run that it is taken from", "status", "--date", lender), *undo]
-    selected = selectors(group.rows, overview)
+    selected = _selectors(group.rows, overview)
     if row.look == "yanked":
-        rebuilds = (
-            _rebuilds_of_yanked(row, selected) if undo else [("Build again", "rebuild", *selected)]
-        )
+        rebuilds = _after_a_yank(row, selected) if undo else [("Build again", "rebuild", *selected)]
         return [*(command(*words) for words in rebuilds), *undo]
     ours = verdict.label in ("new", "ongoing") and row.look != "blocked"
     again = "After a fix in the recipe" if ours or verdict.changes else "Build again"
@@ -67,17 +65,16 @@ def _suggestion(flags: Sequence[str], purpose: str, *words: str) -> Suggestion:
     return Suggestion(purpose, " ".join(map(quoted, ("nightwheel", *words, *flags))))
 
 
-def _rebuilds_of_yanked(row: Row, selected: list[str]) -> list[tuple[str, ...]]:
-    if row.condition.state == "blocked":
-        return []
+def _after_a_yank(row: Row, selected: list[str]) -> list[tuple[str, ...]]:
     same = [] if row.job.is_sdist else [("Build the same source again", "rebuild", *selected)]
-    return [*_respin(row), *same]
+    return [] if row.condition.state == "blocked" else [*_respin(row), *same]
 
 
 def _undo(group: Group, overview: Overview) -> list[list[str]]:
     """What `yank --undo` must name to bring the group's wheels back; nothing if it cannot.
 
-    A wheel returns only with those that it pins, and one that fell with them follows by itself.
+    A wheel needs those that it pins back too. One that was yanked only because of another wheel
+    returns with that one, so the other is named.
     """
 
     def pinned(job_id: str) -> list[str]:
@@ -97,7 +94,7 @@ def _undo(group: Group, overview: Overview) -> list[list[str]]:
             elsewhere.add(yank.because_of)
         else:
             asked.append(row)
-    return [[*selectors(asked, overview), *sorted(elsewhere)]]
+    return [[*_selectors(asked, overview), *sorted(elsewhere)]]
 
 
 def _respin(row: Row) -> list[tuple[str, ...]]:
@@ -117,7 +114,7 @@ def _respin(row: Row) -> list[tuple[str, ...]]:
     return [("After a fix in the source", *rebuild, *anew)]
 
 
-def selectors(rows: Iterable[Row], overview: Overview) -> list[str]:
+def _selectors(rows: Iterable[Row], overview: Overview) -> list[str]:
     """Short selectors that choose exactly these jobs."""
     by_recipe: dict[str, list[str]] = {}
     sdists = []
@@ -140,16 +137,13 @@ def _glob(recipe: str, targets: list[str], overview: Overview) -> str:
     """The shortest selector that matches these targets of a recipe and no others."""
     if len(targets) == 1:
         return targets[0]
-    wanted = set(targets)
-    own = zip(*(target.split("-") for target in targets), strict=True)
-    choices = [
-        {"*": every, _any_of(some): set(some)}
-        for every, some in zip(overview.axes[recipe], own, strict=True)
-    ]
-    for parts in sorted(product(*choices), key=lambda parts: len("".join(parts))):
-        matched = product(*(choice[part] for choice, part in zip(choices, parts, strict=True)))
-        others = (name for name in map("-".join, matched) if name not in wanted)
-        if not any(f"{recipe}/{name}" in overview.rows for name in others):
+    columns = list(zip(*(target.split("-") for target in targets), strict=True))
+    wheels = {row.job.target_name for row in overview.recipes[recipe] if not row.job.is_sdist}
+    others = [name.split("-") for name in wheels.difference(targets)]
+    choices = product(*(("*", _any_of(column)) for column in columns))
+    for parts in sorted(choices, key=lambda parts: len("".join(parts))):
+        named = [at for at, part in enumerate(parts) if part != "*"]
+        if not any(all(other[at] in columns[at] for at in named) for other in others):
             glob = "-".join(parts).replace("*-*-*", "*").replace("*-*", "*")
             return "*-*" if glob == "*" and f"{recipe}/{SDIST}" in overview.rows else glob
     return _any_of(targets)

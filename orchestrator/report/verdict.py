@@ -6,7 +6,7 @@ from typing import Literal
 from orchestrator.model.plan import Commit, Plan
 from orchestrator.model.record import BROKEN
 from orchestrator.model.run_id import RunId
-from orchestrator.report.history import DatedMark, Inputs
+from orchestrator.report.history import Inputs
 from orchestrator.report.rows import Row
 from orchestrator.text.words import counted, some
 
@@ -57,8 +57,9 @@ def judge(row: Row) -> Verdict:
     good, now = row.last_passed, row.failures[0].inputs
     edited = _edited(good.inputs, now) if good else []
     changes = _changes(good.inputs, now) if good else ()
-    commits = _commits(row, good, edited) if good else ()
-    label, text = _whatever_the_source(row) or _by_inputs(row, edited, len(commits), changes)
+    since = ((name, row.history.commits_after(good.night, name)) for name in edited if good)
+    commits = tuple((name, commit) for name, own in since for commit in own)
+    label, text = _by_failure(row) or _by_inputs(row, edited, len(commits), changes)
     return Verdict(
         label=label,
         text=text,
@@ -70,7 +71,7 @@ def judge(row: Row) -> Verdict:
 
 
 def fixed_at(row: Row, plan: Plan) -> str:
-    """The commits from which a job that was broken has its wheel; empty if they are the same."""
+    """The new commits from which a mended job was built, in words; empty if none is new."""
     now = next(row.history.trail(row.id)).inputs
     if row.condition.mended:
         taken = (each for each in plan.revisions if each.sources and not plan.refusal_of(each.id))
@@ -87,7 +88,7 @@ def fixed_at(row: Row, plan: Plan) -> str:
     return ", ".join(found)
 
 
-def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
+def _by_failure(row: Row) -> tuple[Label, str] | None:
     """The verdict for a failure that needs no comparison of inputs; None for any other."""
     tonight, *earlier = row.failures
     since = f" It has had no wheel since {earlier[-1].night}." if earlier else ""
@@ -105,7 +106,8 @@ def _whatever_the_source(row: Row) -> tuple[Label, str] | None:
         return "infrastructure", f"Nothing was built: the source could not be read.{since}"
     if diagnosis and diagnosis.kind in _MACHINES:
         return "infrastructure", f"Not your change: the machine or the network failed.{since}"
-    if earlier and _same_cause(earlier[0], tonight):
+    before, now = earlier[0].mark if earlier else None, tonight.mark
+    if before and (before.state, before.signature) == (now.state, now.signature):
         days = counted(tonight.night.days_after(earlier[-1].night), "day")
         return "ongoing", f"Broken since {earlier[-1].night}, for {days} now."
     if row.look == "blocked":
@@ -144,22 +146,12 @@ def _by_inputs(
     return "flaky", f"It passed on the same source and dependencies on {good.night}."
 
 
-def _same_cause(earlier: DatedMark, tonight: DatedMark) -> bool:
-    one, other = earlier.mark, tonight.mark
-    return (one.state, one.signature) == (other.state, other.signature)
-
-
 def _edited(before: Inputs, after: Inputs) -> list[str]:
     return [name for name, digest in after.sources.items() if before.sources.get(name) != digest]
 
 
-def _commits(row: Row, good: DatedMark, recipes: list[str]) -> tuple[tuple[str, Commit], ...]:
-    since = ((name, row.history.commits_after(good.night, name)) for name in recipes)
-    return tuple((name, commit) for name, commits in since for commit in commits)
-
-
 def _changes(before: Inputs, after: Inputs) -> tuple[Change, ...]:
-    """A build that failed early lists only some of its packages, so none counts as removed."""
+    """The changed and added tools. A failed build lists only some, so none counts as removed."""
     found = [
         Change(name, old.get(name), version)
         for old, new in ((before.packages, after.packages), (before.toolchain, after.toolchain))

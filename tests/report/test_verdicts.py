@@ -12,7 +12,9 @@ from orchestrator.model.record import Rebuild
 from orchestrator.model.selector import select
 from orchestrator.model.settings import BuildSettings, Settings
 from orchestrator.report.history import HistoryStore
-from orchestrator.report.overview import read_overview
+from orchestrator.report.markdown import markdown
+from orchestrator.report.overview import Overview, read_overview
+from orchestrator.report.settings import ReportSettings
 from orchestrator.report.suggestions import quoted
 from orchestrator.report.summary import night_json, overview_json
 from orchestrator.store import layout
@@ -52,6 +54,11 @@ def report(folder_store):
 
 def job(document, job_id):
     return next(each for each in document["jobs"] if each["id"] == job_id)
+
+
+def test_the_summary_shows_a_recipe_that_has_only_its_sdist_left():
+    run = night(day(1), ids=(LINUX, PLUGIN), jobs={PLUGIN: {"is_sdist": True}})
+    assert markdown(Overview(run), ReportSettings()).endswith("### `plugin` 1.0.dev20240301\n")
 
 
 def test_failures_with_one_signature_are_one_group():

@@ -10,7 +10,7 @@ from orchestrator.model.target import Target
 from orchestrator.report.overview import Overview, last_change
 from orchestrator.report.rows import Row
 
-#: The first release's `check` knows only the states of a record.
+#: The public document has only a record's states, which every `check` knows.
 _STATES = {"pending": "pending", "lost": "pending", "pruned": "failed"}
 
 
@@ -90,11 +90,11 @@ def _retired(overview: Overview) -> Iterator[tuple[str, TargetStatus]]:
     reasons = {skipped.id: skipped.reason for skipped in overview.plan.skipped}
     for job_id, left in overview.history.retired().items():
         recipe, _, name = job_id.partition("/")
-        good = overview.history.last_good(job_id)
-        # A later version may have planned a target that this one does not know.
-        if good and (target := _known(name)):
+        if not (good := overview.history.last_good(job_id)):
+            continue
+        with suppress(ValueError):  # an sdist is no target
             status = TargetStatus(
-                target=target,
+                target=Target.parse(name),
                 state="retired",
                 required=False,
                 reason=overview.clean(reasons.get(job_id, "no longer in the matrix")),
@@ -103,9 +103,3 @@ def _retired(overview: Overview) -> Iterator[tuple[str, TargetStatus]]:
                 last_good_night=good.night.day,
             )
             yield good.sheet.published_as.get(job_id, good.sheet.projects[recipe]), status
-
-
-def _known(name: str) -> Target | None:
-    with suppress(ValueError):
-        return Target.parse(name)
-    return None
