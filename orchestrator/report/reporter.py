@@ -28,7 +28,7 @@ from orchestrator.text.logs import log
 
 #: How often pages are written again after a race. The other writer repeats too, so few will do.
 _ROUNDS = 4
-#: Seconds between updates that only renew leases. A page says "lost" ten minutes after they expire.
+#: Seconds between updates that only renew leases. Pages say "lost" ten minutes after they expire.
 _SIGN_OF_LIFE = 180
 
 

@@ -63,7 +63,8 @@ class Dashboard:
         below = [folder, *[f"{_LOGS}{night}/"] * self.settings.dashboard.public_logs]
         below += [_BADGES, _PROJECTS] * latest
         stamps = {entry.key: entry.stamp for each in below for entry in self._store.list(each)}
-        stamps |= self._store.children(layout.STATUS) if night.purpose.makes_history else {}
+        front = self._store.children(layout.STATUS) if night.purpose.makes_history else {}
+        stamps |= {key: stamp for key, stamp in front.items() if not key.endswith("/")}
         logs = self._publish_logs(overview, stamps) if self.settings.dashboard.public_logs else {}
         others = self._runs() if night.purpose.makes_history else ()
         earlier = sorted(each for each in others if each.purpose.makes_history and each < night)
