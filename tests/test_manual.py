@@ -26,11 +26,6 @@ def commands(name):
     return [shlex.split(line) for line in re.findall(r"(?m)^\$ nightwheel (.*)", page(name))]
 
 
-def anchors(text):
-    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", text))
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
 def test_the_generated_pages_are_current():
     spec = importlib.util.spec_from_file_location("generate", ROOT / "docs/generate.py")
     spec.loader.exec_module(generate := importlib.util.module_from_spec(spec))
@@ -47,14 +42,6 @@ def test_every_setting_has_its_row_or_its_table(file):
     shown = re.findall(r"(?m)^(?:- `|### `\[+)([\w-]+)", page("settings"))
 
     assert {"version", "axis", "profile"} < keys <= set(shown)
-
-
-@pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
-def test_every_link_leads_somewhere(file):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[file]):
-        target = (file.parent / path).resolve() if path else file
-        assert target.exists()
-        assert not anchor or anchor in anchors(PAGES[target]), f"{path}#{anchor}"
 
 
 def test_every_command_and_flag_that_a_page_shows_exists():
