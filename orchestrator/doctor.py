@@ -8,12 +8,13 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from uv import find_uv_bin
 
 from orchestrator.config.load import Config
+from orchestrator.config.site import Site
 from orchestrator.errors import NightwheelError, UnreachableError
 from orchestrator.index.lookup import root_url
 from orchestrator.model.base import format_duration
@@ -63,6 +64,33 @@ class Check:
     pool: str | None = None
 
 
+def examine(
+    site: Site, config: Config | None, store: Store, joining: str | None
+) -> Iterator[Check]:
+    """All checks: of this machine as the coordinator, or as one that is `joining` that pool."""
+    pools = {joining: routing.pool_to_join(site, joining)} if joining else site.pools
+    here = {name: pool for name, pool in pools.items() if joining or not pool.can.remote}
+    for name, pool in here.items():
+        yield from machine(name, pool)
+    if config:
+        yield from _jobs(config, here)
+    if joining and pools[joining].can.remote:
+        detail = f"the staging area of {store.location} can be written"
+        yield _trying("store", lambda: routing.require_staging(store), detail)
+    else:
+        yield from (of_store := list(coordinator_store(store)))
+        if not joining and all(check.state == "ok" for check in of_store):
+            yield from _or_fault("public-access", _public_access(store, site.public_url))
+    if not joining:
+        for name, pool in pools.items():
+            if pool.can.launches:
+                yield from _or_fault("launcher", _launcher(name, pool, store), name)
+        yield from _alerts(site.alerts)
+        if site.provenance:
+            yield from _or_fault("provenance", _provenance(site.provenance))
+    yield from _or_fault("temporal", _workers(pools, store, joining=bool(joining)))
+
+
 def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
     """Check what any build of the pool needs here, whatever the recipes are."""
     for check, look, needed in (
@@ -78,7 +106,7 @@ def machine(name: str, pool: PoolSettings) -> Iterator[Check]:
         yield Check(check, "ok" if good else "failed" if needed else "warning", detail, name)
 
 
-def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
+def _jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
     """Check that every job has a pool, and that this machine can do the work of those `here`."""
     cells = list(expand(config).cells.values())
     served = sharing.serving_jobs(cells)
@@ -101,18 +129,15 @@ def jobs(config: Config, here: Mapping[str, PoolSettings]) -> Iterator[Check]:
 
 def coordinator_store(store: Store) -> Iterator[Check]:
     """Check that the store can be read, and that its conditional writes work."""
-
-    def read() -> None:
-        next(iter(store.list(layout.PLANS)), None)
-
-    readable = _trying("store", read, f"{store.location} can be read")
+    detail = f"{store.location} can be read"
+    readable = _trying("store", lambda: next(iter(store.list(layout.PLANS)), None), detail)
     yield readable
     if readable.state == "ok":
         detail = "the store refuses a write that would undo another"
         yield _trying("conditional-writes", lambda: require_conditional_writes(store), detail)
 
 
-def public_access(store: Store, public_url: str | None) -> Iterator[Check]:
+def _public_access(store: Store, public_url: str | None) -> Iterator[Check]:
     """Check that anyone can read the index, and that nobody can read `state/`.
 
     An index that refuses is only a warning, since it may be meant to ask for a password.
@@ -122,12 +147,8 @@ def public_access(store: Store, public_url: str | None) -> Iterator[Check]:
         return
     # A CDN may hide what the bucket's own address gives away.
     roots = [url for url in dict.fromkeys((root, store.url)) if not url.startswith("file:")]
-    try:
-        closed = _public_refusal(store, root, layout.STATUS)
-        exposing = [url for url in roots if not _public_refusal(store, url, layout.STATE)]
-    except (NightwheelError, OSError) as error:
-        yield _fault("public-access", error)
-        return
+    closed = _public_refusal(store, root, layout.STATUS)
+    exposing = [url for url in roots if not _public_refusal(store, url, layout.STATE)]
     if exposing:
         detail = f"anyone can read {exposing[0]}{layout.STATE}, with its sources and logs; close it"
         yield Check("public-access", "failed", detail)
@@ -138,13 +159,7 @@ def public_access(store: Store, public_url: str | None) -> Iterator[Check]:
         yield Check("public-access", "ok", f"anyone can read {root}, except {layout.STATE}")
 
 
-def worker_store(store: Store) -> Check:
-    """Check that a worker can write to the store's staging area."""
-    detail = f"the staging area of {store.location} can be written"
-    return _trying("store", lambda: routing.require_staging(store), detail)
-
-
-def alerts(settings: AlertSettings) -> Iterator[Check]:
+def _alerts(settings: AlertSettings) -> Iterator[Check]:
     """Check that the settings for alerts are understood, without sending one."""
     alone = {f"urls[{n}]": AlertSettings(urls=(url,)) for n, url in enumerate(settings.urls, 1)}
     if settings.heartbeat:
@@ -161,31 +176,18 @@ def alerts(settings: AlertSettings) -> Iterator[Check]:
         yield Check("alerts", "ok", "understood; none was sent")
 
 
-def provenance(settings: ProvenanceSettings | None) -> Iterator[Check]:
+def _provenance(settings: ProvenanceSettings) -> Iterator[Check]:
     """Check that the signing key and the further public keys can be read."""
-    if not settings:
-        return
-    try:
-        from orchestrator.verify.signing import fingerprint
+    from orchestrator.verify.signing import fingerprint
 
-        key = signing_key(settings).public_key()
-        trusted_keys(settings)
-    except NightwheelError as error:
-        yield _fault("provenance", error)
-    else:
-        yield Check("provenance", "ok", f"signs with the key {fingerprint(key)}")
+    key = signing_key(settings).public_key()
+    trusted_keys(settings)
+    yield Check("provenance", "ok", f"signs with the key {fingerprint(key)}")
 
 
-def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:
-    """Check that Temporal answers, and that the pools have workers.
-
-    A pool that this machine is `joining` needs no other workers.
-    """
-    try:
-        counts = routing.census({n: p for n, p in pools.items() if p.can.uses_temporal}, store)
-    except NightwheelError as error:
-        yield _fault("temporal", error)
-        return
+def _workers(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) -> Iterator[Check]:
+    """Check that each Temporal pool has workers. One that this machine is `joining` needs none."""
+    counts = routing.census({n: p for n, p in pools.items() if p.can.uses_temporal}, store)
     for name, count in counts.items():
         if names := list(count.workers):
             yield Check("workers", "ok", f"{counted(len(names), 'worker')}: {some(names, 5)}", name)
@@ -194,14 +196,10 @@ def temporal(pools: Mapping[str, PoolSettings], store: Store, *, joining: bool) 
             yield Check("workers", "warning" if joining else "failed", detail, name)
 
 
-def launcher(name: str, pool: PoolSettings, store: Store) -> Iterator[Check]:
+def _launcher(name: str, pool: PoolSettings, store: Store) -> Iterator[Check]:
     """Check that `launch` starts a runner, and have that runner check its machine."""
     began, brief = time.monotonic(), pool.replace(wait=min(pool.wait, _LAUNCH_WAIT))
-    try:
-        launch = CommandPool(name, brief, store, 1).round_trip()
-    except (NightwheelError, OSError) as error:
-        yield replace(_fault("launcher", error), pool=name)
-        return
+    launch = CommandPool(name, brief, store, 1).round_trip()
     if launch and launch.state == "done":
         took = format_duration(time.monotonic() - began)
         yield Check("launcher", "ok", f"runner {launch.runner} answered in {took}", name)
@@ -213,7 +211,6 @@ def launcher(name: str, pool: PoolSettings, store: Store) -> Iterator[Check]:
 
 
 def _uv(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether uv runs, and its version."""
     try:
         return _ask([find_uv_bin(), "--version"])
     except FileNotFoundError:
@@ -221,14 +218,12 @@ def _uv(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def _interpreters(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether the pool has any Python here, and which."""
     if found := find_interpreters(pool.interpreters):
         return True, ", ".join(map(str, found))
     return False, "none was found; install one, or name it in the pool's `interpreters`"
 
 
 def _compiler(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether there is a C compiler, and which."""
     if sys.platform == "win32":
         wanted = ["-requires", "Microsoft.VisualStudio.Component.VC.*", "-property", "displayName"]
         good, detail = _ask([os.path.expandvars(_VSWHERE), "-latest", "-products", "*", *wanted])
@@ -239,10 +234,7 @@ def _compiler(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def _containers(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether there is a container engine, and which.
-
-    The engine is called only if the pool names it. Otherwise the builder's check calls it.
-    """
+    """The engine is called only if the pool names it. Otherwise the builder's check calls it."""
     if pool.container_engine:
         found = ContainerEngine.find(pool)
         return (False, found) if isinstance(found, str) else (True, f"{found.name} answers")
@@ -262,7 +254,6 @@ def _sandbox(pool: PoolSettings) -> tuple[bool, str]:
 
 
 def _work_dir(pool: PoolSettings) -> tuple[bool, str]:
-    """Whether the pool's work folder can be written."""
     root = work_root(pool)
     try:
         root.mkdir(parents=True, exist_ok=True)
@@ -313,7 +304,7 @@ def _unbuildable(check: str, why: str, cells: list[Cell], pool: str | None) -> C
     return Check(check, state, f"{some([cell.id for cell in cells], 3)}: {why}", pool)
 
 
-def _trying(name: str, work: Callable[[], None], detail: str) -> Check:
+def _trying(name: str, work: Callable[[], object], detail: str) -> Check:
     try:
         work()
     except (NightwheelError, OSError) as error:
@@ -321,6 +312,14 @@ def _trying(name: str, work: Callable[[], None], detail: str) -> Check:
     return Check(name, "ok", detail)
 
 
-def _fault(name: str, error: Exception) -> Check:
+def _or_fault(name: str, checks: Iterator[Check], pool: str | None = None) -> Iterator[Check]:
+    """The checks, or one of this name for the error that ends them."""
+    try:
+        yield from checks
+    except (NightwheelError, OSError) as error:
+        yield _fault(name, error, pool)
+
+
+def _fault(name: str, error: Exception, pool: str | None = None) -> Check:
     away = isinstance(error, UnreachableError | OSError)
-    return Check(name, "unreachable" if away else "failed", str(error))
+    return Check(name, "unreachable" if away else "failed", str(error), pool)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.text.words import some
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outline:
@@ -50,10 +52,7 @@ class Change:
 
     def sentence(self, most: int = 8) -> str:
         """The change in one line, which names at most `most` of each."""
-        removed, added = (
-            ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
-            for names in (self.removed, self.added)
-        )
+        removed, added = some(self.removed, most), some(self.added, most)
         if self.counted or self.topic in ("python", "system", "size"):
             return f"{TOPICS[self.topic]}: {removed or 'any'} -> {added or 'any'}"
         parts = (removed and f"removed {removed}", added and f"added {added}")

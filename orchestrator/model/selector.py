@@ -1,4 +1,7 @@
-"""Globs with braces over job ids, or over targets without a slash; or a recipe's name."""
+"""Selectors: globs with braces that pick jobs by their ids.
+
+One without a slash is matched against the target, and a plain name also against the recipe.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,6 +14,7 @@ import bracex
 
 from orchestrator.errors import UsageError, suggestion
 from orchestrator.model.text import TextValue
+from orchestrator.text.words import some
 
 _MOST_ALTERNATIVES = 10_000
 
@@ -82,8 +86,7 @@ def select_one(text: str, job_ids: Iterable[str]) -> str:
     """The one job that a selector from a command line picks. Raises UsageError otherwise."""
     found = select([text], job_ids)
     if len(found) > 1:
-        some = ", ".join(found[:3]) + ", …" * (len(found) > 3)
-        raise UsageError(f"'{text}' matches {len(found)} jobs ({some}); name one")
+        raise UsageError(f"'{text}' matches {len(found)} jobs ({some(found, 3)}); name one")
     return found[0]
 
 

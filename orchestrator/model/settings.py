@@ -3,8 +3,8 @@
 from typing import Annotated, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints
+from packaging.utils import InvalidName, canonicalize_name
+from pydantic import AfterValidator, Field, StringConstraints
 
 from orchestrator.model.accelerator import GpuArch
 from orchestrator.model.base import Duration, Many, Size, Table, Value, Variable
@@ -22,17 +22,23 @@ def _requirement(text: str) -> str:
         try:
             Requirement(text)
         except InvalidRequirement as error:
-            raise ValueError(
-                f"'{text}' is not a requirement: {str(error).splitlines()[0]}"
-            ) from None
+            why = str(error).splitlines()[0]
+            raise ValueError(f"'{text}' is not a requirement: {why}") from None
     return text
+
+
+def _project(name: str) -> str:
+    try:
+        return canonicalize_name(name, validate=True)
+    except InvalidName:
+        raise ValueError(f"'{name}' is not a project's name; write it without a version") from None
 
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 #: A URL, which may hold a password, or a path.
 Address = Annotated[Text, AfterValidator(unambiguous)]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
-ProjectName = Annotated[Text, AfterValidator(lambda name: canonicalize_name(name, validate=True))]
+ProjectName = Annotated[Text, AfterValidator(_project)]
 OsVersion = Annotated[str, StringConstraints(pattern=r"^\d+(\.\d+)?$")]
 
 
@@ -185,8 +191,6 @@ class Settings(Value):
     `version_files` and `tell_version` are the recipe's `version.write` and `version.tell`.
     `unpinned` are the recipes whose `[need.NAME]` has `pin = false`.
     """
-
-    model_config = ConfigDict(extra="forbid")
 
     build: BuildSettings = Field(default_factory=BuildSettings)
     test: TestSettings = Field(default_factory=TestSettings)

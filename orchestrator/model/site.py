@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from packaging.utils import InvalidName, canonicalize_name
 from pydantic import AfterValidator, Field
 
 from orchestrator.errors import suggestion
@@ -19,7 +18,7 @@ from orchestrator.model.base import (
     parse_duration,
 )
 from orchestrator.model.selector import Selector, any_matches
-from orchestrator.model.settings import Address, Text
+from orchestrator.model.settings import Address, ProjectName, Text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +167,7 @@ _DAY = 86400
 
 
 def parse_age(value: object) -> float:
-    """Nights are counted in days, so `60` or `1m` is a slip that would prune nearly everything."""
+    """A duration of at least a day. `60` or `1m` is a slip that would prune nearly everything."""
     if 0 < (seconds := parse_duration(value)) < _DAY:
         raise ValueError(f"{format_duration(seconds)} is less than a day; write it like '60d'")
     return seconds
@@ -205,24 +204,14 @@ class RetrySettings(Table):
     """The wait before the first retry. Each further wait is four times as long."""
 
 
-def _project(name: str) -> str:
-    try:
-        return canonicalize_name(name.strip(), validate=True)
-    except InvalidName:
-        raise ValueError(f"'{name}' is not a project's name; write it without a version") from None
-
-
-_Projects = Many[Annotated[str, AfterValidator(_project)]]
-
-
 class ThirdPartySettings(Table):
     """With this table, dependencies get pages that link upstream, so `--index-url` is enough."""
 
     index: Many[Address] = ()
     """The indexes to link to, in order. Default: the public one, whatever pip or uv uses here."""
-    include: _Projects = ()
+    include: Many[ProjectName] = ()
     """Projects that get a page although no wheel requires them."""
-    exclude: _Projects = ()
+    exclude: Many[ProjectName] = ()
     """Projects that never get a page."""
     extras: bool = False
     """Also follow the dependencies of the nightlies' own extras."""

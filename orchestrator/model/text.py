@@ -5,9 +5,7 @@ from typing import Any, Self
 
 
 class TextValue(ABC):
-    """The base of values that are stored as text: pydantic reads one with `parse` and writes it
-    with `str`.
-    """
+    """A value that pydantic reads with `parse` and writes with `str`."""
 
     @classmethod
     @abstractmethod
