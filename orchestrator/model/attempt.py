@@ -146,6 +146,7 @@ class Assignment(Document):
     under_test: Wheel | None = None
     test: TestStep | None = None
     replay: Replay | None = None
+    is_trial: bool = False
 
     @property
     def subject(self) -> Subject:

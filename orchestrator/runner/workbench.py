@@ -26,7 +26,7 @@ from orchestrator.runner.log import BuildLog
 from orchestrator.runner.workspace import Workspace
 from orchestrator.store.base import Store
 from orchestrator.system import process
-from orchestrator.system.sandbox.box import Sandbox
+from orchestrator.system.sandbox.box import Sandbox, cache_name
 from orchestrator.system.threads import in_background
 from orchestrator.text.words import size
 
@@ -101,9 +101,10 @@ class Workbench:
         self.job, self.settings = assignment.job, assignment.job.settings
         self.pool, self.workspace, self.log, self.cores = pool, workspace, log, cores
         self.package = workspace.source / assignment.source.subdirectory
-        #: Whatever was built on this machine before, a pull request too, may have filled a cache.
+        #: Whatever was built on this machine before may have filled a cache.
         self.uses_caches = assignment.night.purpose.uses_caches and not assignment.replay
-        self.sandbox = Sandbox(pool, workspace.root, self.job.recipe if self.uses_caches else None)
+        self.cache_name = cache_name(self.job.recipe, is_trial=assignment.is_trial)
+        self.sandbox = Sandbox(pool, workspace.root, self.cache_name if self.uses_caches else None)
         self.notes = Notes(confined=self.sandbox.guards, folder=str(workspace.root))
         #: Variables that describe this project, and so must reach neither installers nor tests.
         self.for_the_build: dict[str, str] = {}

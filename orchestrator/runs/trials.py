@@ -107,7 +107,9 @@ def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> Ru
             scratch = stack.enter_context(fetching.scratch_folder())
             coordinator = replace(coordinator, store=open_store(str(scratch)))
         run_id = RunId(now().date())
-        reader = SourceReader(store=coordinator.store, night=run_id, without=(request.out,))
+        reader = SourceReader(
+            store=coordinator.store, night=run_id, without=(request.out,), is_trial=True
+        )
         planner = Planner(config=config, matrix=matrix, reader=reader, past=Past(None, run_id))
         plan = planner.extend(None)
         for error in planner.errors.values():

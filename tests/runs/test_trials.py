@@ -4,7 +4,10 @@ import json
 import shutil
 import zipfile
 
+import pytest
+
 from orchestrator.store import layout
+from orchestrator.system.sandbox import kernel
 from tests.support.nights import COMPILE_ERROR, commit, git, job, labelled_variants
 
 pytestmark = labelled_variants
@@ -99,3 +102,25 @@ def test_bisect_tells_our_change_from_the_worlds(project):
     assert "now fails too" in project.call("bisect", "core/*", code=1).stdout
     project.mend("core-cpu")
     assert "flaky" in project.call("bisect", "core/*", code=1).stdout
+
+
+@pytest.mark.skipif(not kernel.guards(), reason="only a confined build has caches of its own")
+def test_a_night_gets_nothing_that_a_trial_left_in_a_cache(project):
+    mark = '"$XDG_CACHE_HOME/planted"'
+    (project.add("core") / "version").write_text(
+        f"ls {mark} >> {project.control}/seen; touch {mark}; echo 1.0"
+    )
+    script = project.folder / "sources/core/version"
+    recipe = project.recipes / "core.toml"
+    text = recipe.read_text().replace("[build]", "[build]\nbefore = 'sh version'")
+    recipe.write_text(f"source.version.command = 'sh version'\n{text}")
+    commit(script.parent)
+    project.site('pools.local.cache-dir = "../cache"')
+    project.for_real().call("build", "core")
+    assert (project.control / "seen").read_text()  # the build saw what its planning left
+
+    (project.control / "seen").unlink()
+    project.call("run")
+
+    [seen] = (project.control / "seen").read_text().splitlines()
+    assert seen.endswith("/core/planted")

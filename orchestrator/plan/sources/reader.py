@@ -35,6 +35,7 @@ from orchestrator.plan.sources.project import Project, ProjectRunner
 from orchestrator.plan.sources.snapshots import KnownCommits, Snapshots, origin
 from orchestrator.store.base import Store
 from orchestrator.system.interpreters import find_interpreters
+from orchestrator.system.sandbox.box import cache_name
 from orchestrator.text.logs import log
 
 
@@ -76,6 +77,7 @@ class SourceReader:
     store: Store
     night: RunId
     dry_run: bool = False
+    is_trial: bool = False
     without: tuple[Path, ...] = ()
     cancel: threading.Event = field(default_factory=threading.Event)
     commits: KnownCommits = field(default_factory=KnownCommits)
@@ -156,7 +158,7 @@ class SourceReader:
         followed = snapshots.checkout_with_package(recipe) or checkout
         with scratch_folder() as scratch:
             whole = snapshots.assembled(recipe, checkout)
-            project, asked = identify(request, whole, scratch, self.cancel)
+            project, asked = identify(request, whole, scratch, self.cancel, is_trial=self.is_trial)
         assert project.name
         planned = PlannedRecipe(
             project=_canonical(project.name),
@@ -212,7 +214,12 @@ def _commits_since(last: PlannedRecipe | None, checkout: Checkout) -> tuple[Comm
 
 
 def identify(
-    request: ReadRequest, checkout: Checkout, scratch: Path, cancel: threading.Event | None = None
+    request: ReadRequest,
+    checkout: Checkout,
+    scratch: Path,
+    cancel: threading.Event | None = None,
+    *,
+    is_trial: bool = True,
 ) -> tuple[Project, bool]:
     """The project in a checkout, and whether its backend gave the version.
 
@@ -220,7 +227,8 @@ def identify(
     """
     recipe, build, last, minors = request.recipe, request.build, request.last, request.minors
     table, source = recipe.source, checkout.source
-    runner = ProjectRunner(recipe.name, build, request.pool, checkout, scratch, cancel)
+    caches = cache_name(recipe.name, is_trial=is_trial)
+    runner = ProjectRunner(caches, build, request.pool, checkout, scratch, cancel)
     rule = table.version
     ruled = projects.version_by_rule(rule, checkout.package, runner) if rule else None
     known = Project(name=table.project, version=ruled)

@@ -159,7 +159,7 @@ def _cache(place: Place) -> Iterator[Front]:
         yield Front()
         return
     # What a container writes may belong to root.
-    mounted = cache_root(bench.pool) / "ccache-containers" / bench.job.recipe
+    mounted = cache_root(bench.pool) / "ccache-containers" / bench.cache_name
     folder = bench.sandbox.caches / "ccache" if here else mounted
     folder.mkdir(parents=True, exist_ok=True)
     log = (bench.workspace.root if here else folder) / f"{bench.workspace.owner}.statistics"

@@ -144,6 +144,7 @@ def _assignment(
         triage_rules=run.site.triage_rules,
         declared=run.plan.recipes[job.recipe].declared if job.settings.version_files else "",
         compiler_cache=_cache_access(run),
+        is_trial=bool(run.trial),
     )
 
 

@@ -53,6 +53,11 @@ def refusal(pool: PoolSettings) -> str | None:
     )
 
 
+def cache_name(recipe: str, *, is_trial: bool) -> str:
+    """Whose caches code gets. A trial may be a stranger's, so no night uses what it leaves."""
+    return recipe + "+trials" * is_trial
+
+
 class Sandbox:
     """Runs one recipe's commands, which write only `folder` and that recipe's `caches`.
 
