@@ -143,8 +143,14 @@ def test_own_commands_run_in_the_container(runner, source):
 def test_further_wheels_are_repaired_in_the_container(runner, source):
     script = 'tag = tag.replace("manylinux_2_17", "linux"); name = os.environ.get("AS", name)'
     quick_project(source, script=script)
+    with (source / "pyproject.toml").open("a") as file:
+        file.write('\n[tool.cibuildwheel]\ntest-requires = "iniconfig"\n')
+        file.write('test-command = "python {project}/check.py"\n')
+    write_files(source, {"check.py": "import demo, iniconfig; print('its own test ran')"})
     command = "python backend.py {out} && AS=demo_more python backend.py {out}"
-    outcome = runner.run(source, f'{BUILD}command = "{command}"\nalso-makes = "demo-more"').staged
+    ran = runner.run(source, f'{BUILD}command = "{command}"\nalso-makes = "demo-more"')
+    outcome = ran.staged
+    assert "its own test ran" in ran.log
     assert [wheel.project for wheel in outcome.wheel.files] == ["demo", "demo-more"]
     assert all("manylinux" in wheel.filename for wheel in outcome.wheel.files)
 

@@ -1,7 +1,6 @@
 """A project's own cibuildwheel settings, as a recipe's tables. cibuildwheel itself reads them."""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -17,10 +16,9 @@ from cibuildwheel.platforms import ALL_PLATFORM_MODULES, get_build_identifiers
 from cibuildwheel.typing import PlatformName
 
 from orchestrator.errors import UsageError
-from orchestrator.model import placeholders
+from orchestrator.model.cibuildwheel_commands import as_ours, as_test_table, in_source
 from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.job import digest_of
-from orchestrator.model.requirements import as_requirement
 from orchestrator.model.target import Platform, Target
 from orchestrator.plan.matrix import unknown
 
@@ -148,7 +146,10 @@ class OwnSettings:
         for name, build in self._builds.items():
             env = self._environment(build, left_out)
             tested = build.test_command and build.test_selector(name)
-            tables = {"build": self._build(build, env), "test": tested and _test(build, project)}
+            tables = {
+                "build": self._build(build, env),
+                "test": tested and as_test_table(build, project),
+            }
             tables = {key: table for key, table in tables.items() if table}
             _, pythons = alike.setdefault(digest_of(tables), (tables, []))
             pythons.append(f"{name.partition('-')[0]}-*")
@@ -159,11 +160,11 @@ class OwnSettings:
     def _build(self, build: BuildOptions, env: Mapping[str, str]) -> Tables:
         before = build.before_build or ""
         settings = {
-            key: _ours(value) if isinstance(value, str) else list(map(_ours, value))
+            key: as_ours(value) if isinstance(value, str) else list(map(as_ours, value))
             for key, value in build.config_settings.items()
         }
         table = {
-            "before": _ours(_in_source(before) if before and self._is_inside else before),
+            "before": as_ours(in_source(before) if before and self._is_inside else before),
             "env": env,
             "config-settings": settings,
         }
@@ -190,7 +191,7 @@ class OwnSettings:
                 found[name] = f"{{project}}/{value}"  # installers do not run in the source here
             else:
                 found[name] = re.sub(r"(?<![\w/.}])/project\b", "{project}", value)
-        return {name: _ours(value) for name, value in found.items()}
+        return {name: as_ours(value) for name, value in found.items()}
 
     def _is_file(self, value: str) -> bool:
         with suppress(OSError):  # too long for a file's name
@@ -216,42 +217,3 @@ def _selectors(targets: Sequence[Target]) -> list[str]:
         tags[target.platform].append(target.python.tag)
     braced = {name: "{" + ",".join(own) + "}" if own[1:] else own[0] for name, own in tags.items()}
     return [f"{pythons}-{name}-*" for name, pythons in braced.items()]
-
-
-def _test(build: BuildOptions, project: str) -> Tables:
-    requires = [f"{project}{build.test_extras}"] * bool(build.test_extras)
-    steps = [_in_source(build.before_test)] if build.before_test else []
-    if all(map(as_requirement, build.test_requires)):
-        requires += build.test_requires
-    else:  # such as `-r FILE`
-        steps.append(_in_source(f"pip install {shlex.join(build.test_requires)}"))
-    if build.test_sources:
-        steps.append(f"tar -cC {{project}} {shlex.join(build.test_sources)} | tar -x")
-    if assignments := build.test_environment.assignments:
-        steps.insert(0, f"export {' '.join(map(repr, assignments))}")
-    command = (build.test_command or "").strip()
-    steps.append(_grouped(command) if steps and re.search(r"[\n;|]", command) else command)
-    return {
-        **({"requires": requires} if requires else {}),
-        "command": _ours(" && ".join(steps)),
-    }
-
-
-def _in_source(command: str) -> str:
-    return _grouped(f"cd {{project}} && {command.strip()}")
-
-
-def _grouped(command: str) -> str:
-    return f"({command}\n)" if re.search(r"[\n#]", command) else f"({command})"
-
-
-def _ours(text: str) -> str:
-    """cibuildwheel's placeholders as a recipe has them. Any other braces stay text."""
-
-    def translated(match: re.Match[str]) -> str:
-        if match[1] in ("project", "package", "wheel"):
-            return match[0].replace("project", "source")
-        is_special = match[1] in placeholders.NAMES or placeholders.mistakes(match[0], ())
-        return f"{{{match[0]}}}" if is_special else match[0]
-
-    return re.sub(r"(?<!\$)\{([\w.-]+)\}", translated, text.strip())

@@ -32,12 +32,13 @@ def run_tests(
     find_place: Callable[[], Place | None],
     wheel: Path,
     inputs: Sequence[InputWheel],
+    steps: Sequence[TestStep] = (),
 ) -> None:
-    """Run the assignment's test steps in one clean environment, and note the result of each.
+    """Run the steps, or the assignment's, in one clean environment, and note the result of each.
 
     Every test of a wheel comes through here. The first that fails raises StopError.
     """
-    steps = bench.assignment.test_steps
+    steps = steps or bench.assignment.test_steps
     # A device pool's result comes later, and until then the job's device tests have not run.
     later = () if bench.assignment.test else bench.settings.test.also
     for step in (*steps, *(step for step in later if step.kind == "device")):

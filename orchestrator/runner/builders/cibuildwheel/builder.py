@@ -16,6 +16,7 @@ from orchestrator.model.job import Job
 from orchestrator.model.site import PoolSettings
 from orchestrator.model.tags import identifier, unknown_to_cibuildwheel
 from orchestrator.model.target import Platform
+from orchestrator.runner.acceptance import testing
 from orchestrator.runner.builders import compilers, further, repair
 from orchestrator.runner.builders.base import Builder, only_wheel
 from orchestrator.runner.builders.cibuildwheel.invocation import FURTHER, Invocation, python_file
@@ -86,6 +87,14 @@ class CibuildwheelBuilder(Builder):
         place.run(line, cwd=place.package)
         place.carry_back(out.name)
         return only_wheel(here, "the repair command")
+
+    def test(self, wheel: Path) -> None:
+        call, tests = self._invocation, self.bench.settings.test
+        own, *steps = self.bench.assignment.test_steps
+        if call.leaves_tests and call.own.tests and not own.command:
+            requires = (*tests.requires, *call.own.tests.get("requires", ()))
+            own = own.replace(command=call.own.tests["command"], requires=requires)
+        testing.run_tests(self.bench, self.test_place, wheel, self.inputs, [own, *steps])
 
     def test_place(self) -> Place | None:
         target = self.bench.job.target

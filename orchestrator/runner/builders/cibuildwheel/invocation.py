@@ -49,7 +49,9 @@ class Invocation:
         self._named = environment.matching(("CIBW_*",), place.variables())
         if self._settings.image and target.platform.row.in_container:
             self._named[f"CIBW_{target.platform}_IMAGE".upper()] = place.text(self._settings.image)
-        self.own = options.read(self._bench.package, target, self._named, self.config_file)
+        self.own = options.read(
+            self._bench.package, target, self._named, self.config_file, self._bench.job.project
+        )
         if isinstance(place, Container) and box.is_wanted(self._bench.pool):
             self._keep_inside_container()
 
@@ -83,6 +85,11 @@ class Invocation:
         if not self._bench.workspace.is_source_file(self._bench.package / name):
             raise StopError(f"build.cibuildwheel-config: the source has no '{name}'", "unknown")
         return f"{{package}}/{name}"
+
+    @property
+    def leaves_tests(self) -> bool:
+        """Whether cibuildwheel never has the wheels as they install, and so cannot test them."""
+        return bool(self._bench.job.further_projects) or self._settings.kind == "pure"
 
     def prepare(self, front: Front) -> dict[str, str]:
         """Get the job's copy of the source ready, and return cibuildwheel's variables."""
@@ -194,7 +201,7 @@ class Invocation:
         )
         if self._settings.isolation:
             pyproject.set_build_requires(package, wanted)
-        if self.own.has_tests and (own := pyproject.dependencies(package)):
+        if self.own.tests and (own := pyproject.dependencies(package)):
             # The project's own tests install the wheel before it is stamped.
             direct = [item for item in inputs if item.pinned]
             pyproject.set_dependencies(package, pinned(self._bench, own, direct))
@@ -228,9 +235,9 @@ class Invocation:
         runs_ours = self._bench.job.target.platform.row.runs_tests
         is_tested = runs_ours and self._bench.settings.test.command
         # cibuildwheel knows of only one wheel, so several are repaired and tested after it.
-        if is_several := bool(self._bench.job.further_projects):
+        if self._bench.job.further_projects:
             replaced[f"repair-wheel-command-{self._system}"] = ""
-        if is_tested or is_several or settings.kind == "pure" or self._bench.assignment.replay:
+        if is_tested or self.leaves_tests or self._bench.assignment.replay:
             replaced["test-skip"] = "*"
         return replaced
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 from cibuildwheel.errors import FatalError
 from cibuildwheel.options import (
@@ -20,6 +21,7 @@ from cibuildwheel.options import (
 )
 from cibuildwheel.util.helpers import parse_key_value_string
 
+from orchestrator.model.cibuildwheel_commands import as_test_table
 from orchestrator.model.tags import identifier
 from orchestrator.model.target import Target
 from orchestrator.runner.places.variables import around_itself
@@ -43,13 +45,18 @@ class ProjectOptions:
     repair: str
     #: Whether it has an audit of its own, which cibuildwheel runs outside any container.
     has_audit: bool
-    has_tests: bool
+    #: Its tests of this target, as the keys of `[test]`; empty if it has none.
+    tests: Mapping[str, Any]
     #: The files that cibuildwheel copies from this machine into the container, beside the source.
     copied: Sequence[str]
 
 
 def read(
-    package: Path, target: Target, variables: Mapping[str, str], config_file: str = ""
+    package: Path,
+    target: Target,
+    variables: Mapping[str, str],
+    config_file: str = "",
+    project: str = "",
 ) -> ProjectOptions:
     """Read a project's settings as cibuildwheel would, with these `CIBW_*` variables."""
     only, system = identifier(target), target.platform.row.cibuildwheel
@@ -86,7 +93,9 @@ def read(
         before_build=(found.before_build or "").strip(),
         repair=found.repair_command,
         has_audit=any(not command.startswith("abi3audit ") for command in found.audit_command),
-        has_tests=bool(found.test_command),
+        tests=as_test_table(found, project)
+        if found.test_command and found.test_selector(only)
+        else {},
         copied=[*found.test_sources, *constraints],
     )
 
