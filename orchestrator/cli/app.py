@@ -6,6 +6,7 @@ import importlib
 import inspect
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -151,12 +152,13 @@ def main() -> None:
         app(prog_name="nightwheel")
     except KeyboardInterrupt:
         sys.exit(130)
-    except NightwheelError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(NightwheelError.exit_code)
+    except (NightwheelError, OSError) as error:
+        from orchestrator.model.credentials import without_credentials
+
+        # A URL that was typed for a file has lost a slash.
+        said = re.sub(r"\b(https?):[/\\](?!/)", r"\1://", str(error))
+        typer.echo(f"error: {without_credentials(said)}", err=True)
+        sys.exit(getattr(error, "exit_code", NightwheelError.exit_code))
     except Exception:
         # Python's own exit code for a crash is 1, which here would mean "the answer is no".
         sys.excepthook(*sys.exc_info())

@@ -118,6 +118,11 @@ def _read_site(folder: Path, mistakes: list[str]) -> Site:
         if pool.can.launches != bool(pool.launch):
             problem = "the engine 'command' needs it, and no other takes it"
             mistakes.append(f"{path}: {key_path(('pools', name, 'launch'))}: {problem}")
+        for variable in environment.tokens(pool.env) if pool.can.launches else ():
+            mistakes.append(
+                f"{path}: {key_path(('pools', name, 'env', variable))}: it looks secret, and every "
+                "runner could read it in the store; set it on the runner, and name it in `pass-env`"
+            )
         at = key_path(("pools", name, "select"))
         mistakes += [f"{path}: {at}: {mistake}" for mistake in selector_mistakes(pool.select)]
     changes: dict[str, object] = {

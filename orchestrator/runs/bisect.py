@@ -26,6 +26,7 @@ from orchestrator.runs.scheduling.graph import Graph
 from orchestrator.runs.trials import trial
 from orchestrator.store import layout, runs
 from orchestrator.store.base import MissingKeyError
+from orchestrator.system import environment
 from orchestrator.text.logs import log
 from orchestrator.verify.comparison import Comparison, compare_wheels
 
@@ -85,7 +86,8 @@ def bisect(
         raise UsageError(f"--run installs the wheel here, and {planned.id} is not for this machine")
     with fetching.scratch_folder() as scratch:
         python = interpreter(planned.target.python) if command else None
-        environments = Environments(command, python, scratch) if command and python else None
+        keys = environment.of_the_site(command.line) if command else ()
+        environments = Environments(command, python, scratch, keys) if command and python else None
         search = _CommitSearch(coordinator, config, night, planned, scratch, environments)
         bad = search.resolve(ends[1]) if ends[1] else own
         good = search.resolve(ends[0]) if ends[0] else None

@@ -72,6 +72,7 @@ _UPLOADING = (
 _reserved = {"*TOKEN*", "*PASSWORD*", "*SECRET*", "*API_KEY*"}
 _REFERENCE = re.compile(r"(?:\$\{?|%(?=\w+%))([A-Za-z_]\w*)")
 
+SECRET_NAME = re.compile(r"(?i)token|secret|passw|credential|(_|^)(pass|pat|auth|(api)?key)(_|$)")
 _CREDENTIAL = re.compile(
     r"(?!GIT_CONFIG_KEY_)(AWS|TEMPORAL|GIT|GH|GITHUB|ACTIONS|UV_INDEX)_.*(KEY|TOKEN|PASSWORD)"
 )
@@ -150,6 +151,15 @@ def credentials(environ: Mapping[str, str] = os.environ, urls: Iterable[str] = (
     for value in (*matching((*PROXY, *PACKAGE_INDEX), environ).values(), *urls):
         found |= possible_secrets(value)
     return long_enough(found)
+
+
+def tokens(variables: Mapping[str, str]) -> list[str]:
+    """The names of those that hold a URL's password, or are named like a secret and are no path."""
+    return [
+        name
+        for name, value in variables.items()
+        if credentials({}, [value]) or (SECRET_NAME.search(name) and re.match(r"[^/~].{7}", value))
+    ]
 
 
 def secrets(

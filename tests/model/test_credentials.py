@@ -128,3 +128,10 @@ def test_a_password_that_reads_as_a_port_is_masked_in_settings_and_refused_when_
     said = nightwheel("check", "core", "--index", url, code=2).stderr
     assert "percent-encode" in said
     assert "SSS" not in said
+
+
+@pytest.mark.parametrize("command", ["verify", "explain", "publish", "init"])
+def test_no_error_repeats_a_password(command, tmp_path):
+    login = "john.doe:123/SSS" if command == "init" else "me:SSS"
+    said = nightwheel(command, f"https://{login}@localhost:9/a.whl", code=2, cwd=tmp_path)
+    assert "SSS" not in said.stdout + said.stderr

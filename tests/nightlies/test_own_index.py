@@ -51,7 +51,11 @@ def test_a_published_regression_is_found_by_building_the_commits_between(project
     assert "--run" in project.call("bisect", job("core"), code=2).stderr
     before = len(project.builds())
 
-    found = json.loads(project.call("bisect", job("core"), "--run", CHECK, "--json").stdout)
+    keys = dict.fromkeys(("AWS_SECRET_ACCESS_KEY", "TWINE_PASSWORD", "SOME_TOKEN"), "dummy-key")
+    blind = f"! env | grep -q dummy-ke[y] && {CHECK}"
+    found = json.loads(
+        project.call("bisect", job("core"), "--run", blind, "--json", env=keys).stdout
+    )
 
     assert found["culprit"] == {"sha": commits[2], "subject": "<b>Change 2"}
     assert [member["path"] for member in found["diff"]["members"]] == ["core/__init__.py"]

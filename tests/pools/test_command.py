@@ -288,3 +288,16 @@ def test_through_srun_a_night_is_published_and_cancel_clears_up(project, cluster
     wait_for_end_of(build)
     wait_until(lambda: not cluster.ask("squeue -h"), "the allocation to end")
     assert not list(project.folder.glob("work/*/"))
+
+
+@pytest.mark.parametrize(
+    "line", ['HF_TOKEN = "dummy-value"', 'A = "http://me:dummy-value@a.example"']
+)
+def test_a_secret_may_not_go_through_the_store(project, line):
+    project.add("core")
+    use(project, "{command}", f'env.{line}\nenv.SSH_KEY = "/etc/far/key"')
+
+    said = project.call("matrix", code=2).stderr
+
+    assert said.count("name it in `pass-env`") == 1
+    assert "dummy-value" not in said

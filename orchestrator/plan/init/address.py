@@ -42,7 +42,8 @@ def _from_url(source: str) -> dict[str, str]:
     bare, found = split_credentials(source.removeprefix("git+"))
     url, _, fragment = bare.partition("#")
     keys = {"git": url}
-    if match := re.fullmatch(r"(\w+://[^/]*/[^@]+)@(.+)", url):
+    # What looks like a port may begin a password, unless the path clearly ends before the `@`.
+    if match := re.fullmatch(r"(\w+://(?:[^/:]*/[^@]+|[^/]*/[^@]+\.git))@(.+)", url):
         keys = {"git": match[1], "ref": match[2]}
     login = f"{found[0].typed}@" if found else ""
     keys["git"] = unambiguous(keys["git"].replace("://", f"://{login}", 1))

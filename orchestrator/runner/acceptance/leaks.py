@@ -17,7 +17,6 @@ from orchestrator.verify.findings import error, listed, settle
 #: A shorter secret would be found by chance.
 _SHORTEST = 8
 #: Passed values are mostly flags, names and paths, which a wheel may hold. These are the others.
-_SECRET_NAME = re.compile(r"(?i)token|secret|passw|credential|(_|^)(pass|pat|auth|(api)?key)(_|$)")
 _RANDOM = re.compile(r"(?<![^\W_])(?![\da-f]{40}\b)[^\W_]{20}")
 _PIECE = 1 << 20
 
@@ -26,7 +25,9 @@ def found_in(bench: Workbench, file: Path) -> tuple[Finding, ...]:
     """A finding for each member that holds a secret, as the recipe's waivers grade it."""
     settings, pool, installer = bench.settings, bench.pool, bench.user_variables
     passed = environment.passed((*pool.pass_env, *settings.build.pass_env))
-    tokens = {n: v for n, v in passed.items() if _SECRET_NAME.search(n) or _RANDOM.search(v)}
+    tokens = {
+        n: v for n, v in passed.items() if environment.SECRET_NAME.search(n) or _RANDOM.search(v)
+    }
     known = variables.known_secrets(settings, pool, installer) | environment.masked(tokens)
     spellings = {
         secret.encode(encoding, "replace"): secret
