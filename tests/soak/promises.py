@@ -1,125 +1,275 @@
-"""The promises of docs/architecture.md, as somebody without credentials can check them."""
+"""The twelve promises of docs/architecture.md, as users, installers and readers can check them."""
 
-import hashlib
 import json
 import os
 import re
+import shlex
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
+from fnmatch import fnmatch
 from itertools import cycle
-from urllib.parse import urljoin
-
-import requests
+from urllib.parse import unquote
 
 from orchestrator.verify.wheel import verify_wheel
-from tests.support.installers import INSTALLERS, install
+from tests.soak.site import ABSENT_PYTHON, FILE_SECRET, SECRETS, SUBJECT
+from tests.support.cli import nightwheel
+from tests.support.installers import follow, install
+from tests.support.nights import PYTHON
 
-_INDEX = re.compile(r"json/(.+)/(core|app)/index\.json")
-_PAIR = """
-import importlib.metadata as m, app, core
-assert app.answer() == core.answer() == 42
-assert m.requires("app") == ["core==" + m.version("core").partition("+")[0]], m.requires("app")
-"""
+_PROJECTS = {"core": "core", "app": "app", "front": "app", "tool": "tool"}
+_BROKEN = ("failed", "rejected", "blocked", "unroutable", "cancelled")
+_FRONT = "status/night.json"
 
 
 class Promises:
-    """Remembers what the store has shown so far. Only the listing of its keys is privileged.
+    """`hold` checks all twelve. It remembers what it has seen, and skips what has not changed.
 
-    `withdrawn` are the files that somebody has yanked.
+    The public attributes are what the site's keepers know, and the steps keep them up to date.
     """
 
-    def __init__(self, store, folder):
-        self.counts, self.withdrawn = Counter(), set()
-        self._store, self._folder, self._installers = store, folder, cycle(INSTALLERS)
-        self._hashes, self._commits, self._released, self._installed = {}, {}, set(), set()
-        self._live = {}
+    def __init__(self, public, site, folder):
+        self.counts = Counter()
+        #: By run and recipe, the commit from which it was frozen.
+        self.frozen = defaultdict(dict)
+        #: File names: those that somebody has yanked, has held, or has taken in.
+        self.withdrawn, self.held, self.taken_in = set(), set(), set()
+        #: By project and version, the commit that is to be released.
+        self.tags = {}
+        #: Globs over the jobs of the latest night that have a reason to be broken.
+        self.failing = []
+        #: Whether today's step has asked for a build again, or has killed one.
+        self.may_build_again = False
+        #: Whether the upstream has deleted files, and `fsck --repair` is still to come.
+        self.unrepaired = False
+        self.public, self._site, self._folder = public, site, folder
+        self._hashes, self._verified, self._installed, self._released = {}, set(), set(), set()
+        self._followed, self._finished, self._read = [], [], 0
+        # pip costs as much as ten installs with uv.
+        self._installers = cycle(["pip", *["uv"] * 10])
+        self._private = [*SECRETS.values(), FILE_SECRET, os.environ["AWS_SECRET_ACCESS_KEY"]]
         folder.mkdir()
 
-    def hold(self, reports=True):
-        """`reports` is false after a kill, when the dashboard may be behind the index."""
-        pages = {}
-        for entry in self._store.list("json/"):
-            if match := _INDEX.fullmatch(entry.key):
-                pages[match[1], match[2]] = json.loads(self._get(entry.key))["files"]
-        for (index, project), files in pages.items():
-            for file in files:
-                self._is_sound(file, f"{self._store.url}json/{index}/{project}/")
-        self._live = {
-            key: {file["filename"] for file in files if not file["yanked"]}
-            for key, files in pages.items()
-        }
-        self._nothing_is_lost_or_back()
-        self._what_is_listed_installs()
-        if reports:
-            self._reports_are_true()
+    def hold(self, printed="", settled=True):
+        """`settled` is false after a kill or damage, when the dashboard may be behind the index."""
+        self.public.refresh()
+        self._printed, self._settled = printed, settled
+        record = self._site.fleet.control / "finished"
+        lines = record.read_text().splitlines(keepends=True) if record.exists() else []
+        self._new_builds = [json.loads(line) for line in lines[self._read :] if line[-1] == "\n"]
+        self._read += len(self._new_builds)
+        self.a_run_is_frozen_once()
+        self.nothing_unverified_is_listed()
+        self.published_bytes_never_change()
+        self.what_is_listed_installs()
+        self.the_store_is_the_only_state()
+        self.one_failure_costs_one_target()
+        self.a_build_sees_only_what_it_is_given()
+        self.green_means_it_installs_and_ran()
+        self.a_finished_build_is_never_thrown_away()
+        self.one_slip_destroys_nothing()
+        self.a_wheel_follows_from_its_inputs()
+        self.a_release_is_its_tag_and_for_good()
         self.counts["times that the promises were checked"] += 1
 
-    def latest_night_is_green(self):
-        assert json.loads(self._get("status/night.json"))["health"] == "complete"
+    def begin_night(self):
+        self.failing, self.may_build_again, self._finished = [], False, []
 
-    def may_move(self, run):
-        self._commits.pop(run, None)
+    @property
+    def front(self):
+        return self.public.json(_FRONT) if _FRONT in self.public.data else None
 
-    def runs_are_forgotten(self):
-        self._commits.clear()
+    def a_run_is_frozen_once(self):
+        for run, report in self.public.reports.items():
+            commits = {(job["id"].partition("/")[0], job["commit"]) for job in report["jobs"]}
+            for recipe, sha in commits:
+                assert self.frozen[run].setdefault(recipe, sha) == sha, f"{recipe} of {run} moved"
+            shared = {sha for recipe, sha in commits if _PROJECTS.get(recipe) in ("app", "tool")}
+            assert len(shared) <= 1, f"one repository has two commits in {run}"
 
-    def installs(self, index, *wanted):
-        installer, home = next(self._installers), self._folder / "environment"
-        install(installer, home, f"{self._store.url}whl/{index}/", *wanted or ["app"]).run(_PAIR)
-        shutil.rmtree(home)
-        self.counts[f"installs with {installer}"] += 1
+    def nothing_unverified_is_listed(self):
+        for _, _, name, link in self.public.links():
+            assert bool(link.taken_in) == (name in self.taken_in), f"{name} is wrongly marked"
+            if link.key in self._verified or not name.endswith(".whl"):
+                continue
+            file = self.public.file(link.key)
+            (self._folder / name).write_bytes(file.data)
+            is_sound = verify_wheel(self._folder / name).ok and not file.text("/rotten.py")
+            assert is_sound == (link.taken_in != "rejected"), f"{name} is listed unverified"
+            self._verified.add(link.key)
+            self.counts["wheels verified"] += 1
 
-    def _get(self, address):
-        answer = requests.get(urljoin(self._store.url, address), timeout=60)
-        assert answer.ok, f"{address} answers {answer.status_code}"
-        assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in answer.content
-        return answer.content
+    def published_bytes_never_change(self):
+        for _, _, name, link in self.public.links():
+            assert self._hashes.setdefault(name, link.sha256) == link.sha256, f"{name} has 2 hashes"
+            assert self.public.file(link.key).sha256 == link.sha256, f"{name} has other bytes"
 
-    def _is_sound(self, file, page):
-        name, digest = file["filename"], file["hashes"]["sha256"]
-        if name not in self._hashes:
-            (copy := self._folder / name).write_bytes(self._get(urljoin(page, file["url"])))
-            assert hashlib.sha256(copy.read_bytes()).hexdigest() == digest
-            assert name.endswith(".tar.gz") or verify_wheel(copy).ok, f"{name} does not verify"
-            self.counts["files seen"] += 1
-        assert self._hashes.setdefault(name, digest) == digest, f"the hash of {name} changed"
+    def what_is_listed_installs(self):
+        for index, project, name, link in self.public.links():
+            if name.endswith(".whl") and not link.yanked and not link.taken_in:
+                self._pins_are_met(index, name, link)
+                if project == "app" and name not in self._installed and not self.unrepaired:
+                    self._install_from(index, name)
+        offers = [*self._offers()] if self._settled else []
+        for run, project, commands in sorted(offers, key=lambda offer: -len(offer[2]["uv"])):
+            for url in re.findall(r" @ ([^\s\"#]+)", commands["uv"]):
+                assert self._answers(url), f"the page of {run} offers {url}, which is gone"
+            self._follow(project, commands)
 
-    def _nothing_is_lost_or_back(self):
-        live = {name for names in self._live.values() for name in names}
-        assert not live & self.withdrawn, "a yanked file is back"
-        released = {(key, name) for key, names in self._live.items() for name in names}
-        released = {(key, name) for key, name in released if key[0].startswith("release/")}
-        assert released >= self._released, "a released file has gone"
+    def the_store_is_the_only_state(self):
+        """A machine that has only the store's address says what the pages say."""
+        if self._settled and _FRONT in self.public.changed:
+            where = "--store", self._site.fleet.store.location
+            said = nightwheel("status", *where, "--json", cwd=self._folder, code=None)
+            assert said.returncode in (0, 1), said.stderr
+            assert _conditions(json.loads(said.stdout)) == _conditions(self.front)
+
+    def one_failure_costs_one_target(self):
+        for job in self.front["jobs"] if self._settled and self.front else ():
+            if not any(fnmatch(job["id"], glob) for glob in self.failing):
+                assert job["installable"] or (_is_sdist(job) and job["state"] not in _BROKEN), job
+
+    def a_build_sees_only_what_it_is_given(self):
+        for build in self._new_builds:
+            assert not build["loot"], f"{build['what'][0]} got {build['loot']}"
+            self.counts["builds that tried to read secrets"] += 1
+        assert not [secret for secret in self._private if secret in self._printed]
+        private = [*self._private, SUBJECT, str(self._site.fleet.folder)]
+        for key in self.public.changed:
+            is_wheel = key.endswith(".whl")
+            parts = self.public.file(key).members.values() if is_wheel else [self.public.data[key]]
+            for part in parts:
+                assert not [text for text in private if text.encode() in part], f"{key} leaks"
+
+    def green_means_it_installs_and_ran(self):
+        for run, report, job, live in self._jobs() if self._settled else ():
+            offered = [name for name in live if name.split("-")[1] == job["version"]]
+            if job["installable"]:
+                assert job["wheel"] in offered, (run, job)
+            else:
+                # After a restore, a staged wheel may wait beside an earlier build of its version.
+                waits = job["state"] in ("staged", "blocked" if self.unrepaired else "")
+                assert waits or not offered, (run, job)
+                assert report["health"] != "complete", (run, job)
+            if job["installable"] and job["state"] in ("published", "reused") and "untested" in job:
+                is_absent = f"/cp{ABSENT_PYTHON.replace('.', '')}-" in job["id"]
+                assert bool(job["untested"]) == is_absent, (run, job)
+                offer = self._offer_of(run, job)
+                assert offer["commands"]["pip"], (run, job)
+                assert ("untested" in (offer["note"] or "")) == is_absent, (run, job)
+        if self._settled and self.front:
+            own = self.public.reports[self.front["night"]]
+            assert _conditions(own) == _conditions(self.front)
+
+    def a_finished_build_is_never_thrown_away(self):
+        for build in self._new_builds:
+            is_repeated = build["what"] in self._finished
+            assert self.may_build_again or not is_repeated, f"{build['what']} was built twice"
+            self._finished.append(build["what"])
+
+    def one_slip_destroys_nothing(self):
+        links = [(name, link) for _, _, name, link in self.public.links()]
+        back = self.withdrawn & {name for name, link in links if not link.yanked}
+        assert not back, f"{back} was yanked, and is back"
+        lost = (self.held | self.taken_in) - {name for name, _ in links}
+        assert not lost, f"{lost} was to be kept"
+        for run, _, commands in self._offers() if self._settled else ():
+            offered = {name for name in self.withdrawn if f"/{name}" in unquote(commands["uv"])}
+            assert not offered, f"the page of {run} offers {offered}, which was yanked"
+
+    def a_wheel_follows_from_its_inputs(self):
+        """The step `reproduce` shows the other half: the same inputs give the same bytes."""
+        for run, _, job, live in self._jobs() if self._settled else ():
+            if job["installable"] and job["commit"] in self._site.news:
+                wheel = self.public.file(live[job["wheel"]].key)
+                assert wheel.text("/news.py") == self._site.news[job["commit"]], (run, job)
+                if run == self.front["night"] and job["state"] != "staged":
+                    mark = self.frozen[run].setdefault("MARK", self._site.mark)
+                    assert wheel.text("/facts.py") == f"MARK = {mark}", (run, job)
+
+    def a_release_is_its_tag_and_for_good(self):
+        released = set()
+        for index, project, name, link in self.public.links():
+            sha = self.tags.get((project, name.split("-")[1].partition("+")[0]))
+            if sha and name.endswith(".whl"):
+                wheel = self.public.file(link.key)
+                assert wheel.header("WHEEL", "Nightwheel-Commit") == [sha], name
+                assert wheel.text("/news.py") == self._site.news[sha], name
+            if index.startswith("release/"):
+                released.add((index, name))
+                assert not link.yanked or name in self.taken_in, f"{name} is released and yanked"
+        assert released >= self._released, f"{self._released - released} was released"
         self._released = released
 
-    def _what_is_listed_installs(self):
-        """Every live `app` has its `core` beside it. One that is new there is really installed."""
-        for (index, project), names in self._live.items():
-            for name in sorted(names) if project == "app" else ():
-                if name.endswith(".whl"):
-                    pin = self._pin_of(name)
-                    cores = (core for core in self._live[index, "core"] if core.endswith(".whl"))
-                    assert any(core.startswith(f"core-{pin}+") for core in cores), (index, name)
-                    if name not in self._installed:
-                        self._installed.add(name)
-                        self.installs(index, f"app=={name.split('-')[1]}")
+    def _jobs(self):
+        """Each wheel job of the site's projects in each report, with its index's live wheels."""
+        for run, report in self.public.reports.items():
+            for job in report["jobs"]:
+                project = _PROJECTS.get(job["id"].partition("/")[0])
+                if project and "installable" in job and not _is_sdist(job):
+                    index = f"{report.get('channel', 'nightly')}/{job['id'].rpartition('-')[2]}"
+                    live = self.public.live(index, project)
+                    yield run, report, job, {n: live[n] for n in live if n.endswith(".whl")}
 
-    def _pin_of(self, name):
-        metadata = verify_wheel(self._folder / name).metadata.decode()
-        return re.search(r"Requires-Dist: core==(\S+)", metadata)[1]
+    def _offer_of(self, run, job):
+        wheels = self.public.pickers[run][job["id"].partition("/")[0]]["wheels"].values()
+        return next(wheel for wheel in wheels if wheel["job"] == job["id"])
 
-    def _reports_are_true(self):
-        keys = (e.key for e in self._store.list("status/") if e.key.endswith("night.json"))
-        for report in (json.loads(self._get(key)) for key in keys):
-            commits = {job["id"]: job["commit"] for job in report["jobs"]}
-            frozen = self._commits.setdefault(report["night"], commits)
-            assert all(commits.get(job, sha) == sha for job, sha in frozen.items()), report["night"]
-            channel = report.get("channel", "nightly")
-            for job in (job for job in report["jobs"] if "installable" in job and "-" in job["id"]):
-                project = "core" if job["id"].startswith("core/") else "app"
-                live = self._live.get((f"{channel}/{job['id'].rpartition('-')[2]}", project), ())
-                offered = any(name.startswith(f"{project}-{job['version']}-") for name in live)
-                # After a restore, a staged wheel may wait beside an earlier build of its version.
-                offered = offered and (job["state"] != "staged" or job["installable"])
-                assert job["installable"] == offered, (report["night"], job)
-                assert not offered or job["wheel"] in live, (report["night"], job)
+    def _offers(self):
+        """The run, the project and the commands of all that the Install forms offer this Python."""
+        for run, recipes in self.public.pickers.items():
+            if self.unrepaired and run != self.front["night"]:
+                continue
+            for recipe in recipes.keys() & _PROJECTS:
+                for target, wheel in recipes[recipe]["wheels"].items():
+                    if target.startswith(f"{PYTHON} ") and wheel.get("commands", {}).get("uv"):
+                        yield run, _PROJECTS[recipe], wheel["commands"]
+
+    def _answers(self, url):
+        if url.startswith("{root}"):
+            return unquote(url.removeprefix("{root}")) in self.public.data
+        return unquote(url.removeprefix(self._site.upstream.root)) in self._site.upstream.blobs
+
+    def _pins_are_met(self, index, name, link):
+        for requirement in self.public.file(link.key).header("METADATA", "Requires-Dist"):
+            project, _, pin = requirement.partition("==")
+            if project == "base":
+                names = () if self.unrepaired else self._site.upstream.blobs
+                is_met = not pin or self.unrepaired or any(f"base-{pin}-" in n for n in names)
+            else:
+                wheels = (n for n in self.public.live(index, project) if n.endswith(".whl"))
+                is_met = any(re.match(rf"\w+-{re.escape(pin)}[+-]", n) for n in wheels)
+            assert is_met, f"{name} in {index} lacks {requirement}"
+
+    def _install_from(self, index, name):
+        self._installed.add(name)
+        version, upstream = name.split("-")[1], self._site.upstream
+        base = upstream.url if ".dev" in version else f"{upstream.root}/stable/"
+        url, wanted = f"{self.public.url}whl/{index}/", f"app=={version}"
+        self._try(
+            "app", lambda i, home: install(i, home, url, "--extra-index-url", base, wanted), "index"
+        )
+
+    def _follow(self, project, commands):
+        """Type a command, unless one that named all of its files has been typed before."""
+        words = set(shlex.split(commands["uv"]))
+        if not any(words <= earlier for earlier in self._followed):
+            self._followed.append(words)
+            typed = {i: text.replace("{root}", self.public.url) for i, text in commands.items()}
+            usual = f"{self._site.upstream.root}/usual/"
+            self._try(project, lambda i, home: follow(typed[i], home, usual), "page's command")
+
+    def _try(self, project, installing, how):
+        installer, home = next(self._installers), self._folder / "environment"
+        installing(installer, home).run(f"import {project}; assert {project}.answer() == 42")
+        shutil.rmtree(home)
+        self.counts[f"installs by the {how}, with {installer}"] += 1
+
+
+def _is_sdist(job):
+    return job["id"].endswith("/sdist")
+
+
+def _conditions(report):
+    facts = ("state", "installable", "wheel", "sha256")
+    jobs = {job["id"]: [job.get(fact) for fact in facts] for job in report["jobs"]}
+    return report["night"], report["health"], jobs

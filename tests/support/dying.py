@@ -6,14 +6,16 @@ import signal
 from functools import partial
 
 from orchestrator.store.folder import FolderStore
+from orchestrator.store.s3 import S3Store
 from tests.support.cli import nightwheel
+from tests.support.faults import Watched
 from tests.support.forks import CAN_FORK
 from tests.support.tools import missing
 from tests.support.trivial import use_trivial_builder
 
 
 def killed_at(write, *arguments, cwd):
-    """Run a command on a folder store. Returns whether it got as far as that write."""
+    """Run a command. Returns whether it got as far as that write."""
     if not CAN_FORK:
         missing("the command is only forked on Linux")
     done = nightwheel(*arguments, cwd=cwd, code=None, prepare=partial(_make_mortal, write))
@@ -33,5 +35,5 @@ def _make_mortal(fatal):
 
         return call
 
-    for verb in ("put", "upload", "copy", "delete"):
-        setattr(FolderStore, verb, mortal(getattr(FolderStore, verb)))
+    for kind, verb in itertools.product((FolderStore, S3Store), Watched.WRITES):
+        setattr(kind, verb, mortal(getattr(kind, verb)))
