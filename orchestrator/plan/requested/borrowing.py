@@ -12,7 +12,7 @@ from orchestrator.index import lookup
 from orchestrator.index.conditions import read_conditions, read_listings
 from orchestrator.model import purposes
 from orchestrator.model.graph import reachable
-from orchestrator.model.job import Job, Obstacle
+from orchestrator.model.job import Obstacle
 from orchestrator.model.plan import Plan, Run
 from orchestrator.model.purposes import SERIALS
 from orchestrator.model.run_id import RunId
@@ -86,14 +86,12 @@ def borrow(plan: Plan, lender: Plan, recipe: str, job_ids: Iterable[str]) -> Pla
                 f"its needs pin both {lent.project}=={known.version} and {lent.version}; "
                 f"{recipe} must be built again against one of them"
             )
-    for job in (job for job in lender.jobs if job.id in wanted):
-        jobs.setdefault(job.id, _unbuildable(job, recipes[job.recipe].reused_from))
+    for job in lender.jobs:
+        if job.id in wanted and job.id not in jobs:
+            # It reuses the lender's wheel, and stays blocked if there is none.
+            lent_by = Obstacle(kind="borrowed", name=str(recipes[job.recipe].reused_from))
+            jobs[job.id] = job.replace(blocked=lent_by)
     return plan.replace(recipes=recipes, jobs=tuple(jobs.values()))
-
-
-def _unbuildable(job: Job, lender: object) -> Job:
-    """The job, which may reuse the lender's wheel and is blocked if there is none."""
-    return job.replace(blocked=Obstacle(kind="borrowed", name=str(lender)))
 
 
 def planner_for(
@@ -158,9 +156,8 @@ def _unless_stored(new: Plan, stored: Plan | None) -> Plan:
 def needs_of(planner: Planner, own: Collection[str]) -> dict[str, set[str]]:
     """The other recipes that these need or pin, dependents first, each with the jobs needed."""
     config, cells = planner.config, planner.matrix.cells
-    needed = planner.matrix.with_needs(job for job, cell in cells.items() if cell.recipe in own)
-    pinned = {name for each in own for name in config.recipes[each].pins}
-    needed |= planner.matrix.with_needs(job for job, cell in cells.items() if cell.recipe in pinned)
+    wanted = {*own, *(name for each in own for name in config.recipes[each].pins)}
+    needed = planner.matrix.with_needs(job for job, cell in cells.items() if cell.recipe in wanted)
     found: dict[str, set[str]] = {name: set() for name in reversed(config.recipes)}
     for job_id in needed & cells.keys():
         if not cells[job_id].is_sdist:

@@ -47,9 +47,8 @@ def of_commit(store: Store, config: Config, text: str, day: date, *, dry_run: bo
     assert commit
     if plan := _run_of(store, commit, own):
         return plan
-    seed, built = _with_needs(
-        planner, Plan(night=planner.night, frozen_at=now(), commit=commit), refs
-    )
+    empty = Plan(night=planner.night, frozen_at=now(), commit=commit)
+    seed, built = _with_needs(planner, empty, refs)
     planner = replace(planner, matrix=purposes.matrix_for(seed, matrix, built))
     return freeze(planner, seed, partial(_run_of, store, commit, own))
 
@@ -59,10 +58,12 @@ def _with_needs(planner: Planner, empty: Plan, built: Collection[str]) -> tuple[
     store, own, seed = planner.reader.store, _with_those_between(planner.config, built), empty
     for need, job_ids in needs_of(planner, own).items():
         lender = lender_of(store, seed, need) or lending_night(store, need, job_ids)
-        can_lend = lender and not lacking(planner, lender, need, job_ids)
-        seed = borrow(seed, lender, need, job_ids) if lender and can_lend else seed
-        if not can_lend or own & seed.recipes.keys():
-            return _with_needs(planner, empty, {*own, need})
+        if lender and not lacking(planner, lender, need, job_ids):
+            seed = borrow(seed, lender, need, job_ids)
+            if own.isdisjoint(seed.recipes):
+                continue
+        # No night has the need, or it was built against a recipe that this run builds anew.
+        return _with_needs(planner, empty, {*own, need})
     return seed, own
 
 

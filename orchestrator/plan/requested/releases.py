@@ -85,35 +85,31 @@ def of_release(store: Store, config: Config, request: ReleaseRequest, *, dry_run
     if plan := existing():
         return plan
     rest = [name for name in versions if name not in refs]
-    lending = _source_night(store, request.night, rest) if request.night else None
-    refs_in_all = refs | (
-        _commits_of_folders(lending, filter(tags.is_in_git, rest))
-        if lending
-        else tags.refs(rest, "push the tag, or name the source with --ref or --date")
-    )
+    night = _source_night(store, request.night, rest) if request.night else None
+    if night:
+        all_refs = refs | _commits_of_folders(night, filter(tags.is_in_git, rest))
+    else:
+        all_refs = refs | tags.refs(rest, "push the tag, or name the source with --ref or --date")
     matrix = expand(config, Past(store, first).found_pythons())
-    planner = planner_for(store, at_refs(config, refs_in_all), matrix, first, dry_run)
-    if lending:
-        planner.readings |= {
-            n: purposes.as_frozen(lending, n) for n in versions.keys() - refs_in_all
-        }
+    planner = planner_for(store, at_refs(config, all_refs), matrix, first, dry_run)
+    if night:
+        planner.readings |= {n: purposes.as_frozen(night, n) for n in rest if n not in all_refs}
     planner.read(versions)
     if not request.force:
-        tags.require(
-            {n: r.planned.source for n, r in planner.readings.items()}, "name another source"
-        )
+        sources = {name: read.planned.source for name, read in planner.readings.items()}
+        tags.require(sources, "name another source")
     chosen = {name: config.recipes[name].version.unlabelled for name in versions}
     release = PlannedRelease(
         versions=versions,
         request=Action(by=who(), at=now(), reason=request.reason),
-        source_night=lending.night if lending else None,
+        source_night=request.night,
         forced=request.force,
         unlabelled={name: variant for name, variant in chosen.items() if variant},
     )
     seed = _with_released_needs(planner, Plan(night=first, frozen_at=now(), release=release))
     planner = replace(planner, matrix=purposes.matrix_for(seed, planner.matrix, versions))
     foreseen = planner.extend(seed)
-    if plan := existing():
+    if plan := existing():  # the same request may have frozen its run meanwhile
         return plan
     _require_unlisted(store, foreseen)
     _require_variants(foreseen, release.unlabelled)
@@ -234,9 +230,7 @@ def _release_notes(config: Config, plan: Plan) -> Iterator[str]:
         recipe = config.recipes[name]
         if config.site.release.is_public:
             yield from _public_notes(recipe, [job for job in plan.jobs if job.recipe == name])
-        for other in (
-            each for each in (*recipe.needs, *recipe.pins) if each not in recipe.unpinned
-        ):
+        for other in (n for n in (*recipe.needs, *recipe.pins) if n not in recipe.unpinned):
             if not (pinned := plan.recipes.get(other)):
                 yield f"{name} does not pin {other}, which has no release"
             elif Version(pinned.version).is_prerelease > Version(versions[name]).is_prerelease:
@@ -250,9 +244,8 @@ def _public_notes(recipe: Recipe, jobs: Sequence[Job]) -> Iterator[str]:
         yield f"{recipe.name} +{', +'.join(labels)} is held back from the public index{hint}"
     for job in (job for job in jobs if not job.is_sdist):
         needs = (need.partition("/")[0] for need in job.needs if job.requires_exactly(need))
-        pinned = {f"need.{n}" for n in needs} | {
-            f"upstream.{u.project}" for u in job.upstreams if u.pin
-        }
+        pinned = {f"need.{name}" for name in needs}
+        pinned |= {f"upstream.{upstream.project}" for upstream in job.upstreams if upstream.pin}
         for table in sorted(pinned - recipe.pinned_on_purpose(job)):
             yield (
                 f"if {recipe.name} declares a range for {table.partition('.')[2]}, the release "
@@ -283,7 +276,7 @@ def _versions_asked(store: Store, config: Config, texts: Sequence[str]) -> dict[
 
 
 def _recipes_named(store: Store, config: Config, name: str) -> list[str]:
-    """The recipes of a project, which is named itself or by one of them. Without a name, all."""
+    """All recipes of a project, given its name or that of one recipe. No name means all."""
     if not name:
         first = next(iter(config.recipes))
         if len(sharing_source(config, first)) != len(config.recipes):
