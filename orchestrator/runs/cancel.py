@@ -9,7 +9,7 @@ from orchestrator.errors import RefusedError, UnreachableError, UsageError
 from orchestrator.index import changes
 from orchestrator.index.conditions import read_listings
 from orchestrator.model.base import now
-from orchestrator.model.plan import Revision, Skipped
+from orchestrator.model.plan import Skipped
 from orchestrator.model.record import BROKEN, BUILT, Action, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
@@ -17,9 +17,9 @@ from orchestrator.plan.sites import under_frozen_names
 from orchestrator.runs import revisions, run_ids
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult
 from orchestrator.runs.records import leases, transitions
-from orchestrator.runs.records.build_logs import prefixes_of_tests
 from orchestrator.runs.scheduling.routing import Router
 from orchestrator.store import layout, runs
+from orchestrator.store.attempts import prefixes_of_tests
 from orchestrator.store.base import delete_below
 from orchestrator.system.environment import who
 from orchestrator.text.logs import log
@@ -55,20 +55,20 @@ def cancel(
             j for j in named if graph.jobs[j].recipe not in recipes and ledger[j].state in BROKEN
         ]
         if gone:
-            _drop(run, gone, action)
+            _drop(run, gone, reason)
         stopped += gone
     view = run.view()
     coordinator.reporter.update(view)
     return RunResult(view, graph.with_served(stopped), [], read_listings(coordinator.store, view))
 
 
-def _drop(run: OpenRun, job_ids: list[str], action: Action) -> None:
+def _drop(run: OpenRun, job_ids: list[str], reason: str) -> None:
     """Take jobs out of the plan. What waits for them goes too, unless it has a wheel."""
     unbuilt = run.graph.with_dependents(job_ids, lambda j: run.ledger[j].state not in BUILT)
     dropped = tuple(run.graph.with_served(unbuilt))
-    reason = "dropped with a recipe that is no longer in the recipes folder"
-    skipped = tuple(Skipped(id=job_id, reason=reason) for job_id in dropped)
-    revision = Revision(id=revisions.new_id(), request=action, dropped=dropped, skipped=skipped)
+    why = "dropped with a recipe that is no longer in the recipes folder"
+    skipped = tuple(Skipped(id=job_id, reason=why) for job_id in dropped)
+    revision = revisions.new(reason).replace(dropped=dropped, skipped=skipped)
     revisions.add(run, lambda: revision)
 
 

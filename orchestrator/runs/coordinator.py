@@ -36,9 +36,9 @@ Progress = Callable[[Callable[[], Run]], AbstractContextManager[object]]
 class Coordinator:
     """The process that carries a command out: its store, its site, and the pools that it uses.
 
-    With `here` it builds every job itself. With `stands_in` it builds those of the pools that
-    claim their own work, as a job of hosted CI does; `as_pool` is the one that such a job says it
-    belongs to. `slots` holds for all that it builds itself.
+    With `here` it builds every job itself. `stands_in` marks a job of hosted CI, which builds the
+    jobs of external pools; `as_pool` is the pool that it says it belongs to. `slots` limits all
+    that it builds itself.
     """
 
     store: Store
@@ -168,8 +168,8 @@ class OpenRun:
     def catch_up(self, *, in_doubt: bool = False) -> None:
         """Read the plan again, for the revisions that others have added.
 
-        Raises DiscardedError. `discard` deletes the plan last, so `in_doubt` also asks whether one
-        is under way.
+        Raises DiscardedError if the run is gone. `discard` deletes the plan last, so with
+        `in_doubt` it also looks for a discard that is under way.
         """
         if self.trial:
             return
@@ -231,7 +231,7 @@ class OpenRun:
     def last_good(self, job: Job) -> Outcome | None:
         """The outcome that gave the job its wheel on its recipe's last night."""
         if job.blocked or (self.ledger.only is not None and job.id not in self.ledger.only):
-            return None  # it is not built here, and a new recipe's past is every stored plan
+            return None  # it is not built here, and looking back could read every stored plan
         night = self.past.last_night(job.recipe)
         record = night.records.get(job.id) if night else None
         return record.made if record else None

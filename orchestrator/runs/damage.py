@@ -24,7 +24,7 @@ from orchestrator.store.record_packs import RecordPack
 
 
 def _restore_plan(store: Store, key: str) -> None:
-    """Without a copy, the night is forgotten: its jobs must not be built from two sources."""
+    """Restore a plan from its copy. With none, forget the run, or it might mix two sources."""
     run_id = _run_of(key)
     with suppress(documents.DamagedError):
         if copy := documents.read(store, layout.plan_copy(run_id), Plan):
@@ -45,7 +45,7 @@ def _copy_plan(store: Store, key: str) -> None:
 
 
 def _rebuild_record(store: Store, key: str) -> None:
-    """From its attempts' outcomes, the plan's revisions and the catalog."""
+    """Make a job's record anew from its attempts' outcomes, the revisions and the catalog."""
     run_id, job_id = runs.record_at(key)
     plan = runs.read_plan(store, run_id)
     job = next((job for job in plan.jobs if job.id == job_id), None) if plan else None

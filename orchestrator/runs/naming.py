@@ -18,7 +18,7 @@ from orchestrator.store.base import Store
 
 
 def files_named(store: Store, words: Sequence[str], run_id: RunId | None) -> list[str]:
-    """Their file names. A word that names nothing is a mistake, so nothing is done by halves."""
+    """The names of the files that these words mean. Raises UsageError if any word means none."""
     found: list[str] = []
     for word in map(str.strip, words):
         if name := file_name(word):
@@ -42,7 +42,7 @@ def file_name(word: str) -> str | None:
 
 
 def _matching(store: Store, text: str) -> list[str]:
-    """Files that a rebuild has replaced are left as they are."""
+    """The listed files that meet a requirement, less those that a rebuild has replaced."""
     requirement = as_requirement(text)
     if not requirement or requirement.marker or not requirement.specifier:
         raise UsageError(f"'{text}' names no versions; write it like 'core==1.0.dev20261225'")

@@ -182,7 +182,7 @@ def _listed(store: Store, run: Run, jobs: Sequence[Job], force: bool) -> list[tu
 
 
 def _deliver(store: Store, hook: Hook, plans: Mapping[RunId, Plan]) -> None:
-    """Needs go first, so that a dependent is never out before them."""
+    """Give the files to `after-promote`, needs first, so that no dependent is out before them."""
     for run_id in sorted(plans):
         ledger = Ledger(store, run_id)
         ledger.refresh()

@@ -7,10 +7,9 @@ from functools import partial
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
 from orchestrator.index.conditions import Condition, Listings, conditions_of, read_listings
-from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Revision, Run
-from orchestrator.model.record import BROKEN, LISTED, Action, JobRecord
+from orchestrator.model.record import BROKEN, LISTED, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select
 from orchestrator.plan import purposes
@@ -26,7 +25,6 @@ from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
 from orchestrator.runs.records import transitions
 from orchestrator.runs.scheduling.graph import Graph
-from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
 
@@ -114,12 +112,13 @@ def _work_out(run: OpenRun, config: Config, request: RebuildRequest) -> _Work:
     before = run.view()
     listings = read_listings(run.store, before)
     conditions = conditions_of(before, listings)
-    selected = _own_jobs(before, listings, _selected(before, request), request)
+    matching = {j: before.record(before.jobs[j]) for j in select(request.selectors, before.jobs)}
+    selected = [j for j, record in matching.items() if record.state in BROKEN or not request.failed]
+    selected = _own_jobs(before, listings, selected, request)
     selected = selected if request.respins else _less_yanked_sdists(before, conditions, selected)
-    damaged = {j: r for j in selected if (r := before.record(before.jobs[j])).damaged}
-    for record in damaged.values():
-        run.note(FormatError(record.reason))
-    selected = [job_id for job_id in selected if job_id not in damaged]
+    for job_id in (job_id for job_id in selected if matching[job_id].damaged):
+        run.note(FormatError(matching[job_id].reason))
+    selected = [job_id for job_id in selected if not matching[job_id].damaged]
     moving = _recipes_to_respin(config, before, selected) if request.respins else []
     if moving:
         selected = [job.id for job in before.plan.jobs if job.recipe in moving]
@@ -144,9 +143,7 @@ def _work_out(run: OpenRun, config: Config, request: RebuildRequest) -> _Work:
     if not lifts_yanks:
         withheld = reuse.withheld(run, Run(after, before.records), asks)
         asks = [job_id for job_id in asks if job_id not in withheld]
-    revision = Revision(
-        id=revisions.new_id(),
-        request=Action(by=who(), at=now(), reason=request.reason),
+    revision = revisions.new(request.reason).replace(
         asks=tuple(asks),
         lifts_yanks=lifts_yanks,
         sources=reader.freeze_sources(config.recipes[n] for n in moving) if moving and asks else {},
@@ -155,13 +152,6 @@ def _work_out(run: OpenRun, config: Config, request: RebuildRequest) -> _Work:
         tags.require(revision.sources, "move the tag")
     resumed = _unfinished(view, request)
     return _Work(with_difference(revision, before.plan, after), [*chosen, *resumed], resumed)
-
-
-def _selected(run: Run, request: RebuildRequest) -> list[str]:
-    job_ids = select(request.selectors, run.jobs)
-    if request.failed:
-        return [j for j in job_ids if run.record(run.jobs[j]).state in BROKEN]
-    return job_ids
 
 
 def _less_yanked_sdists(
@@ -218,7 +208,7 @@ def _with_followers(
         recipes = {graph.jobs[job_id].recipe for job_id in selected}
         selected = [job.id for job in graph.jobs.values() if job.recipe in recipes]
     blocked = {job_id for job_id, condition in conditions.items() if condition.state == "blocked"}
-    # A wheel that was yanked with what its extra pins is no dependent, but waits like one.
+    # A wheel that was yanked because of what its extra pins follows too, though it is no dependent.
     fallen = [
         job for job in graph.jobs.values() if job.id in blocked and conditions[job.id].withdrawn
     ]

@@ -144,7 +144,7 @@ def _replay(
 
 
 def _surroundings(old: Outcome, new: Outcome) -> list[Cause]:
-    """A build that failed, or made only an sdist, did not come to all of the tools."""
+    """The tools whose version has changed. Those that the new build never reached are left out."""
     if not old.folder:
         return [Cause("unrecorded")]
     was, now = (
@@ -159,7 +159,7 @@ def _surroundings(old: Outcome, new: Outcome) -> list[Cause]:
 
 
 def _variables(run: Run, assignment: Assignment, made: Outcome, pool: PoolSettings) -> list[Cause]:
-    """Only digests of these are recorded, so the build gets today's values."""
+    """The variables that have changed. Only digests are recorded, so today's values were used."""
     if not (old := made.inputs):
         return []
     job, recipes = assignment.job, dict(run.plan.recipes)

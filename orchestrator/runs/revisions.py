@@ -5,14 +5,12 @@ The plan is written first and the records after it, so any coordinator can finis
 
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.model.attempt import Wheel
 from orchestrator.model.base import now
 from orchestrator.model.job import Job, Obstacle
 from orchestrator.model.plan import Plan, Refusal, Revision
-from orchestrator.model.record import BROKEN, Action, JobRecord
+from orchestrator.model.record import BROKEN, Action
 from orchestrator.runs.coordinator import OpenRun
 from orchestrator.runs.records import transitions
 from orchestrator.store import layout, runs
@@ -20,9 +18,9 @@ from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
 
-def new_id() -> str:
-    """An id for a revision."""
-    return uuid.uuid4().hex[:12]
+def new(reason: str) -> Revision:
+    """An empty revision that this user asks for now."""
+    return Revision(id=uuid.uuid4().hex[:12], request=Action(by=who(), at=now(), reason=reason))
 
 
 def add(run: OpenRun, work_out: Callable[[], Revision]) -> None:
@@ -71,17 +69,58 @@ def decide(run: OpenRun) -> None:
         return
     run.catch_up()
     for respin in run.plan.open_respins:
-        judge = _Judge(run, respin)
-        if judge.can_decide():
-            refusal = judge.refusal()
-            runs.update_plan(run.store, run.plan.night, partial(_decided, respin, refusal))
-            recipe = next(iter(respin.sources))
-            if refusal:
-                log.error("respin abandoned", recipe=recipe, why=str(refusal))
-            else:
-                log.info("respin switched", recipe=recipe, why="none is worse for it")
-            run.catch_up()
+        _judge(run, respin)
     follow(run)
+
+
+def _judge(run: OpenRun, respin: Revision) -> None:
+    """Store a respin's verdict, once it is clear from its required jobs, or all if none is."""
+    jobs = [run.job(job_id) for job_id in respin.asks if job_id in run.graph.jobs]
+    records = [run.ledger[job.id] for job in jobs]
+    was = {record.id: asked.was for record in records if (asked := record.rebuild_for(respin.id))}
+    if len(was) < len(records):
+        return  # some records have yet to follow the respin
+    required = {job.serving_job for job in run.plan.jobs if job.required}
+    records = [record for record in records if record.id in required] or records
+    broken = [record for record in records if record.state in BROKEN]
+    # A target that had no wheel before loses nothing by failing again.
+    worse = [record for record in broken if was[record.id] not in BROKEN]
+    if not worse and not all(record.state in BROKEN | {"staged"} for record in records):
+        return
+
+    (recipe, source), *_ = respin.sources.items()
+    ref, commit = source.followed.ref, source.followed.commit
+    named = f"'{ref}'" if ref else (commit or "the fresh source")[:16]
+    refusal = None
+    if failed := worse or (broken if broken == records else []):
+        detail = f"{failed[0].id} ended {failed[0].state}: {failed[0].reason}"
+        refusal = Refusal(kind="failed", source=named, detail=detail)
+    elif change := next(_metadata_changes(run, [job for job in jobs if not job.is_sdist]), None):
+        refusal = Refusal(kind="metadata", source=named, detail=change.rstrip("."))
+    runs.update_plan(run.store, run.plan.night, partial(_decided, respin, refusal))
+    if refusal:
+        log.error("respin abandoned", recipe=recipe, why=str(refusal))
+    else:
+        log.info("respin switched", recipe=recipe, why="none is worse for it")
+    run.catch_up()
+
+
+def _metadata_changes(run: OpenRun, jobs: list[Job]) -> Iterator[str]:
+    """How the new wheels' dependencies differ from the listed ones', which lock files rely on."""
+    from orchestrator.verify.consistency import compare_metadata
+
+    for job in jobs:
+        # The job's own earlier wheel, or else another of the same version.
+        alike = (j for j in jobs if (j.recipe, j.version) == (job.recipe, job.version))
+        earlier = (run.ledger[other.id].listed for other in (job, *alike))
+        old, new = next((made.wheel for made in earlier if made), None), run.ledger[job.id].wheel
+        if not new or not old:
+            continue
+        staged = run.store.get(f"{new.key}.metadata")
+        listed = run.store.get(f"{layout.file(old.sha256, old.filename)}.metadata")
+        if staged and listed:
+            for finding in compare_metadata(staged.data, {old.filename: listed.data}):
+                yield f"the dependency metadata of {job.id} changes: {finding.message}"
 
 
 def _verdict(respin: Revision, request: Action, refusal: Refusal | None) -> Revision:
@@ -117,64 +156,3 @@ def _unplanning(plan: Plan, respin: Revision, verdict: Revision) -> Revision:
         recipes={name: planned[name].replace(error=why.detail) for name in sorted(strays)},
         jobs=tuple(job.replace(blocked=why) for job in plan.jobs if job.recipe in strays),
     )
-
-
-@dataclass(frozen=True)
-class _Judge:
-    """Judges an open respin by its required jobs, or by all if none is required."""
-
-    run: OpenRun
-    respin: Revision
-
-    def can_decide(self) -> bool:
-        if not all(self.run.ledger[job.id].rebuild_for(self.respin.id) for job in self._jobs()):
-            return False
-        records = self._deciding()
-        has_ended = all(record.state in BROKEN | {"staged"} for record in records)
-        return has_ended or any(map(self._is_worse, records))
-
-    def refusal(self) -> Refusal | None:
-        source, records = next(iter(self.respin.sources.values())).followed, self._deciding()
-        named = f"'{source.ref}'" if source.ref else (source.commit or "the fresh source")[:16]
-        none_built = all(record.state in BROKEN for record in records)
-        if failed := [*filter(self._is_worse, records), *(records if none_built else ())]:
-            detail = f"{failed[0].id} ended {failed[0].state}: {failed[0].reason}"
-            return Refusal(kind="failed", source=named, detail=detail)
-        if change := next(self._metadata_changes(), None):
-            return Refusal(kind="metadata", source=named, detail=change.rstrip("."))
-        return None
-
-    def _jobs(self) -> list[Job]:
-        jobs = self.run.graph.jobs
-        return [jobs[job_id] for job_id in self.respin.asks if job_id in jobs]
-
-    def _deciding(self) -> list[JobRecord]:
-        required = {job.serving_job for job in self.run.plan.jobs if job.required}
-        records = [self.run.ledger[job.id] for job in self._jobs()]
-        return [record for record in records if record.id in required] or records
-
-    def _is_worse(self, record: JobRecord) -> bool:
-        """A target that had no wheel before loses nothing by failing again."""
-        asked = record.rebuild_for(self.respin.id)
-        return record.state in BROKEN and asked is not None and asked.was not in BROKEN
-
-    def _metadata_changes(self) -> Iterator[str]:
-        """Lock files hold a version's dependencies, so one version cannot have two sets."""
-        from orchestrator.verify.consistency import compare_metadata
-
-        store, wheels = self.run.store, [job for job in self._jobs() if not job.is_sdist]
-        for job in wheels:
-            new, old = self.run.ledger[job.id].wheel, self._listed(job, wheels)
-            if not new or not old:
-                continue
-            staged = store.get(f"{new.key}.metadata")
-            listed = store.get(f"{layout.file(old.sha256, old.filename)}.metadata")
-            if staged and listed:
-                for finding in compare_metadata(staged.data, {old.filename: listed.data}):
-                    yield f"the dependency metadata of {job.id} changes: {finding.message}"
-
-    def _listed(self, job: Job, jobs: list[Job]) -> Wheel | None:
-        """The job's own earlier wheel, or else another of the same version."""
-        alike = (j for j in jobs if (j.recipe, j.version) == (job.recipe, job.version))
-        listed = (self.run.ledger[other.id].listed for other in (job, *alike))
-        return next((made.wheel for made in listed if made), None)

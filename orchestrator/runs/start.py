@@ -1,37 +1,30 @@
-"""`run`: freeze a run or take a frozen one up, and lead it through its stages.
-
-It begins with warnings of what it will not do, and of the command that would.
-"""
+"""`run`: freeze a run or take a frozen one up, and lead it through its stages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from packaging.version import Version
-
 from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
-from orchestrator.index.conditions import Listings, read_listings
+from orchestrator.index.conditions import read_listings
 from orchestrator.model.base import now
 from orchestrator.model.graph import reachable
-from orchestrator.model.plan import Plan, Run
+from orchestrator.model.plan import Plan
 from orchestrator.model.purposes import COMMIT, NIGHTLY, RELEASE, Purpose
-from orchestrator.model.record import LISTED
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import Selector, select
 from orchestrator.plan import purposes
-from orchestrator.plan.matrix import Matrix, expand
+from orchestrator.plan.matrix import expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.rechoose import wait_for_upstreams
 from orchestrator.plan.requested import commits, releases
 from orchestrator.plan.requested.releases import ReleaseRequest
 from orchestrator.plan.reuse import require_rerun_versions
-from orchestrator.plan.revise import Edits
 from orchestrator.plan.sites import require_same_site
 from orchestrator.plan.sources.reader import SourceReader
 from orchestrator.plan.sources.snapshots import at_refs, parse_refs, require_frozen_from
-from orchestrator.runs import reuse, revisions, run_ids, stages, upstreams
+from orchestrator.runs import advice, reuse, revisions, run_ids, stages, upstreams
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
 from orchestrator.runs.scheduling.graph import Graph
 from orchestrator.store import runs
@@ -114,7 +107,7 @@ def start_run(coordinator: Coordinator, config: Config, request: RunRequest) -> 
 
 
 def _with_pins(run: OpenRun, chosen: list[str]) -> list[str]:
-    """The chosen jobs, and those without which their extras keep them from being listed."""
+    """The chosen jobs, and the jobs that their extras pin, without which they cannot be listed."""
     graph, pinned = run.graph, run.plan.pinned_jobs()
 
     def awaited(job_id: str) -> list[str]:
@@ -145,7 +138,7 @@ def _requested_run(store: Store, config: Config, request: RunRequest) -> Plan | 
 def _open(coordinator: Coordinator, plan: Plan, only: set[str] | None) -> OpenRun:
     run = coordinator.open(plan, only)
     log.info("working on", run=str(plan.night), jobs=len(plan.jobs))
-    _warn_of_failures(run.view())
+    advice.warn_of_failures(run.view())
     return run
 
 
@@ -198,14 +191,14 @@ def _announce(
         log.warning(note)
     if not stored:
         listings = read_listings(run.store, view)
-        _warn_of_higher_versions(run.plan, listings, run.past)
+        advice.warn_of_higher_versions(run.plan, listings, run.past)
         return
-    _warn_of_edits(view, config, planner.matrix)
-    _warn_of_failures(view)
+    advice.warn_of_edits(view, config, planner.matrix)
+    advice.warn_of_failures(view)
     if request.force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
     if not request.only:
-        _warn_of_new_source(config, stored, replace(planner.reader, dry_run=True))
+        advice.warn_of_new_source(config, stored, replace(planner.reader, dry_run=True))
 
 
 def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
@@ -220,7 +213,7 @@ def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:
 
 
 def _watched(plan: Plan, request: RunRequest) -> set[str] | None:
-    """The jobs whose records a job of hosted CI goes by. Any other run watches all."""
+    """The jobs whose records a job of hosted CI reads. None, which means all, for any other run."""
     if not request.hosted_job or request.dry_run or request.plan_only:
         return None
     graph = Graph(plan.jobs)
@@ -231,72 +224,3 @@ def _watched(plan: Plan, request: RunRequest) -> set[str] | None:
 def _is_frozen(plan: Plan, selectors: Sequence[str]) -> bool:
     frozen = [job.id for job in plan.jobs if not plan.recipes[job.recipe].error]
     return all(any(map(Selector.parse(text).matches, frozen)) for text in selectors)
-
-
-def _warn_of_edits(run: Run, config: Config, matrix: Matrix) -> None:
-    """Name the recipes that were edited or removed after the night was frozen."""
-    edits = Edits(run, config, matrix)
-    edited = {
-        job.recipe
-        for job in run.plan.jobs
-        if not job.served_by
-        and (cell := matrix.cells.get(job.id))
-        and cell.target == job.target
-        and (cell.settings != job.settings or edits.of_job(job))
-    }
-    for recipe in sorted(edited):
-        log.warning(
-            f"settings were edited after the freeze; `nightwheel rebuild '{recipe}/*'` applies them"
-        )
-    for recipe in sorted(config.recipes.keys() & run.plan.recipes.keys()):
-        if warning := edits.of_version(recipe):
-            log.warning(warning)
-    stale = {job.recipe for job, record in run if record.state not in LISTED}
-    for recipe in sorted(stale - {cell.recipe for cell in matrix.cells.values()}):
-        log.warning(
-            f"the recipe '{recipe}' is no longer in the recipes folder; "
-            f"`nightwheel cancel '{recipe}/*'` takes its unfinished jobs out of the night"
-        )
-
-
-def _warn_of_failures(run: Run) -> None:
-    """Say that a run which is taken up leaves its failed jobs alone."""
-    if any(record.state in ("failed", "rejected", "cancelled") for _, record in run):
-        run_id = run.plan.night
-        if run_id.purpose.makes_history:
-            remedy = (
-                "`nightwheel rebuild --failed` does that, "
-                "and with --fresh-source it takes up a fix in the source"
-            )
-        else:
-            remedy = f"`nightwheel rebuild --failed --date {run_id}` does that"
-        log.warning(f"failed jobs are not repeated; {remedy}")
-
-
-def _warn_of_higher_versions(plan: Plan, listings: Listings, past: Past) -> None:
-    """Name the live nightlies that outrank tonight's. Planning has noted one of the last night."""
-    for name, project in dict.fromkeys((job.recipe, job.project) for job in plan.jobs):
-        planned = plan.recipes[name]
-        if not planned.declared or project not in listings:
-            continue
-        files = listings[project].by_name.values()
-        earlier = {
-            f.public_version for f in files if f.live and f.is_nightly and f.night < plan.night
-        }
-        highest = max(map(Version, earlier), default=None)
-        is_noted = (last := past.last_recipe(name)) and Version(last.version) == highest
-        if highest and highest > Version(planned.version) and not is_noted:
-            log.warning(
-                f"{name}: version {planned.version} is lower than {highest}, which installers "
-                f"will keep choosing; `nightwheel yank {project}=={highest}` withdraws it"
-            )
-
-
-def _warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:
-    """Name the recipes whose source has moved since the freeze."""
-    for name, planned in frozen.recipes.items():
-        if name in config.recipes and reader.has_moved(config.recipes[name], planned):
-            log.warning(
-                f"the source of {name} has moved since this night froze it; "
-                f"`nightwheel rebuild {name} --fresh-source` builds it as it is now"
-            )

@@ -21,18 +21,17 @@ from orchestrator.model.site import pool_name
 from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.sources import fetching
 from orchestrator.plan.sources.fetching import scratch_folder
 from orchestrator.plan.sources.reader import SourceReader
 from orchestrator.plan.sources.snapshots import at_ref
 from orchestrator.runner.builders.shared_cache import lend_archives
 from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
-from orchestrator.runs.records.build_logs import log_keys
 from orchestrator.runs.records.ledger import Ledger
 from orchestrator.runs.scheduling.graph import Graph
 from orchestrator.runs.scheduling.scheduler import schedule
 from orchestrator.store import documents, layout
+from orchestrator.store.attempts import log_keys
 from orchestrator.store.base import MissingKeyError, Store, delete_below
 from orchestrator.store.location import open_store
 
@@ -67,13 +66,10 @@ def trial(
             schedule(run, Scope(job_ids=job_ids, publish=False))
             yield run.view()
         finally:
-            _clear(coordinator, [ledger[job_id] for job_id in job_ids])
-
-
-def _clear(coordinator: Coordinator, records: list[JobRecord]) -> None:
-    abandon_attempts(coordinator, records)
-    for attempt in (attempt for record in records for attempt in record.attempts):
-        delete_below(coordinator.store, attempt.staging)
+            records = [ledger[job_id] for job_id in job_ids]
+            abandon_attempts(coordinator, records)
+            for attempt in (attempt for record in records for attempt in record.attempts):
+                delete_below(coordinator.store, attempt.staging)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +100,7 @@ def build(coordinator: Coordinator, config: Config, request: BuildRequest) -> Ru
     with ExitStack() as stack:
         sites_store = coordinator.store
         if not _needs_the_store(coordinator, matrix):
-            scratch = stack.enter_context(fetching.scratch_folder())
+            scratch = stack.enter_context(scratch_folder())
             coordinator = replace(coordinator, store=open_store(str(scratch)))
         run_id = RunId(now().date())
         reader = SourceReader(

@@ -4,17 +4,15 @@ from functools import cache, partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import UnreachableError
-from orchestrator.model.base import now
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Revision, Run
-from orchestrator.model.record import Action, JobRecord
+from orchestrator.model.record import JobRecord
 from orchestrator.plan.rechoose import with_upstreams_chosen_again
 from orchestrator.plan.revise import with_difference
 from orchestrator.runs import reuse, revisions
 from orchestrator.runs.coordinator import OpenRun
 from orchestrator.runs.stranded import with_stranded
 from orchestrator.store import layout
-from orchestrator.system.environment import who
 from orchestrator.text.logs import log
 
 _WHY = "its upstream has arrived or was withdrawn"
@@ -33,12 +31,8 @@ def choose_again(run: OpenRun, config: Config, chosen: list[str]) -> None:
         changed = [r for job, r in after if job != before.jobs[job.id] and r.state != "cancelled"]
         asks = list(dict.fromkeys(record.id for record in changed if not record.damaged))
         withheld = reuse.withheld(run, after, asks)
-        revision = Revision(
-            id=revisions.new_id(),
-            request=Action(by=who(), at=now(), reason=_WHY),
-            asks=tuple(job_id for job_id in asks if job_id not in withheld),
-            lifts_yanks=False,
-        )
+        granted = tuple(job_id for job_id in asks if job_id not in withheld)
+        revision = revisions.new(_WHY).replace(asks=granted, lifts_yanks=False)
         return with_difference(revision, before.plan, after.plan)
 
     if any((job.upstreams or job.blocked) and record.is_open for job, record in run.view()):

@@ -1,11 +1,11 @@
-"""An attempt's assignment and outcome, in its staging folder.
+"""An attempt's assignment, outcome and logs, in its staging folder.
 
 A folder outlives its attempt: after `discard` or a restored backup another attempt gets the same
 one, and a runner that was cut off may still write there. So no outcome gets a wheel listed
 unless it has come through `outcome_of`.
 """
 
-from orchestrator.model.attempt import Assignment, Outcome, Subject
+from orchestrator.model.attempt import ALSO, DEVICE_TESTS, Assignment, Outcome, Subject
 from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.text.logs import log
@@ -40,3 +40,15 @@ def outcome_at(store: Store, staging: str) -> Outcome | None:
     """The outcome of a folder's stored assignment; None if either is missing."""
     assignment = read_assignment(store, staging)
     return outcome_of(store, assignment) if assignment else None
+
+
+def prefixes_of_tests(store: Store, staging: str) -> list[str]:
+    """The staging folders of an attempt's further tests that have begun, and of its device test."""
+    below = staging + ALSO
+    names = {entry.key.removeprefix(below).partition("/")[0] for entry in store.list(below)}
+    return [*(f"{below}{name}/" for name in sorted(names)), staging + DEVICE_TESTS]
+
+
+def log_keys(store: Store, staging: str) -> list[str]:
+    """The build's log, and those of the tests of its staged wheel. Some may not exist."""
+    return [prefix + layout.LOG for prefix in (staging, *prefixes_of_tests(store, staging))]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.errors import RefusedError, UsageError
-from orchestrator.model.attempt import ALSO, DEVICE_TESTS
+from orchestrator.model.attempt import ALSO
 from orchestrator.model.record import Attempt, JobRecord
 from orchestrator.model.run_id import RunId
 from orchestrator.model.selector import select_one
@@ -13,21 +13,10 @@ from orchestrator.runs import run_ids
 from orchestrator.runs.records import leases
 from orchestrator.runs.records.ledger import Ledger
 from orchestrator.store import layout
+from orchestrator.store.attempts import log_keys, prefixes_of_tests
 from orchestrator.store.base import Store
 
 _POLL = 1.0
-
-
-def prefixes_of_tests(store: Store, staging: str) -> list[str]:
-    """Where the tests of an attempt's staged wheel are staged, as far as they have begun."""
-    below = staging + ALSO
-    names = {entry.key.removeprefix(below).partition("/")[0] for entry in store.list(below)}
-    return [*(f"{below}{name}/" for name in sorted(names)), staging + DEVICE_TESTS]
-
-
-def log_keys(store: Store, staging: str) -> list[str]:
-    """The build's log, and those of the tests of its staged wheel. Some may not exist."""
-    return [prefix + layout.LOG for prefix in (staging, *prefixes_of_tests(store, staging))]
 
 
 def read_log(
@@ -58,6 +47,8 @@ def read_log(
 
 
 class _Logs:
+    """Reads an attempt's logs, or one `test`'s, from where the last call stopped."""
+
     def __init__(self, store: Store, staging: str, test: str | None) -> None:
         self._store, self._staging, self._test = store, staging, test
         self._first = staging + (f"{ALSO}{test}/" if test else "") + layout.LOG

@@ -14,8 +14,8 @@ from orchestrator.pools.base import Census, Pool
 from orchestrator.pools.command import pool as command
 from orchestrator.pools.external import ExternalPool
 from orchestrator.pools.local import LocalPool
-from orchestrator.runs.records.build_logs import prefixes_of_tests
 from orchestrator.store import layout
+from orchestrator.store.attempts import prefixes_of_tests
 from orchestrator.store.base import Store
 
 
