@@ -26,7 +26,7 @@ from orchestrator.plan.jobs.draft import Draft
 from orchestrator.plan.matrix import Matrix
 from orchestrator.plan.past import Past
 from orchestrator.plan.reuse import NightlyVersions, kept_today
-from orchestrator.plan.sources import fetching, snapshots
+from orchestrator.plan.sources import origins
 from orchestrator.plan.sources.reader import Reading, ReadRequest, SourceReader
 from orchestrator.store import runs
 from orchestrator.text.logs import log
@@ -131,7 +131,7 @@ class Planner:
         for name in draft.frozen & self.config.recipes.keys():
             moves = self.apart and name in self.chosen
             recipe, frozen = self.config.recipes[name], draft.recipes[name].source
-            if not moves and snapshots.is_like(recipe, frozen):
+            if not moves and origins.is_like(recipe, frozen):
                 self.reader.commits.remember(recipe, frozen)
 
     def _check_sources(self, recipes: Sequence[Recipe]) -> None:
@@ -139,7 +139,7 @@ class Planner:
         mistakes = [
             f"{recipe.path}: {mistake}"
             for recipe in recipes
-            if (mistake := fetching.source_mistake(recipe.source, recipe.path))
+            if (mistake := origins.source_mistake(recipe.source, recipe.path))
             and not self.past.last_recipe(recipe.name)
         ]
         if mistakes:
@@ -216,7 +216,7 @@ class Planner:
         known = read.planned if read else self.past.last_recipe(name)
         named = self.config.recipes[name].source.project or name
         is_ours, reason = isinstance(error, UsageError | ProjectError), str(error)
-        is_shared = len(snapshots.sharing_source(self.config, name)) > 1
+        is_shared = len(origins.sharing_source(self.config, name)) > 1
         if is_ours and is_shared and self.config.recipes[name].source.git:
             reason += (
                 ". It shares its commit with other recipes, so a fix in the source takes "

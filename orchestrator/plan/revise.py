@@ -25,7 +25,7 @@ from orchestrator.plan.jobs.upstreams import tables_of
 from orchestrator.plan.matrix import Matrix, combinations, expand, settings_for
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
-from orchestrator.plan.sources import fetching, snapshots
+from orchestrator.plan.sources import origins
 from orchestrator.plan.sources.project import admits
 from orchestrator.plan.sources.reader import SourceReader, version_rule_of
 from orchestrator.text.logs import log
@@ -248,13 +248,13 @@ class Edits:
         table, frozen = recipe.source, self.run.plan.recipes[recipe.name].source
         checkouts = [(name, t.folder, t.ref) for name, t in recipe.file.checkout.items()]
         differs = {
-            "source": not snapshots.is_like(recipe, frozen),
+            "source": not origins.is_like(recipe, frozen),
             "source.ref": table.ref != frozen.ref,
-            "source.subdirectory": fetching.folder_name(table.subdirectory) != frozen.subdirectory,
-            "source.submodules": fetching.submodules_of(table) != frozen.submodules,
+            "source.subdirectory": origins.folder_name(table.subdirectory) != frozen.subdirectory,
+            "source.submodules": origins.submodules_of(table) != frozen.submodules,
             "checkout": checkouts != [(c.name, c.into, c.ref) for c in frozen.checkouts]
             or not all(
-                fetching.is_from(recipe.file.checkout[c.name].source, c.origin)
+                origins.is_from(recipe.file.checkout[c.name].source, c.origin)
                 for c in frozen.checkouts
             ),
         }

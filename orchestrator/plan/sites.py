@@ -17,8 +17,8 @@ from orchestrator.model.plan import Plan, PlannedRecipe
 from orchestrator.model.requirements import as_requirement
 from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import BuildSettings
-from orchestrator.plan.sources.fetching import ARCHIVES, is_from
 from orchestrator.plan.sources.git import is_remote
+from orchestrator.plan.sources.origins import is_archive, is_from
 from orchestrator.plan.sources.project import read_static
 from orchestrator.plan.sources.reader import SourceReader
 from orchestrator.store import runs
@@ -128,5 +128,5 @@ def _stated_project(recipe: Recipe) -> str | None:
         with suppress(NightwheelError, OSError):
             name = read_static(beside(recipe.path, folder) / table.subdirectory).name
     if not name and table.sdist and (requirement := as_requirement(table.sdist)):
-        name = None if table.sdist.lower().endswith(ARCHIVES) else requirement.name
+        name = None if is_archive(table.sdist) else requirement.name
     return canonicalize_name(name) if name else None

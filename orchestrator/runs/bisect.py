@@ -19,7 +19,7 @@ from orchestrator.model.settings import Waiver
 from orchestrator.model.target import Platform
 from orchestrator.nightlies.environments import Command, Environments, Tried, interpreter
 from orchestrator.nightlies.search import Search, Verdict
-from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources import fetching, origins
 from orchestrator.runs import run_ids
 from orchestrator.runs.coordinator import Coordinator
 from orchestrator.runs.scheduling.graph import Graph
@@ -278,7 +278,7 @@ class _CommitSearch:
 
     def _check_out(self, ref: str) -> fetching.Checkout:
         recipe = self.config.recipes[self.job.recipe]
-        table = fetching.at_ref(recipe.followed, recipe.path, ref)
+        table = origins.source_at(recipe.followed, recipe.path, ref)
         return fetching.fetch(table, recipe.path, self.scratch / "source")
 
     def _note(self, commit: str, tried: Tried) -> Verdict:

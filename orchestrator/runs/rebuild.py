@@ -18,8 +18,8 @@ from orchestrator.plan.rechoose import with_upstreams_chosen_again
 from orchestrator.plan.requested.tags import ReleaseTags
 from orchestrator.plan.revise import replanned, with_difference, with_todays_settings
 from orchestrator.plan.sites import require_same_site, under_frozen_names
+from orchestrator.plan.sources.origins import at_refs, sharing_source
 from orchestrator.plan.sources.reader import SourceReader
-from orchestrator.plan.sources.snapshots import at_refs, sharing_source
 from orchestrator.runs import reuse, revisions, run_ids, stages
 from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope

@@ -22,8 +22,8 @@ from orchestrator.plan.requested import commits, releases
 from orchestrator.plan.requested.releases import ReleaseRequest
 from orchestrator.plan.reuse import require_rerun_versions
 from orchestrator.plan.sites import require_same_site
+from orchestrator.plan.sources.origins import at_refs, parse_refs, require_frozen_from
 from orchestrator.plan.sources.reader import SourceReader
-from orchestrator.plan.sources.snapshots import at_refs, parse_refs, require_frozen_from
 from orchestrator.runs import advice, reuse, revisions, run_ids, stages, upstreams
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
 from orchestrator.runs.scheduling.graph import Graph

@@ -22,8 +22,8 @@ from orchestrator.plan.matrix import Matrix, expand
 from orchestrator.plan.past import Past
 from orchestrator.plan.planner import Planner
 from orchestrator.plan.sources.fetching import scratch_folder
+from orchestrator.plan.sources.origins import at_ref
 from orchestrator.plan.sources.reader import SourceReader
-from orchestrator.plan.sources.snapshots import at_ref
 from orchestrator.runner.builders.shared_cache import lend_archives
 from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope

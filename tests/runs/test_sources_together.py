@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.config.recipe import SourceTable
 from orchestrator.model.run_id import RunId
-from orchestrator.plan.sources.fetching import repository_of
+from orchestrator.plan.sources.origins import repository_of
 from orchestrator.store import layout, runs
 from tests.support.index import listed
 from tests.support.nights import commit, git, job, labelled_variants, posix_only

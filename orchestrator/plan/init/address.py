@@ -11,8 +11,8 @@ from orchestrator.errors import UsageError
 from orchestrator.model.credentials import split_credentials, unambiguous
 from orchestrator.model.requirements import as_requirement
 from orchestrator.plan.init.survey import needs_its_repository
-from orchestrator.plan.sources.fetching import ARCHIVES
 from orchestrator.plan.sources.git import Repository, is_remote
+from orchestrator.plan.sources.origins import is_archive
 
 
 def source_keys(
@@ -59,7 +59,7 @@ def _from_name(source: str, folder: Path, wants_git: bool) -> dict[str, str]:
         return {"git" if is_bare or wants_git else "path": relative(path, folder)}
     if path.name in ("pyproject.toml", "setup.py") and path.is_file():
         return {"path": relative(path.parent, folder)}
-    if source.lower().endswith(ARCHIVES):
+    if is_archive(source):
         if path.is_file():
             return {"sdist": relative(path, folder)}
     elif (requirement := as_requirement(source)) and not requirement.url:

@@ -25,7 +25,7 @@ from orchestrator.plan.init import survey
 from orchestrator.plan.init.address import relative, source_keys
 from orchestrator.plan.init.own_settings import OwnSettings, Tables
 from orchestrator.plan.init.survey import Package
-from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources import fetching, origins
 from orchestrator.plan.sources.fetching import Checkout
 from orchestrator.plan.sources.project import has_build_files, read_static
 from orchestrator.plan.sources.reader import ReadRequest, identify
@@ -223,7 +223,7 @@ def _look_at(recipe: Recipe, into: Path) -> Checkout:
     table = recipe.source
     checkout = fetching.fetch(table.replace(submodules=False, subdirectory=""), recipe.path, into)
     if _submodules(checkout):
-        is_named = read_static(checkout.root / fetching.folder_name(table.subdirectory)).name
+        is_named = read_static(checkout.root / origins.folder_name(table.subdirectory)).name
         if not is_named and (table.subdirectory or has_build_files(checkout.root)):
             return fetching.fetch(table, recipe.path, into)
     return checkout.of_package(table.subdirectory)
@@ -307,7 +307,7 @@ def _head_text(head: Tables, checkout: Checkout) -> str:
 
 
 def _published_kind(table: SourceTable, checkout: Checkout) -> Kind | None:
-    if not table.sdist or table.sdist.lower().endswith(fetching.ARCHIVES):
+    if not table.sdist or origins.is_archive(table.sdist):
         return None
     from orchestrator.check import lookup
 

@@ -21,7 +21,7 @@ from orchestrator.model.job import Cell
 from orchestrator.network.urls import local_path
 from orchestrator.plan.jobs import github
 from orchestrator.plan.matrix import expand
-from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources import origins
 from orchestrator.plan.sources.git import Repository, is_remote
 
 OWN_STEP = ".github/actions/project-setup/action.yml"
@@ -102,7 +102,7 @@ def write(top: Path, folder: Path, store: str | None) -> Hosted:
         "from_here": [
             name
             for name, recipe in config.recipes.items()
-            if recipe.source.git and origin and fetching.is_from(recipe.source, origin)
+            if recipe.source.git and origin and origins.is_from(recipe.source, origin)
         ],
     }
     files = [site_file] * (site_file.read_text("utf-8") != before) + _render(top, values)

@@ -26,7 +26,7 @@ from orchestrator.plan.requested.borrowing import (
     needs_of,
     planner_for,
 )
-from orchestrator.plan.sources.snapshots import at_refs, parse_refs
+from orchestrator.plan.sources.origins import at_refs, parse_refs
 from orchestrator.store import runs
 from orchestrator.store.base import Store
 

@@ -33,7 +33,7 @@ from orchestrator.plan.requested.borrowing import (
 )
 from orchestrator.plan.requested.tags import ReleaseTags
 from orchestrator.plan.sites import known_projects
-from orchestrator.plan.sources.snapshots import (
+from orchestrator.plan.sources.origins import (
     at_refs,
     parse_refs,
     require_frozen_from,

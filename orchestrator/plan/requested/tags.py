@@ -10,9 +10,9 @@ from orchestrator.errors import RefusedError, UsageError
 from orchestrator.model.job import Source
 from orchestrator.plan import versions
 from orchestrator.plan.sites import known_projects
-from orchestrator.plan.sources import fetching
+from orchestrator.plan.sources import fetching, origins
 from orchestrator.plan.sources.git import Repository
-from orchestrator.plan.sources.snapshots import sharing_source
+from orchestrator.plan.sources.origins import sharing_source
 from orchestrator.store.base import Store
 
 
@@ -36,7 +36,7 @@ class ReleaseTags:
     def is_in_git(self, name: str) -> bool:
         """Whether the recipe's source is a repository, or a folder that one tracks."""
         recipe = self._config.recipes[name]
-        return fetching.repository_of(recipe.followed, recipe.path)[0] == "git"
+        return origins.repository_of(recipe.followed, recipe.path)[0] == "git"
 
     def refs(self, names: Collection[str], remedy: str) -> dict[str, str]:
         """Each recipe's tag. Raises UsageError unless all of one repository have one commit."""
@@ -84,13 +84,13 @@ class ReleaseTags:
         recipe = self._config.recipes[name]
         if not self.is_in_git(name):
             return []
-        table = fetching.at_ref(recipe.followed, recipe.path, "HEAD")
-        url = fetching.git_url(table, recipe.path)
+        table = origins.source_at(recipe.followed, recipe.path, "HEAD")
+        url = origins.git_url(table, recipe.path)
         if url not in self._listed:
             with fetching.scratch_folder() as scratch:
                 self._listed[url] = Repository(scratch, url).tags_on_server()
         commits = self._listed[url]
-        folder, names = fetching.folder_name(table.subdirectory), (name, *self._projects[name])
+        folder, names = origins.folder_name(table.subdirectory), (name, *self._projects[name])
         wanted = self._wanted[name]
         found = versions.releases_in(commits, names, folder, wanted, wanted.pre == ("a", 0))
         return [Tag(tag, version, commits[tag]) for tag, version in found.items()]

@@ -27,12 +27,14 @@ from orchestrator.model.run_id import RunId
 from orchestrator.model.settings import BuildSettings
 from orchestrator.model.site import PoolSettings
 from orchestrator.plan import versions
+from orchestrator.plan.sources import origins
 from orchestrator.plan.sources import project as projects
 from orchestrator.plan.sources.backend import Backend
-from orchestrator.plan.sources.fetching import Checkout, Origin, scratch_folder
+from orchestrator.plan.sources.fetching import Checkout, scratch_folder
 from orchestrator.plan.sources.git import Repository, is_remote
+from orchestrator.plan.sources.origins import Origin
 from orchestrator.plan.sources.project import Project, ProjectRunner
-from orchestrator.plan.sources.snapshots import KnownCommits, Snapshots, origin
+from orchestrator.plan.sources.snapshots import KnownCommits, Snapshots
 from orchestrator.store.base import Store
 from orchestrator.system.interpreters import find_interpreters
 from orchestrator.system.sandbox.box import cache_name
@@ -94,7 +96,7 @@ class SourceReader:
         """Each recipe's reading, or why there is none. Those of one source share one fetch."""
         groups: dict[Origin, list[ReadRequest]] = defaultdict(list)
         for request in wanted:
-            groups[origin(request.recipe)].append(request)
+            groups[origins.origin_of(request.recipe.source, request.recipe.path)].append(request)
         with ThreadPoolExecutor(4) as threads:
             futures = [threads.submit(self._read_group, group) for group in groups.values()]
             try:

@@ -2,18 +2,17 @@
 
 import shutil
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator.config.layers import Recipe
-from orchestrator.config.load import Config, beside
 from orchestrator.config.recipe import SourceTable
-from orchestrator.errors import NightwheelError, UsageError, suggestion
+from orchestrator.errors import NightwheelError, UsageError
 from orchestrator.model.job import SecondSource, Source
-from orchestrator.model.plan import Plan
-from orchestrator.plan.sources import fetching
-from orchestrator.plan.sources.fetching import Checkout, Origin
+from orchestrator.plan.sources import fetching, origins
+from orchestrator.plan.sources.fetching import Checkout
+from orchestrator.plan.sources.origins import Origin
 from orchestrator.store.base import Store
 from orchestrator.system import keys
 from orchestrator.system.files import make_room
@@ -21,41 +20,8 @@ from orchestrator.system.paths import long_path
 from orchestrator.text.logs import log
 
 
-def origin(recipe: Recipe) -> Origin:
-    """What a recipe has in common with those that share its fetch."""
-    return fetching.origin_of(recipe.source, recipe.path)
-
-
-def sharing_source(config: Config, name: str) -> list[str]:
-    """The recipes of this one's repository and ref, whatever their folders. It is among them."""
-    found = {n: fetching.repository_of(r.followed, r.path) for n, r in config.recipes.items()}
-    return [other for other in found if found[other] == found[name]]
-
-
 def _repository(recipe: Recipe) -> Origin:
-    return fetching.repository_of(recipe.source, recipe.path)
-
-
-def is_like(recipe: Recipe, frozen: Source) -> bool:
-    """Whether the recipe still names the repository or folder from which it was frozen."""
-    table = recipe.source
-    if table.path and frozen.kind == "git":  # by `--ref`, from the repository around the folder
-        return beside(recipe.path, table.path).is_relative_to(frozen.origin)
-    return frozen.kind == "sdist" if table.sdist else fetching.is_from(table, frozen.origin)
-
-
-def at_refs(config: Config, refs: Mapping[str, str]) -> Config:
-    """The configuration, in which these recipes take their source from these refs."""
-    moved = {name: at_ref(config.recipes[name], ref) for name, ref in refs.items()}
-    return replace(config, recipes=config.recipes | moved)
-
-
-def at_ref(recipe: Recipe, ref: str) -> Recipe:
-    """The recipe with its package at this ref."""
-    if not (name := recipe.packages_checkout):
-        return replace(recipe, other_source=fetching.at_ref(recipe.source, recipe.path, ref))
-    moved = {name: recipe.file.checkout[name].replace(ref=ref)}
-    return replace(recipe, file=recipe.file.replace(checkout=recipe.file.checkout | moved))
+    return origins.repository_of(recipe.source, recipe.path)
 
 
 class KnownCommits:
@@ -77,15 +43,15 @@ class KnownCommits:
         for second in frozen.checkouts:
             table = recipe.file.checkout.get(second.name)
             stays = not moves if second.name == own else table and table.ref == second.ref
-            if table and stays and fetching.is_from(table.source, second.origin):
-                key = fetching.repository_of(table.source, recipe.path)
+            if table and stays and origins.is_from(table.source, second.origin):
+                key = origins.repository_of(table.source, recipe.path)
                 self._commits.setdefault(key, second.commit)
 
     def source_of(self, recipe: Recipe) -> SourceTable:
         """The recipe's source, or for a folder the commit at which its repository is frozen."""
         table = recipe.source
         if table.path and self._for_folders and (ref := self._for_folders.get(_repository(recipe))):
-            return fetching.at_ref(table, recipe.path, ref)
+            return origins.source_at(table, recipe.path, ref)
         return table
 
     def fetch(self, key: Origin, fetch_at: Callable[[str | None], Checkout]) -> Checkout:
@@ -116,10 +82,10 @@ class Snapshots:
 
     def freeze(self, recipe: Recipe) -> Checkout:
         """Fetch and store a recipe's source and checkouts. Others may share the source's folder."""
-        if mistake := fetching.source_mistake(recipe.source, recipe.path):
+        if mistake := origins.source_mistake(recipe.source, recipe.path):
             raise UsageError(f"{recipe.path}: {mistake}")
         table = self.commits.source_of(recipe)
-        checkout, inside = self._once(table, recipe), fetching.folder_name(table.subdirectory)
+        checkout, inside = self._once(table, recipe), origins.folder_name(table.subdirectory)
         seconds = [self._second(recipe, name) for name in recipe.file.checkout]
         if not self.checkout_with_package(recipe):
             checkout = checkout.of_package(table.subdirectory)
@@ -148,7 +114,7 @@ class Snapshots:
 
     def _second(self, recipe: Recipe, name: str) -> SecondSource:
         table = recipe.file.checkout[name]
-        if mistake := fetching.source_mistake(table.source, recipe.path, f"checkout.{name}"):
+        if mistake := origins.source_mistake(table.source, recipe.path, f"checkout.{name}"):
             raise UsageError(f"{recipe.path}: {mistake}")
         source = self._once(table.source, recipe).source
         facts = source.model_dump(include={"origin", "ref", "commit", "digest", "snapshot"})
@@ -156,7 +122,7 @@ class Snapshots:
 
     def _once(self, table: SourceTable, recipe: Recipe) -> Checkout:
         """Fetch a source unless that was tried, so that a dead server is waited for only once."""
-        key = fetching.origin_of(table, recipe.path), fetching.submodules_of(table)
+        key = origins.origin_of(table, recipe.path), origins.submodules_of(table)
         if key not in self._fetched:
             try:
                 self._fetched[key] = self._fetch(table.replace(subdirectory=""), recipe)
@@ -181,7 +147,7 @@ class Snapshots:
             )
 
         if table.git:
-            checkout = self.commits.fetch(fetching.repository_of(table, recipe.path), fetch_at)
+            checkout = self.commits.fetch(origins.repository_of(table, recipe.path), fetch_at)
         else:
             checkout = fetch_at(None)
         if copy := keys.copy_below(root := long_path(checkout.root)):
@@ -193,48 +159,3 @@ class Snapshots:
         if not self.dry_run and not (snapshot in self.kept and self.store.stat(snapshot)):
             fetching.upload(self.store, checkout, self.scratch)
         return checkout
-
-
-def parse_refs(config: Config, texts: Sequence[str], flag: str = "--ref") -> dict[str, str]:
-    """The ref of each recipe that is named, or shares its source with one that is."""
-    refs: dict[str, str] = {}
-    for text in texts:
-        name, _, ref = (
-            text.partition("=") if "=" in text else (_only_source(config, flag), "", text)
-        )
-        if name not in config.recipes:
-            hint = suggestion(name, config.recipes)
-            raise UsageError(f"{flag}: there is no recipe '{name}'{hint}")
-        if not ref.strip():
-            raise UsageError(f"{flag}: '{text}' names no branch, tag or commit")
-        for other in sharing_source(config, name):
-            if refs.setdefault(other, ref) != ref:
-                raise UsageError(
-                    f"{flag}: {other} would be built from both '{refs[other]}' and '{ref}'; "
-                    "recipes of one repository share one commit"
-                )
-    return refs
-
-
-def require_frozen_from(plan: Plan, refs: Mapping[str, str]) -> None:
-    """Refuse a ref for a recipe that the night has frozen from another."""
-    kind = plan.night.purpose.noun
-    for name, ref in refs.items():
-        if not (planned := plan.recipes.get(name)) or planned.error:
-            continue
-        source = planned.source.followed
-        if source.ref != ref and not (len(ref) >= 7 and (source.commit or "").startswith(ref)):
-            raise UsageError(
-                f"the {kind} {plan.night} has already frozen {name}, from "
-                f"{(source.commit or source.origin)[:12]}; `nightwheel rebuild {name} --ref {ref} "
-                f"--date {plan.night}` builds it from that ref"
-            )
-
-
-def _only_source(config: Config, flag: str) -> str:
-    first = next(iter(config.recipes))
-    if len(sharing_source(config, first)) != len(config.recipes):
-        raise UsageError(
-            f"{flag}: the recipes have several sources, so name one, as in {flag} {first}=REF"
-        )
-    return first
