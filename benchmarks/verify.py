@@ -1,13 +1,16 @@
-"""Verifying, comparing and stamping, beside auditwheel and the work that they cannot avoid."""
+"""Verifying, comparing and stamping, beside auditwheel and the work that they cannot avoid.
+
+`python -m benchmarks.verify scipy` only sets `verify` of scipy beside auditwheel, in a minute.
+"""
 
 import compileall
 import hashlib
 import random
-import resource
 import statistics
 import struct
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from benchmarks.measure import (
     CACHE,
     NIGHTWHEEL,
     call,
+    cpu_seconds,
     figure,
     in_turns,
     peak_megabytes,
@@ -75,14 +79,11 @@ def large_wheel(folder: Path) -> Path:
 
 def wall_and_cpu(*command: object, repeat: int, codes: tuple[int, ...] = (0,)) -> list[float]:
     """A command's median wall time, and its median CPU time with all threads together."""
-
-    def spent() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
     runs = []
     for _ in range(repeat):
-        before = spent()
-        runs.append((seconds(lambda: call(*command, codes=codes)), spent() - before))
+        start = time.perf_counter()
+        cpu = cpu_seconds(lambda: call(*command, codes=codes))
+        runs.append((time.perf_counter() - start, cpu))
     return [statistics.median(times) for times in zip(*runs, strict=True)]
 
 
@@ -137,9 +138,11 @@ def memory(folder: Path) -> None:
     figure("verify a wheel with a 2 GiB library: peak memory", peak, " MB", at_most=300)
 
 
-def main() -> None:
+def main(part: str = "") -> None:
     wheel = published("scipy", "1.15.3", "3.12")
     speed(wheel)
+    if part == "scipy":
+        return
     comparing(published("scipy", "1.15.2", "3.12"), wheel)
     huge_library(torch := published("torch", "2.14.1", "3.11"))
     comparing(published("torch", "2.14.0", "3.11"), torch)
@@ -149,4 +152,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -90,7 +90,7 @@ def command(
     )
     _require_one_toolkit(expected)
     signatures = _signatures(paths, provenance, key)
-    reports = [_report(path, expected, or_sdist=bool(key)) for path in paths]
+    reports = [_report(path, expected, or_sdist=bool(key), hashed=as_json) for path in paths]
     results = list(zip(_compared(reports, expected), signatures, strict=True))
     lines = (line for result in results for line in _lines(*result))
     print_result(as_json, {"wheels": [_json(*result) for result in results]}, lines)
@@ -138,12 +138,12 @@ def _signature(file: Path, provenance: Path, key: PublicKey) -> _Signature:
     return _Signature(True, f"signed with the key {signer}")
 
 
-def _report(path: Path, expected: Expectations, *, or_sdist: bool) -> Report:
+def _report(path: Path, expected: Expectations, *, or_sdist: bool, hashed: bool) -> Report:
     if or_sdist and path.name.endswith(SDIST_SUFFIX):
         from orchestrator.index.imports import sdist_report
 
         return replace(sdist_report(path), metadata=None)  # which is compared with no wheel's
-    return verify_wheel(path, expected)
+    return verify_wheel(path, expected, with_sha256=hashed)
 
 
 def _is_ok(report: Report, signature: _Signature | None) -> bool:

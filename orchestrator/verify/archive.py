@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import BinaryIO, NamedTuple
 
 from zlib_ng import zlib_ng
@@ -224,10 +225,12 @@ def _descriptor_size(file: BinaryIO, entry: ZipEntry, offset: int) -> int:
     )
 
 
-_CHUNK = 1 << 20
+#: Pieces of this size stay in the processor's cache, and their memory is used again.
+_CHUNK = 1 << 18
 #: A larger member is inflated by one thread while another checks and hashes it.
 _HUGE = 32 << 20
-_CHUNKS_AHEAD = 4
+#: That thread is so many batches ahead, each of so many pieces.
+_AHEAD = 4
 
 
 class Archive:
@@ -320,10 +323,10 @@ class Archive:
 
 def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
     with ThreadPoolExecutor(1) as thread:
-        coming = deque(thread.submit(next, chunks, b"") for _ in range(_CHUNKS_AHEAD))
-        while chunk := coming.popleft().result():
-            coming.append(thread.submit(next, chunks, b""))
-            yield chunk
+        coming = deque(thread.submit(list, islice(chunks, _AHEAD)) for _ in range(_AHEAD))
+        while batch := coming.popleft().result():
+            coming.append(thread.submit(list, islice(chunks, _AHEAD)))
+            yield from batch
 
 
 def _inflated(raw: Iterator[bytes]) -> Iterator[bytes]:

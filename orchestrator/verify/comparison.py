@@ -16,9 +16,9 @@ from orchestrator.text.terminal import spelt_out
 from orchestrator.text.words import size
 from orchestrator.verify.archive import Archive, ZipEntry, ZipError
 from orchestrator.verify.expectations import Expectations
+from orchestrator.verify.modules import is_compiled
 from orchestrator.verify.outline import (
     changes_between,
-    is_compiled,
     modules_of,
     outline_of,
     size_change,
@@ -158,10 +158,7 @@ def _contents(path: Path, exact: bool) -> _Contents:
             name = without_repair_hash(_OWN_FOLDER.sub(wheel.project.replace("-", "_"), name))
         if exact or not _DERIVED.fullmatch(name):
             members[member.name if exact or name in members else name] = member.entry, member.hash
-    modules = {
-        name.removesuffix("/__init__").replace("/", "."): is_compiled(member)
-        for name, member in modules_of(wheel).items()
-    }
+    modules = modules_of(wheel)
     return _Contents(
         path=path,
         side=Side(
@@ -173,7 +170,7 @@ def _contents(path: Path, exact: bool) -> _Contents:
         ),
         outline=outline_of(wheel),
         modules=set(modules),
-        extensions={name for name, compiled in modules.items() if compiled},
+        extensions={name for name, member in modules.items() if is_compiled(member)},
         members=members,
     )
 

@@ -9,12 +9,11 @@ from orchestrator.model.outline import TOPICS, Change, Outline
 from orchestrator.text.words import dotted, size
 from orchestrator.verify import provided
 from orchestrator.verify.consistency import requirement_fields
-from orchestrator.verify.members import Member
+from orchestrator.verify.modules import find_modules, has_usual_name, is_compiled, is_package
 from orchestrator.verify.rules.gpu import found_archs
-from orchestrator.verify.subject import Subject, install_path
+from orchestrator.verify.subject import Subject
 
-_MODULE = re.compile(r"((?:[^./]+/)*\w+)(?:\.pyc?|(\.(?:abi3t?|[\w-]+-[\w-]+))?\.(so|pyd))")
-_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
+_PLAIN_LIBRARY = re.compile(r"(?:^|/)\w+\.so$")
 _GLIBC = re.compile(r"GLIBC_(\d+)\.(\d+)")
 #: What auditwheel and delvewheel add to the name of a library that they bundle.
 _REPAIR_HASH = re.compile(r"(-[0-9a-f]{8,32})+(?=\.(so|dll|\d))")
@@ -26,31 +25,24 @@ def without_repair_hash(path: str) -> str:
     return _REPAIR_HASH.sub("", path)
 
 
-def modules_of(wheel: Subject) -> dict[str, Member]:
-    """The members that Python can import, by path without suffix: `demo/__init__`, `demo/_c`."""
-    found = {}
-    # Of a source file and its compiled form, Python imports the latter.
-    for member in sorted((m for m in wheel.files if m.name.endswith(_SUFFIXES)), key=is_compiled):
-        path = install_path(member.name) if ".data/" in member.name else member.name
-        if match := _MODULE.fullmatch(path):
-            is_plain_library = match[3] == "so" and not match[2]
-            if not is_plain_library or any(binary.is_module for binary in member.binaries):
-                found[match[1]] = member
-    return found
-
-
-def is_compiled(module: Member) -> bool:
-    """Whether a module is an extension module."""
-    return module.name.endswith((".so", ".pyd"))
+def modules_of(wheel: Subject) -> dict[str, str]:
+    """The members that Python can import, by dotted name. A plain `.so` may be a mere library."""
+    return find_modules(
+        member.name
+        for member in wheel.files
+        if has_usual_name(member.name)
+        if not _PLAIN_LIBRARY.search(member.name) or any(b.is_module for b in member.binaries)
+    )
 
 
 def outline_of(wheel: Subject) -> Outline:
     """The wheel's outline. Its lists are the same for two nights that differ only in versions."""
     modules = modules_of(wheel)
     packages: Counter[str] = Counter()
-    for top, *below in (path.split("/", 2) for path in modules):
-        packages.update([top, f"{top}.{below[0]}"] if below[1:] else [top])
-    imported = {member.name for member in modules.values()}
+    for name, path in modules.items():
+        top, *below = name.split(".")
+        packages.update([top, f"{top}.{below[0]}"] if len(below) + is_package(path) > 1 else [top])
+    imported = set(modules.values())
     libraries = (member.name for member in wheel.native if member.name not in imported)
     bundled = set(filter(provided.is_library, map(posixpath.basename, libraries)))
     needed = {

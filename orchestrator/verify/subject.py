@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from email.parser import HeaderParser
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
@@ -137,6 +137,7 @@ def is_test_data(member: str) -> bool:
     return bool(_TEST_FOLDER.search(f"/{member}")) and not EXTENSION.search(member)
 
 
+@lru_cache(maxsize=1 << 15)  # several rules ask it of every member
 def install_path(member: str) -> str:
     """Where a member is installed.
 

@@ -80,15 +80,21 @@ class Report:
         return not any(finding.severity == "error" for finding in self.findings)
 
 
-def verify_wheel(path: str | os.PathLike[str], expectations: Expectations | None = None) -> Report:
+def verify_wheel(
+    path: str | os.PathLike[str],
+    expectations: Expectations | None = None,
+    *,
+    with_sha256: bool = True,
+) -> Report:
     """Judge a wheel by every rule.
 
     Whatever is wrong with the wheel is a finding. Raises OSError if the file cannot be read.
+    No rule needs the whole file's hash, so it is left empty unless `with_sha256`.
     """
     path, expected = Path(path), expectations or Expectations()
     size = path.stat().st_size
     with ThreadPoolExecutor(1) as pool:
-        sha256 = pool.submit(sha256_of, path)
+        sha256 = pool.submit(lambda: sha256_of(path) if with_sha256 else "")
         read = read_wheel(path, expected)
     if isinstance(read, Finding):
         # Nothing else was judged, so no waiver may let this through.

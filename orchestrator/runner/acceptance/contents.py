@@ -14,12 +14,10 @@ from orchestrator.model.requirements import readable_requirements
 from orchestrator.model.target import SDIST_SUFFIX
 from orchestrator.verify import members
 from orchestrator.verify.archive import Archive, ZipEntry
+from orchestrator.verify.modules import find_modules, has_usual_name, is_compiled, is_package
 from orchestrator.verify.rules.imports import imported, lineage, parsed
 
-_MODULE = re.compile(
-    r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)"
-    r"(?:\.py|(?:\.(?:cp|abi|pypy|graalpy)[\w-]+)?\.(?:so|pyd))"
-)
+_NAME = re.compile(r"[\w.]+")
 _STRAYS = {"test", "tests", "testing", "doc", "docs", "example", "examples", "benchmarks", "setup"}
 #: A condition under which an import may never happen on the target's Python.
 _GUARD = re.compile(r"version|py(thon)?_?\d|TYPE_CHECKING|__name__", re.IGNORECASE)
@@ -37,10 +35,8 @@ class Contents:
         with wheel.open("rb") as file:
             archive = Archive(file)
             self.names = [entry.name for entry in archive.entries]
-            # As in Python itself, an extension module wins over a source of the same name.
-            for entry in sorted(archive.entries, key=lambda entry: not entry.name.endswith(".py")):
-                if (path := _MODULE.fullmatch(entry.name)) and _is_module(archive, entry):
-                    self.files[path[1].removesuffix("/__init__").replace("/", ".")] = entry.name
+            found = find_modules(each.name for each in archive.entries if _is_module(archive, each))
+            self.files = {name: path for name, path in found.items() if _NAME.fullmatch(name)}
 
     @cached_property
     def top_level(self) -> list[str]:
@@ -106,7 +102,7 @@ class Contents:
     def _imported_by(self, module: str, archive: zipfile.ZipFile) -> Iterator[str]:
         member = self.files[module]
         tree = parsed(archive.read(member)) if member.endswith(".py") else None
-        package = module if member.endswith("/__init__.py") else module.rpartition(".")[0]
+        package = module if is_package(member) else module.rpartition(".")[0]
         for node in _imports(tree) if tree else ():
             for target, names in imported(node, package):
                 yield from (target, *(f"{target}.{name}" for name in names))
@@ -114,8 +110,8 @@ class Contents:
 
 def _is_module(archive: Archive, entry: ZipEntry) -> bool:
     """A file that is named like `libfoo.so`, or exports no `PyInit_`, is a library."""
-    if entry.name.endswith(".py"):
-        return True
+    if not has_usual_name(entry.name) or not is_compiled(entry.name):
+        return has_usual_name(entry.name) and entry.name.endswith(".py")
     if entry.name.endswith(".pyd"):  # the PE reader does not read exports
         return bool(re.search(b"PyInitU?_|PyModExport", b"".join(archive.chunks(entry))))
     is_library = re.search(r"(^|/)lib\w+\.so$", entry.name)

@@ -35,10 +35,10 @@ def tuning(arch: str, sections: Iterable[tuple[str, View]]) -> str:
     sample = b"".join(_pieces(code, _SAMPLES))
     new = len(_AVX.findall(sample)) + len(_BMI2.findall(sample))
     # Libraries that were linked in, such as Rust's own, keep the old encoding.
-    if 16 * new <= len(_SSE.findall(sample)) or _holds(code, _ASKS):
+    if not new or 16 * new <= len(_SSE.findall(sample)):
         return ""
-    asks_another = ".dynstr" in found and _holds(found[".dynstr"], _ASKER)
-    return "" if asks_another else "AVX or BMI2 instructions and no test of the processor"
+    asks = (".dynstr" in found and _holds(found[".dynstr"], _ASKER)) or _holds(code, _ASKS)
+    return "" if asks else "AVX or BMI2 instructions and no test of the processor"
 
 
 def declares_level(sections: Iterable[tuple[str, View]]) -> bool:

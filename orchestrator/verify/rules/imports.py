@@ -16,10 +16,10 @@ from orchestrator.verify import limits
 from orchestrator.verify.archive import Archive, ZipError
 from orchestrator.verify.findings import error, finding
 from orchestrator.verify.members import Member
+from orchestrator.verify.modules import find_modules, is_package
 from orchestrator.verify.rules.installed import SOURCE_FOLDERS
 from orchestrator.verify.subject import Subject, install_path
 
-_MODULE = re.compile(r"([^.]+?)(/__init__)?(\.pyc?|(\.[\w-]+)?\.(so|pyd|fwork))")
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _LARGEST_SOURCE = 2 << 20
 _MOST_PARSED = 200
@@ -52,16 +52,9 @@ class _Imports:
 
     def __init__(self, wheel: Subject, file: BinaryIO) -> None:
         self._wheel, self._file = wheel, file
-        self._modules: dict[str, Member] = {}
-        self._packages: set[str] = set()
-        # Python prefers a package to a module, and an extension to its source.
-        for member in sorted(wheel.files, key=lambda m: (bool(m.binaries), m.name.endswith("py"))):
-            if match := _MODULE.fullmatch(install_path(member.name)):
-                name = match[1].replace("/", ".")
-                if match[2] or name not in self._packages:
-                    self._modules[name] = member
-                if match[2]:
-                    self._packages.add(name)
+        files = {member.name: member for member in wheel.files}
+        self._modules = {name: files[path] for name, path in find_modules(files).items()}
+        self._packages = {name for name, member in self._modules.items() if is_package(member.name)}
         folders = {install_path(name).rpartition("/")[0] for name in wheel.names}
         self._folders = {each for path in folders for each in lineage(path.replace("/", "."))}
         self._sources: dict[str, bytes] = {}

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 
 from orchestrator.model.families import ANDROID, IOS, MACOS
 from orchestrator.model.finding import Finding
@@ -258,6 +259,7 @@ def _is_beyond(version: str, newest: tuple[int, ...], allowed: list[str] | None)
     return allowed is not None and version not in allowed
 
 
+@cache
 def _number(version: str) -> tuple[int, ...]:
     return (
         tuple(map(int, version.split("."))) if re.fullmatch(r"[0-9]+(\.[0-9]+)*", version) else ()
