@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -90,6 +90,13 @@ class Context:
 
         site = recall(self.store) if isinstance(self.site, AbsentSite) else self.site
         return site.retention or RetentionSettings()
+
+    def alerting(self, command: str, wanted: bool) -> AbstractContextManager[None]:
+        """If wanted, sends the site's alert for an error that keeps the command from its work."""
+        from orchestrator.report.delivery import alerting
+
+        site = self.site
+        return alerting(command, site.alerts, site.dashboard.title) if wanted else nullcontext()
 
     def _checked(self, site: Site) -> Site:
         if site.triage_rules:

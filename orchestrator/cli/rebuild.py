@@ -10,8 +10,6 @@ from orchestrator.index.conditions import Condition
 from orchestrator.model.plan import Run
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
-from orchestrator.model.site import AlertSettings
-from orchestrator.report.delivery import alerting
 from orchestrator.report.summary import night_json
 from orchestrator.runs.coordinator import RunResult
 from orchestrator.runs.rebuild import RebuildRequest, rebuild
@@ -55,8 +53,7 @@ def command(
     config = context.config
     coordinator = working.coordinator_of(context, here=here, slots=slots)
     makes_history = not run_id or run_id.purpose.makes_history
-    alerts = config.site.alerts if makes_history and not dry_run else AlertSettings()
-    with alerting("rebuild", alerts, config.site.dashboard.title):
+    with context.alerting("rebuild", makes_history and not dry_run):
         result = rebuild(coordinator, config, request)
         if dry_run or (not result.chosen and not as_json):
             _print_choice(result, as_json)

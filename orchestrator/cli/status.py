@@ -15,8 +15,7 @@ from orchestrator.model import purposes
 from orchestrator.model.base import format_duration, now
 from orchestrator.model.plan import Run
 from orchestrator.model.run_id import RunId, latest
-from orchestrator.model.site import AlertSettings, PoolSettings, pool_name
-from orchestrator.report.delivery import alerting
+from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.report.markdown import markdown
 from orchestrator.report.overview import Overview, Staleness, read_overview, staleness
 from orchestrator.report.settings import ReportSettings
@@ -56,7 +55,7 @@ def command(
             "--alert needs `urls` under [alerts] in the site file, and takes no --date"
         )
 
-    with alerting("status", site.alerts if alert else AlertSettings(), site.dashboard.title):
+    with context.alerting("status", alert):
         run = _read(context.store, wanted, as_json)
         if limit is not None or alert:
             context.log_in_to_upstreams()

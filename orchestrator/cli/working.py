@@ -13,9 +13,7 @@ from orchestrator.index.conditions import Condition, conditions_of
 from orchestrator.index.lookup import index_url, root_url
 from orchestrator.model.base import now
 from orchestrator.model.record import BUILT, JobRecord
-from orchestrator.model.site import AlertSettings
 from orchestrator.model.target import Platform
-from orchestrator.report.delivery import alerting
 from orchestrator.report.install import InstallCommands
 from orchestrator.report.overview import Overview, read_overview
 from orchestrator.report.settings import ReportSettings
@@ -88,9 +86,7 @@ def carry_out(
         context, here=here, stands_in=request.hosted_job, as_pool=request.pool, slots=slots
     )
     good = _is_listed if request.publish else partial(_is_built, now())
-    alarms = request.purpose.makes_history and not request.dry_run
-    alerts = config.site.alerts if alarms else AlertSettings()
-    with alerting("run", alerts, config.site.dashboard.title):
+    with context.alerting("run", request.purpose.makes_history and not request.dry_run):
         result = start_run(coordinator, config, request)
         overview = show(result, context, as_json)
         if not as_json and request.dry_run:

@@ -1,7 +1,4 @@
-"""Finds the configuration mistakes that the models cannot: those between keys or files.
-
-It also has the table of which GPU architectures each toolkit can build.
-"""
+"""Finds the configuration mistakes that the models cannot: those between keys or files."""
 
 import graphlib
 import posixpath
@@ -15,87 +12,23 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.config.archs import arch_mistake
 from orchestrator.config.layers import SOURCE_KINDS, Recipe
 from orchestrator.config.reading import Location, key_path
 from orchestrator.config.recipe import (
     AcceleratorTable,
     Defaults,
-    FurtherTestTable,
     Layer,
     Override,
     Profile,
-    SourceTable,
+    TestTable,
 )
 from orchestrator.errors import suggestion
 from orchestrator.model import placeholders
-from orchestrator.model.accelerator import TOOLKIT_NAMES, GpuArch, Variant
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.job import AxisValue
 from orchestrator.model.selector import Selector
-from orchestrator.model.site import PoolSettings
 from orchestrator.model.target import PLATFORMS, SDIST, Python
-from orchestrator.text.words import dotted
-
-_NEVER = (999,)
-
-#: The first CUDA version that builds these, and the first that no longer does.
-_CUDA = (
-    ((9, 0), (12, 0), "3.5 3.7"),
-    ((9, 0), (13, 0), "5.0 5.2 5.3 6.0 6.1 6.2 7.0 7.2"),
-    ((10, 0), _NEVER, "7.5"),
-    ((11, 0), _NEVER, "8.0"),
-    ((11, 1), _NEVER, "8.6"),
-    ((11, 4), _NEVER, "8.7"),
-    ((11, 8), _NEVER, "8.9 9.0"),
-    ((12, 0), _NEVER, "9.0a"),
-    ((12, 8), _NEVER, "10.0 10.0a 12.0 12.0a"),
-    ((12, 8), (13, 0), "10.1 10.1a"),
-    ((12, 9), _NEVER, "10.0f 10.3 10.3a 10.3f 12.0f 12.1 12.1a 12.1f"),
-    ((12, 9), (13, 0), "10.1f"),
-    ((13, 0), _NEVER, "8.8 11.0 11.0a 11.0f"),
-    ((13, 4), _NEVER, "10.7 10.7a 10.7f"),
-)
-#: The same for ROCm's compiler, which builds for more GPUs than AMD supports.
-_ROCM = (
-    ((0,), _NEVER, "gfx701 gfx801 gfx802 gfx803 gfx900 gfx902 gfx904 gfx906 gfx908 gfx909"),
-    ((0,), _NEVER, "gfx90c gfx1010 gfx1011 gfx1012 gfx1030 gfx1031 gfx1032"),
-    ((4, 3), _NEVER, "gfx90a gfx1013 gfx1033 gfx1034 gfx1035"),
-    ((5, 2), (6, 5), "gfx940"),
-    ((5, 2), _NEVER, "gfx1036"),
-    ((5, 3), _NEVER, "gfx1100 gfx1101 gfx1102 gfx1103"),
-    ((5, 7), (6, 5), "gfx941"),
-    ((5, 7), _NEVER, "gfx942 gfx1150 gfx1151"),
-    ((6, 1), _NEVER, "gfx1200 gfx1201"),
-    ((6, 3), _NEVER, "gfx1152 gfx9-generic gfx10-1-generic gfx10-3-generic"),
-    ((6, 3), _NEVER, "gfx11-generic gfx12-generic"),
-    ((6, 4), _NEVER, "gfx950 gfx1153 gfx9-4-generic"),
-    ((7, 1), _NEVER, "gfx1250 gfx1251"),
-)
-_TABLES = {"cuda": _CUDA, "rocm": _ROCM}
-
-
-def arch_mistake(variant: Variant, arch: GpuArch, admitted: set[str]) -> str | None:
-    """Why `variant` cannot build `arch`; `admitted` names pass although the table lacks them."""
-    if arch.toolkit != variant.toolkit:
-        return f"'{arch}' is a {TOOLKIT_NAMES[arch.toolkit]} architecture, and {variant} is not"
-    if arch.name in admitted:
-        return None
-    version, table = variant.toolkit_version, _TABLES[arch.toolkit]
-    builds = [
-        name for first, end, names in table if first <= version < end for name in names.split()
-    ]
-    if arch.name in builds:
-        return None
-    toolkit = f"{TOOLKIT_NAMES[arch.toolkit]} {dotted(version)}"
-    for first, end, names in table:
-        if arch.name in names.split():
-            why = f"it needs {dotted(first)}" if version < first else f"{dotted(end)} dropped it"
-            return f"{toolkit} cannot build '{arch.name}': {why}"
-    return (
-        f"'{arch.name}' is not an architecture that {toolkit} is known to build "
-        f"(if it is a new one, list it in `new-archs` too){suggestion(arch.name, builds)}"
-    )
-
 
 Mistake = tuple[Location, str]
 
@@ -112,15 +45,13 @@ _IDENTIFIERS = [f"{python}-{platform}" for python in _PYTHONS for platform in PL
 _BEFORE_A_VARIANT = [f"{identifier}-" for identifier in _IDENTIFIERS]
 
 
-def table_mistakes(
-    file: Defaults, pools: Mapping[str, PoolSettings], at: Location = ()
-) -> Iterator[str]:
+def table_mistakes(file: Defaults, pools: Collection[str], at: Location = ()) -> Iterator[str]:
     """The mistakes in the tables that a recipe and the site's `[defaults]` have in common."""
     tables = list(_tables(file, at))
     accelerators = [table for _, table in tables if isinstance(table, AcceleratorTable)]
     admitted = {arch.name for table in accelerators for arch in table.new_archs}
     for location, table in tables:
-        found = [*_device_pool(table, pools), *_further_tests(table, pools)]
+        found = list(_tests(table.test, pools)) if table.test else []
         if isinstance(table, Layer):
             found += [*_archs(table, admitted), *_upstreams(table), *_selectors(table)]
         yield from (f"{key_path((*location, *key))}: {problem}" for key, problem in found)
@@ -132,7 +63,7 @@ def recipe_mistakes(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Ite
     `recipes` holds None for a file that could not be read.
     """
     found = [
-        *((("source", *key), problem) for key, problem in _source(recipe.source)),
+        *((("source", *key), problem) for key, problem in _source(recipe)),
         *_needs(recipe, recipes),
         *_axes(recipe, recipes),
         *_pins(recipe, recipes),
@@ -215,41 +146,33 @@ def _selectors(layer: Layer) -> Iterator[Mistake]:
                 yield ("matrix", key), problem
 
 
-def _device_pool(table: Layer | AcceleratorTable, pools: Collection[str]) -> Iterator[Mistake]:
-    if table.test and (name := table.test.device_pool) and name not in pools:
-        yield ("test", "device-pool"), _no_pool(name, pools)
-
-
-def _no_pool(name: str, pools: Collection[str]) -> str:
-    return f"the site has no pool '{name}'{suggestion(name, pools)}"
-
-
-def _further_tests(
-    table: Layer | AcceleratorTable, pools: Mapping[str, PoolSettings]
-) -> Iterator[Mistake]:
+def _tests(table: TestTable, pools: Collection[str]) -> Iterator[Mistake]:
+    named: dict[Location, str | None] = {("test", "device-pool"): table.device_pool}
     taken = set()
-    for number, test in enumerate(table.test.also if table.test else ()):
+    for number, test in enumerate(table.also):
         at = ("test", "also", number)
         # Names are folders, and some file systems ignore case.
         if test.name.lower() in taken:
             yield (*at, "name"), f"an earlier test is already called '{test.name}'"
         taken.add(test.name.lower())
         yield from (((*at, "select"), each) for each in selector_mistakes(test.select or ()))
-        yield from (((*at, key), problem) for key, problem in _place_of(test, pools))
+        if test.image and test.pool:
+            yield (*at, "pool"), "give an `image` or a `pool`, not both"
+        if test.before and not test.image:
+            problem = "it prepares an `image`, and this test has none; put it into `command`"
+            yield (*at, "before"), problem
+        named[*at, "pool"] = test.pool
+    for location, name in named.items():
+        if name and name not in pools:
+            yield location, f"the site has no pool '{name}'{suggestion(name, pools)}"
 
 
-def _place_of(
-    test: FurtherTestTable, pools: Mapping[str, PoolSettings]
-) -> Iterator[tuple[str, str]]:
-    if test.image and test.pool:
-        yield "pool", "give an `image` or a `pool`, not both"
-    if test.before and not test.image:
-        yield "before", "it prepares an `image`, and this test has none; put it into `command`"
-    if test.pool and test.pool not in pools:
-        yield "pool", _no_pool(test.pool, pools)
-
-
-def _source(source: SourceTable) -> Iterator[Mistake]:
+def _source(recipe: Recipe) -> Iterator[Mistake]:
+    source, own = recipe.source, recipe.file.source
+    if own and own.ref and not source.git:
+        yield ("ref",), "only a git source has a ref"
+    if own and own.submodules is not True and not own.git and not source.git:
+        yield ("submodules",), "only a git source has its submodules fetched"
     kinds = [kind for kind in SOURCE_KINDS if getattr(source, kind)]
     if len(kinds) != 1:
         yield (), "give one of git, path and sdist" + (f", not {' and '.join(kinds)}" * bool(kinds))
@@ -270,11 +193,6 @@ def _source(source: SourceTable) -> Iterator[Mistake]:
 
 
 def _needs(recipe: Recipe, recipes: Mapping[str, Recipe | None]) -> Iterator[Mistake]:
-    if recipe.file.source and recipe.file.source.ref and not recipe.source.git:
-        yield ("source", "ref"), "only a git source has a ref"
-    own = recipe.file.source
-    if own and own.submodules is not True and not own.git and not recipe.source.git:
-        yield ("source", "submodules"), "only a git source has its submodules fetched"
     for part in (recipe.file, *recipe.file.profile.values()):
         for name in sorted(part.need.keys() - set(recipe.needs)):
             yield ("need", name), f"`needs` does not name it{suggestion(name, recipe.needs)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
@@ -43,19 +43,15 @@ M = TypeVar("M", bound=Table)
 SOURCE_KINDS = ("git", "path", "sdist")
 
 
-def overlay(under: M, over: M | None) -> M:
-    """Merge two tables. Keys that `over` sets win; tables such as `env` merge key by key."""
-    if over is None:
-        return under
-    changes = {}
-    for name in over.model_fields_set:
-        old, new = getattr(under, name), getattr(over, name)
-        changes[name] = old | new if isinstance(new, dict) else new
-    return under.replace(**changes)
-
-
-def _overlay_all(base: M, tables: Iterable[M | None]) -> M:
-    return reduce(overlay, tables, base)
+def _overlay(merged: M, tables: Iterable[M | None]) -> M:
+    """Merge tables. Keys that a later one sets win; tables such as `env` merge key by key."""
+    for table in filter(None, tables):
+        changes = {}
+        for name in table.model_fields_set:
+            old, new = getattr(merged, name), getattr(table, name)
+            changes[name] = old | new if isinstance(new, dict) else new
+        merged = merged.replace(**changes)
+    return merged
 
 
 @dataclass(frozen=True)
@@ -147,7 +143,7 @@ class Recipe:
         for table in filter(None, (part.source for part in self._parts)):
             if table.model_fields_set.intersection(SOURCE_KINDS):
                 source = source.replace(**dict.fromkeys(SOURCE_KINDS))
-            source = overlay(source, table)
+            source = _overlay(source, [table])
         return source
 
     @property
@@ -168,7 +164,7 @@ class Recipe:
     @cached_property
     def version(self) -> VersionTable:
         """How its version is made, with the site's defaults and the profile applied."""
-        return _overlay_all(VersionTable(), (part.version for part in self._parts))
+        return _overlay(VersionTable(), (part.version for part in self._parts))
 
     @cached_property
     def matrix(self) -> MatrixTable:
@@ -177,8 +173,8 @@ class Recipe:
         A profile's exclusions add to the recipe's, so narrowing never brings a target back.
         """
         tables = [part.matrix for part in self._parts]
-        own = _overlay_all(MatrixTable(), tables[:2])
-        narrowed = _overlay_all(own, tables[2:])
+        own = _overlay(MatrixTable(), tables[:2])
+        narrowed = _overlay(own, tables[2:])
         return narrowed.replace(exclude=own.exclude + narrowed.exclude)
 
     @cached_property
@@ -186,7 +182,7 @@ class Recipe:
         """The further axes in their order, with the site's defaults and the profile applied."""
         axes: dict[str, AxisTable] = {}
         for name, table in (item for part in self._parts for item in part.axis.items()):
-            axes[name] = overlay(axes.get(name, table), table)
+            axes[name] = _overlay(axes.get(name, table), [table])
         return axes
 
     def pinned_on_purpose(self, cell: Cell) -> set[str]:
@@ -246,7 +242,7 @@ class Recipe:
             return any_matches(narrow, f"{self.name}/{SDIST}")
 
         overrides = (layer for layer in self.layers if isinstance(layer, Override))
-        own = _overlay_all(TestTable(), (o.test for o in overrides if is_meant(o.select)))
+        own = _overlay(TestTable(), (o.test for o in overrides if is_meant(o.select)))
         also = tuple(test for test in tests.also if test in own.also or is_meant(test.select))
         return tests.replace(command=own.command, device_command=None, also=also)
 
@@ -262,12 +258,12 @@ def _resolve(
     """The merged layers, and their `[test]`, of which each job gets its own steps."""
     tables = list(_with_accelerator(layers, variant))
     accelerators = (layer.accelerator.get(variant) for layer in layers)
-    tests = _overlay_all(TestTable(), (table.test for table in tables))
+    tests = _overlay(TestTable(), (table.test for table in tables))
     settings = Settings(
-        build=_overlay_all(BuildSettings(), (table.build for table in tables)),
+        build=_overlay(BuildSettings(), (table.build for table in tables)),
         test=TestSettings(**tests.model_dump(include=set(OwnTests.model_fields))),
-        verify=_overlay_all(VerifySettings(), (table.verify for table in tables)),
-        archs=tuple(dict.fromkeys(_overlay_all(AcceleratorTable(), accelerators).archs)),
+        verify=_overlay(VerifySettings(), (table.verify for table in tables)),
+        archs=tuple(dict.fromkeys(_overlay(AcceleratorTable(), accelerators).archs)),
         version_files=version.write,
         tell_version=version.tell,
         unpinned=unpinned,
@@ -275,7 +271,7 @@ def _resolve(
     upstreams: dict[str, UpstreamTable] = {}
     for layer in layers:
         for name, table in layer.upstream.items():
-            upstreams[name] = overlay(upstreams.get(name, UpstreamTable()), table)
+            upstreams[name] = _overlay(upstreams.get(name, UpstreamTable()), [table])
     names = (table.publish_as for table in reversed(tables))
     return Resolved(settings, upstreams, next(filter(None, names), None)), tests
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.config.checks import arch_mistake
+from orchestrator.config.archs import arch_mistake
 from orchestrator.model.accelerator import GpuArch, Variant
 from orchestrator.runner.workbench import SCRIPTS
 from tests.support.attempts import target
