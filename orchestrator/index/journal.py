@@ -38,7 +38,9 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 #: A catalog's checkpoint may lag by one entry for each so many files, as it is written whole.
-_FILES_PER_ENTRY_OF_LAG = 1000
+_FILES_PER_ENTRY_OF_LAG = 200
+#: An entry that changes so many files costs a reader too much to be left to each.
+_MANY_FILES = 1000
 _MOST_READ_AHEAD = 64
 
 
@@ -250,14 +252,17 @@ def keep_spare(store: Store, number: int, entry: Entry) -> None:
 def write_checkpoints(store: Store, index: Index, entries: Collection[Entry]) -> None:
     """Store the catalogs that these entries have made due, and then the head.
 
-    A slow writer may put an older checkpoint back, which only costs the next reader more entries.
+    A catalog is due at the latest when a night has settled its new version. A slow writer may put
+    an older checkpoint back, which only costs the next reader more entries.
     """
-    edits = [item for entry in entries for item in entry.catalogs.items()]
-    for project in sorted({project for project, _ in edits}):
+    for project in sorted({project for entry in entries for project in entry.catalogs}):
         catalog = index[project]
-        lag = len(catalog.files) // _FILES_PER_ENTRY_OF_LAG
-        changed = sum(len(edit.files) for name, edit in edits if name == project)
-        if catalog.changes % (1 + lag) == 0 or changed >= _FILES_PER_ENTRY_OF_LAG:
+        edits = [entry.catalogs[project] for entry in entries if project in entry.catalogs]
+        if (
+            catalog.changes % (1 + len(catalog.files) // _FILES_PER_ENTRY_OF_LAG) == 0
+            or sum(len(edit.files) for edit in edits) >= _MANY_FILES
+            or any(any(edit.required.values()) for edit in edits)
+        ):
             documents.write(store, layout.catalog(project), catalog)
     documents.write(store, layout.INDEX_HEAD, index.head)
 

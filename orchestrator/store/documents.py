@@ -4,7 +4,9 @@ The cache holds the documents that this process used last. It is never believed 
 is asked whether the etag has changed, or a fresh listing shows that it has not.
 """
 
+import gzip
 import json
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -74,6 +76,8 @@ class _Stored(Generic[D]):
 #: By store, a function that gives each key and kind a list, in which the document is kept.
 _caches: WeakKeyDictionary[Store, Callable[[str, type], list[_Stored[Any]]]] = WeakKeyDictionary()
 _MOST_CACHED = 20_000
+#: A larger document is stored compressed, under the same key. `zcat -f` shows either kind.
+_LARGEST_PLAIN = 16 << 10
 
 
 def _cached(store: Store, key: str, kind: type[D]) -> list[_Stored[D]]:
@@ -91,11 +95,21 @@ def remember(store: Store, key: str, document: Document, etag: str) -> None:
 def encode(document: Document) -> bytes:
     """The document as it is stored: its format, and the fields that differ from their defaults."""
     fields = document.model_dump_json(exclude_defaults=True)[1:-1]
-    return f'{{"format":{document.format}{"," * bool(fields)}{fields}}}'.encode()
+    data = f'{{"format":{document.format}{"," * bool(fields)}{fields}}}'.encode()
+    return gzip.compress(data, 6, mtime=0) if len(data) > _LARGEST_PLAIN else data
+
+
+def uncompressed(data: bytes) -> bytes:
+    """A stored document's JSON. Bytes that are no sound gzip stream are returned as they are."""
+    try:
+        return gzip.decompress(data)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return data
 
 
 def decode(key: str, data: bytes, kind: type[D]) -> D:
     """Read a document. Raises NewerFormatError, OlderFormatError or DamagedError."""
+    data = uncompressed(data)
     try:
         document = kind.model_validate_json(data)
     except ValidationError as error:

@@ -17,6 +17,7 @@ from orchestrator.model.finding import Severity
 from orchestrator.network.fetch import Fetcher, Reply
 from orchestrator.store import layout
 from orchestrator.store.base import Store, in_parallel
+from orchestrator.store.documents import uncompressed
 from orchestrator.store.location import open_store
 from orchestrator.store.migrations.index import without_older_attribute
 
@@ -67,7 +68,7 @@ class _PublicReader:
             yield Problem("public", self._root + _NO_SUCH_PROJECT, fault, "warning")
 
     def exposes(self, key: str) -> bool:
-        return not self._folder and b'"format"' in self._read("GET", key).body
+        return not self._folder and b'"format"' in uncompressed(self._read("GET", key).body)
 
     def _pages(self, project: str, page_of: Callable[[str], Page], index: str) -> list[Problem]:
         page, found = page_of(index), []

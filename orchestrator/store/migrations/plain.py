@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.model.base import FORMAT
 from orchestrator.store.base import Store, in_parallel
-from orchestrator.store.documents import on_conflict_again
+from orchestrator.store.documents import on_conflict_again, uncompressed
 
 Json = dict[str, Any]
 
@@ -36,7 +36,7 @@ def read(store: Store, key: str) -> Found | None:
     """The document at `key`. None if there is none, or if it is no JSON object with a format."""
     if blob := store.get(key):
         with suppress(ValueError, RecursionError):
-            fields = json.loads(blob.data)
+            fields = json.loads(uncompressed(blob.data))
             if isinstance(fields, dict) and isinstance(found := fields.pop("format", 1), int):
                 return Found(fields, found, blob.etag)
     return None
