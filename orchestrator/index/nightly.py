@@ -13,7 +13,7 @@ from orchestrator.index.conditions import ProjectFiles, conditions_of
 from orchestrator.index.coverage import Coverage
 from orchestrator.index.draft import Draft
 from orchestrator.index.journal import read_index
-from orchestrator.index.pages.writing import require_ours
+from orchestrator.index.pages.writing import finish_copies, require_ours
 from orchestrator.index.tags import parse
 from orchestrator.model.accelerator import Variant
 from orchestrator.model.attempt import Wheel
@@ -38,6 +38,7 @@ def require_own_pages(store: Store, plan: Plan) -> None:
 def begin(store: Store, plan: Plan) -> None:
     """Declare the plan's variants and targets. A store that cannot be published to fails here."""
     require_conditional_writes(store)
+    finish_copies(store)
     folders = plan.index_folders()
 
     def change(draft: Draft) -> None:

@@ -126,7 +126,11 @@ class S3Store(Store):
     def copy(self, source: str, key: str) -> None:
         extra = {**_headers(key), "MetadataDirective": "REPLACE"}
         with self._trying("copy", source):
-            self._transfer("copy", self._at(source), key, extra)
+            # A page needs no parts, and MinIO takes none for a key that ends in a slash.
+            if key.startswith((layout.HTML, layout.JSON, layout.STATUS)):
+                self._client.copy_object(CopySource=self._at(source), **self._at(key), **extra)
+            else:
+                self._transfer("copy", self._at(source), key, extra)
 
     def list(self, prefix: str) -> Iterator[Entry]:
         for page in self._pages(prefix):

@@ -2,10 +2,16 @@
 
 A page is replaced conditionally and only by a higher revision, so writers may overtake each other.
 A page of another index is replaced only once all that it lists has been taken in.
+
+A bucket gets a large page once, at its address, and copies it to the page's other keys. A copy has
+no condition, so a slow one can bring an older page back. Its writer therefore looks at the original
+again, and leaves a note meanwhile, by which the next run does that if the writer is killed.
 """
 
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from functools import cache, partial
 
 from orchestrator.errors import FormatError, RefusedError
@@ -14,6 +20,7 @@ from orchestrator.index.journal import Entry, Index, read_index
 from orchestrator.index.pages.render import Page, is_foreign, is_ours, revision_of
 from orchestrator.index.pages.views import constraints_files, pages_of, root_of
 from orchestrator.index.pins import needs_first
+from orchestrator.model.base import now
 from orchestrator.model.channels import is_of_commit
 from orchestrator.model.run_id import RunId
 from orchestrator.store import layout
@@ -23,6 +30,11 @@ from orchestrator.store.documents import on_conflict_again
 #: A page gives its revision within so many bytes.
 _START = 500
 _MOST_PASSES = 5
+#: Sending so few bytes again costs less than the requests of copying them.
+_SENT_AGAIN = 64 << 10
+_COPYING = f"{layout.STATE}copying/"
+#: After this long, no request of a note's writer is still under way.
+_LONGEST_COPYING = timedelta(hours=1)
 FOREIGN = (
     "is a page of another index, and is never overwritten; take that index in with "
     "`nightwheel publish --from-index URL`, or give Nightwheel a store of its own"
@@ -119,10 +131,28 @@ def write_pages(
 
     def write(path: str) -> None:
         page = cache(partial(render, path))
-        for key in page_keys(store, path):
-            on_conflict_again()(_replace, store, key, revisions[path], page, taken_in)
+        replace = partial(_replace, store, revisions[path], page, taken_in)
+        keys, copies = page_keys(store, path), list[str]()
+        for key in sorted(keys, key=lambda key: key != _original(path, key)):
+            may_copy = store.slash_keys and key != _original(path, key)
+            copies += [key] * on_conflict_again()(replace, key, may_copy=may_copy)
+        if copies:
+            store.put(note := f"{_COPYING}{uuid.uuid4().hex}/{path}", b"")
+            for key in _copy(store, path, copies):
+                on_conflict_again()(replace, key, may_copy=False)
+            store.delete(note)
 
     in_parallel(write, revisions)
+
+
+def finish_copies(store: Store) -> None:
+    """Copy the pages again whose writers may have been killed while they did that."""
+    for note in list(store.list(_COPYING)) if store.slash_keys else ():
+        path = note.key.removeprefix(_COPYING).partition("/")[2]
+        keys = page_keys(store, path) if "/" in path else ()
+        _copy(store, path, [k for k in keys if k != _original(path, k) and _our_etag(store, k)])
+        if now() - note.modified > _LONGEST_COPYING:
+            store.delete(note.key)
 
 
 def write_constraints(store: Store, head: Head, run_ids: Collection[RunId]) -> None:
@@ -162,9 +192,39 @@ def stored_revision(store: Store, path: str) -> int:
     return 0
 
 
+def _original(path: str, key: str) -> str:
+    """The key that a bucket's installers read for a page, in the form that belongs at `key`."""
+    return f"{key.partition('/')[0]}/{path}/"
+
+
+def _our_etag(store: Store, key: str) -> str | None:
+    stored = store.get_start(key, _START)
+    return stored.etag if stored and is_ours(stored.data) else None
+
+
+def _copy(store: Store, path: str, keys: Sequence[str]) -> list[str]:
+    """Copy the page to these keys until it stays the same. Returns those that have no original."""
+    left = []
+    for original in dict.fromkeys(_original(path, key) for key in keys):
+        copies, copied = [key for key in keys if _original(path, key) == original], None
+        while (etag := _our_etag(store, original)) and etag != copied:
+            with suppress(MissingKeyError):
+                in_parallel(partial(store.copy, original), copies)
+            copied = etag
+        left += [] if copied else copies
+    return left
+
+
 def _replace(
-    store: Store, key: str, revision: int, page: Callable[[], Page], taken_in: Collection[bytes]
-) -> None:
+    store: Store,
+    revision: int,
+    page: Callable[[], Page],
+    taken_in: Collection[bytes],
+    key: str,
+    *,
+    may_copy: bool,
+) -> bool:
+    """Write the page if the key is behind. Returns whether that is left to a copy instead."""
     stored = store.get_start(key, _START)
     if (
         stored
@@ -173,7 +233,11 @@ def _replace(
         and is_foreign(stored.data)
     ):
         if stored.data not in taken_in:
-            return
+            return False
         store.put(_SET_ASIDE + key + layout.index_name(key) * key.endswith("/"), stored.data)
     if stored is None or revision_of(stored.data) < max(revision, 1):
-        store.put(key, content(page(), key), expect=stored.etag if stored else ABSENT)
+        data = content(page(), key)
+        if may_copy and len(data) > _SENT_AGAIN:
+            return True
+        store.put(key, data, expect=stored.etag if stored else ABSENT)
+    return False
