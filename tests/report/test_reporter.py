@@ -149,14 +149,15 @@ def test_an_outdated_view_does_not_undo_what_another_machine_reported(store):
 @pytest.mark.parametrize("number", [1, 2], ids=["the same night", "the next night"])
 def test_a_writer_that_is_overtaken_in_mid_write_writes_again(folder_store, monkeypatch, number):
     outdated = save(folder_store, night(day(1), {LINUX: running()}))
-    real, others = folder_store.put, [night(day(number), later=5)]
+    others = [night(day(number), later=5)]
 
-    def put(key, data, **condition):
+    def copy(source, key):
+        data = folder_store.get(source).data
         if key == "status/night.json" and others:
             finish(folder_store, others.pop())
-        return real(key, data, **condition)
+        folder_store.put(key, data)
 
-    monkeypatch.setattr(folder_store, "put", put)
+    monkeypatch.setattr(folder_store, "copy", copy)
     Reporter(folder_store).update(outdated)
     assert (front(folder_store)["night"], front(folder_store)["complete"]) == (
         str(day(number)),

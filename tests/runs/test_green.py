@@ -1,14 +1,14 @@
 """What is called good installs: after yanks, prunes and respins, and on every target."""
 
 import json
-import re
 
 import pytest
 
 from orchestrator.model.target import Platform, Python
 from orchestrator.store.base import delete_below
 from orchestrator.system.interpreters import find_interpreters
-from tests.support.nights import COMPILE_ERROR, HERE, PYTHON, commit, git, job, labelled_variants
+from tests.support.nights import COMPILE_ERROR, HERE, commit, git, job, labelled_variants
+from tests.support.picker import picked
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import missing
 
@@ -23,10 +23,8 @@ def public(project, key):
     return project.store.get(f"status/{key}").data.decode()
 
 
-def offered(project, recipe="core", page="index.html"):
-    """What the picker has for the `cpu` target of this machine."""
-    data = re.search(r'id="wheels">(.*?)</script>', public(project, page))[1]
-    return json.loads(data)["recipes"][recipe]["wheels"][f"{PYTHON} {Platform.host()} cpu"]
+def offered(project, page="index.html"):
+    return picked(public(project, page), "core")
 
 
 def installable(project, *command, **options):
@@ -54,7 +52,7 @@ def test_a_yank_is_red_everywhere_until_a_rebuild_brings_back_what_fell_with_it(
     assert "2 of 4 required targets yanked" in public(pair, "index.html")
     assert "2 broken" in public(pair, "badge.svg")
     assert "2 newly broken" in listener.titles[0]
-    assert offered(pair)["version"] == "1.0.1.dev20260301+cpu"
+    assert "core-1.0.1.dev20260301%2Bcpu-" in offered(pair)["pip"]
     assert "wrong results" in offered(pair)["note"]
     asked = pair.call("check", "core==1.0.1.dev20260302", "--store", pair.store.location, code=None)
     assert "wrong results" in asked.stdout
@@ -81,7 +79,7 @@ def test_a_yanked_wheel_stays_withdrawn_until_its_source_changes(pair, site):
         assert "crashes" in jobs[job("core")]["reason"]
         assert jobs[job("core")]["last_good"] is None
     assert [build for build in pair.builds() if "cpu" in build] == ["core-cpu", "app-cpu"]
-    assert offered(pair)["version"] is None
+    assert "pip" not in offered(pair)
 
     commit(pair.folder / "sources/app", {"app/news.py": ""})
     assert pair.states("run", *night(5), code=1)[job("app")] == "blocked"
@@ -121,7 +119,7 @@ def test_a_pruned_night_offers_and_links_nothing(project):
 
     project.call("prune", *night(2), "--max-nights", "1")
     assert "Pruned: 0 of 1" in public(project, f"{first}index.html")
-    assert offered(project, page=f"{first}index.html")["version"] is None
+    assert "pip" not in offered(project, page=f"{first}index.html")
     assert "files/" not in public(project, f"{first}recipes/core.html")
     assert installable(project, "status", *night(1)) == set()
 

@@ -1,6 +1,5 @@
 """The command that we print installs our files and their upstreams, and all else as usual."""
 
-import json
 import os
 import re
 
@@ -9,6 +8,7 @@ import pytest
 from orchestrator.model.target import Platform, Python
 from orchestrator.system.interpreters import find_interpreters
 from tests.check.local_index import serving
+from tests.support import picker
 from tests.support.installers import INSTALLERS, follow, printed_commands
 from tests.support.nights import PYTHON, commit, job
 from tests.support.projects import quick_project, write_files
@@ -34,9 +34,7 @@ def index(tmp_path, monkeypatch):
 
 def picked(project, recipe, installer):
     page = project.store.get("status/index.html").data.decode()
-    wheels = json.loads(re.search(r'id="wheels">(.*?)</script>', page)[1])["recipes"][recipe]
-    command = wheels["wheels"][f"{PYTHON} {Platform.host()} cpu"]["commands"][installer]
-    return command.replace("{root}", project.store.url)
+    return picker.picked(page, recipe)[installer].replace("{root}", project.store.url)
 
 
 def test_no_namesake_pre_release_or_old_copy_gets_in(project, index, tmp_path, monkeypatch):

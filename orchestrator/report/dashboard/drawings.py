@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from html import escape
+from itertools import groupby
 from typing import NamedTuple
 
 from orchestrator.model.record import BROKEN, LISTED
@@ -20,6 +21,7 @@ _COLOURS = {
 
 _STEP = 6
 _HEIGHT = 16
+_BAR_HEIGHTS = {"good": 6, "bad": 16, "mended": 11, "other": 2}
 #: Changes smaller than this share of the value stay nearly flat, so noise looks like noise.
 _LEAST_RANGE = 0.5
 
@@ -64,15 +66,12 @@ def _text(text: str, start: int, width: int) -> str:
 
 
 class Strip(NamedTuple):
-    """A job's recent nights as a row of bars, in SVG paths.
+    """A job's recent nights as a row of bars: each kind, its height, and a path to draw dashed.
 
     A broken night is a tall bar and a good one short, so colour is not needed.
     """
 
-    good: str
-    bad: str
-    other: str
-    mended: str
+    bars: list[tuple[str, int, str]]
     label: str
 
 
@@ -86,20 +85,25 @@ class Trend(NamedTuple):
 
 def strip(marks: Sequence[Mark | None]) -> Strip:
     """Draw a job's recent nights as a row of bars, with tonight at the right."""
-    good, bad, other, mended = [], [], [], []
-    for column, mark in enumerate(marks, WINDOW - len(marks)):
-        x = column * _STEP + _STEP // 2
-        if mark and mark.signature == MENDED:
-            mended.append(f"M{x} 16v-11")
-        elif mark and mark.state in LISTED:
-            good.append(f"M{x} 16v-6")
-        elif mark and mark.state in BROKEN:
-            bad.append(f"M{x} 16v-16")
-        elif mark:
-            other.append(f"M{x} 16v-2")
-    label = f"{len(good)} good and {len(bad)} broken of the last {len(marks)} nights"
-    label += f"; {len(mended)} broke and were mended" * bool(mended)
-    return Strip("".join(good), "".join(bad), "".join(other), "".join(mended), label)
+    kinds = list(map(_bar, marks))
+    paths, column = dict.fromkeys(_BAR_HEIGHTS, ""), WINDOW - len(marks)
+    for kind, nights in groupby(kinds):
+        count = len(list(nights))
+        if kind:
+            paths[kind] += f"M{column * _STEP} {_HEIGHT - _BAR_HEIGHTS[kind] / 2:g}h{count * _STEP}"
+        column += count
+    good, bad, mended = map(kinds.count, ("good", "bad", "mended"))
+    label = f"{good} good and {bad} broken of the last {len(marks)} nights"
+    label += f"; {mended} broke and were mended" * bool(mended)
+    return Strip([(kind, _BAR_HEIGHTS[kind], path) for kind, path in paths.items() if path], label)
+
+
+def _bar(mark: Mark | None) -> str | None:
+    if not mark:
+        return None
+    if mark.signature == MENDED:
+        return "mended"
+    return "good" if mark.state in LISTED else "bad" if mark.state in BROKEN else "other"
 
 
 def trend(values: Sequence[float | None]) -> Trend | None:
@@ -110,5 +114,7 @@ def trend(values: Sequence[float | None]) -> Trend | None:
         return None
     low, high = min(value for _, value in known), max(value for _, value in known)
     middle, scale = (low + high) / 2, (_HEIGHT - 2) / max(high - low, high * _LEAST_RANGE)
-    points = (f"{x},{round(_HEIGHT / 2 - (value - middle) * scale)}" for x, value in known)
+    heights = [(x, round(_HEIGHT / 2 - (value - middle) * scale)) for x, value in known]
+    levels = (list(level) for _, level in groupby(heights, key=lambda point: point[1]))
+    points = (f"{x},{y}" for level in levels for x, y in sorted({level[0], level[-1]}))
     return Trend(" ".join(points), low, high)

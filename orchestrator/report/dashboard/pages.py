@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 import textwrap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -36,6 +36,7 @@ from orchestrator.text import words
 _TEMPLATES = Path(__file__).with_name("templates")
 #: A command wraps between its words, and not between a flag and its value.
 _UNBROKEN = re.compile(r"--\S+ \S+|\S+")
+_ARGUMENTS = re.compile(' (?=")')
 _WAITING = {
     "pending": "its build has not begun",
     "running": "it is being built now",
@@ -44,8 +45,20 @@ _WAITING = {
 
 
 def picker_data(overview: Overview, settings: ReportSettings) -> dict[str, Any]:
-    """What the dashboard needs to offer an install command for a target."""
+    """What the dashboard needs to offer an install command for a target.
+
+    Most text is shared by many wheels, so a wheel has only numbers, which point into `texts`.
+    """
     commands = InstallCommands(overview, settings, OWN_ADDRESS)
+    texts: dict[str, int] = {}
+
+    def wheel(row: Row) -> dict[str, list[int]]:
+        return {
+            name: [texts.setdefault(piece, len(texts)) for piece in _ARGUMENTS.split(text)]
+            for name, text in _wheel(row, commands, overview).items()
+            if text
+        }
+
     recipes = dict.fromkeys(row.job.recipe for row in overview.wheel_rows)
     plan = overview.plan
 
@@ -55,11 +68,12 @@ def picker_data(overview: Overview, settings: ReportSettings) -> dict[str, Any]:
 
     return {
         "first": max(recipes, key=is_asked_for, default=None),
-        "recipes": {name: _recipe(overview, name, commands) for name in recipes},
+        "recipes": {name: _recipe(overview, name, wheel) for name in recipes},
+        "texts": list(texts),
     }
 
 
-def _recipe(overview: Overview, name: str, commands: InstallCommands) -> dict[str, Any]:
+def _recipe(overview: Overview, name: str, wheel: Callable[[Row], object]) -> dict[str, Any]:
     rows = [row for row in overview.recipes[name] if not row.job.is_sdist]
     skipped = {}
     for target, reason in _skipped(overview, name):
@@ -72,7 +86,7 @@ def _recipe(overview: Overview, name: str, commands: InstallCommands) -> dict[st
         "platform": [str(each) for each in sorted({target.platform for target in targets})],
         "accelerator": [str(variant) for variant in variants],
         "first": _key(max(rows, key=_likelihood).job.target),
-        "wheels": {_key(row.job.target): _wheel(row, commands, overview) for row in rows},
+        "wheels": {_key(row.job.target): wheel(row) for row in rows},
         "skipped": {_key(target): reason for target, reason in skipped.items()},
     }
 
@@ -100,8 +114,8 @@ def _key(target: Target) -> str:
     return f"{target.python} {target.platform} {target.variant}"
 
 
-def _wheel(row: Row, commands: InstallCommands, overview: Overview) -> dict[str, Any]:
-    """The version to offer, if any, and what to say of it."""
+def _wheel(row: Row, commands: InstallCommands, overview: Overview) -> dict[str, str]:
+    """Each installer's command, if there is a wheel to offer, and what to say of it."""
     # A past night's page is not written again when another night's wheel is yanked.
     good = row.last_good if row.listed or not overview.history.newer else None
     note = row.condition.untested and f"This wheel is untested: {row.condition.why_untested}."
@@ -110,8 +124,8 @@ def _wheel(row: Row, commands: InstallCommands, overview: Overview) -> dict[str,
         note = f"This {overview.night.purpose.noun} has no wheel: {why}."
         note += f" The command installs the last good one, of {good.night}." if good else ""
     return {
-        "version": good.mark.version if good else None,
-        "commands": {each: commands.of([row], each) for each in ("pip", "uv")} if good else {},
+        "pip": commands.of([row], "pip") if good else "",
+        "uv": commands.of([row], "uv") if good else "",
         "note": note or "",
         "gpu": _gpu(row),
         "job": row.blocked_by[0] if row.blocked_by else row.id,
@@ -291,6 +305,7 @@ def _environment() -> Environment:
         # Compiling the templates would be a third of a night in which nothing changed.
         bytecode_cache=FileSystemBytecodeCache(),
     )
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     environment.globals |= {
         "style": Markup((_TEMPLATES / "page.css").read_text(encoding="utf-8")),

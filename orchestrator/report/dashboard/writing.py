@@ -34,6 +34,7 @@ _RUNS = f"{layout.STATUS}runs.html"
 _NIGHTS = f"{layout.STATUS}nights/"
 #: In the head of a night's page once it says that there is a newer one.
 _SUPERSEDED = b"nightwheel:superseded"
+_COMPACT = (",", ":")
 
 
 def _failing_part(row: Row) -> str:
@@ -174,7 +175,7 @@ class Dashboard:
     def _documents(
         self, overview: Overview, links: pages.Links, latest: bool, stored: Collection[str]
     ) -> Iterator[tuple[str, str]]:
-        as_json = json.dumps(overview_json(overview))
+        as_json = json.dumps(overview_json(overview), separators=_COMPACT)
         summary = markdown(overview, self.settings)
         pages_by_folder = pages.night_pages(overview, self.settings, links, latest=latest)
         for folder, page in pages_by_folder.items():
@@ -206,14 +207,19 @@ class Dashboard:
         self._store.put(key, without_paths(without_escapes(text)).encode())
 
     def _put_all(self, texts: dict[str, str], stamps: dict[str, str]) -> None:
-        """Write the texts that differ from what is stored. `stamps` are from a fresh listing."""
+        """Write the texts that differ from what is stored. `stamps` are from a fresh listing.
+
+        A text that has two keys is sent once, and the store copies it.
+        """
+        first = {text: key for key, text in reversed(texts.items())}
 
         def put(key: str) -> None:
-            data = texts[key].encode(errors="replace")
+            data, source = texts[key].encode(errors="replace"), first[texts[key]]
             if key not in stamps or not holds(self._store, key, stamps[key], data):
-                self._store.put(key, data)
+                self._store.put(key, data) if key == source else self._store.copy(source, key)
 
-        in_parallel(put, texts)
+        in_parallel(put, [key for key in texts if key == first[texts[key]]])
+        in_parallel(put, [key for key in texts if key != first[texts[key]]])
 
 
 def _by_run(keys: Iterable[str]) -> dict[RunId, list[str]]:
@@ -238,4 +244,4 @@ def _front_documents(overview: Overview, settings: ReportSettings) -> Iterator[t
             **status.model_dump(mode="json"),
             "withheld": overview.withheld,
         }
-        yield layout.project_status(status.project), json.dumps(document)
+        yield layout.project_status(status.project), json.dumps(document, separators=_COMPACT)

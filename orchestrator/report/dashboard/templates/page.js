@@ -88,12 +88,13 @@ function startPicker(form, data) {
     });
     const target = axes.map((axis) => field[axis].value).join(" ");
     const wheel = recipe.wheels[target];
-    const command = wheel?.commands[field.installer.value] ?? "";
+    const text = (name) => (wheel?.[name] ?? []).map((number) => data.texts[number]).join(" ");
+    const command = text(field.installer.value);
     form.querySelector(".command").hidden = !command;
     form.querySelector(".command code").textContent = command.replaceAll("{root}", root);
-    byId("gpu").textContent = wheel?.gpu ?? "";
+    byId("gpu").textContent = text("gpu");
     if (wheel) {
-      say(wheel.note, ...wheel.job.split("/"));
+      say(text("note"), ...text("job").split("/"));
     } else {
       const why = recipe.skipped[target];
       say(`This combination is not built: ${why ?? "it is not in the recipe's matrix"}.`, field.package.value, why ? "left-out" : "");
