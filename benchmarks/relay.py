@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
+from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tests.support.faults import serving
-
-DELAY = 0.05
 
 
 class Traffic:
@@ -45,12 +44,14 @@ def _kind(key: str) -> str:
         return "wheels"
     if key.endswith(".log"):
         return "logs"
+    if key.startswith("status/"):
+        return "status/" + ("recipes" if "/recipes/" in key else PurePosixPath(key).suffix)
     first = key.removeprefix("state/").partition("/")[0]
     return "pages" if first in ("whl", "json") else first
 
 
 @contextmanager
-def relay(minio: str) -> Iterator[Traffic]:
+def relay(minio: str, delay: float = 0.05) -> Iterator[Traffic]:
     """Count what goes to a store at `s3://<bucket>/<one folder>`."""
     traffic = Traffic()
 
@@ -66,7 +67,7 @@ def relay(minio: str) -> Iterator[Traffic]:
 
         def pass_on(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            time.sleep(DELAY)
+            time.sleep(delay)
             self.minio.request(self.command, self.path, body, dict(self.headers))
             answer = self.minio.getresponse()
             data, address = answer.read(), urlsplit(self.path)

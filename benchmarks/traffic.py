@@ -1,33 +1,39 @@
 """Requests and bytes on a site of 465 jobs with 60 nights, through a relay that adds 50 ms.
 
-`python -m benchmarks.traffic nights` measures only that part; the others are `waiting` and `files`.
-The site is made once, and kept as `nightwheel-traffic` in the temporary folder.
+`python -m benchmarks.traffic wheel rebuild` measures only those of the `PARTS`. The site is made
+once, and kept as `nightwheel-traffic` in the temporary folder; delete that to have it made again.
 """
 
 import hashlib
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import NIGHTWHEEL, call, figure
 from benchmarks.relay import Traffic, relay
 from benchmarks.scale import ROOT, source
 from orchestrator.index.apply import apply
-from orchestrator.index.catalog import Catalog
+from orchestrator.index.catalog import Catalog, File
 from orchestrator.index.draft import Draft
+from orchestrator.model.plan import Plan
 from orchestrator.model.run_id import RunId
-from orchestrator.store import layout
+from orchestrator.report.history import WINDOW, Sheet
+from orchestrator.store import documents, layout
 from orchestrator.store.base import Store
 from orchestrator.store.location import open_store
+from orchestrator.store.runs import read_plan
 from tests.support.cli import wait_until
 from tests.support.projects import quick_project, write_files
 from tests.support.servers import aws_environment, public_bucket, running_minio
@@ -46,6 +52,7 @@ def day(number: int) -> RunId:
 def write_recipes(folder: Path, build: str = "", slots: int = 8) -> Path:
     """PyTorch's matrix, with a source that is one empty file."""
     site = (ROOT / "recipes/pytorch/nightwheel.toml").read_text()
+    build = 'verify.waive = [{ rule = "gpu", reason = "a stand-in has no kernels" }]\n' + build
     files = {
         f"recipes/{name}.toml": 'needs = "torch"\n' * (name != "torch") + source(name) + build
         for name in PROJECTS
@@ -60,16 +67,20 @@ def earlier(text: str, back: int) -> str:
     return text.replace(f"{LAST}", f"{then}").replace(f"{LAST:%Y%m%d}", f"{then:%Y%m%d}")
 
 
+def with_own_digests(file: File) -> File:
+    """Repeated digests would compress better than a real site's."""
+    sha256, metadata, inputs = (
+        hashlib.sha256(f"{each}{file.filename}".encode()).hexdigest() for each in range(3)
+    )
+    return file.replace(sha256=sha256, metadata_sha256=metadata, inputs=inputs[: len(file.inputs)])
+
+
 def with_history(catalog: Catalog) -> Catalog:
     nights = [
         Catalog.model_validate_json(earlier(catalog.model_dump_json(), back))
         for back in reversed(range(NIGHTS))
     ]
-    files = [
-        file.replace(sha256=hashlib.sha256(file.filename.encode()).hexdigest())
-        for night in nights[:-1]
-        for file in night.files
-    ]
+    files = [with_own_digests(file) for night in nights[:-1] for file in night.files]
     return catalog.replace(
         planned=day(0),
         files=(*files, *catalog.files),
@@ -91,12 +102,16 @@ def add_history(draft: Draft) -> None:
 
 
 def fabricate(store: Store) -> None:
-    """Copy the one real night's catalog entries, plan, sheet and constraints into the past."""
+    """Copy the one real night's catalog entries, plan, sheet and dashboard into the past."""
     apply(store, add_history)
-    for key_of, count in ((layout.plan, NIGHTS), (layout.sheet, 30)):
-        text = store.get(key_of(day(0))).data.decode()
+    for key_of, kind, count in ((layout.plan, Plan, NIGHTS), (layout.sheet, Sheet, WINDOW)):
+        text = documents.read(store, key_of(day(0)), kind).model_dump_json()
         for back in range(1, count):
-            store.put(key_of(day(-back)), earlier(text, back).encode())
+            document = kind.model_validate_json(earlier(text, back))
+            documents.write(store, key_of(day(-back)), document)
+    for page in store.list(layout.night_pages(day(0))):
+        for back in range(1, WINDOW):
+            store.put(earlier(page.key, back), b"nightwheel:superseded")
 
 
 def make_site() -> None:
@@ -141,20 +156,71 @@ class Site:
                     process.kill()
 
 
-def nights(site: Site) -> None:
-    recipes = write_recipes(site.folder)
-    again = site.measure(site.command(recipes, "rebuild", JOB), "first")
-    figure("rebuild of one job: requests", again.requests.total(), "", at_most=200)
-    figure("rebuild of one job: bytes", again.megabytes(), " MB", at_most=40)
-    same = site.measure(site.command(recipes, "run", "--date", day(1)), "second")
-    detail = f"{same.requests.total()} requests"
-    figure("A night with no change", same.megabytes(), " MB", at_most=30, detail=detail)
-    whole = site.measure(site.command(recipes, "run", "--date", day(2), "--force"), "third")
-    size, detail = (
-        whole.megabytes() - whole.megabytes("wheels"),
-        f"{whole.requests.total()} requests",
-    )
-    figure("A whole night: documents and pages", size, " MB", at_most=250, detail=detail)
+def rebuild(site: Site) -> None:
+    traffic = site.measure(site.command(write_recipes(site.folder), "rebuild", JOB), "first")
+    figure("rebuild of one job: requests", traffic.requests.total(), "", at_most=200)
+    figure("rebuild of one job: bytes", traffic.megabytes(), " MB", at_most=12)
+
+
+def unchanged(site: Site) -> None:
+    command = site.command(write_recipes(site.folder), "run", "--date", day(1))
+    traffic = site.measure(command, "first")
+    detail = f"{traffic.requests.total()} requests"
+    figure("A night with no change", traffic.megabytes(), " MB", at_most=10, detail=detail)
+
+
+def in_rounds(site: Site, rounds: list[list[str]]) -> Iterator[Traffic]:
+    """Run a whole night. Yields the count before each round, and when the run has ended."""
+    recipes = write_recipes(site.folder, slots=465)
+    (file := site.folder / "rounds.json").write_text(json.dumps(rounds))
+    flags = ["--date", day(1), "--force", "--quiet", "--recipes", recipes, "--store", site.location]
+    command = [sys.executable, "-m", "benchmarks.rounds", "run", *map(str, flags)]
+    with relay(site.minio, delay=0) as traffic:
+        environment = os.environ | aws_environment(traffic.endpoint) | {"ROUNDS": str(file)}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=environment, **pipes) as process:
+            try:
+                for _ in rounds:
+                    assert process.stdout.readline() == "round\n", "the run ended too early"
+                    yield traffic
+                    print(file=process.stdin, flush=True)
+                process.communicate()
+                assert process.returncode == 0
+                yield traffic
+            finally:
+                process.kill()
+
+
+def job_ids(site: Site) -> list[str]:
+    return [job.id for job in read_plan(open_store(site.location), day(0)).jobs]
+
+
+def wheel(site: Site) -> None:
+    """Late in the night, one build ends and is listed. `cu130` has the mean page of a wheel."""
+    last = [JOB, JOB.replace("cu130", "cpu"), JOB.replace("cu130", "xpu")]
+    first = [job_id for job_id in job_ids(site) if job_id not in last]
+    counts = in_rounds(site, [first, *([job_id] for job_id in last)])
+    next(counts)
+    traffic = next(counts)
+    for what in ("One more wheel", "One more wheel, on the largest page"):
+        traffic.bytes, traffic.requests = Counter(), Counter()
+        next(counts)
+        print(traffic.table(), file=sys.stderr)
+        figure(what, traffic.megabytes(), " MB", at_most=3)
+    counts.close()
+
+
+def hundred_rounds(site: Site, *, by_page: bool) -> None:
+    """A round's wheels are of one variant as far as possible, or else of different ones."""
+    jobs = job_ids(site)
+    if by_page:
+        jobs.sort(key=lambda job_id: (job_id.partition("/")[0], job_id.rpartition("-")[2]))
+    rounds = [jobs[len(jobs) * n // 100 : len(jobs) * (n + 1) // 100] for n in range(100)]
+    *_, traffic = in_rounds(site, rounds)
+    print(traffic.table(), file=sys.stderr)
+    what = f"A night in 100 rounds, {'variant by variant' if by_page else 'variants mixed'}"
+    detail = f"{traffic.requests.total()} requests"
+    figure(what, traffic.megabytes(), " MB", at_most=400, detail=detail)
 
 
 def in_a_minute(traffic: Traffic) -> int:
@@ -213,18 +279,27 @@ def files(site: Site) -> None:
     figure("Downloads of a snapshot, for all jobs on one machine", fetched, "", at_most=1)
 
 
+PARTS = {
+    "rebuild": rebuild,
+    "unchanged": unchanged,
+    "wheel": wheel,
+    "rounds": partial(hundred_rounds, by_page=True),
+    "mixed-rounds": partial(hundred_rounds, by_page=False),
+    "waiting": waiting,
+    "files": files,
+}
+
+
 def main(*chosen: str) -> None:
     if not (KEPT / "location").exists():
         make_site()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with running_minio(shutil.copytree(KEPT / "minio", folder / "minio")) as minio:
-            os.environ.update(aws_environment(minio))
-            os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
-            site = Site(minio, (KEPT / "location").read_text(), folder)
-            for part in (nights, waiting, files):
-                if not chosen or part.__name__ in chosen:
-                    part(site)
+    for part in chosen or PARTS:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            with running_minio(shutil.copytree(KEPT / "minio", folder / "minio")) as minio:
+                os.environ.update(aws_environment(minio))
+                os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+                PARTS[part](Site(minio, (KEPT / "location").read_text(), folder))
 
 
 if __name__ == "__main__":
