@@ -101,10 +101,11 @@ def _build_what_is_due(run: OpenRun, scope: Scope) -> None:
     with ExitStack() as meanwhile:
         if scope.publish:
             publisher = Publisher(run, scope)
+            show = partial(_show, run, publisher)
             for context in (
                 _shown_if_interrupted(run),
-                Periodic("update the dashboard", partial(_show, run), _REPORT_EVERY),
-                Periodic("publish", publisher.publish_meanwhile, _PUBLISH_EVERY),
+                Periodic("update the dashboard", show, _REPORT_EVERY),
+                Periodic("publish", partial(publisher.publish_meanwhile, show), _PUBLISH_EVERY),
             ):
                 meanwhile.enter_context(context)
         run.persevere(partial(schedule, run, scope))
@@ -115,9 +116,10 @@ def _build_what_is_due(run: OpenRun, scope: Scope) -> None:
             run.note(FormatError(run.ledger[job_id].reason))
 
 
-def _show(run: OpenRun) -> None:
-    run.catch_up()  # a discarded run must not get its pages back
-    run.coordinator.reporter.update(run.view())
+def _show(run: OpenRun, publisher: Publisher) -> None:
+    if not publisher.is_gathering:
+        run.catch_up()  # a discarded run must not get its pages back
+        run.coordinator.reporter.update(run.view())
 
 
 def _publish_what_is_staged(run: OpenRun, scope: Scope) -> None:

@@ -1,15 +1,19 @@
 """What a run asks of the store. docs/traffic.md has the figures for a large site."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.relay import relay
+from orchestrator.config.load import load_config
 from orchestrator.index.journal import read_catalog
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
 from orchestrator.model.record import JobRecord
 from orchestrator.model.run_id import RunId
+from orchestrator.runs.coordinator import Coordinator, Scope
+from orchestrator.runs.publishing import publisher
 from orchestrator.store import documents, layout, record_packs, runs
 from orchestrator.store.base import in_parallel
 from orchestrator.store.location import open_store
@@ -24,8 +28,7 @@ pytestmark = labelled_variants
 
 @pytest.fixture
 def traffic(minio, s3_location, monkeypatch):
-    monkeypatch.setattr("benchmarks.relay.DELAY", 0)
-    with relay(minio) as counted:
+    with relay(minio, delay=0) as counted:
         monkeypatch.setenv("AWS_ENDPOINT_URL", counted.endpoint)
         yield counted
 
@@ -88,3 +91,21 @@ def test_a_pack_spares_requests_and_never_hides_a_change(s3_location, traffic):
     assert traffic.requests["GET", "records"] == 1
     store.put(layout.record_pack(NIGHT), b"{")
     assert read() == records
+
+
+def test_the_dashboard_waits_with_the_wheels_of_a_large_index(project, monkeypatch):
+    project.add("core")
+    project.call("run", "--date", NIGHT, "--no-publish")
+    clock, shown = SimpleNamespace(monotonic=lambda: 1), []
+    monkeypatch.setattr(publisher, "time", clock)
+    monkeypatch.setattr(publisher.Publisher, "_time_to_gather", lambda self: 100)
+    coordinator = Coordinator(store=project.store, site=load_config(project.recipes).site)
+    run = coordinator.open(runs.read_plan(project.store, NIGHT))
+    waiting = publisher.Publisher(run, Scope(job_ids=[job("core")]))
+
+    for moment, is_gathering in ((1, True), (100, True), (101, False), (102, False)):
+        clock.monotonic = lambda moment=moment: moment
+        waiting.publish_meanwhile(lambda: shown.append(run.ledger[job("core")].state))
+        assert waiting.is_gathering == is_gathering
+
+    assert shown == ["published"]

@@ -4,7 +4,7 @@ A release is listed whole or not at all, so its files are held back until all ha
 """
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -32,6 +32,8 @@ from orchestrator.verify.expectations import Expectations
 #: Seconds that a staged wheel waits for others, for each file of the run's projects, and at most.
 _PAUSE_PER_FILE, _LONGEST_PAUSE = 0.01, 300
 _FEW_FILES = 1000
+#: Seconds for which the dashboard still waits for a round that has begun.
+_SHORT_ROUND = 60
 
 
 class Publisher:
@@ -50,6 +52,7 @@ class Publisher:
         self._unfinished = self._unfinished_recipes()
         self._cannot_sign = False
         self._next_round: float | None = None
+        self._shown_by = 0.0
 
     def _go_by(self, plan: Plan) -> None:
         self._plan, self._graph, self._folders = plan, Graph(plan.jobs), plan.index_folders()
@@ -67,13 +70,21 @@ class Publisher:
             first = {w.filename: r for r in reversed(wave) for w in _wheel(r).files}
             self._publish([r for r in wave if all(first[w.filename] is r for w in _wheel(r).files)])
 
-    def publish_meanwhile(self) -> None:
+    @property
+    def is_gathering(self) -> bool:
+        """Whether wheels wait for a round, after which the dashboard is written anyway."""
+        return time.monotonic() < self._shown_by
+
+    def publish_meanwhile(self, show: Callable[[], object]) -> None:
         """Publish while others build, so that a complete version need not wait for them.
 
-        Each round writes whole pages, so the larger those are, the more it gathers.
+        Each round writes whole pages, so the larger those are, the more it gathers. After a round
+        that has gathered, it calls `show`.
         """
         if self._next_round is None and self._ready():
-            self._next_round = time.monotonic() + self._time_to_gather()
+            pause = self._time_to_gather()
+            self._next_round = time.monotonic() + pause
+            self._shown_by = self._next_round + _SHORT_ROUND if pause else 0
         if self._next_round is not None and time.monotonic() < self._next_round:
             return
         staged = {r.id for r in self._ledger.records().values() if r.state == "staged"}
@@ -88,6 +99,9 @@ class Publisher:
         if unfinished and self._unfinished - unfinished:
             nightly.settle(self._store, self._ledger.view(self._plan))
         self._unfinished = unfinished
+        if self._shown_by:
+            self._shown_by = 0
+            show()
 
     def _time_to_gather(self) -> float:
         listings = read_listings(self._run.store, self._ledger.view(self._plan))

@@ -39,6 +39,8 @@ _TICK = 0.25
 _SHORTEST_POLL, _LONGEST_POLL = 1.0, 5.0
 #: Seconds between readings of the plan, unless a record shows that it has changed.
 _PLAN_POLL = 20
+#: Each reading lists every record, so a large run is read less often, but as often as its plan.
+_LISTED_PER_SECOND = 25
 _TIME_TO_STOP = 90
 #: Enough to renew 2,000 leases in a tenth of their time, at 100 ms a request.
 _RENEWALS_AT_ONCE = 48
@@ -105,8 +107,11 @@ class _Scheduler:
             changed = self._news()
 
     def _poll(self) -> float:
-        quiet = 0 if self._run.outage.is_on else time.monotonic() - self._ledger.disturbed
-        return min(_LONGEST_POLL, max(_SHORTEST_POLL, quiet / 10))
+        if self._run.outage.is_on:
+            return _SHORTEST_POLL
+        quiet = time.monotonic() - self._ledger.disturbed
+        listing = min(_PLAN_POLL, len(self._ledger.records()) / _LISTED_PER_SECOND)
+        return max(_SHORTEST_POLL, min(_LONGEST_POLL, quiet / 10), listing)
 
     def _watch(self) -> None:
         try:
