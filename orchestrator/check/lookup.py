@@ -19,7 +19,7 @@ from orchestrator.network.fetch import Fetcher
 from orchestrator.network.index_settings import load_settings
 from orchestrator.system.files import sha256_of
 
-__all__ = ["RemoteFile", "download", "list_files", "newest_sdist", "newest_wheels"]
+__all__ = ["RemoteFile", "download", "list_files", "newest_sdist", "newest_wheels", "wheel_among"]
 
 
 def list_files(project: str, index: str | None = None, variant: Variant = CPU) -> list[RemoteFile]:
@@ -95,7 +95,8 @@ def _listed(project: str, index: str | None, variant: Variant) -> tuple[Index, l
         return source, source.files(canonicalize_name(project), fetcher)
 
 
-def _wheel(releases: Iterable[Release], machine: Machine) -> RemoteFile | None:
+def wheel_among(releases: Iterable[Release], machine: Machine) -> RemoteFile | None:
+    """The machine's wheel from the first of the releases that has one for it."""
     wheels = (r.wheel_for(machine) for r in releases if r.serves(machine.target.variant))
     return next(filter(None, wheels), None)
 
@@ -105,11 +106,11 @@ def _newest_with_a_wheel(releases: list[Release], machines: list[Machine]) -> li
 
     If none has, they are those of the newest version.
     """
-    usable = (r for r in releases if any(_wheel([r], machine) for machine in machines))
+    usable = (r for r in releases if any(wheel_among([r], machine) for machine in machines))
     chosen = next(usable, releases[0] if releases else None)
     return [release for release in releases if chosen and release.public == chosen.public]
 
 
 def _wheel_or_reason(version: list[Release], machine: Machine) -> RemoteFile | str:
     name = f"{version[0].files[0].project} {version[0].public}"
-    return _wheel(version, machine) or f"{name} {nearest_miss(version, machine)}"
+    return wheel_among(version, machine) or f"{name} {nearest_miss(version, machine)}"

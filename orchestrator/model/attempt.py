@@ -18,7 +18,7 @@ from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.model.target import Target
 
 Tested = Literal["run", "emulated", "inspected"]
-#: What a sandbox keeps from a build, or that a container did it all.
+#: What a sandbox protects from a build; `container` if the build ran in one.
 Guard = Literal["files", "truncation", "signals", "sockets", "container"]
 Result = Literal["passed", "failed", "not run"]
 
@@ -101,7 +101,7 @@ class Subject(Value):
 
 
 class Replay(Value):
-    """What an earlier build resolved, for one that must give the same bytes and uses no cache."""
+    """What an earlier build resolved, so that `reproduce` can build it again without a cache."""
 
     dependencies: dict[str, str] = Field(default={})
     folder: str = ""
@@ -179,7 +179,7 @@ class Assignment(Document):
         return f"running the {test.title}" if test else "building"
 
     def as_served(self, served: Served) -> "Assignment":
-        """The same attempt as a job that its wheel serves."""
+        """The assignment with a job that its wheel serves in place of its own."""
         return self.replace(**dict(served), served=())
 
 
@@ -279,7 +279,7 @@ class Outcome(Document):
         reason: str,
         started: datetime | None = None,
     ) -> "Outcome":
-        """The outcome of an attempt that ends now, without a word from any runner."""
+        """The outcome of an attempt that ends now, and that no runner has reported on."""
         return cls(state=state, reason=reason, started=started or now(), finished=now())
 
     @property
@@ -406,12 +406,11 @@ class SeparateTest:
 def separate_tests(job: Job, served: Iterable[Job] = ()) -> list[SeparateTest]:
     """The separate tests of a job's wheel, which also serves the jobs `served`.
 
-    Each runs once: as the job itself if it has the test, else as the likeliest served one that has.
+    Each runs once: as the job itself if it has the test, or else as a served job that has it.
     Device tests are only ever the job's own, and come last.
     """
-    others = sorted(
-        served, key=lambda j: (not j.required, j.target.platform != job.target.platform)
-    )
+    platform = job.target.platform
+    others = sorted(served, key=lambda each: (not each.required, each.target.platform != platform))
     found: dict[str, SeparateTest] = {}
     for each in (job, *others):
         for step in each.settings.test.also:

@@ -12,7 +12,7 @@ from orchestrator.errors import UsageError
 
 _DOTTED = r"[\w-]+(?:\.[\w-]+)+\.?"
 _END = r"(?=[/?#\s]|$)"
-#: What can hardly be a part of a password.
+#: A host and port, which a password is unlikely to look like.
 _SERVER = rf"(?:localhost|{_DOTTED}|\[[\da-f:.]+\])(?::\d+)?{_END}"
 _ON_IN_THIS_URL = r"""(?:(?![,;"'][\w+]+://)\S)"""
 #: Credentials end at the first `@` that a server follows, else at the last.
@@ -74,7 +74,7 @@ def without_credentials(text: str) -> str:
 
 
 def possible_secrets(text: str) -> set[str]:
-    """All that may be a password in the URLs of a text which nobody could be asked about."""
+    """Every possible password in a text's URLs, for a text that we cannot refuse as unclear."""
     certain = (each.secrets for each in split_credentials(text)[1])
     return set(_LIKE_A_PORT.findall(text)).union(*certain)
 

@@ -37,7 +37,7 @@ Rule = Literal[
     "secrets",
 ]
 RULES: tuple[Rule, ...] = get_args(Rule)
-#: What in a recipe may answer a finding: a key of `[verify]`, or a wheel that provides symbols.
+#: What in a recipe may resolve a finding: a key of `[verify]`, or a wheel that provides symbols.
 Setting = Literal["glibc", "macos", "contents", "max-size", "allow-libraries", "provider"]
 
 
@@ -48,7 +48,7 @@ class Finding:
     `path` is the member, or empty for the whole wheel. `message` reads well on its own.
     A waived error is a warning, and `waived` holds the recipe's reason.
 
-    `problem` is what is wrong, without the member. `setting` may answer it, with `value` if one is
+    `problem` is what is wrong, without the member. `setting` may resolve it, with `value` if one is
     known. A finding with a `total` stands for those of its rule that were too many to list.
     """
 
@@ -68,10 +68,10 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
-    """The findings of one wheel that say the same of several members.
+    """The findings of one wheel that report the same problem in several members.
 
-    `example` is one of them. `answer` is the recipe's setting that answers them, followed by the
-    flag of `verify` if there is one; it is empty where only another build helps a warning.
+    `example` is one of them. `answer` is the recipe's setting that resolves them, followed by the
+    flag of `verify` if there is one. It is empty if no setting does.
     """
 
     example: Finding

@@ -1,4 +1,4 @@
-"""`{version}` and its kin in a recipe's commands and values. Other braces are left alone."""
+"""Placeholders such as `{version}` in commands and values. Other braces are left alone."""
 
 import difflib
 import re
@@ -132,7 +132,7 @@ def _meant(key: str) -> str | None:
 
 
 def _quoted(value: str, before: str, shell: Shell) -> str:
-    """People often put quotes around a placeholder themselves, so its place decides."""
+    """The value, quoted to follow `before`, in which the user may have opened a quotation."""
     if shell == "cmd":
         # To cmd, a quote that is left open ends with its line.
         plain = before.rpartition("\n")[2].count('"') % 2 or re.fullmatch(r"[\w.+:\\/-]+", value)

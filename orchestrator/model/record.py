@@ -69,7 +69,7 @@ class Action(Value):
 
 
 class Rebuild(Action):
-    """A record's note that it has followed a `revision` of the plan which asks for its job.
+    """A note in a job's record that a `revision` of the plan has asked to build the job again.
 
     `after` is the number of attempts made before it, and `was` the state that the job was in. Only
     a respin has a `verdict`, and perhaps a `ref`.
@@ -116,7 +116,7 @@ class JobRecord(Document):
     from_upstreams: dict[str, dict[str, str]] = Field(default={})
 
     def install_key(self, job_id: str) -> str:
-        """What names its listed wheel on the target of this job, or of one that it serves."""
+        """The key in `from_upstreams` of its listed wheel, for this job or one that it serves."""
         return f"{job_id} {self.listed.wheel.filename}" if self.listed and self.listed.wheel else ""
 
     @property
@@ -136,7 +136,7 @@ class JobRecord(Document):
 
     @property
     def is_replacing(self) -> bool:
-        """Whether somebody asked for it anew, and it would be as before if that failed."""
+        """Whether it is being rebuilt, and goes back to its earlier state if that fails."""
         return self.replaces is not None or self.held_back
 
     @property
@@ -152,7 +152,7 @@ class JobRecord(Document):
         return "published" if is_own else "reused"
 
     def rebuild_for(self, revision_id: str) -> Rebuild | None:
-        """Its note of that revision; None if it has not followed it."""
+        """Its note of that revision; None if the revision has not been applied to it."""
         return next((each for each in self.rebuilds if each.revision == revision_id), None)
 
     @property

@@ -102,7 +102,7 @@ class Indexes:
             by_version[release.public if release.accelerator else release.version].append(release)
         found = []
         for version, releases in by_version.items():
-            wheel = self._wheel(releases)
+            wheel = lookup.wheel_among(releases, self.machine)
             times = [time for r in releases for file in r.files if (time := file.uploaded)]
             listed = Listed(
                 version=(wheel or releases[0]).version,
@@ -136,7 +136,8 @@ class Indexes:
         own = tuple(self._projects.open(IndexEntry(url)) for url in urls)
         if not own:
             return None
-        return self._wheel(self._projects.listing(project, self._variant, own).releases)
+        releases = self._projects.listing(project, self._variant, own).releases
+        return lookup.wheel_among(releases, self.machine)
 
     def download(self, file: RemoteFile) -> Path:
         """A listed wheel on this disk."""
@@ -189,10 +190,6 @@ class Indexes:
         self._projects.require_indexes([self._variant])
         urls = (index.url for index in self._projects.sources.of(self._variant).indexes)
         raise UsageError(f"there is no project '{project}' on {', '.join(urls)}")
-
-    def _wheel(self, releases: Sequence[Release]) -> RemoteFile | None:
-        wheels = (r.wheel_for(self.machine) for r in releases if r.serves(self._variant))
-        return next(filter(None, wheels), None)
 
 
 def _day_in(version: Version) -> date | None:

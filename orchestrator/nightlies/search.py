@@ -30,9 +30,9 @@ class Search:
     def good_before(self, bad: int) -> int | None:
         """A good candidate before `bad`, looked for ever further back.
 
-        It tries 4, 32, 256 and so on back, since each stride that fails adds a trial to the log2(n)
-        of the search. If they find none, the strides between them follow, because the oldest
-        candidates may fail or be skipped for reasons of their own.
+        It goes back by 4, 32, 256 and so on, because long strides cost the fewest trials. If none
+        of those is good it tries the candidates between them, since the oldest may fail or be
+        skipped for other reasons.
         """
         strides = [max(bad - 2**power, 0) for power in range(bad.bit_length() + 3)]
         found = self._first_good(strides[2::3])

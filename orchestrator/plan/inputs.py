@@ -59,7 +59,7 @@ class PlannedInputs:
         return [self._jobs.get(f"{job.recipe}/{name}", job) for name in job.listed_for]
 
     def _need(self, job: Job, need_id: str) -> str | None:
-        """Those of the jobs that it serves count too, or it would matter which of them builds."""
+        """A digest of the need, for the job and all that it serves, since any of them may build."""
         if not (own := self[need_id]).is_resolved:
             return None
         theirs = (self[n] for each in self._sharing(job) for n in each.needs if n in self._jobs)
@@ -68,7 +68,7 @@ class PlannedInputs:
         return digest_of(digests) if digests[1:] else digests[0]
 
     def _settings(self, job: Job) -> str:
-        """Those of the jobs that it serves count too, since they say how its wheel is tested."""
+        """A digest of its settings and those of the jobs that it serves, which test its wheel."""
         dumps = (
             each.model_dump(mode="json", include={"settings", "axes"}, exclude_defaults=True)
             for each in self._sharing(job)
@@ -107,7 +107,7 @@ class PlannedInputs:
 
 
 def _built_for(job: Job) -> str:
-    """Of a shared wheel's targets, it does not matter which one happens to build it."""
+    """The parts of the job's target that its wheel depends on: for a pure one, no Python."""
     if job.is_sdist:
         return job.target_name
     kind, target = job.settings.build.kind, job.target

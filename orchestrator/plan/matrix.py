@@ -1,31 +1,28 @@
 """The matrix: each recipe by Python, platform, accelerator and its own axes. Reads no source."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, product
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import canonicalize_name
 
-from orchestrator.config.layers import Recipe, Resolved
+from orchestrator.config.layers import Recipe
 from orchestrator.config.load import Config
 from orchestrator.config.site import Site
 from orchestrator.errors import ConfigError, UsageError
-from orchestrator.model import placeholders
 from orchestrator.model.accelerator import CPU, TOOLKIT_NAMES, Variant
-from orchestrator.model.attempt import SeparateTest
 from orchestrator.model.graph import reachable
 from orchestrator.model.implementations import CPYTHON
 from orchestrator.model.job import AxisValue, Cell, joined, without
 from orchestrator.model.plan import Skipped
 from orchestrator.model.selector import any_matches
 from orchestrator.model.settings import BuilderName, Settings
-from orchestrator.model.site import PoolSettings, pool_name
 from orchestrator.model.tags import unknown_to_cibuildwheel
 from orchestrator.model.target import Platform, Python, Target
 from orchestrator.plan.jobs import sharing
+from orchestrator.plan.mistakes import mistakes_in
 from orchestrator.system.interpreters import find_interpreters
 
 Axes = tuple[AxisValue, ...]
@@ -37,10 +34,7 @@ MOST_COMBINATIONS = 50_000
 
 @dataclass(frozen=True)
 class Matrix:
-    """The combinations of all recipes: those to build and those left out.
-
-    `cells` is by id, in dependency order.
-    """
+    """The combinations to build, by id and in dependency order, and those that are left out."""
 
     cells: dict[str, Cell] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
@@ -61,7 +55,7 @@ class Matrix:
 def expand(config: Config, found_before: Collection[Python] = ()) -> Matrix:
     """The matrix of a site's recipes. Raises UsageError past MOST_COMBINATIONS or for a mistake.
 
-    The Pythons in `found_before` count as installed, so that none leaves without a word.
+    The Pythons in `found_before` count as installed, so that the loss of one is reported.
     """
     matrix = Matrix()
     for name, combined in _within_limit(config, found_before).items():
@@ -73,13 +67,10 @@ def expand(config: Config, found_before: Collection[Python] = ()) -> Matrix:
             else:
                 own.append(cell)
         if sdist := sharing.sdist_cell(own):
-            optional = any_matches(recipe.matrix.experimental, sdist.id)
-            settings = settings_for(recipe, sdist)
-            own.insert(
-                0, sdist.replace(required=sdist.required and not optional, settings=settings)
-            )
+            required = sdist.required and not any_matches(recipe.matrix.experimental, sdist.id)
+            own.insert(0, sdist.replace(required=required, settings=settings_for(recipe, sdist)))
         matrix.cells.update((cell.id, cell) for cell in own)
-    if found := list(dict.fromkeys(_mistakes(matrix, config))):
+    if found := list(mistakes_in(list(matrix.cells.values()), config)):
         raise ConfigError(found)
     return matrix
 
@@ -151,8 +142,8 @@ def _within_limit(
 ) -> dict[str, list[tuple[Target, Axes]]]:
     """Each recipe's combinations. Raises UsageError if they are too many.
 
-    Multiplying gives a recipe's number, unless an axis has a `select`. Then it gives the least
-    number, and the rest are counted up to the limit.
+    Their number is worked out before any is made. For an axis with a `select` that gives only a
+    lower bound, so such combinations are counted as they are made, up to the limit.
     """
     installed = partial(_installed, config.site, found_before)
     factors = {name: _factors(recipe, installed) for name, recipe in config.recipes.items()}
@@ -193,90 +184,6 @@ def _at_least(recipe: Recipe, factors: _Factors) -> int:
     for_all = (axis for axis in recipe.axes.values() if "select" not in axis.model_fields_set)
     bases = math.prod([len(each) for each in factors])
     return bases * math.prod(len(set(axis.values)) for axis in for_all)
-
-
-def _mistakes(matrix: Matrix, config: Config) -> Iterator[str]:
-    for cell in matrix.cells.values():
-        recipe = config.recipes[cell.recipe]
-        if cell.is_sdist and cell.publish_as:
-            problem = "an sdist builds under the project's own name, so it cannot have publish-as"
-            yield f"{recipe.path}: build.sdist: {problem}"
-        if recipe.axes or any(layer.upstream for layer in recipe.layers):
-            found = _axis_mistakes(recipe, cell.target, cell.axes, config.site.pools)
-            yield from (f"{recipe.path}: {mistake}" for mistake in found)
-    for name, mistake in _name_mistakes(matrix.cells.values()):
-        yield f"{config.recipes[name].path}: publish-as: {mistake}"
-    pools = config.site.pools
-    for build, test, name in sharing.routed_tests(list(matrix.cells.values()), pools):
-        if why := _never_routed(build, test, name, pools):
-            yield f"{config.recipes[build.recipe].path}: {test.unrun.title}: {why}"
-
-
-def _never_routed(
-    build: Cell, test: SeparateTest, name: str, pools: Mapping[str, PoolSettings]
-) -> str | None:
-    """Why no machine could ever run a test that goes to the pool `name`."""
-    platform, pool = test.job.target.platform, pools[name]
-    if test.step.image:
-        fits = platform.row.in_container
-        return None if fits else f"an image cannot run a wheel for {platform}; narrow its `select`"
-    stays = pool.can.claims_own_work and name == pool_name(pools, build.id, build.target_id)
-    is_foreign = platform != build.target.platform and build.settings.build.builder == "host"
-    if test.required and stays and is_foreign and not pool.runs_on:
-        return (
-            f"it is for {platform}, but pool '{name}' would run it on the {build.target.platform} "
-            "runner that builds the wheel; give it an external `pool` of its own"
-        )
-    return None
-
-
-def _axis_mistakes(
-    recipe: Recipe, target: Target, axes: Sequence[AxisValue], pools: Mapping[str, PoolSettings]
-) -> Iterator[str]:
-    """What is wrong with one job that is to be built."""
-    job_id, bare_id = recipe.names_of(target, axes)
-    resolved = recipe.resolve(target, axes)
-    for name, table in resolved.upstreams.items():
-        try:
-            SpecifierSet(table.version)
-        except InvalidSpecifier:
-            yield f"upstream.{name}.version: '{table.version}' is not a specifier like '>=2.1'"
-    if lacking := recipe.axes.keys() - {axis.name for axis in axes}:
-        yield from _unfilled(resolved, sorted(lacking))
-    if resolved.settings.build.kind == "pure":
-        for axis in (axis for axis in axes if not axis.label):
-            if len(set(recipe.axes[axis.name].values)) > 1:
-                problem = "without a label, each value would give the same pure wheel's name"
-                yield f"axis.{axis.name}.label: {problem}"
-    if (meant := pool_name(pools, bare_id)) and not any_matches(pools[meant].select, job_id):
-        problem = "whose variants go on after the accelerator; end its selector in '*'"
-        yield f"axis: the pool '{meant}' does not select this recipe's jobs, {problem}"
-
-
-def _unfilled(resolved: Resolved, lacking: Sequence[str]) -> Iterator[str]:
-    tables = (resolved.settings, *resolved.upstreams.values())
-    texts = [text for table in tables for text in placeholders.texts_in(table.model_dump())]
-    for name in lacking:
-        if any(f"{{axis.{name}}}" in text for text in texts):
-            problem = "is also used for targets that lack this axis; move it into an [[override]]"
-            yield f"axis.{name}.select: {{axis.{name}}} {problem}"
-
-
-def _name_mistakes(cells: Iterable[Cell]) -> Iterator[tuple[str, str]]:
-    """Each invalid `publish-as`, and each that gives two variants one file name, by recipe."""
-    first: dict[tuple[str, str], Cell] = {}
-    for cell in cells:
-        if not (name := cell.publish_as):
-            continue
-        try:
-            canonicalize_name(name, validate=True)
-        except InvalidName:
-            yield cell.recipe, f"'{name}' is not a project name"
-        other = first.setdefault((name, cell.target.identifier), cell)
-        if (other.recipe, other.label) != (cell.recipe, cell.label):
-            both = " and ".join(f"{c.recipe}/*-{c.target.variant}" for c in (other, cell))
-            remedy = "name each variant in its own table, or use {accelerator} or {axis.NAME}"
-            yield cell.recipe, f"{both} would give one file name, under '{name}'; {remedy}"
 
 
 def _cell(recipe: Recipe, target: Target, axes: Axes, recipes: Mapping[str, Recipe]) -> Cell:
@@ -335,9 +242,8 @@ def impossible(target: Target) -> str | None:
 def unknown(target: Target, builder: BuilderName) -> str | None:
     """Why this target is taken not to exist; `matrix.include` overrules it."""
     platform, family = target.platform, target.platform.row
-    if (toolkit := target.variant.toolkit) and platform.arch not in family.toolkits.get(
-        toolkit, ()
-    ):
+    toolkit = target.variant.toolkit
+    if toolkit and platform.arch not in family.toolkits.get(toolkit, ()):
         return f"{TOOLKIT_NAMES[toolkit]} does not exist on {platform}"
     if target.python.minor < (first := family.first_python.get(platform.arch, 0)):
         return f"{platform} has no Python {target.python}; its first is 3.{first}"

@@ -1,4 +1,4 @@
-"""The nights before the one being planned."""
+"""What earlier nights planned and built."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -52,9 +52,8 @@ class Past:
         """An earlier night with its records; None if it is missing or damaged."""
         if self._store and run_id not in self._nights:
             plan = self._plan(run_id)
-            self._nights[run_id] = (
-                runs.with_records(self._store, plan, self._only) if plan else None
-            )
+            night = runs.with_records(self._store, plan, self._only) if plan else None
+            self._nights[run_id] = night
         return self._nights.get(run_id)
 
     def staged(self, run_id: RunId, job_id: str) -> list[Outcome]:

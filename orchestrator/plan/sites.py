@@ -32,9 +32,7 @@ def require_same_site(store: Store, config: Config) -> None:
     last = None
     for last in _plans(store, runs.recent_run_ids(store)):
         theirs |= {recipe.project: recipe for recipe in last.recipes.values() if not recipe.error}
-        if any(
-            _is_same(ours, other) for ours in config.recipes.values() for other in theirs.values()
-        ):
+        if any(_is_same(r, other) for r in config.recipes.values() for other in theirs.values()):
             return
         # A night has all of its site's recipes, and other runs only some.
         if last.night.purpose.plan_grows and not any(r.error for r in last.recipes.values()):
@@ -44,13 +42,12 @@ def require_same_site(store: Store, config: Config) -> None:
     reader, ours = SourceReader(store=store, night=last.night, dry_run=True), []
     for recipe in config.recipes.values():
         try:
-            ours.append(
-                _stated_project(recipe) or reader.read(recipe, BuildSettings(), None).project
-            )
+            project = _stated_project(recipe) or reader.read(recipe, BuildSettings(), None).project
         except NightwheelError:
             return  # planning reports it
-        if ours[-1] in theirs:
+        if project in theirs:
             return
+        ours.append(project)
     owners = [f"{name} (from {recipe.source.origin})" for name, recipe in theirs.items()]
     folder = next(iter(config.recipes.values())).path.parent.resolve()
     raise UsageError(
@@ -85,9 +82,8 @@ def under_frozen_names(config: Config, plan: Plan) -> Config:
     for name, planned in plan.recipes.items():
         known = plan.recipes.keys() | old_names.keys()
         unfrozen = (recipe for recipe in config.recipes.values() if recipe.name not in known)
-        if name not in config.recipes and (
-            new := next((r for r in unfrozen if _is_same(r, planned)), None)
-        ):
+        same = (recipe for recipe in unfrozen if _is_same(recipe, planned))
+        if name not in config.recipes and (new := next(same, None)):
             old_names[new.name] = name
 
     def as_frozen(names: Iterable[str]) -> tuple[str, ...]:

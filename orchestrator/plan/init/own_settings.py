@@ -85,12 +85,12 @@ class OwnSettings:
 
     @property
     def prepares_its_image(self) -> bool:
-        """Whether the build counts on an image of its own, or on what it installs in one."""
+        """Whether the project names its own image, or installs things in the usual one."""
         is_usual = re.search(r"/pypa/(many|musl)linux|^$", self.image)
         return not is_usual or any(build.before_all for build in self._builds.values())
 
     def not_chosen(self) -> list[str]:
-        """The options that choose targets, which count only for `matrix`."""
+        """The project's options that choose targets. Only `matrix` translates them."""
         return [name for name in _CHOOSING if name in self.named]
 
     def matrix(self, pure: bool) -> Tables:

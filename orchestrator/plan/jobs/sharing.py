@@ -14,10 +14,7 @@ from orchestrator.system.interpreters import find_interpreters
 
 
 def serving_jobs(members: Sequence[Cell], frozen: Collection[str] = ()) -> dict[str, str]:
-    """For each job that another's abi3, platform or pure wheel serves, that other's id.
-
-    `frozen` jobs are not served.
-    """
+    """For each job that is not `frozen` and can share another's wheel, that other's id."""
     groups: dict[object, list[Cell]] = defaultdict(list)
     for member in members:
         if not member.is_sdist and (key := _group(member)):
@@ -42,9 +39,8 @@ def routed_tests(
     tested = [cell for cell in cells if cell.recipe in recipes]
     served, jobs = serving_jobs(tested), defaultdict(list)
     for cell in sorted(tested, key=lambda cell: cell.id in served):
-        jobs[served.get(cell.id, cell.id)].append(
-            cell.as_job().replace(served_by=served.get(cell.id))
-        )
+        job = cell.as_job().replace(served_by=served.get(cell.id))
+        jobs[job.serving_job].append(job)
     for build, *others in jobs.values():
         if built_on := pool_name(pools, build.id, build.target_id):
             for test in separate_tests(build, others):
@@ -54,8 +50,8 @@ def routed_tests(
 def leaders(builds: Iterable[Cell], pools: Mapping[str, PoolSettings]) -> dict[str, str]:
     """For each build that should wait for another to fill the compiler cache, that other's id.
 
-    The first Python of a recipe, platform and variant leads the others in its pool. A leader is
-    no need: whatever becomes of it, its followers build.
+    The first Python of a recipe, platform and variant leads the others in its pool. They build
+    even if it fails.
     """
     first: dict[object, str] = {}
     found = {}
@@ -82,17 +78,13 @@ def _best_for_sdist(member: Cell) -> tuple[object, ...]:
 
 
 def _group(member: Cell) -> object:
+    """A key that is equal for jobs which may share a wheel; None if the job shares none."""
     kind, target = member.settings.build.kind, member.target
     if kind in ("abi3", "platform"):
         return member.recipe, target.variant, target.platform
     if kind == "pure":
         # With an accelerator axis, macOS gets another file name: one without the label.
-        return (
-            member.recipe,
-            target.variant,
-            versions.for_job("0", member),
-            member.publish_as,
-        )
+        return member.recipe, target.variant, versions.for_job("0", member), member.publish_as
     return None
 
 

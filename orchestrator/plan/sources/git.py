@@ -40,7 +40,7 @@ _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
-# An empty helper before it keeps the user's own from storing the password.
+# A credential helper. An empty one goes before it, so that the user's own store no password.
 _HELPER = (
     "!f() { printf 'username=%s\\npassword=%s\\n' "
     '"$NIGHTWHEEL_GIT_USER" "$NIGHTWHEEL_GIT_PASSWORD"; }; f'
@@ -239,7 +239,7 @@ class Repository:
         )(self._git, arguments)
 
     def _may_pass(self, result: process.Result) -> bool:
-        """Whether git failed in a way that another try may mend."""
+        """Whether git failed in a way that a retry may mend."""
         is_final = _NO_SUCH_REF.search(result.tail) or _FORBIDDEN_NAME.search(result.tail)
         return self._is_distant and result.ending == "exited" and not (result.ok or is_final)
 

@@ -131,7 +131,7 @@ def pyproject(package: Path) -> dict[str, Any]:
     """The project's pyproject.toml; empty if it has none. Raises UsageError."""
     path = package / "pyproject.toml"
     try:
-        return parse_toml(read_text(path)) if path.exists() else {}
+        return parse_toml(read_text(path)) if path.is_file() else {}
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the project's pyproject.toml cannot be read: {error}") from None
 

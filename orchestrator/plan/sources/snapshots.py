@@ -34,7 +34,7 @@ class KnownCommits:
         self._for_folders: dict[Origin, str] = {}
 
     def remember(self, recipe: Recipe, frozen: Source, *, moves: bool = False) -> None:
-        """Keep to the commits from which a recipe was frozen, but its package's if that `moves`."""
+        """Keep to the commits that a recipe was frozen at, except its package's if it `moves`."""
         own = recipe.packages_checkout
         if frozen.kind == "git" and frozen.commit and (own or not moves):
             self._commits.setdefault(key := _repository(recipe), frozen.commit)
@@ -55,7 +55,7 @@ class KnownCommits:
         return table
 
     def fetch(self, key: Origin, fetch_at: Callable[[str | None], Checkout]) -> Checkout:
-        """Fetch a repository at its known commit, or else make the fetched one its commit."""
+        """Fetch a repository at its known commit. The first fetch decides which that is."""
         with self._locks.setdefault(key, threading.Lock()):
             checkout = fetch_at(self._commits.get(key))
             assert checkout.source.commit
