@@ -64,7 +64,7 @@ def _commit(store: Store, draft: Draft, taking_in: bool) -> Index:
         withdraws=cascade.withdraws(draft),
         whole=draft.restates,
     )
-    # Needs are listed first and withdrawn last, so one order of pages cannot serve both kinds.
+    # A need's page is written first when listing and last when withdrawing, so the two never mix.
     earlier = _unfinished(store, draft.before)
     if any(each.withdraws != entry.withdraws for each in earlier.values()):
         _finish(store, draft.before, earlier)

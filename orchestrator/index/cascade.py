@@ -106,7 +106,7 @@ def _give_variants_their_pages(draft: Draft) -> None:
 
 
 def _replace_earlier_builds(draft: Draft) -> None:
-    """A higher build number replaces a file, also one that arrives after it."""
+    """Yank each file that a higher build number replaces, whichever of the two came first."""
     arrivals = {
         n: new for n, (old, new) in draft.files.items() if new and not (old or new.taken_in)
     }
@@ -128,14 +128,14 @@ def _replace_earlier_builds(draft: Draft) -> None:
 
 
 def _with_loans(new: File, same_version: Iterable[File]) -> File:
-    """The commits' indexes that had an earlier build need this one in its place."""
+    """The new file, also lent to the commits' channels that have the build which it replaces."""
     earlier = (file for file in same_version if file.lent and succeeds(new, file))
     loans = {channel: run for file in earlier for channel, run in file.lent.items()}
     return new.replace(lent=loans | new.lent) if loans else new
 
 
 def _withdraw_dependents(draft: Draft) -> None:
-    """A file that loses a need to a yank is yanked too, and one that loses it to a discard goes."""
+    """Yank each file whose need is yanked. If the need was discarded, unlist the file too."""
     falling = [new for old, new in draft.files.values() if old and new and new.yanked != old.yanked]
     while falling := [file for file in falling if file.yanked and not file.replaced]:
         pins, names, fallen = draft.pins(), {file.filename for file in falling}, []
@@ -165,7 +165,7 @@ def _note_withdrawn_inputs(draft: Draft) -> None:
         withdrawn = dict(draft[new.name.project].withdrawn)
         known = withdrawn.get(new.inputs)
         is_asked = bool(known and known.yanked_by_hand)
-        # A file that only comes back with its need lifts nothing that a person asked for.
+        # A file that returns only because its need did must not lift a person's yank.
         lifts = old and old.yanked and not old.yanked.because_of
         if new.yanked and not new.replaced and new.yanked != (old and old.yanked):
             counts = new.yanked_by_hand or (new.yanked.because_of and not is_asked)
@@ -196,7 +196,7 @@ def _reserve_deleted_names(draft: Draft) -> None:
 def _work_out_complete(draft: Draft) -> None:
     """A version is in `complete` if it is whole, and all that it pins is in `complete`."""
     done: set[str] = set()
-    while due := (draft.changed.keys() | _behind_their_needs(draft)) - done:
+    while due := (draft.changed.keys() | _with_changed_needs(draft)) - done:
         done |= due
         # Extras can pin in a circle, so start from every whole version and take out what fails.
         projects = reachable(done, lambda project: _needs_of(draft[project]))
@@ -209,7 +209,7 @@ def _work_out_complete(draft: Draft) -> None:
             draft.edit(project, complete=tuple(sorted(versions)))
 
 
-def _behind_their_needs(draft: Draft) -> set[str]:
+def _with_changed_needs(draft: Draft) -> set[str]:
     changed = draft.changed.items()
     return draft.head.dependents(p for p, c in changed if c.complete != draft.before[p].complete)
 

@@ -203,7 +203,7 @@ def _take_run_out(draft: Draft, project: str, run_id: RunId, mark: Yank) -> None
 
 
 def _forget_added_targets(draft: Draft, project: str, run_id: RunId, own: Collection[str]) -> None:
-    """A version that an earlier night completed needs no target that only this run built."""
+    """Stop requiring the targets that only this run built, of versions completed earlier."""
     catalog = draft[project]
     required = dict(catalog.required)
     nights = draft.head.nights.items()

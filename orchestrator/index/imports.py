@@ -101,7 +101,7 @@ def import_wheels(
 
 
 class _Predecessors:
-    """Finds the live wheel for the same machines that comes last before one which is not listed."""
+    """Finds what to compare a new wheel with: the live one before it, for the same machines."""
 
     def __init__(self, index: Index, options: ImportOptions) -> None:
         self._index, self._variants = index, options.variants
@@ -159,7 +159,7 @@ def exact_pins(name: tags.WheelName, metadata: bytes) -> Iterator[tuple[str, Ver
 def described_with_pins(
     file: File, metadata: bytes, is_ours: Callable[[str, Version], bool]
 ) -> File:
-    """The entry of a file that no job made, which pins what it requires exactly of this site."""
+    """The entry of a file that no job made. Its pins are its `==` requirements on our projects."""
     pins: dict[bool, dict[str, str]] = {True: {}, False: {}}
     for project, version, always in exact_pins(file.name, metadata):
         if is_ours(project, version):
@@ -238,7 +238,7 @@ def _applies(marker: Marker | None, places: frozenset[tags.PythonPlatform]) -> b
 
 
 def _system_markers(platform: str) -> dict[str, str]:
-    """Without a row only the tag is known. A marker that is left out would be this machine's."""
+    """A platform's marker values. Even an unknown one gets all, or this machine's would count."""
     if parts := split_name(platform):
         family, arch = parts
         return family.markers_on(arch)

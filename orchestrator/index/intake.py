@@ -113,10 +113,12 @@ class NoRoomError(NightwheelError):
 def take_in(store: Store, file: File, origin: Path | str, expected: Expectations | None) -> bytes:
     """Store the wheel and its METADATA, and return the latter. Raises RefusedError or NoRoomError.
 
-    It judges a private copy, because a runner can still write to its staging key. Unless the wheel
-    is tiny, that lies in the store, so that publishing sends no bytes.
+    It judges a private copy, because a runner can still write to its staging key. A small wheel
+    is copied in memory, and a large one within the store, so that it is not uploaded again.
     """
-    source = _source(store, file, origin)
+    if isinstance(origin, str) and not (is_key(origin) and origin.split("/")[-1] == file.filename):
+        raise RefusedError(f"it was staged under another name: {origin}")
+    source = file.key if isinstance(origin, Path) and not origin.is_file() else origin
     if file.size <= (_IN_MEMORY if isinstance(source, Path) else _SENT_AGAIN):
         if isinstance(source, Path):
             data = source.read_bytes()
@@ -242,16 +244,8 @@ def _metadata_of(file: File, wheel: BinaryIO) -> bytes:
     return metadata
 
 
-def _source(store: Store, file: File, origin: Path | str) -> Path | str:
-    if isinstance(origin, Path):
-        return origin if origin.is_file() else file.key
-    if not is_key(origin) or origin.rpartition("/")[2] != file.filename:
-        raise RefusedError(f"it was staged under another name: {origin}")
-    return origin
-
-
 def _from_either(file: File, source: str, take: Callable[[str], T]) -> T:
-    """Another coordinator may have published the wheel, and cleared its staging key."""
+    """Take the staged key, or else the published one: another coordinator may have been first."""
     for key in (source, file.key):
         with suppress(MissingKeyError):
             return take(key)

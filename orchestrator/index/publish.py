@@ -109,7 +109,7 @@ class _Batch:
             in_parallel(store, files, most=4)
 
     def enter(self, draft: Draft) -> dict[str, Listing]:
-        """The change that lists the files. Returns those that `apply` would refuse, left out."""
+        """The change that lists the files. It leaves out, and returns, the refused ones."""
         refused: dict[str, Listing] = {}
         entries: dict[str, File] = {}
         names, rivals = Names(draft), _Rivals(draft)
@@ -130,10 +130,9 @@ class _Batch:
         for name, file in entries.items():
             draft.reasons[name] = one_line(self._candidates[name].reason)
             if self._candidates[name].lifts_yank and file.is_nightly and not rivals.known(file):
-                withdrawn = draft[file.name.project].withdrawn.items()
-                draft.edit(
-                    file.name.project, withdrawn={i: f for i, f in withdrawn if i != file.inputs}
-                )
+                withdrawn = dict(draft[file.name.project].withdrawn)
+                withdrawn.pop(file.inputs, None)
+                draft.edit(file.name.project, withdrawn=withdrawn)
         draft.put(entries.values())
         return refused
 
@@ -192,11 +191,8 @@ class _Rivals:
         """Why the file may not stand beside another job's; None if it may."""
         for other in self._same_version(file):
             same = (other.sha256, other.built_as) == (file.sha256, file.built_as)
-            alike = other.live and (other.version, other.name.tags) == (
-                file.version,
-                file.name.tags,
-            )
-            if alike and not same and other.is_anothers(file.targets):
+            alike = (other.version, other.name.tags) == (file.version, file.name.tags)
+            if other.live and alike and not same and other.is_anothers(file.targets):
                 remedy = "make their tags differ, or give the axis a label"
                 if other.built_as == file.built_as:
                     remedy = 'one wheel serves every Python, so set build.kind = "platform"'
@@ -231,7 +227,7 @@ def _keep_installable(
 ) -> dict[str, Listing]:
     """Drop the entries whose pins neither the index nor the other entries meet, and return why.
 
-    An entry for every variant gets today's only, unless its needs are for every variant too.
+    A file for all variants is limited to today's, unless its needs are for all variants too.
     """
     refused: dict[str, Listing] = {}
     while True:

@@ -14,8 +14,8 @@ from orchestrator.model.site import RetentionSettings
 from orchestrator.runner.delivery import deliver_left
 from orchestrator.runs import revisions, upstreams
 from orchestrator.runs.coordinator import OpenRun, Scope
-from orchestrator.runs.publishing import after_publish
-from orchestrator.runs.publishing.publisher import Publisher, mark_release_listed
+from orchestrator.runs.publishing import after_publish, release_checks
+from orchestrator.runs.publishing.publisher import Publisher
 from orchestrator.runs.scheduling.repeating import Periodic
 from orchestrator.runs.scheduling.scheduler import schedule
 from orchestrator.store import layout
@@ -58,7 +58,7 @@ def report(run: OpenRun) -> None:
 def deliver(run: OpenRun, scope: Scope) -> None:
     """Give `after-publish` the nightlies that it has not had, or note that a release is listed."""
     if run.plan.night.purpose.lists_all_or_nothing and not run.errors:
-        run.persevere(partial(mark_release_listed, run))
+        run.persevere(partial(release_checks.mark_listed, run))
     if run.site.after_publish and run.plan.night.purpose.is_rolling:
         hook = after_publish.Hook(
             run.site.after_publish, again=f"nightwheel run --date {run.plan.night}"

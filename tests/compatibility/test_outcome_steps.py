@@ -6,7 +6,7 @@ from orchestrator.model import settings
 from orchestrator.model.attempt import Outcome
 from orchestrator.model.finding import causes
 from orchestrator.model.target import Target
-from orchestrator.store.migrations import findings, wheel_tests
+from orchestrator.store.migrations import fields, wheel_tests
 from orchestrator.store.migrations.old_run import OldRun
 from tests.support.attempts import resolved
 
@@ -26,7 +26,7 @@ def migrated(test=None, **outcome):
         | {STAGING + name: {} for name in ("assignment.json", "served.json")},
     )
     wheel_tests.migrate(run)
-    findings.migrate(run)
+    fields.of_findings(run)
     assert run.staged == {STAGING + "outcome.json": made}
     return run.plan["jobs"][0]["settings"], Outcome.model_validate(made)
 
@@ -62,8 +62,8 @@ def test_settings_equal_those_of_the_same_recipe_today():
 def test_findings_keep_their_causes():
     def finding(rule, path, problem, found, fix):
         message = f"{path or 'the wheel'} {problem}: found {found}, expected other. {fix}"
-        fields = {"path": path, "message": message, "found": found, "fix": fix}
-        return {"rule": rule, "severity": "error", **fields}
+        own = {"path": path, "message": message, "found": found, "fix": fix}
+        return {"rule": rule, "severity": "error", **own}
 
     newer, accept = "needs a newer macOS than the tag says", "Accept it with verify.macos."
     _, made = migrated(

@@ -6,6 +6,7 @@ import sys
 from email import message_from_bytes
 
 from orchestrator.index.journal import read_catalog
+from tests.support.cli import patched
 from tests.support.nights import Project, git, job, labelled_variants, posix_only
 
 NIGHT = ("--date", "2026-03-01")
@@ -96,6 +97,14 @@ def test_what_the_public_index_refuses_is_never_listed(project):
     project.call("rebuild", "--failed", "--date", json.loads(done.stdout)["night"])
     assert "requires a URL" in project.call("promote", "core==2.0", "--out", "out", code=1).stderr
     project.call("promote", "core==2.0")
+
+
+def test_a_release_that_outgrows_the_public_index_is_warned_of_once(project):
+    project.site("release.public-index = true")
+    tagged(project, "core", sdist=True)
+    small = patched("from orchestrator.verify import public_index; public_index.PROJECT_BYTES = 9")
+    done = project.call("release", "core==2.0", command=small)
+    assert done.stderr.count("on the public index, over its default limit") == 1
 
 
 @labelled_variants

@@ -1,4 +1,4 @@
-"""The checks in their order, each relying on the repairs before it, and those of derived things."""
+"""`fsck`: its checks in order, each relying on the repairs before it, and the checks of pages."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -61,7 +61,7 @@ def _write_catalog(store: Store, key: str) -> None:
 
 
 def _write_head(store: Store, key: str) -> None:
-    """An empty checkpoint has every entry's pages checked, and then gives way to the right one."""
+    """Write an empty checkpoint, so that `apply` redoes all pages and then the checkpoint."""
     documents.write(store, key, Head())
     apply(store, lambda _: None)
 

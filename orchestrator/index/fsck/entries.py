@@ -43,10 +43,8 @@ def check_entries(store: Store) -> Iterator[Repairable]:
     for number, (fault, spare_fault) in zip(numbers, faults, strict=True):
         key, spare = layout.journal_entry(number)
         if fault and spare_fault:
-            yield (
-                Problem("catalog", key, f"{fault}, and its spare copy {spare_fault}{_LOST}"),
-                go_on,
-            )
+            message = f"{fault}, and its spare copy {spare_fault}{_LOST}"
+            yield Problem("catalog", key, message), go_on
         elif fault:
             yield Problem("catalog", key, fault), partial(_copy, store, spare, key)
         # The spare copy of an entry that the pages do not show yet is still to be written.
@@ -91,9 +89,10 @@ def _go_on_without(store: Store, lost: Iterable[int]) -> None:
 
 
 def _recover(store: Store, above: int) -> None:
-    """State the whole index anew, in a revision above that one, with the files that it lacks.
+    """Write the whole index as a new entry, whose revision exceeds `above`.
 
-    Nothing tells whether those were withdrawn, so they are yanked. Their names are taken again.
+    Stored files that no catalog has are added, so that their names stay taken. They are yanked,
+    since nothing tells whether they had been withdrawn.
     """
     stored = stored_files(store)
     catalogs = journal.read_index(store).catalogs().values()

@@ -125,7 +125,7 @@ def _change(store: Store, file: File, edit: Callable[[Draft, File], None]) -> No
 
 
 def _take_out(draft: Draft, file: File) -> None:
-    """Without the yank, reports would take it for a wheel that retention has pruned."""
+    """Unlist a damaged file. It is yanked too, or reports would call it pruned."""
     yank = file.yanked or Yank(at=now(), kind="damaged")
     draft.put([file.replace(unlisted=now(), damaged=True, yanked=yank)])
 
@@ -154,7 +154,7 @@ class _Fault:
 
 
 def _check_provenance(store: Store, keys: Sequence["PublicKey"], file: File) -> Repairable | None:
-    """A repair never signs: it would vouch for whatever somebody had put into the store."""
+    """Check a bundle and its spare. A repair never signs: it might vouch for planted bytes."""
     key, spare_key = file.provenance_keys
     public, spare = store.get(key), store.get(spare_key)
     fault = _bundle_fault(public, file, keys)
@@ -166,10 +166,8 @@ def _check_provenance(store: Store, keys: Sequence["PublicKey"], file: File) -> 
             return problem, partial(store.copy, key, spare_key)
         differs = Problem("provenance", key, "differs from its spare copy")
         return None if same or keys else (differs, None)
-    problem, from_spare = (
-        Problem("provenance", key, fault.message),
-        partial(store.copy, spare_key, key),
-    )
+    problem = Problem("provenance", key, fault.message)
+    from_spare = partial(store.copy, spare_key, key)
     if not spare_fault:
         return problem, from_spare
     if fault.unknown_key or spare_fault.unknown_key:

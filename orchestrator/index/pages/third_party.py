@@ -46,9 +46,8 @@ def unlink(store: Store, projects: Collection[str]) -> None:
     for project, variants in _read(store).digests.items():
         if project not in projects:
             continue
-        for key in (
-            k for index in indexes(variants) for k in page_keys(store, f"{index}/{project}")
-        ):
+        paths = [f"{index}/{project}" for index in indexes(variants)]
+        for key in (key for path in paths for key in page_keys(store, path)):
             if (page := store.get(key)) and is_ours(page.data) and not revision_of(page.data):
                 store.delete(key)
         _record(store, project, {})

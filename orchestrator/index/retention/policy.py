@@ -100,7 +100,7 @@ class Policy:
 
 
 def _last_yanked(catalog: Catalog) -> Reasons:
-    """The next night shows such a yank as its target's condition, and it can still be undone."""
+    """The latest night's yanked wheels. The next night reports them, and they can be restored."""
     nightlies = [file for file in catalog.files if file.is_nightly]
     latest = max((file.used for file in nightlies), default=None)
     for file in nightlies:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import partial
 
 from packaging.version import Version
@@ -97,7 +97,7 @@ def _end_old_loans(policy: Policy, draft: Draft) -> None:
 
 
 def _unlist(policy: Policy, clock: datetime, draft: Draft, report: Pruned) -> None:
-    """A commit's needs can go only after its own wheels, so a second round may find more."""
+    """Unlist what has expired. It takes two rounds: a commit's needs go after its own wheels."""
     # An earlier --date must not shorten the grace that installers really get.
     at = max(clock, now()) if policy.settings.grace else clock
     for _ in range(2):
@@ -140,15 +140,16 @@ def _within(room: int, doomed: Sequence[File]) -> dict[str, File]:
 
 def _delete(settings: RetentionSettings, clock: datetime, draft: Draft, report: Pruned) -> None:
     files = (file for name in _dependents_first(draft) for file in draft[name].files)
-    unlisted = {file.filename: (file, file.unlisted) for file in files if file.unlisted}
+    unlisted = [file for file in files if file.unlisted]
     for_good = protected(draft.before) if unlisted else {}
-    report.kept |= {name: for_good[name] for name in unlisted if name in for_good}
     due: list[File] = []
-    for name, (file, since) in unlisted.items():
-        if name not in for_good and clock - since >= timedelta(seconds=settings.grace):
+    for file in unlisted:
+        if file.filename in for_good:
+            report.kept[file.filename] = for_good[file.filename]
+        elif file.unlisted and (clock - file.unlisted).total_seconds() >= settings.grace:
             due.append(file)
-        elif name not in for_good:
-            report.waiting.append(name)
+        else:
+            report.waiting.append(file.filename)
     draft.delete(deleted := due[: settings.max_deletions])
     report.deleted = [file.filename for file in deleted]
     report.freed_bytes = sum(file.size for file in deleted)

@@ -10,21 +10,19 @@ from functools import partial
 
 from orchestrator.errors import RefusedError
 from orchestrator.index import lookup, nightly
-from orchestrator.index.conditions import read_conditions, read_listings
+from orchestrator.index.conditions import read_listings
 from orchestrator.index.intake import Candidate, entry_for, verified
 from orchestrator.index.publish import Listing, publish
 from orchestrator.model.attempt import Wheel
-from orchestrator.model.base import now
 from orchestrator.model.finding import Rule
 from orchestrator.model.job import Job
-from orchestrator.model.plan import Plan, Run
-from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
+from orchestrator.model.plan import Plan
+from orchestrator.model.record import BROKEN, LISTED, JobRecord, State
 from orchestrator.model.settings import Waiver
 from orchestrator.runs.coordinator import OpenRun, Scope
 from orchestrator.runs.publishing import provenance, release_checks
 from orchestrator.runs.records import transitions
 from orchestrator.runs.scheduling.graph import Graph
-from orchestrator.store import runs
 from orchestrator.store.base import MissingKeyError, in_parallel
 from orchestrator.text.logs import log
 from orchestrator.verify.expectations import Expectations
@@ -156,7 +154,7 @@ class Publisher:
                     self._refuse(record, "rejected", fault)
                 else:
                     self._judged.add(_wheel(record).sha256)
-        return _has_passed(self._ledger.view(self._plan))
+        return release_checks.has_passed(self._ledger.view(self._plan))
 
     def _release_fault(self, job: Job, record: JobRecord) -> str | None:
         try:
@@ -289,25 +287,3 @@ def _expected(job: Job, wheel: Wheel) -> Expectations:
     rules: list[Rule] = ["libraries", "symbols"] if has_others else []
     waivers = (Waiver(rule=rule, reason="the runner judged it") for rule in rules)
     return replace(expected, settings=own.replace(waive=(*own.waive, *waivers)))
-
-
-def _has_passed(run: Run) -> bool:
-    """Whether every required job, and each job that it needs, has its file."""
-    required = [job for job in run.plan.jobs if job.required]
-    needs = (run.jobs[need] for job in required for need in job.needs if need in run.jobs)
-    return all(run.record(job).state in BUILT for job in (*required, *needs))
-
-
-def mark_release_listed(run: OpenRun) -> None:
-    """Note in the plan that the release is done, if it is. From then on it is not made again."""
-    view = run.view()
-    conditions = read_conditions(run.store, view)
-
-    def listed(plan: Plan | None) -> Plan | None:
-        if not plan or not (release := plan.release) or release.listed:
-            return None
-        return plan.replace(release=release.replace(listed=now()))
-
-    is_idle = not any(record.state in ("pending", "running", "staged") for _, record in view)
-    if is_idle and all(conditions[job.id].is_good for job in view.plan.jobs if job.required):
-        runs.update_plan(run.store, view.plan.night, listed)

@@ -15,16 +15,16 @@ from functools import partial
 from orchestrator.model.base import FORMAT
 from orchestrator.store.base import MissingKeyError, Store, in_parallel
 from orchestrator.store.documents import on_conflict_again
-from orchestrator.store.migrations import findings, jobs, plain, records, revisions, wheel_tests
+from orchestrator.store.migrations import fields, plain, revisions, wheel_tests
 from orchestrator.store.migrations.old_run import OldRun
 from orchestrator.store.migrations.plain import Found, Json
 
 #: In order. Each gets the run as the one before left it.
 STEPS: tuple[Callable[[OldRun], None], ...] = (
-    records.migrate,
-    jobs.migrate,
+    fields.of_records,
+    fields.of_jobs,
     wheel_tests.migrate,
-    findings.migrate,
+    fields.of_findings,
     revisions.migrate,
 )
 
@@ -106,7 +106,7 @@ class _Migration:
     def _converted(self, old: Documents) -> Documents:
         """The run's new documents. One on which a step fails stays as it is, and so damaged."""
         plans = [key for key in self._plans if key in old and self._passes({key: old[key]})]
-        others = {key: fields for key, fields in old.items() if key not in self._plans}
+        others = {key: each for key, each in old.items() if key not in self._plans}
         new: Documents = {}
         # The plan comes last, so the records go with its copy only if the plan is damaged.
         for start in [{key: old[key]} for key in reversed(plans)] or [{}]:
@@ -136,11 +136,11 @@ class _Migration:
         run = OldRun(
             plan=old[plans[0]] if plans else None,
             records={
-                key.removeprefix(folder).removesuffix(".json"): fields
-                for key, fields in old.items()
+                key.removeprefix(folder).removesuffix(".json"): each
+                for key, each in old.items()
                 if key.startswith(folder)
             },
-            staged={key: fields for key, fields in old.items() if key.startswith(_STAGING)},
+            staged={key: each for key, each in old.items() if key.startswith(_STAGING)},
         )
         for step in STEPS:
             step(run)
