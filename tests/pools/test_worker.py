@@ -2,13 +2,12 @@
 
 import json
 import signal
-import sys
 
 import psutil
 import pytest
 
 from orchestrator import __version__
-from tests.support.cli import COMMAND, nightwheel, wait_until
+from tests.support.cli import COMMAND, nightwheel, patched, wait_until
 from tests.support.nights import job, labelled_variants, posix_only
 from tests.support.processes import wait_for_end_of
 from tests.support.projects import write_files
@@ -17,11 +16,6 @@ from tests.support.roles import runner_credentials
 pytestmark = [posix_only, labelled_variants]
 
 OTHER_FORMAT = "from orchestrator.pools.temporal import protocol; protocol.FORMAT += 1"
-
-
-def patched(code):
-    """A `nightwheel` that first runs `code`, to inject a fault."""
-    return [sys.executable, "-c", f"{code}\nfrom orchestrator.cli.app import main; main()"]
 
 
 def test_pools_mix_and_status_and_logs_show_the_remote_builds(fleet_on_s3):

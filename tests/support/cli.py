@@ -48,6 +48,11 @@ def nightwheel(*arguments, code=0, timeout=500, **options):
     return done
 
 
+def patched(code):
+    """A `nightwheel` that first runs `code`, to inject a fault."""
+    return [sys.executable, "-c", f"{code}\nfrom orchestrator.cli.app import main; main()"]
+
+
 def nightwheel_json(*arguments, **options):
     return json.loads(nightwheel(*arguments, "--json", **options).stdout)
 
