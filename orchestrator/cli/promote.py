@@ -23,7 +23,7 @@ def command(
     context: Context,
     versions: list[str] = options.VERSIONS,
     reason: str = options.REASON,
-    force: bool = switch("--force", "Accept untested wheels, or a tag on another commit."),
+    force: bool = switch("--force", "Accept untested wheels, a moved tag, or a lone sdist."),
     out: Path | None = option("--out DIR", "Also write the files for the public index here."),
     dry_run: bool = options.DRY_RUN,
     as_json: bool = options.JSON,
