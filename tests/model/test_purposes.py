@@ -17,7 +17,7 @@ IDENTITY = re.compile(r"(^|[._])purpose(\.(name|noun|first_serial|profile|channe
 #: What only one kind of run has. It may be read, but its absence may not steer.
 PAYLOAD = re.compile(r"(^|[._])plan\.(release|commit)$")
 #: A listing of the runs of one purpose has to compare.
-ALLOWED = {"store/runs.py": ["purpose in (None, run_id.purpose)"]}
+ALLOWED = {"store/runs.py": ["purpose in (None, run.purpose)"]}
 
 
 def offences(code):
