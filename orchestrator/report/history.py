@@ -23,8 +23,9 @@ from orchestrator.store import documents, layout, runs
 from orchestrator.store.base import Entry, Store, in_parallel
 from orchestrator.text.logs import log
 
-#: The `signature` of a job that was broken earlier in the same night, and of a yanked one.
-MENDED, YANKED = "mended", "yanked"
+#: The `signature` of a job that was broken earlier in the same night, of a yanked one, and of one
+#: whose upstream has deleted a file.
+MENDED, YANKED, STRANDED = "mended", "yanked", "stranded"
 
 #: The nights that are kept whole and shown.
 WINDOW = 30
@@ -126,6 +127,8 @@ def signature_of(condition: Condition) -> str:
         return MENDED
     if condition.withdrawn == "yanked":
         return YANKED
+    if condition.stranded:
+        return STRANDED
     if outcome is None or condition.state not in ("failed", "rejected"):
         return ""
     rules = {finding.rule for finding in outcome.findings if finding.severity == "error"}
@@ -138,7 +141,7 @@ def _cause(job: Job, condition: Condition) -> str:
     signature = signature_of(condition)
     if yank := condition.yank:
         return yank.id or yank.at.isoformat()
-    if signature and signature != YANKED:
+    if signature not in ("", YANKED, STRANDED):
         # The same rule broken by two packages is two mistakes.
         return f"{job.recipe} {signature}" if condition.state == "rejected" else signature
     reason, target = condition.reason, job.target

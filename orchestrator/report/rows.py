@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from packaging.version import Version
@@ -17,7 +18,7 @@ from orchestrator.model.job import Job, Source
 from orchestrator.model.plan import Run
 from orchestrator.model.record import BROKEN, BUILT, LISTED, JobRecord, State
 from orchestrator.model.target import Platform, Python, Target
-from orchestrator.report.history import DatedMark, History
+from orchestrator.report.history import STRANDED, DatedMark, History
 
 #: A state as it is shown: `lost` is `running` without a live coordinator, and a `running`
 #: job that waits for its turn or for hosted tests is `pending`.
@@ -121,8 +122,12 @@ class Row:
 
     @cached_property
     def last_good(self) -> DatedMark | None:
-        """The latest night whose wheel of this job can still be installed."""
-        good = (past for past in self.history.trail(self.id) if past.mark.state in LISTED)
+        """The latest night whose wheel of this job can still be installed.
+
+        None before a stranded wheel does, since upstreams delete their oldest files first.
+        """
+        trail = takewhile(lambda p: p.mark.signature != STRANDED, self.history.trail(self.id))
+        good = (past for past in trail if past.mark.state in LISTED)
         return next(
             (p for p in good if not self.files or self.files.live(self.job, p.mark.version)), None
         )

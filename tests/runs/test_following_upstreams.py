@@ -186,6 +186,19 @@ def test_run_waits_for_a_late_upstream_and_no_longer_than_it_may(project, index)
     assert json.loads(done.stdout)["jobs"][0]["upstreams"][0]["version"] == nightly(0)
 
 
+def test_no_earlier_wheel_is_offered_in_place_of_a_stranded_one(project, index):
+    pinned = index.wheel("base", nightly(2))
+    add(project, index, "ext", "base")
+    first, second, third = (("run", "--date", TODAY - timedelta(days=n)) for n in (2, 1, 0))
+    project.call(*first)
+    project.call(*second)
+    withdraw(index, pinned)
+
+    for night in (second, third):
+        assert project.jobs(*night, code=1)[job("ext")]["last_good"] is None
+        assert pinned.name.encode() not in project.store.get("status/index.html").data
+
+
 def test_a_deleted_upstream_is_told_by_every_command(project, index):
     pinned = index.wheel("base", nightly(1))
     add(project, index, "ext", "base")

@@ -147,15 +147,15 @@ class Promises:
                 assert job["wheel"] in offered, (run, job)
             else:
                 # After a restore, a staged wheel may wait beside an earlier build of its version.
-                waits = job["state"] in ("staged", "blocked" if self.unrepaired else "")
-                assert waits or not offered, (run, job)
+                assert job["state"] == "staged" or self._is_stranded(job) or not offered, (run, job)
                 assert report["health"] != "complete", (run, job)
             if job["installable"] and job["state"] in ("published", "reused") and "untested" in job:
                 is_absent = f"/cp{ABSENT_PYTHON.replace('.', '')}-" in job["id"]
-                assert bool(job["untested"]) == is_absent, (run, job)
+                nothing_ran = is_absent or job["tested"] == "inspected"
+                assert bool(job["untested"]) == nothing_ran, (run, job)
                 offer = self._offer_of(run, job)
                 assert offer["commands"]["pip"], (run, job)
-                assert ("untested" in (offer["note"] or "")) == is_absent, (run, job)
+                assert ("untested" in (offer["note"] or "")) == nothing_ran, (run, job)
         if self._settled and self.front:
             own = self.public.reports[self.front["night"]]
             assert _conditions(own) == _conditions(self.front)
@@ -209,6 +209,10 @@ class Promises:
                     index = f"{report.get('channel', 'nightly')}/{job['id'].rpartition('-')[2]}"
                     live = self.public.live(index, project)
                     yield run, report, job, {n: live[n] for n in live if n.endswith(".whl")}
+
+    def _is_stranded(self, job):
+        files = (f"/files/{upstream['filename']}" for upstream in job.get("upstreams", ()))
+        return job["state"] == "blocked" and not {*files} <= self._site.upstream.blobs.keys()
 
     def _offer_of(self, run, job):
         wheels = self.public.pickers[run][job["id"].partition("/")[0]]["wheels"].values()
