@@ -15,6 +15,7 @@ from orchestrator.index.fsck.check import Checked, fsck
 from orchestrator.runs.damage import NIGHT_KINDS
 from orchestrator.runs.publishing.provenance import trusted_keys
 from orchestrator.runs.stranded import check_upstreams
+from orchestrator.runs.upstreams import follow_unpinned
 from orchestrator.store import runs
 from orchestrator.text.words import counted
 
@@ -41,6 +42,7 @@ def command(
         keys=trusted_keys(context.site.provenance) if context.site.provenance else (),
     )
     if repair:
+        follow_unpinned(context.coordinator)
         context.coordinator.reporter.refresh(runs.run_ids(context.store, None))
     lines = _lines(checked, context.store.location, repair)
     print_result(as_json, {"ok": checked.ok, **asdict(checked)}, lines)

@@ -125,8 +125,10 @@ class NightlyVersions:
         # Each machine tries an sdist on another target, so only wheels are compared.
         for job in (job for job in jobs if job.id in last.jobs and not job.is_sdist):
             made = last.record(last.jobs[job.id]).listed
-            if part := tonight[job.id].change_from((made and made.inputs) or planned[job.id]):
-                return _CHANGED[part]
+            part = tonight[job.id].change_from((made and made.inputs) or planned[job.id])
+            # Reused, it would be green without a known upstream, and not follow one that arrives.
+            if part or (made and job.blocked and job.blocked.kind == "upstream"):
+                return _CHANGED[part or "upstreams"]
             if unknown := tonight.unknown(job):
                 return (
                     f"another machine passes on {unknown[0]}, which may have changed; set it here "

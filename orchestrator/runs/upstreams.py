@@ -10,9 +10,9 @@ from orchestrator.model.record import JobRecord
 from orchestrator.plan.rechoose import with_upstreams_chosen_again
 from orchestrator.plan.revise import with_difference
 from orchestrator.runs import reuse, revisions
-from orchestrator.runs.coordinator import OpenRun
+from orchestrator.runs.coordinator import Coordinator, OpenRun
 from orchestrator.runs.stranded import with_stranded
-from orchestrator.store import layout
+from orchestrator.store import layout, runs
 from orchestrator.text.logs import log
 
 _WHY = "its upstream has arrived or was withdrawn"
@@ -38,6 +38,16 @@ def choose_again(run: OpenRun, config: Config, chosen: list[str]) -> None:
     if any((job.upstreams or job.blocked) and record.is_open for job, record in run.view()):
         revisions.add(run, work_out)
         reuse.take_over(run)
+
+
+def follow_unpinned(coordinator: Coordinator) -> None:
+    """Mend the install commands of every run whose unpinned upstream has deleted a file."""
+    for run_id in runs.run_ids(coordinator.store, None):
+        plan = runs.unless_damaged(runs.read_plan, coordinator.store, run_id)
+        if plan and not all(each.pin for job in plan.jobs for each in job.upstreams):
+            run = coordinator.open(plan)
+            run.persevere(partial(note_dependencies, run))
+            run.persevere(partial(note_stranded, run))
 
 
 def note_stranded(run: OpenRun) -> None:

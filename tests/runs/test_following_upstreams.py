@@ -199,6 +199,23 @@ def test_no_earlier_wheel_is_offered_in_place_of_a_stranded_one(project, index):
         assert pinned.name.encode() not in project.store.get("status/index.html").data
 
 
+@pytest.mark.parametrize("pin", ["true", "false"])
+def test_a_night_without_its_upstream_reuses_nothing_and_follows_its_arrival(project, index, pin):
+    old = index.wheel("base", nightly(1))
+    add(project, index, "ext", "base", more=f"pin = {pin}")
+    yesterday = TODAY - timedelta(days=1)
+    project.call("run", "--date", yesterday)
+    withdraw(index, old)
+    assert project.states(*RUN, code=1) == {job("ext"): "blocked"}
+
+    new = index.wheel("base", nightly(0))
+    assert new.name in project.call(*RUN).stdout
+
+    project.call("fsck", "--repair")
+    page = project.store.get(f"status/nights/{yesterday}/index.html").data.decode()
+    assert (f"/{old.name}" in page, f"/{new.name}" in page) == (False, pin == "false")
+
+
 def test_a_deleted_upstream_is_told_by_every_command(project, index):
     pinned = index.wheel("base", nightly(1))
     add(project, index, "ext", "base")
