@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ParamSpec
 
 from packaging.version import Version
 
@@ -27,6 +28,8 @@ from orchestrator.runs.scheduling.graph import Graph
 from orchestrator.runs.scheduling.repeating import Outage
 from orchestrator.store import layout, runs
 from orchestrator.store.base import Store, StoreError
+
+P = ParamSpec("P")
 
 #: Shows progress until its context ends. It is given a function that returns the current run.
 Progress = Callable[[Callable[[], Run]], AbstractContextManager[object]]
@@ -273,13 +276,13 @@ class OpenRun:
         if str(error) not in map(str, self.errors):
             self.errors.append(error)
 
-    def persevere(self, work: Callable[[], object]) -> None:
+    def persevere(self, work: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         """Do some work that is safe to repeat. An outage is waited out, and any other error noted.
 
         Only a discard, or a store that has stayed away too long, ends the command.
         """
         try:
-            self.outage.outlast(work)
+            self.outage.outlast(lambda: work(*args, **kwargs))
         except NightwheelError as error:
             is_away = isinstance(error, StoreError) and self.outage.is_too_long
             if is_away or isinstance(error, DiscardedError):

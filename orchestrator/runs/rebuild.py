@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import FormatError, RefusedError, UsageError
@@ -81,7 +80,7 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     if work.revision.is_empty and not work.resumed:
         return run.result(asked)
     abandon_attempts(coordinator, records)
-    run.persevere(partial(reuse.take_over, run, run.graph.with_needs(work.chosen)))
+    run.persevere(reuse.take_over, run, run.graph.with_needs(work.chosen))
     if request.plan_only or not (work.revision.asks or work.resumed):
         coordinator.reporter.update(run.view())
         return run.result(asked)

@@ -30,8 +30,8 @@ def build(run: OpenRun, scope: Scope) -> None:
     if scope.publish:
         with suppress(UnreachableError, FormatError):  # these stop no build, and `begin` tells
             nightly.require_own_pages(run.store, run.plan)
-        run.persevere(partial(nightly.begin, run.store, run.plan))
-    run.persevere(partial(_take_up_what_was_left, run))
+        run.persevere(nightly.begin, run.store, run.plan)
+    run.persevere(_take_up_what_was_left, run)
     _build_what_is_due(run, scope)
 
 
@@ -45,25 +45,25 @@ def publish(run: OpenRun, scope: Scope) -> None:
             tried = due
             _build_what_is_due(run, scope)
             _publish_what_is_staged(run, scope)
-    run.persevere(partial(_settle, run))
+    run.persevere(_settle, run)
 
 
 def report(run: OpenRun) -> None:
     """Write the dashboard and the history, and tell people what has changed."""
-    run.persevere(partial(upstreams.note_dependencies, run))
-    run.persevere(partial(upstreams.note_stranded, run))
+    run.persevere(upstreams.note_dependencies, run)
+    run.persevere(upstreams.note_stranded, run)
     run.coordinator.reporter.finish(run.view())
 
 
 def deliver(run: OpenRun, scope: Scope) -> None:
     """Give `after-publish` the nightlies that it has not had, or note that a release is listed."""
     if run.plan.night.purpose.lists_all_or_nothing and not run.errors:
-        run.persevere(partial(release_checks.mark_listed, run))
+        run.persevere(release_checks.mark_listed, run)
     if run.site.after_publish and run.plan.night.purpose.is_rolling:
         hook = after_publish.Hook(
             run.site.after_publish, again=f"nightwheel run --date {run.plan.night}"
         )
-        run.persevere(partial(_hand_over, run, scope, hook))
+        run.persevere(_hand_over, run, scope, hook)
 
 
 def _hand_over(run: OpenRun, scope: Scope, hook: after_publish.Hook) -> None:
@@ -80,9 +80,9 @@ def tidy(run: OpenRun) -> None:
         from orchestrator.runs.publishing import third_party
 
         settings = run.site.third_party
-        run.persevere(partial(third_party.refresh, run.store, settings, run.view()))
+        run.persevere(third_party.refresh, run.store, settings, run.view())
     if run.site.retention and run.plan.night.purpose.prunes:
-        run.persevere(partial(_prune, run, run.site.retention))
+        run.persevere(_prune, run, run.site.retention)
     if run.site.compiler_cache and run.plan.night.purpose.uses_caches:
         try:
             trim_compiler_cache(run.store, run.site.compiler_cache)
@@ -108,7 +108,7 @@ def _build_what_is_due(run: OpenRun, scope: Scope) -> None:
                 Periodic("publish", partial(publisher.publish_meanwhile, show), _PUBLISH_EVERY),
             ):
                 meanwhile.enter_context(context)
-        run.persevere(partial(schedule, run, scope))
+        run.persevere(schedule, run, scope)
     run.persevere(run.ledger.refresh)
     run.persevere(run.catch_up)
     for job_id in run.jobs_in(scope):
@@ -123,7 +123,7 @@ def _show(run: OpenRun, publisher: Publisher) -> None:
 
 
 def _publish_what_is_staged(run: OpenRun, scope: Scope) -> None:
-    run.persevere(partial(revisions.decide, run))
+    run.persevere(revisions.decide, run)
     run.persevere(Publisher(run, scope).publish)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from orchestrator.config.load import Config
 from orchestrator.errors import UsageError
@@ -87,11 +86,11 @@ def start_run(coordinator: Coordinator, config: Config, request: RunRequest) -> 
     if request.dry_run:
         foreseen = reuse.foreseen(run)
         return RunResult(foreseen, chosen, run.errors, read_listings(coordinator.store, foreseen))
-    run.persevere(partial(revisions.follow, run))
-    run.persevere(partial(reuse.take_over, run))
+    run.persevere(revisions.follow, run)
+    run.persevere(reuse.take_over, run)
     if request.follows_upstreams and run.plan.frozen_at < started:
         config = purposes.config_for(config, run.plan.night)
-        run.persevere(partial(upstreams.choose_again, run, config, chosen))
+        run.persevere(upstreams.choose_again, run, config, chosen)
     if request.plan_only:
         coordinator.reporter.update(run.view())
         return run.result(chosen)

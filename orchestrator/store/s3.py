@@ -70,14 +70,18 @@ class S3Store(Store):
         return self._get(key) if blob and not blob.etag else blob
 
     def _get(self, key: str, *, unless: str = "", last: int | None = None) -> Blob | None:
+        with suppress(MissingKeyError):
+            return self._read(key, 0, last, unless)
+        return None
+
+    def _read(self, key: str, start: int, last: int | None, unless: str = "") -> Blob:
         def read() -> Blob:
             request = self._at(key) | ({"IfNoneMatch": unless} if unless else {})
-            with closing(_Download(self._client, request, 0, last)) as download:
+            with closing(_Download(self._client, request, start, last)) as download:
                 return Blob(b"".join(iter(download.read, b"")), download.etag)
 
-        with suppress(MissingKeyError), self._trying("read", key):
+        with self._trying("read", key):
             return self._client.retrying()(read)
-        return None
 
     def put(self, key: str, data: bytes, *, expect: str | None = None) -> str:
         request = {**self._at(key), **_headers(key), **_condition(expect), "Body": data}
@@ -105,12 +109,7 @@ class S3Store(Store):
                 yield piece
 
     def read_part(self, key: str, start: int, size: int) -> bytes:
-        def read() -> bytes:
-            with closing(_Download(self._client, self._at(key), start, start + size - 1)) as part:
-                return b"".join(iter(part.read, b""))
-
-        with self._trying("read", key):
-            return self._client.retrying()(read)
+        return self._read(key, start, start + size - 1).data
 
     def upload(self, key: str, file: Path) -> None:
         with self._trying("write", key):

@@ -39,7 +39,7 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
         if projects and reader.exposes(layout.INDEX_HEAD):
             message = "anyone can read state/, with its sources and logs; close it"
             problems.append(Problem("public", root + layout.STATE, message))
-        # Where nothing can be read, a refusal says no more.
+        # If the pages cannot be read, the answer for a missing one tells nothing.
         if projects and not any(problem.severity == "error" for problem in problems):
             problems += reader.check_absence()
     return problems
@@ -52,11 +52,8 @@ class _PublicReader:
 
     def check(self, catalog: Catalog) -> Iterator[Problem]:
         listed = [file for file in catalog.files if not file.unlisted]
-        for found in in_parallel(
-            partial(self._pages, catalog.project, pages_of(catalog)), catalog.pages
-        ):
-            yield from found
-        for found in in_parallel(self._file, listed):
+        pages = partial(self._pages, catalog.project, pages_of(catalog))
+        for found in (*in_parallel(pages, catalog.pages), *in_parallel(self._file, listed)):
             yield from found
 
     def check_absence(self) -> Iterator[Problem]:
@@ -81,12 +78,8 @@ class _PublicReader:
         return found
 
     def _file(self, file: File) -> list[Problem]:
-        found = []
-        for key in (
-            file.key,
-            *[file.metadata_key] * file.has_metadata,
-            *file.provenance_keys[: file.signed],
-        ):
+        found, metadata = [], [file.metadata_key] * file.has_metadata
+        for key in (file.key, *metadata, *file.provenance_keys[: file.signed]):
             size = file.size if key == file.key else None
             answer = self._read("HEAD", key)
             if answer.status != 200:

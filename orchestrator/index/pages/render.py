@@ -82,10 +82,8 @@ def project_page(project: str, links: Sequence[Link], revision: int) -> Page:
         "versions": list(dict.fromkeys(link.version for link in links)),
         "files": [_json_file(link) for link in links],
     }
-    anchors = map(_anchor, links)
-    return Page(
-        revision, _html(f"Links for {project}", anchors, api, revision), _json(body, api, revision)
-    )
+    html = _html(f"Links for {project}", map(_anchor, links), api, revision)
+    return Page(revision, html, _json(body, api, revision))
 
 
 def root_page(projects: Sequence[str], revision: int) -> Page:

@@ -231,7 +231,7 @@ def _yank(old: Json, is_unlisted: bool) -> Json:
 
 
 def _add_removed_names(store: Store, edits: dict[str, Json]) -> None:
-    """A list that cannot be read points to the entry 0, so no name of its version is free."""
+    """Add the deleted names. An unreadable list points to entry 0, which bars its whole version."""
     for prefix in _REMOVED:
         lists = _read_below(store, prefix)
         for key in plain.keys_below(store, prefix):
@@ -245,7 +245,7 @@ def _add_removed_names(store: Store, edits: dict[str, Json]) -> None:
 
 
 def _add_extra_pins(store: Store, edits: dict[str, Json]) -> None:
-    """Older catalogs did not know them, so they are read from each different METADATA."""
+    """Add the pins of extras, which older catalogs lack, from each different METADATA."""
     files = [file for edit in edits.values() for file in edit["files"]]
     ours = {(p, f["version"].partition("+")[0]) for p, edit in edits.items() for f in edit["files"]}
     wheels = [file for file in files if file["filename"].endswith(".whl")]
@@ -265,10 +265,8 @@ def _add_extra_pins(store: Store, edits: dict[str, Json]) -> None:
 
     found = dict(zip(distinct, in_parallel(pins_in_extras, distinct.values()), strict=True))
     for file in wheels:
-        pins = found[file.get("metadata_sha256")].items()
-        if extra_pins := {
-            project: pin for project, pin in pins if project not in file.get("pins", ())
-        }:
+        pins, always = found[file.get("metadata_sha256")], file.get("pins", ())
+        if extra_pins := {project: pins[project] for project in pins if project not in always}:
             file["extra_pins"] = extra_pins
 
 
