@@ -79,9 +79,8 @@ class InstallCommands:
         between, files = " \\\n    " if platform.row.shell == "sh" else " ", 0
         for key in sorted(groups, key=lambda key: (key[:2], variant_order(key[2]))):
             for rows in self._together(groups[key]):
-                pythons = ", ".join(map(str, sorted({row.job.target.python for row in rows})))
                 command = self.of(rows, "pip", between)
-                yield f"{key[2]}, {platform}, Python {pythons}", command
+                yield f"{key[2]}, {platform}, {_which_pythons(rows)}", command
                 files += command.count(" @ ")
             if files >= _MOST_FILES:
                 return
@@ -138,6 +137,20 @@ class InstallCommands:
             named |= {name: text for name, text in theirs.requirements.items() if name not in named}
             indexes += theirs.indexes
         return _Wanted(named, list(dict.fromkeys(indexes)), is_whole=further is not None)
+
+
+def _which_pythons(rows: Sequence[Row]) -> str:
+    """The Pythons that a command serves, and the projects that it installs only on some."""
+    pythons_of = defaultdict(set)
+    for row in rows:
+        pythons_of[row.job.project].add(row.job.target.python)
+    every = {row.job.target.python for row in rows}
+
+    def listed(pythons: set[Python]) -> str:
+        return ", ".join(map(str, sorted(pythons)))
+
+    partly = (f"{name} only on {listed(own)}" for name, own in pythons_of.items() if own != every)
+    return "; ".join([f"Python {listed(every)}", *partly])
 
 
 def _requirement(upstream: Upstream) -> str:

@@ -129,6 +129,8 @@ def test_one_command_serves_each_python_and_fails_on_any_other(project, index, t
         installed = follow(f"uv {printed.strip()}", tmp_path, index.url, python=here[python])
         assert installed.run("import core; print(core.answer())") == "42"
     assert follow(printed, tmp_path, index.url).ok
+    project.add("tools")
+    assert f"Python {old}, {PYTHON}; tools only on {PYTHON}):" in project.call("run").stdout
     for other in list(here.keys() - {old, Python.parse(PYTHON)})[:1]:
         assert not follow(
             f"uv {printed.strip()}", tmp_path, index.url, python=here[other], ok=False
