@@ -1,13 +1,15 @@
 """The CPU time of `check` on a 3 x 3 grid for a large application, beside uv asked for each cell.
 
 Both read a copy of the usual index on loopback, which sends the public index's cache headers. The
-copy is made on the first run and kept, so that later runs measure the same pages.
+copy is made on the first run and kept, so that later runs measure the same pages. Like the
+public index it gives the hashes of metadata; `python -m benchmarks.check mirror` leaves them out.
 """
 
 import hashlib
 import json
 import os
 import statistics
+import sys
 import tempfile
 import threading
 from collections import defaultdict
@@ -68,7 +70,7 @@ PLATFORMS = {
     "macosx_14_0_arm64": "aarch64-apple-darwin",
     "win_amd64": "x86_64-pc-windows-msvc",
 }
-RUNS = 3
+RUNS = 5
 
 
 class Copy(BaseHTTPRequestHandler):
@@ -76,6 +78,7 @@ class Copy(BaseHTTPRequestHandler):
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    gives_hashes = False
 
     def do_GET(self) -> None:
         body, etag = copied(self.path, self.headers["Host"])
@@ -101,13 +104,26 @@ def upstream() -> tuple[Fetcher, str]:
     return fetcher, fetcher.admit(settings.main_index).rstrip("/") + "/"
 
 
+def kept_at(path: str) -> Path:
+    return CACHE / "check" / hashlib.sha256(path.encode()).hexdigest()
+
+
 @cache
 def copied(path: str, host: str) -> tuple[bytes, str]:
-    kept = CACHE / "check" / hashlib.sha256(path.encode()).hexdigest()
+    kept, is_page = kept_at(path), path.startswith("/simple/")
     if not kept.exists():
         kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_bytes(page(path) if path.startswith("/simple/") else metadata(path))
-    body = kept.read_bytes().replace(b'"url": "/', f'"url": "http://{host}/'.encode())
+        kept.write_bytes(page(path) if is_page else metadata(path))
+    if (body := kept.read_bytes()) and is_page:
+        document = json.loads(body)
+        for file in document["files"]:
+            if file["core-metadata"] and Copy.gives_hashes:
+                # Metadata that is not in the copy is never asked for, so any hash will do.
+                known = kept_at(file["url"] + ".metadata")
+                content = known.read_bytes() if known.exists() else known.name.encode()
+                file["core-metadata"] = {"sha256": hashlib.sha256(content).hexdigest()}
+            file["url"] = f"http://{host}{file['url']}"
+        body = json.dumps(document).encode()
     return body, f'"{hashlib.sha256(body).hexdigest()}"'
 
 
@@ -176,13 +192,15 @@ def main() -> None:
         index, first = f"http://127.0.0.1:{server.server_port}/simple/", environment(Path(tmp))
         # This also makes the copy, and Python's byte code, which pip compiles when it installs.
         print("Packages by cell:", with_check(index, first), "and for uv", with_uv(index, first))
+        Copy.gives_hashes = "mirror" not in sys.argv
+        copied.cache_clear()
         for run, state, tool in product(range(RUNS), ("empty", "filled"), (with_check, with_uv)):
             work = partial(tool, index, environment(Path(tmp, str(run))))
             times[state, tool].append(cpu_seconds(work))
     for state in ("empty", "filled"):
         ours, theirs = (statistics.median(times[state, tool]) for tool in (with_check, with_uv))
         what = f"CPU time of a 3 x 3 grid against uv's nine calls, {state} caches"
-        figure(what, ours / theirs, at_most=2, detail=f"check {ours:.2f} s, uv {theirs:.2f} s")
+        figure(what, ours / theirs, at_most=1.3, detail=f"check {ours:.2f} s, uv {theirs:.2f} s")
 
 
 if __name__ == "__main__":

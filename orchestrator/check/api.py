@@ -70,9 +70,9 @@ def _ask(question: Question, demands: Demands) -> Answer:
         machines = question.machines(sources.variant)
         baselines = {machine: question.baseline_of(machine) for machine in machines}
         asked = list(dict.fromkeys([*machines, *filter(None, baselines.values())]))
-        found = resolvers.map(
-            lambda m: _answer(PackageFinder(question, demands, repository, m)), asked
-        )
+        finders = [PackageFinder(question, demands, repository, machine) for machine in asked]
+        # The first reads nearly all pages, for each of which the others would only wait.
+        found = [*map(_answer, finders[:1]), *resolvers.map(_answer, finders[1:])]
         repository.require_indexes({v.target.variant for v in asked})
     answers = dict(zip(asked, found, strict=True))
     own = sorted(repository.opened, key=lambda index: index.url)

@@ -1,7 +1,6 @@
 """Requirements, specifiers and environment markers that somebody else wrote."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -9,21 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from orchestrator.model.target import Python
 
-if TYPE_CHECKING:
-    from packaging.metadata import RawMetadata
-
 _MOST_PATCH_RELEASES = 40
-
-
-def metadata_fields(data: bytes | str) -> "RawMetadata":
-    """The fields of a METADATA or PKG-INFO. Of a repeated one the first counts, as in pip."""
-    from packaging.metadata import parse_email  # slow to import, and `check` seldom needs it
-
-    fields, unparsed = parse_email(data)
-    for key in ("name", "version", "requires_python"):
-        if values := unparsed.get(key.replace("_", "-")):
-            fields[key] = values[0]
-    return fields
 
 
 def as_requirement(text: str) -> Requirement | None:

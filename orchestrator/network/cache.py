@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 import zlib
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,6 +13,8 @@ import platformdirs
 from orchestrator.system.files import trim_cache, write_privately
 
 _TRIMMED = "the day on which old files were last removed"
+#: The checksum, and the size of the note.
+_HEAD = struct.Struct("<IH")
 
 
 class DiskCache:
@@ -30,21 +33,24 @@ class DiskCache:
 
     def get(self, key: str) -> bytes | None:
         """What was kept under a key; None if nothing was, or if it is damaged."""
+        found = self.get_noted(key)
+        return found[0] if found else None
+
+    def get_noted(self, key: str) -> tuple[bytes, bytes] | None:
+        """A value and its note. They are read apart, so that a large value is never copied."""
         try:
             with self._path(key).open("rb", buffering=0) as file:
-                checksum, value = file.read(4), file.readall()
-        except OSError:
+                checksum, size = _HEAD.unpack(file.read(_HEAD.size))
+                note, value = file.read(size), file.readall()
+        except (OSError, struct.error):
             return None
-        return value if checksum == _checksum(value) else None
+        return (value, note) if checksum == zlib.crc32(value, zlib.crc32(note)) else None
 
-    def set(self, key: str, value: bytes) -> None:
-        """Keep a value, which only this user can read."""
-        with suppress(OSError):
-            write_privately(self._path(key), _checksum(value), value)
+    def set(self, key: str, value: bytes, note: bytes = b"") -> None:
+        """Keep a value and a short note on it, which only this user can read."""
+        with suppress(OSError, struct.error):
+            head = _HEAD.pack(zlib.crc32(value, zlib.crc32(note)), len(note))
+            write_privately(self._path(key), head, note, value)
 
     def _path(self, key: str) -> Path:
         return self._folder / hashlib.sha224(key.encode(errors="replace")).hexdigest()
-
-
-def _checksum(value: bytes) -> bytes:
-    return zlib.crc32(value).to_bytes(4)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
@@ -266,7 +267,7 @@ class Fetcher:
                 return read(response)
 
         try:
-            return self._retrying()(attempt)
+            return self._retrying(attempt)
         except (requests.RequestException, ValueError) as error:
             raise UnreachableError(f"cannot read {url}: {_cause(error)}") from None
 
@@ -274,8 +275,8 @@ class Fetcher:
         self, url: str, accept: str, reducer: Reducer, cache: DiskCache
     ) -> Body | None:
         key = f"{reducer.name} {accept} {url}"
-        head, _, kept = (cache.get(key) or b"").partition(b"\n")
-        condition, kept_url = json.loads(head or b"[{}, null]")
+        kept, note = cache.get_noted(key) or (b"", b"[{}, null]")
+        condition, kept_url = json.loads(note)
 
         def read(response: requests.Response) -> Body:
             if response.status_code == 304 and kept_url:
@@ -283,7 +284,7 @@ class Fetcher:
                 return Body(kept, kept_url)
             body = reducer.of(self._whole(response))
             if new := _condition_for(response.headers):
-                cache.set(key, json.dumps([new, body.url]).encode() + b"\n" + body.data)
+                cache.set(key, body.data, json.dumps([new, body.url]).encode())
             return body
 
         return self._request(url, {"Accept": accept, **_FRESH, **condition}, read)
@@ -315,6 +316,7 @@ class Fetcher:
         best = max(known, key=lambda base: (url.startswith(base), len(base)), default=None)
         return self._credentials[best] if best else None
 
+    @cached_property
     def _retrying(self) -> tenacity.Retrying:
         backoff = tenacity.wait_random_exponential(multiplier=0.25, max=8)
 

@@ -92,8 +92,10 @@ class _Session(requests.Session):
             login = get_netrc_auth(request.url) if self._reads_netrc else None
             # Any `auth` keeps requests from looking into .netrc itself.
             self._logins[server] = login or (lambda prepared: prepared)
+        # The session's own way merges six kinds of settings, of which we have two.
         request.auth = request.auth or self._logins[server]
-        return super().prepare_request(request)
+        request.headers, request.cookies = {**self.headers, **request.headers}, self.cookies.copy()
+        return request.prepare()
 
     def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
         server = urlsplit(url)[:2]

@@ -102,14 +102,21 @@ def link_or_copy(file: Path, to: Path) -> Path:
 
 def write_privately(file: Path, *pieces: bytes) -> None:
     """Write a file that only this user can read. No reader ever sees a part of it."""
-    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     partial = file.with_suffix(f".{os.urandom(6).hex()}")
     try:
-        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+        with open(partial, "wb", 1 << 16, opener=_open_privately) as stream:
             stream.writelines(pieces)
         partial.replace(file)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
+
+
+def _open_privately(name: str, flags: int) -> int:
+    with suppress(FileNotFoundError):
+        return os.open(name, flags, 0o600)
+    Path(name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.open(name, flags, 0o600)
 
 
 def remove_tree(root: Path) -> None:

@@ -109,7 +109,7 @@ class LocalIndex:
         return 206, {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}"}, part
 
     def _page(self, files):
-        files = [f | {"core-metadata": self.sidecars and f["url"].endswith(".whl")} for f in files]
+        files = [{"core-metadata": self.sidecars and f["url"].endswith(".whl")} | f for f in files]
         if self.as_json:
             document = {"meta": {"api-version": "1.1"}, "name": "any", "files": files}
             return "application/vnd.pypi.simple.v1+json", json.dumps(document).encode()

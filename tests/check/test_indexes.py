@@ -1,3 +1,4 @@
+import hashlib
 import random
 import shlex
 import socket
@@ -59,6 +60,20 @@ def test_a_grid_reads_each_page_and_each_metadata_file_once(index):
     index.wheel("core", "1", native("cp311"), native())
     assert index.ask("app", pythons="3.11,3.12", accelerators="cpu,cu130,xpu").available
     assert sorted(Counter(path for path, _ in index.requests).values()) == [1] * 5
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_wheels_share_metadata_only_if_it_has_the_hash_that_both_list(index, is_right):
+    old = index.wheel("core", "1", native("cp311"))
+    index.wheel("core", "1", native(), requires=[] if is_right else ["missing"])
+    digest = hashlib.sha256(index.blobs[f"/files/{old.name}.metadata"] * is_right).hexdigest()
+    for file in index.pages["/simple/core/"]:
+        file["core-metadata"] = {"sha256": digest}
+
+    answer = index.ask("core", pythons="3.11,3.12")
+
+    assert [target.available for target in answer.targets] == [True, is_right]
+    assert (len(index.requests) == 2) == is_right
 
 
 def test_a_second_run_only_revalidates_pages_and_sees_a_new_wheel(index):
@@ -218,3 +233,9 @@ def test_the_first_of_a_repeated_metadata_field_counts():
     found = parse_metadata(b"Name: a\nRequires-Python: >=3.12\nName: b\nRequires-Python: >=3.9\n")
 
     assert (found.name, found.requires_python) == ("a", ">=3.12")
+
+
+def test_metadata_is_read_as_headers_that_fold_and_end():
+    text = b"License: x\r\n Requires-Dist: no\nREQUIRES-DIST: b\n\t>=1\nprose\nRequires-Dist: c"
+
+    assert parse_metadata(text).requires == ["b >=1"]

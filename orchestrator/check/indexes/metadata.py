@@ -12,24 +12,31 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.check.indexes.releases import RemoteFile
 from orchestrator.errors import UnreachableError
-from orchestrator.model.requirements import as_requirement, metadata_fields
+from orchestrator.model.requirements import as_requirement
 from orchestrator.network.fetch import BadFileError, Body, Fetcher
 from orchestrator.network.urls import local_path
 from orchestrator.system.files import RangedFile
+from orchestrator.system.threads import Workers
+
+M = TypeVar("M", bound="Metadata | None")
 
 _CACHE_FORMAT = 2
+_FIELD = re.compile(r"(?im)^(name|requires-dist|requires-python|provides-extra):(.*(?:\n[ \t].*)*)")
+#: A line that is no header, nor continues one, begins the description.
+_NO_HEADER = re.compile(r"\n(?![!-9;-~]*:|[ \t]|From )")
 # Most lines have this form, and belong to extras that nobody asks for: they are never parsed.
 _BOUND = r"(?:[<>]=?|[=!]=)\d+(?:\.\d+)*"
 _PLAIN = re.compile(
@@ -65,17 +72,19 @@ class Metadata:
 
 def parse_metadata(data: bytes, requires_txt: bytes = b"") -> Metadata:
     """Read METADATA or PKG-INFO. An old sdist has its dependencies in `requires_txt`."""
-    # The description, which follows the headers, is most of the file.
-    head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
-    fields = metadata_fields(head.decode("utf-8-sig", "replace"))
-    lines = [" ".join(line.split()) for line in fields.get("requires_dist", ())]
-    requires = lines or _from_requires_txt(requires_txt)
+    # The description, which follows the headers, is most of the file. `email` is five times slower.
+    head = data.replace(b"\r\n", b"\n").partition(b"\n\n")[0].decode("utf-8-sig", "replace")
+    fields = defaultdict(list)
+    for name, value in _FIELD.findall(_NO_HEADER.split(head, maxsplit=1)[0]):
+        fields[name.lower()].append(" ".join(value.split()))
+    requires = fields["requires-dist"] or _from_requires_txt(requires_txt)
+    # Of a repeated field the first counts, as in pip.
     return Metadata(
-        name=canonicalize_name(fields.get("name", "").strip()),
+        name=canonicalize_name("".join(fields["name"][:1])),
         requires=requires,
         invalid=next((line for line in requires if not _is_valid(line)), None),
-        requires_python=" ".join(fields.get("requires_python", "").split()) or None,
-        extras=[canonicalize_name(extra.strip()) for extra in fields.get("provides_extra", ())],
+        requires_python="".join(fields["requires-python"][:1]) or None,
+        extras=list(map(canonicalize_name, fields["provides-extra"])),
     )
 
 
@@ -104,20 +113,30 @@ class MetadataReader:
     """
 
     def __init__(self, fetcher: Fetcher) -> None:
-        self._fetcher = fetcher
+        self._fetcher, self._workers = fetcher, Workers(0)
         self._has_sidecars: dict[str, bool] = {}
 
     def read(self, file: RemoteFile) -> Metadata:
-        """A file's metadata: from the cache, else from beside the file, else from inside it."""
-        cache = self._fetcher.cache if file.sha256 and not local_path(file.url) else None
-        key = f"metadata {_CACHE_FORMAT} {file.url} {file.sha256}"
-        with suppress(ValueError, TypeError):
-            if cache and (kept := cache.get(key)):
-                return Metadata(**json.loads(kept))
-        metadata = self._sidecar(file) or self._from_archive(file)
-        if cache:
-            cache.set(key, json.dumps(vars(metadata)).encode())
-        return metadata
+        """A file's metadata: from the cache, else from beside the file, else from inside it.
+
+        Most wheels of a release have the same, and where the index gives its hash they share it.
+        """
+        name = f"{file.project} {file.metadata_sha256}"
+        shared = file.metadata_sha256 and self._once(name, file, self._sidecar)
+        return shared or self._once(f"{file.url} {file.sha256}", file, self._own)
+
+    def _once(self, name: str, file: RemoteFile, read: Callable[[RemoteFile], M]) -> Metadata | M:
+        def kept_or_read() -> Metadata | M:
+            cache = self._fetcher.cache if file.sha256 and not local_path(file.url) else None
+            with suppress(ValueError, TypeError):
+                if cache and (kept := cache.get(key)):
+                    return Metadata(**json.loads(kept))
+            if (metadata := read(file)) and cache:
+                cache.set(key, json.dumps(vars(metadata)).encode())
+            return metadata
+
+        key = f"metadata {_CACHE_FORMAT} {name}"
+        return self._workers.once(key, kept_or_read)
 
     def _sidecar(self, file: RemoteFile) -> Metadata | None:
         """The metadata in the `.metadata` file beside a file, if there is one.
@@ -140,7 +159,9 @@ class MetadataReader:
         self._has_sidecars.setdefault(server, False)
         return None
 
-    def _from_archive(self, file: RemoteFile) -> Metadata:
+    def _own(self, file: RemoteFile) -> Metadata:
+        if metadata := self._sidecar(file):
+            return metadata
         if file.is_wheel:
             return parse_metadata(wheel_metadata(file, self._fetcher))
         members = sdist_metadata(file, self._fetcher)

@@ -39,34 +39,37 @@ PageEntry = Mapping[str, Any]
 def reducer_for(project: str) -> Reducer:
     """What reduces a page to a project's files by version, for the cache.
 
-    Each version is packed apart, so only those that are looked at are unpacked. The reducer raises
-    UnreachableError for a page that is not an index's.
+    Each version is packed apart, so only those that are looked at are unpacked. Their sizes come
+    first, and count from the end. The reducer raises UnreachableError for a page of no index.
     """
 
     def reduce(page: Body) -> bytes:
         try:
             is_json = page.data[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
             found = _by_version(_from_json(page) if is_json else _from_html(page), project)
-            return marshal.dumps({text: marshal.dumps(same) for text, same in found.items()})
+            packs = list(map(marshal.dumps, found.values()))
+            sizes = dict(zip(found, map(len, packs), strict=True))
+            return b"".join([marshal.dumps(sizes), *reversed(packs)])
         except _MALFORMED as error:
             raise _not_a_page(page.url, error) from None
 
-    return Reducer(f"page 2 {marshal.version} {project}", reduce)
+    return Reducer(f"page 3 {marshal.version} {project}", reduce)
 
 
 def releases_on(reduced: Body, project: str, *, is_nightly: bool) -> list[Release]:
     """The releases on a page that `reducer_for` has reduced."""
 
-    def files(packs: list[bytes]) -> list[RemoteFile]:
+    def files(packs: list[slice]) -> list[RemoteFile]:
         try:
-            entries = (entry for pack in packs for entry in marshal.loads(pack))
+            entries = (entry for pack in packs for entry in marshal.loads(reduced.data[pack]))
             return files_of(entries, project, reduced.url)
         except _MALFORMED as error:
             raise _not_a_page(reduced.url, error) from None
 
-    found = defaultdict(list)
-    for text, pack in marshal.loads(reduced.data).items():
-        found[as_version(text)].append(pack)
+    found, end = defaultdict(list), len(reduced.data)
+    for text, size in marshal.loads(reduced.data).items():
+        found[as_version(text)].append(slice(end - size, end))
+        end -= size
     return [Release(v, partial(files, p), is_nightly=is_nightly) for v, p in found.items() if v]
 
 

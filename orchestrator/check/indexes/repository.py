@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from orchestrator.check.indexes import pages
 from orchestrator.check.indexes.index import VARIANT, Index, require_index
-from orchestrator.check.indexes.metadata import Metadata, MetadataReader
+from orchestrator.check.indexes.metadata import MetadataReader
 from orchestrator.check.indexes.releases import Release, RemoteFile, group, newest_first, version_in
 from orchestrator.check.inputs.demands import Demands
 from orchestrator.check.question import Question
@@ -84,7 +84,7 @@ def choose_sources(
         *(demands.index, demands.extra_indexes, demands.find_links, demands.no_index),
     )
     typed = [url for url in (*question.indexes, *question.extra_indexes) if url != DEFAULT]
-    for url in {*typed, *question.find_links} - {settings.main_index}:
+    for url in {*typed, *question.find_links} - {settings.index or ""}:
         unambiguous(url)
     return Sources(
         indexes=tuple(dict.fromkeys(Index.open(e.url, fetcher, flat=e.flat) for e in entries)),
@@ -176,7 +176,10 @@ class Projects:
         self.opened: set[Index] = set()
         self._asked: dict[Index, set[str]] = defaultdict(set)
         self._answering: set[Index] = set()
-        self._reader = MetadataReader(fetcher)
+        #: A file's metadata, which is read only once.
+        self.metadata = MetadataReader(fetcher).read
+        #: The projects for which some machine took a wheel that is for any platform.
+        self.pure: set[str] = set()
 
     def open(self, entry: IndexEntry) -> Index:
         """An index that a lock or a table names for one project."""
@@ -232,10 +235,6 @@ class Projects:
 
         bare = self._fetcher.admit(url)
         return self.workers.once((project, bare), listing)
-
-    def metadata(self, file: RemoteFile) -> Metadata:
-        """A file's metadata, which is read only once."""
-        return self.workers.once(file.url, lambda: self._reader.read(file))
 
     def _listing(self, project: str, variant: Variant, sources: Sources) -> Releases:
         found = self._pages(project, sources)

@@ -313,9 +313,12 @@ class PackageFinder:
             first = next(self.fitting([need, *self.own_needs(need.project)]), None)
             if first:
                 self.flaw(first[1])
+                if first[1].filename.endswith("-any.whl"):
+                    self.repository.pure.add(need.project)
 
         for need in needs:
-            if not need.release and need.project not in self._prepared:
+            is_known = need.project in self._prepared or need.project in self.repository.pure
+            if not need.release and not is_known:
                 self._prepared.add(need.project)
                 self.repository.workers.soon(partial(likely, need))
 

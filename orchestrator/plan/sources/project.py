@@ -20,7 +20,7 @@ from packaging.version import InvalidVersion, Version
 from orchestrator.config.reading import parse_toml, read_text
 from orchestrator.config.recipe import VersionRule
 from orchestrator.errors import UsageError
-from orchestrator.model.requirements import admits_python, metadata_fields, readable_requirements
+from orchestrator.model.requirements import admits_python, readable_requirements
 from orchestrator.model.settings import BuildSettings
 from orchestrator.model.site import PoolSettings
 from orchestrator.network import installers
@@ -158,8 +158,16 @@ def backend_of(package: Path) -> str:
 
 def from_metadata(data: bytes) -> Project:
     """The project as a METADATA or PKG-INFO file describes it."""
-    fields = metadata_fields(data)
-    return Project(fields.get("name"), fields.get("version"), fields.get("requires_python"))
+    from packaging.metadata import parse_email  # slow to import
+
+    fields, unparsed = parse_email(data)
+    # Of a repeated field the first counts, as in pip.
+    first = {name: values[0] for name, values in unparsed.items() if values}
+    return Project(
+        fields.get("name", first.get("name")),
+        fields.get("version", first.get("version")),
+        fields.get("requires_python", first.get("requires-python")),
+    )
 
 
 def has_build_files(package: Path) -> bool:
