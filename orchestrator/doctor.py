@@ -25,7 +25,7 @@ from orchestrator.plan.jobs import sharing
 from orchestrator.plan.matrix import expand
 from orchestrator.pools.command.pool import CommandPool
 from orchestrator.pools.local import free_space
-from orchestrator.report.delivery import check_settings
+from orchestrator.report.delivery import check_settings, send_test
 from orchestrator.runner.acceptance import elsewhere
 from orchestrator.runner.capability import refusal
 from orchestrator.runner.places.container import ContainerEngine
@@ -65,7 +65,7 @@ class Check:
 
 
 def examine(
-    site: Site, config: Config | None, store: Store, joining: str | None
+    site: Site, config: Config | None, store: Store, joining: str | None, *, alert: bool = False
 ) -> Iterator[Check]:
     """All checks: of this machine as the coordinator, or as one that is `joining` that pool."""
     pools = {joining: routing.pool_to_join(site, joining)} if joining else site.pools
@@ -85,7 +85,7 @@ def examine(
         for name, pool in pools.items():
             if pool.can.launches:
                 yield from _or_fault("launcher", _launcher(name, pool, store), name)
-        yield from _alerts(site.alerts)
+        yield from _alerts(site.alerts, send=alert)
         if site.provenance:
             yield from _or_fault("provenance", _provenance(site.provenance))
     yield from _or_fault("temporal", _workers(pools, store, joining=bool(joining)))
@@ -159,8 +159,8 @@ def _public_access(store: Store, public_url: str | None) -> Iterator[Check]:
         yield Check("public-access", "ok", f"anyone can read {root}, except {layout.STATE}")
 
 
-def _alerts(settings: AlertSettings) -> Iterator[Check]:
-    """Check that the settings for alerts are understood, without sending one."""
+def _alerts(settings: AlertSettings, *, send: bool) -> Iterator[Check]:
+    """Check that the settings for alerts are understood, and perhaps `send` each URL a message."""
     alone = {f"urls[{n}]": AlertSettings(urls=(url,)) for n, url in enumerate(settings.urls, 1)}
     if settings.heartbeat:
         alone["heartbeat"] = AlertSettings(heartbeat=settings.heartbeat)
@@ -168,12 +168,17 @@ def _alerts(settings: AlertSettings) -> Iterator[Check]:
     for key, setting in alone.items():
         try:
             check_settings(setting)
+            if send and setting.urls:
+                send_test(*setting.urls)
         except NightwheelError as error:
             faults.append(f"{key}: {error}")
     if faults:
         yield Check("alerts", "failed", "; ".join(faults))
+    elif send:
+        yield Check("alerts", "ok", f"sent a test message to {counted(len(settings.urls), 'URL')}")
     elif alone:
-        yield Check("alerts", "ok", "understood; none was sent")
+        advice = "; `doctor --alert` sends a test message" * bool(settings.urls)
+        yield Check("alerts", "ok", f"understood, and none was sent{advice}")
 
 
 def _provenance(settings: ProvenanceSettings) -> Iterator[Check]:

@@ -80,6 +80,12 @@ def check_settings(alerts: AlertSettings) -> None:
         _sender(_expanded(url))
 
 
+def send_test(url: str) -> None:
+    """Send a message which says only that alerts arrive. Raises NightwheelError."""
+    body = f"Alerts reach you here. {who()} ran `nightwheel doctor --alert`."
+    _notify(_expanded(url), Message("Nightwheel: a test", body, good=True))
+
+
 def _sender(url: str) -> "Apprise":
     try:
         import apprise

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator import doctor
 from orchestrator.store.folder import FolderStore
+from tests.report.listener import SECRET
 from tests.support.cli import nightwheel
 from tests.support.nights import PYTHON, Project, job
 from tests.support.roles import runner_credentials
@@ -44,6 +45,19 @@ def test_alerts_that_could_never_be_sent_are_found(tmp_path, setting, state, sai
     project.site(f"alerts.{setting}")
     found, detail = checks(project, code=int(state == "failed"))["alerts"]
     assert (found, said in detail, "secret" in detail) == (state, True, False)
+
+
+def test_a_test_alert_is_sent_only_when_asked_for(tmp_path, listener):
+    project = Project(tmp_path)
+    assert "--alert needs `urls`" in project.call("doctor", "--alert", code=2).stderr
+    project.site(f'alerts = {{ urls = "{listener.webhook}", heartbeat = "{listener.heartbeat}" }}')
+    checks(project)
+    assert checks(project, "--alert")["alerts"] == ("ok", "sent a test message to 1 URL")
+    assert (listener.titles, listener.beats) == (["Nightwheel: a test"], 0)
+
+    listener.status = 403
+    state, detail = checks(project, "--alert", code=1)["alerts"]
+    assert (state, "refused the message" in detail, SECRET in detail) == ("failed", True, False)
 
 
 def test_everything_that_would_stop_a_job_is_named_at_once(tmp_path):
