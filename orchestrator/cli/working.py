@@ -119,7 +119,7 @@ def _print_addresses(overview: Overview, context: Context) -> None:
         typer.echo(f"Index: {index_url(store, site.public_url, overview.plan.channel, variant)}")
     if purpose.lists_all_or_nothing and overview.health == "broken" and "staged" in overview.counts:
         typer.echo("The staged files are listed in `test` once every required target has passed.")
-    settings = ReportSettings(public_url=site.public_url, third_party=bool(site.third_party))
+    settings = ReportSettings(public_url=site.public_url, third_party=site.links_to_other_indexes)
     for title, line in InstallCommands(overview, settings, store.url).by_variant(Platform.host()):
         typer.echo(f"Install ({title}):\n  {line}")
 

@@ -79,6 +79,11 @@ class Site(Table):
     release: ReleaseSettings = Field(default_factory=ReleaseSettings)
     defaults: Defaults = Field(default_factory=Defaults)
 
+    @property
+    def links_to_other_indexes(self) -> bool:
+        """Whether the third-party pages may offer files that a plain install would not find."""
+        return bool(self.third_party and self.third_party.index)
+
 
 class AbsentSite(Site):
     """The site's defaults, used where there is no site file.

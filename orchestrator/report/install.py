@@ -67,7 +67,7 @@ class InstallCommands:
     def by_variant(self, platform: Platform) -> Iterator[tuple[str, str]]:
         """Titled pip commands for all that is listed for this platform, or else for another.
 
-        No marker tells a free-threaded Python from its twin, so it has a command of its own.
+        No marker tells a free-threaded Python from its twin, so other files need another command.
         """
         listed = [row for row in self._overview.wheel_rows if row.listed]
         platforms = {row.job.target.platform for row in listed}
@@ -76,14 +76,15 @@ class InstallCommands:
         for row in (row for row in listed if row.job.target.platform == platform):
             python, variant = row.job.target.python, row.job.target.variant
             groups[python.free_threaded, python.implementation, variant].append(row)
-        between, files = " \\\n    " if platform.row.shell == "sh" else " ", 0
+        between = " \\\n    " if platform.row.shell == "sh" else " "
+        served = defaultdict(list)
         for key in sorted(groups, key=lambda key: (key[:2], variant_order(key[2]))):
             for rows in self._together(groups[key]):
-                command = self.of(rows, "pip", between)
-                yield f"{key[2]}, {platform}, {_which_pythons(rows)}", command
-                files += command.count(" @ ")
-            if files >= _MOST_FILES:
-                return
+                served[key[2], self.of(rows, "pip", between)] += rows
+            if sum(command.count(" @ ") for _, command in served) >= _MOST_FILES:
+                break
+        for (variant, command), rows in served.items():
+            yield f"{variant}, {platform}, {_which_pythons(rows)}", command
 
     def _together(self, rows: Sequence[Row]) -> list[list[Row]]:
         """The rows in sets that one command can install: none has two files of one project."""

@@ -22,6 +22,7 @@ class ReportSettings:
     dashboard: DashboardSettings = field(default_factory=DashboardSettings)
     alerts: AlertSettings = field(default_factory=AlertSettings)
     retention: RetentionSettings | None = None
+    #: Whether installs need the third-party pages.
     third_party: bool = False
 
     @property

@@ -69,7 +69,7 @@ class Coordinator:
             dashboard=site.dashboard,
             alerts=site.alerts,
             retention=site.retention,
-            third_party=bool(site.third_party),
+            third_party=site.links_to_other_indexes,
         )
         given = None if isinstance(site, AbsentSite) else settings
         return Reporter(self.store, given)

@@ -137,6 +137,20 @@ def test_one_command_serves_each_python_and_fails_on_any_other(project, index, t
         ).ok
 
 
+def test_pythons_that_share_their_files_share_one_plain_command(project):
+    quick_project(project.folder / "core", "core", native=False)
+    pythons = f'matrix.python = ["{PYTHON}", "3.14t"]'
+    recipe = f'source.path = "../core"\nbuild.kind = "pure"\n{pythons}'
+    write_files(project.recipes, {"core.toml": recipe})
+    project.site("[third-party]")
+
+    said = project.call("run").stdout
+
+    [printed] = printed_commands(said)
+    assert f"Python {PYTHON}, 3.14t):" in said
+    assert "--extra-index-url" not in printed
+
+
 @pytest.mark.parametrize("namesake", ["1.0", "2.0"])
 def test_third_party_pages_link_what_the_night_was_tested_with(
     project, index, tmp_path, monkeypatch, namesake
