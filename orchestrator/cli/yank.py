@@ -28,5 +28,6 @@ def command(
     files = change(context.store, named, reason, dry_run=dry_run)
     if not dry_run:
         context.coordinator.reporter.refresh_for(files)
-    lines = (f"{name}: {'would be ' * dry_run}{done}" for name in files)
+    why = ", since it needs one of the others"
+    lines = (f"{name}: {'would be ' * dry_run}{done}{why * (name not in named)}" for name in files)
     print_result(as_json, {done: files, "reason": reason, "dry_run": dry_run}, lines)

@@ -93,15 +93,15 @@ def _judge(run: OpenRun, respin: Revision) -> None:
     named = f"'{ref}'" if ref else (commit or "the fresh source")[:16]
     refusal = None
     if failed := worse or (broken if broken == records else []):
-        detail = f"{failed[0].id} ended {failed[0].state}: {failed[0].reason}"
+        detail = f"{failed[0].id} got no wheel: {failed[0].reason or failed[0].state}"
         refusal = Refusal(kind="failed", source=named, detail=detail)
     elif change := next(_metadata_changes(run, [job for job in jobs if not job.is_sdist]), None):
         refusal = Refusal(kind="metadata", source=named, detail=change.rstrip("."))
     runs.update_plan(run.store, run.plan.night, partial(_decided, respin, refusal))
     if refusal:
-        log.error("respin abandoned", recipe=recipe, why=str(refusal))
+        log.error("respin refused", recipe=recipe, why=str(refusal))
     else:
-        log.info("respin switched", recipe=recipe, why="none is worse for it")
+        log.info("respin accepted", recipe=recipe, source=named)
     run.catch_up()
 
 

@@ -23,6 +23,14 @@ from tests.support.roles import TEMPLATE, template
 from tests.support.wheels import make_wheel
 
 
+def test_a_yank_says_why_it_takes_a_file_that_was_not_named(folder_store, tmp_path):
+    core, app = candidate(tmp_path), candidate(tmp_path, "app", pins=["core"])
+    add(folder_store, core, app)
+    assert nightwheel("yank", core.filename, "--store", folder_store.location).stdout == (
+        f"{app.filename}: yanked, since it needs one of the others\n{core.filename}: yanked\n"
+    )
+
+
 def test_the_manuals_commands_work_on_a_store_made_only_by_publish(tmp_path):
     old, new = (candidate(tmp_path / "dist", night=night).filename for night in (1, 2))
     lines = "".join(blocks("sh", page("keeping-the-index") + page("bad-days"))).splitlines()

@@ -217,9 +217,9 @@ def test_a_file_outside_the_catalog_is_a_warning_and_stays_unlisted(folder_store
 def test_an_anonymous_reader_gets_the_index_or_is_told_of(store, tmp_path):
     add(store, candidate(tmp_path, variant="cu130"))
     assert fsck(store, public_url=store.url).problems == []
-    errors = fsck(store, public_url=f"{store.url}elsewhere").errors
-    assert {(error.kind, error.message[:10]) for error in errors} == {("public", "answers 40")}
-    assert len(errors) == len(INDEXES) + 2
+    [problem] = fsck(store, public_url=f"{store.url}elsewhere").problems
+    assert (problem.kind, problem.severity) == ("public", "error")
+    assert "for every page and file; check `public-url`" in problem.message
 
 
 def test_a_stale_mirror_and_an_open_state_folder_are_errors(folder_store, tmp_path):

@@ -223,7 +223,9 @@ def test_cibuildwheel_is_chosen_if_its_image_is_here_or_needed(tmp_path, own, ha
         runs_cibuildwheel=lambda image, may_fetch: "linux" in image and (has_image or may_fetch),
     )
 
-    assert write_recipes(request)[0].builder == builder
+    [starter] = write_recipes(request)
+    assert starter.builder == builder
+    assert ("pulls the image" in "".join(starter.notes)) == (builder == "cibuildwheel")
     assert ("test" in recipe(tmp_path, "demo")) == (builder == "host")
 
 

@@ -133,7 +133,7 @@ def test_a_respin_with_one_failure_lists_nothing(pair):
 
     done = pair.call("rebuild", "core", "--ref", "fix", code=1)
 
-    assert f"{job('app', 'xpu')} ended failed" in done.stderr
+    assert f"{job('app', 'xpu')} got no wheel" in done.stderr
     assert published_files(pair.store) == files
     for name, entry in pair.jobs("status").items():
         assert (entry["wheel"], entry["commit"]) == (before[name]["wheel"], before[name]["commit"])

@@ -36,6 +36,12 @@ def check_public(store: Store, public_url: str, projects: Sequence[str]) -> list
             # What a publisher or a prune changed in the meantime is not wrong.
             if found and read_catalog(store, project).entry == catalog.entry:
                 problems += found
+        if problems and len(reader.statuses) == 1 and 200 not in reader.statuses:
+            message = (
+                f"answers {min(reader.statuses)} for every page and file; check `public-url`, "
+                f"and that the bucket's policy lets anyone read {', '.join(layout.PUBLIC)}"
+            )
+            problems = [Problem("public", root, message)]
         if projects and reader.exposes(layout.INDEX_HEAD):
             message = "anyone can read state/, with its sources and logs; close it"
             problems.append(Problem("public", root + layout.STATE, message))
@@ -49,6 +55,7 @@ class _PublicReader:
     def __init__(self, root: str, fetcher: Fetcher) -> None:
         self._root, self._fetcher = root, fetcher
         self._folder = open_store(root) if root.startswith("file:") else None
+        self.statuses: set[int] = set()
 
     def check(self, catalog: Catalog) -> Iterator[Problem]:
         listed = [file for file in catalog.files if not file.unlisted]
@@ -90,12 +97,15 @@ class _PublicReader:
         return found
 
     def _read(self, method: str, key: str) -> Reply:
-        if self._folder:
-            return _from_folder(self._folder, key)
         try:
-            return self._fetcher.ask(self._root + quote(key), head=method == "HEAD")
+            if self._folder:
+                reply = _from_folder(self._folder, key)
+            else:
+                reply = self._fetcher.ask(self._root + quote(key), head=method == "HEAD")
         except UnreachableError as error:
             raise UnreachableError(f"cannot read the public-url {self._root}: {error}") from None
+        self.statuses.add(reply.status)
+        return reply
 
 
 def _page_fault(key: str, answer: Reply, wanted: bytes) -> str | None:

@@ -40,6 +40,10 @@ _MATRIX = """\
 # platform = ["{platform}"]  # any other needs a pool of such machines, or a cross build
 """
 _PORTABLE = '# builder = "cibuildwheel"  # for wheels that also run on older systems than this one'
+_IN_IMAGE = (
+    "It builds in a container, with its own cibuildwheel settings and tests; `run` pulls the image "
+    'if it is missing. To use this machine\'s compilers, set builder = "host".'
+)
 _TEST = """\
 # Each wheel is installed and imported. For more:
 # [test]
@@ -259,6 +263,7 @@ def _starter(
         head = head | {"matrix": own.matrix(pure=kind == "pure")}
     else:
         not_taken += own.not_chosen()
+    in_image = builder == "cibuildwheel" and bool(own.image) and not request.github
     is_torchs = kind != "pure" and survey.extends_torch(checkout.package)
     is_tested = "test-command" in own.named
     parts = [
@@ -276,7 +281,8 @@ def _starter(
         builder=builder,
         text="\n".join(filter(None, parts)),
         not_taken=not_taken,
-        notes=["It extends torch; the recipe suggests an [upstream.torch]."] * is_torchs,
+        notes=["It extends torch; the recipe suggests an [upstream.torch]."] * is_torchs
+        + [_IN_IMAGE] * in_image,
     )
 
 

@@ -90,7 +90,7 @@ def end(record: JobRecord, state: State, reason: str) -> JobRecord:
         return record.replace(
             state=record.listed_state,
             reason="",
-            failed_rebuild=f"the rebuild ended {state}, and the earlier wheel stays: {reason}",
+            failed_rebuild=f"the rebuild gave no wheel, so the old one stays: {reason or state}",
             made=record.replaces,
             replaces=None,
         )
