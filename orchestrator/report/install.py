@@ -12,6 +12,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from orchestrator.model.accelerator import Variant
 from orchestrator.model.channels import RELEASE
 from orchestrator.model.job import Upstream
 from orchestrator.model.target import Platform, Python
@@ -77,7 +78,7 @@ class InstallCommands:
             python, variant = row.job.target.python, row.job.target.variant
             groups[python.free_threaded, python.implementation, variant].append(row)
         between = " \\\n    " if platform.row.shell == "sh" else " "
-        served = defaultdict(list)
+        served: defaultdict[tuple[Variant, str], list[Row]] = defaultdict(list)
         for key in sorted(groups, key=lambda key: (key[:2], variant_order(key[2]))):
             for rows in self._together(groups[key]):
                 served[key[2], self.of(rows, "pip", between)] += rows
