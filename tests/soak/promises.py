@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from orchestrator.verify.wheel import verify_wheel
 from tests.soak.site import ABSENT_PYTHON, FILE_SECRET, SECRETS, SUBJECT
 from tests.support.cli import nightwheel
-from tests.support.installers import follow, install
+from tests.support.installers import INSTALLERS, follow, install
 from tests.support.nights import PYTHON
 
 _PROJECTS = {"core": "core", "app": "app", "front": "app", "tool": "tool"}
@@ -45,7 +45,7 @@ class Promises:
         self._hashes, self._verified, self._installed, self._released = {}, set(), set(), set()
         self._followed, self._finished, self._read = [], [], 0
         # pip costs as much as ten installs with uv.
-        self._installers = cycle(["pip", *["uv"] * 10])
+        self._installers = cycle(["pip", *["uv"] * 16])
         self._private = [*SECRETS.values(), FILE_SECRET, os.environ["AWS_SECRET_ACCESS_KEY"]]
         folder.mkdir()
 
@@ -153,9 +153,9 @@ class Promises:
                 is_absent = f"/cp{ABSENT_PYTHON.replace('.', '')}-" in job["id"]
                 nothing_ran = is_absent or job["tested"] == "inspected"
                 assert bool(job["untested"]) == nothing_ran, (run, job)
-                offer = self._offer_of(run, job)
-                assert offer["commands"]["pip"], (run, job)
-                assert ("untested" in (offer["note"] or "")) == nothing_ran, (run, job)
+                offer = next(o for o in self.public.pickers[run].values() if o["job"] == job["id"])
+                assert offer["pip"], (run, job)
+                assert ("untested" in offer.get("note", "")) == nothing_ran, (run, job)
         if self._settled and self.front:
             own = self.public.reports[self.front["night"]]
             assert _conditions(own) == _conditions(self.front)
@@ -214,19 +214,14 @@ class Promises:
         files = (f"/files/{upstream['filename']}" for upstream in job.get("upstreams", ()))
         return job["state"] == "blocked" and not {*files} <= self._site.upstream.blobs.keys()
 
-    def _offer_of(self, run, job):
-        wheels = self.public.pickers[run][job["id"].partition("/")[0]]["wheels"].values()
-        return next(wheel for wheel in wheels if wheel["job"] == job["id"])
-
     def _offers(self):
         """The run, the project and the commands of all that the Install forms offer this Python."""
-        for run, recipes in self.public.pickers.items():
-            if self.unrepaired and run != self.front["night"]:
-                continue
-            for recipe in recipes.keys() & _PROJECTS:
-                for target, wheel in recipes[recipe]["wheels"].items():
-                    if target.startswith(f"{PYTHON} ") and wheel.get("commands", {}).get("uv"):
-                        yield run, _PROJECTS[recipe], wheel["commands"]
+        for run, offers in self.public.pickers.items():
+            for (recipe, target), offer in offers.items():
+                is_ours = recipe in _PROJECTS and target.startswith(f"{PYTHON} ")
+                is_due = not self.unrepaired or run == self.front["night"]
+                if is_ours and is_due and offer.get("uv"):
+                    yield run, _PROJECTS[recipe], {each: offer[each] for each in INSTALLERS}
 
     def _answers(self, url):
         if url.startswith("{root}"):

@@ -116,5 +116,11 @@ class Public:
         return links
 
     def _picker(self, key):
+        """By recipe and target, the texts that the page's script shows. Older pages have none."""
         found = _PICKER.search(self.data[key].decode())
-        return json.loads(found[1])["recipes"] if found else {}
+        data = json.loads(found[1]) if found else {}
+        return {
+            (recipe, target): {n: " ".join(data["texts"][i] for i in wheel[n]) for n in wheel}
+            for recipe, own in (data["recipes"] if "texts" in data else {}).items()
+            for target, wheel in own["wheels"].items()
+        }
