@@ -47,12 +47,15 @@ def command(
     settings = context.retention.replace(**changes)
     if config := context.config_if_sound:
         require_same_site(context.store, config)
-    pruned = prune(context.store, settings, today=today, dry_run=dry_run, taken_in=taken_in)
+    withdraw = context.coordinator.reporter.refresh_for
+    pruned = prune(
+        context.store, settings, today=today, dry_run=dry_run, taken_in=taken_in, withdraw=withdraw
+    )
     for archive in trim_compiler_cache(context.store, context.site.compiler_cache, dry_run=dry_run):
         pruned.cleared.append(archive.key)
         pruned.freed_bytes += archive.size
     if not dry_run:
-        context.coordinator.reporter.refresh_for(pruned.gone)
+        withdraw(pruned.gone)
     document = {"date": today, "dry_run": dry_run, **asdict(pruned)}
     print_result(as_json, document, _lines(pruned, settings, dry_run))
 

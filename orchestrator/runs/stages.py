@@ -142,11 +142,12 @@ def _prune(run: OpenRun, settings: RetentionSettings) -> None:
     )
     if once and (last := run.store.get(layout.PRUNED)) and last.data == done:
         return
-    pruned = prune(run.store, settings, today=today, thorough=False)
+    withdraw = run.coordinator.reporter.refresh_for
+    pruned = prune(run.store, settings, today=today, thorough=False, withdraw=withdraw)
     if pruned.unlisted or pruned.deleted or pruned.cleared:
         counts = {"unlisted": len(pruned.unlisted), "deleted": len(pruned.deleted)}
         log.info("pruned", **counts, working_files=len(pruned.cleared))
-        run.coordinator.reporter.refresh_for(pruned.gone)
+        withdraw(pruned.gone)
     if once and not pruned.postponed:
         run.store.put(layout.PRUNED, done)
 

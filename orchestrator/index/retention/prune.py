@@ -1,8 +1,8 @@
 """Unlist the files that have expired, and delete them after the grace period."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import partial
 
@@ -52,16 +52,22 @@ def prune(
     dry_run: bool = False,
     thorough: bool = True,
     taken_in: bool = False,
+    withdraw: Callable[[list[str]], None] | None = None,
 ) -> Pruned:
     """Unlist and delete the published and working files that retention no longer keeps.
 
-    Unless it is `thorough`, it looks for unused snapshots only when it clears a run.
+    Unless it is `thorough`, it looks for unused snapshots only when it clears a run. Without a
+    grace, `withdraw` gets the files before they are deleted: afterwards no prune would name them.
     """
     policy, clock = Policy(settings, today, taken_in), datetime.combine(today, now().timetz())
     working = WorkingFiles(store)
     if thorough:
         working.read_plans()  # one that cannot be read stops the prune before any change
-    report, draft = apply(store, partial(_expire, policy, clock), dry_run=dry_run)
+    waits = withdraw and not (settings.grace or dry_run)
+    report, draft = apply(store, partial(_expire, policy, clock, not waits), dry_run=dry_run)
+    if withdraw and waits and report.waiting:
+        withdraw(report.waiting)
+        report, draft = apply(store, partial(_delete, settings, clock, report, True))
     expired = working.expired(policy, draft, clock, thorough=thorough)
     if not dry_run:
         expired.clear(store)
@@ -71,11 +77,11 @@ def prune(
     return report
 
 
-def _expire(policy: Policy, clock: datetime, draft: Draft) -> Pruned:
+def _expire(policy: Policy, clock: datetime, deletes: bool, draft: Draft) -> Pruned:
     report = Pruned()
     _end_old_loans(policy, draft)
     _unlist(policy, clock, draft, report)
-    _delete(policy.settings, clock, draft, report)
+    report = _delete(policy.settings, clock, report, deletes, draft)
     wheels = {project: catalog.nightly_wheels() for project, catalog in draft.catalogs().items()}
     nights = {
         run_id: night
@@ -138,19 +144,22 @@ def _within(room: int, doomed: Sequence[File]) -> dict[str, File]:
     return {name: file for name, file in by_name.items() if name in leaving}
 
 
-def _delete(settings: RetentionSettings, clock: datetime, draft: Draft, report: Pruned) -> None:
+def _delete(
+    settings: RetentionSettings, clock: datetime, so_far: Pruned, deletes: bool, draft: Draft
+) -> Pruned:
     files = (file for name in _dependents_first(draft) for file in draft[name].files)
-    unlisted = [file for file in files if file.unlisted]
+    unlisted = {file.filename: (file, file.unlisted) for file in files if file.unlisted}
     for_good = protected(draft.before) if unlisted else {}
+    kept = so_far.kept | {name: for_good[name] for name in unlisted if name in for_good}
+    report = replace(so_far, kept=kept, waiting=[])
     due: list[File] = []
-    for file in unlisted:
-        if file.filename in for_good:
-            report.kept[file.filename] = for_good[file.filename]
-        elif file.unlisted and (clock - file.unlisted).total_seconds() >= settings.grace:
+    for name, (file, since) in unlisted.items():
+        if deletes and name not in for_good and (clock - since).total_seconds() >= settings.grace:
             due.append(file)
-        else:
-            report.waiting.append(file.filename)
+        elif name not in for_good:
+            report.waiting.append(name)
     draft.delete(deleted := due[: settings.max_deletions])
     report.deleted = [file.filename for file in deleted]
     report.freed_bytes = sum(file.size for file in deleted)
     report.postponed += len(due) - len(deleted)
+    return report

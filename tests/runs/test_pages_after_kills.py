@@ -1,0 +1,23 @@
+"""The dashboard follows the index, also where a command was killed in between."""
+
+import shutil
+
+from tests.support.dying import killed_at
+from tests.support.nights import commit, job
+
+
+def test_a_repeated_prune_without_grace_leaves_no_page_that_offers_a_deleted_wheel(project):
+    source, store = project.add("core"), project.store.location
+    old = project.jobs("run", "--date", "2026-01-01")[job("core")]["wheel"]
+    commit(source, {"core/more.py": ""})
+    project.call("run", "--date", "2026-01-02")
+    shutil.copytree(store, project.folder / "before")
+    prune = "prune", "--date", "2026-01-02", "--max-nights", "1", "--grace", "0"
+    for write in (3, 8, 13):
+        assert killed_at(write, *prune, cwd=project.folder)
+        project.call(*prune)
+        assert not [entry for entry in project.store.list("files/") if old in entry.key]
+        page = project.store.get("status/nights/2026-01-01/index.html")
+        assert f"/{old}".encode() not in page.data
+        shutil.rmtree(store)
+        shutil.copytree(project.folder / "before", store)
