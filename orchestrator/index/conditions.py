@@ -16,7 +16,7 @@ from orchestrator.index import tags
 from orchestrator.index.catalog import Catalog, File, Yank
 from orchestrator.index.coverage import Coverage
 from orchestrator.index.draft import read_action
-from orchestrator.index.journal import read_index
+from orchestrator.index.journal import Index, read_index
 from orchestrator.model.attempt import Outcome, Tested, Wheel
 from orchestrator.model.channels import NIGHTLY
 from orchestrator.model.job import Job
@@ -72,8 +72,10 @@ class Condition:
 class ProjectFiles:
     """A project's files, as the jobs of a run in one channel find them."""
 
-    def __init__(self, store: Store, catalog: Catalog, channel: str = NIGHTLY) -> None:
-        self._store, self._catalog, self.channel = store, catalog, channel
+    def __init__(
+        self, store: Store, catalog: Catalog, channel: str = NIGHTLY, index: Index | None = None
+    ) -> None:
+        self._store, self._catalog, self.channel, self._index = store, catalog, channel, index
         #: Who asked for what a note records, and why.
         self.action = cache(partial(read_action, store))
 
@@ -101,6 +103,12 @@ class ProjectFiles:
         )
         return max(serving, key=lambda file: file.name.build, default=None)
 
+    def made_with(self, job: Job, file: File) -> dict[str, File]:
+        """By project, the other wheels of the build that made this file."""
+        index = self._index or read_index(self._store)
+        others = ((n, ProjectFiles(self._store, index[n], self.channel)) for n in file.made_with)
+        return {name: own for name, files in others if (own := files.live(job, file.version))}
+
     def told(self, yank: Yank) -> str:
         """A yank in words, with who asked for it and when."""
         by = f" by {self.action(yank).by}" if yank.id else ""
@@ -112,7 +120,7 @@ class ProjectFiles:
             file.replace(yanked=None) if file.yanked and file.yanked.at > moment else file
             for file in self._catalog.files
         )
-        return ProjectFiles(self._store, self._catalog.replace(files=files), self.channel)
+        return ProjectFiles(self._store, self._catalog.replace(files=files), self.channel, self._index)
 
     def live_files(self, version: str) -> list[File]:
         """The channel's live files of a version, for every local part."""
@@ -128,7 +136,7 @@ def read_listings(store: Store, run: Run) -> Listings:
     """The files of the run's projects. Read the records first, or a new wheel would seem gone."""
     index = read_index(store)
     projects = index.head.projects.keys() & {job.project for job in run.plan.jobs}
-    return {name: ProjectFiles(store, index[name], run.plan.channel) for name in projects}
+    return {name: ProjectFiles(store, index[name], run.plan.channel, index) for name in projects}
 
 
 def conditions_of(run: Run, listings: Listings) -> dict[str, Condition]:

@@ -7,12 +7,14 @@ plain install, so there is no `--pre`.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from orchestrator.index.catalog import File
 from orchestrator.model.accelerator import Variant
+from orchestrator.model.attempt import Wheel
 from orchestrator.model.channels import RELEASE
 from orchestrator.model.job import Upstream
 from orchestrator.model.target import Platform, Python
@@ -121,16 +123,15 @@ class InstallCommands:
         file = row.files.live(job, version) if row.files and version else None
         if not (wheel := file or (row.condition.wheel if row.listed else None)):
             return _Wanted({}, [])
-        own = row.condition.wheel
-        also = own.also if own and own.filename == wheel.filename else ()
-        # Of an earlier night's further wheels, only the version is at hand.
-        named = {name: f"{name}=={file.version}" for name in file.made_with} if file else {}
-        for name, each in ((job.project, wheel), *((each.project, each) for each in also)):
+        own, named = row.condition.wheel, {}
+        also: Mapping[str, File | Wheel] = {each.project: each for each in own.also} if own else {}
+        if row.files and file and not (own and own.filename == file.filename):
+            also = row.files.made_with(job, file)
+        for name, each in {job.project: wheel, **also}.items():
             url = self._root + quote(layout.file(each.sha256, each.filename))
             named[name] = f"{name} @ {_escaped(url)}"
         upstreams = good.inputs.upstreams if good else ()
         further = good.inputs.from_upstreams if good else None
-        named = {job.project: named[job.project], **named}
         named |= {upstream.project: _requirement(upstream) for upstream in upstreams}
         named |= {n: f"{n} @ {_escaped(url)}" if url else n for n, url in (further or {}).items()}
         indexes = [upstream.public_index for upstream in (*upstreams, *job.upstreams)]

@@ -80,6 +80,15 @@ def test_they_are_listed_yanked_rebuilt_reused_and_pruned_together(project, sour
     project.call("fsck")
 
 
+def test_the_command_for_a_dependents_last_good_wheel_names_every_file(project, source):
+    project.add("app", needs=["core"])
+    [data] = project.jobs("run", "--date", "2026-01-01")[job("core")]["further_wheels"]
+    commit(source, {"core/more.py": ""})
+    project.fail("app-cpu")
+    project.call("run", "--date", "2026-01-02", code=1)
+    assert f"/{data}" in project.store.get("status/index.html").data.decode()
+
+
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
