@@ -120,7 +120,8 @@ class ProjectFiles:
             file.replace(yanked=None) if file.yanked and file.yanked.at > moment else file
             for file in self._catalog.files
         )
-        return ProjectFiles(self._store, self._catalog.replace(files=files), self.channel, self._index)
+        catalog = self._catalog.replace(files=files)
+        return ProjectFiles(self._store, catalog, self.channel, self._index)
 
     def live_files(self, version: str) -> list[File]:
         """The channel's live files of a version, for every local part."""

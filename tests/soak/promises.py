@@ -107,7 +107,10 @@ class Promises:
         for index, project, name, link in self.public.links():
             if name.endswith(".whl") and not link.yanked and not link.taken_in:
                 self._pins_are_met(index, name, link)
-                if project == "app" and name not in self._installed and not self.unrepaired:
+                # One variant of each will do, since the pages' commands install them all.
+                build = re.sub(r"\+[^-]*", "", name)
+                if project == "app" and build not in self._installed and not self.unrepaired:
+                    self._installed.add(build)
                     self._install_from(index, name)
         offers = [*self._offers()] if self._settled else []
         for run, project, commands in sorted(offers, key=lambda offer: -len(offer[2]["uv"])):
@@ -240,7 +243,6 @@ class Promises:
             assert is_met, f"{name} in {index} lacks {requirement}"
 
     def _install_from(self, index, name):
-        self._installed.add(name)
         version, upstream = name.split("-")[1], self._site.upstream
         base = upstream.url if ".dev" in version else f"{upstream.root}/stable/"
         url, wanted = f"{self.public.url}whl/{index}/", f"app=={version}"

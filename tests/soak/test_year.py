@@ -21,8 +21,8 @@ SEEDS = [int(seed) for seed in os.environ.get("SOAK_SEEDS", "1").split()]
 NIGHTS = int(os.environ.get("SOAK_NIGHTS_EACH", "8"))
 #: The names of the only steps to take, for a closer look at them.
 ONLY = os.environ.get("SOAK_STEPS", "").split()
-#: By the seed's remainder: the released format of the folder that it starts from, or a new bucket.
-FORMATS = (2, None, 1, None)
+#: What a seed starts from, by its remainder. A night costs twice as much in a bucket.
+STORES = ("format 2", "an empty bucket", "format 1", "an empty folder")
 
 
 def shuffled(chance, deck):
@@ -35,10 +35,6 @@ def nights(chance):
     steps = [step for step in STEPS if step.__name__ in ONLY or not ONLY]
     changes = [*CHANGES, Year.pool_changed, Year.nothing, Year.nothing]
     yield from zip(shuffled(chance, changes), shuffled(chance, steps), strict=False)
-
-
-def start(number):
-    return f"seeds from a store of format {number}" if number else "seeds from an empty bucket"
 
 
 @pytest.fixture
@@ -56,10 +52,11 @@ def upstream(tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="it builds manylinux wheels")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_promises_hold_after_every_command(tmp_path, request, monkeypatch, upstream, seed):
-    if number := FORMATS[seed % len(FORMATS)]:
-        location, endpoint = str(old_site(number, tmp_path / "old") / "store"), None
-    else:
+    start, location, endpoint = STORES[seed % len(STORES)], str(tmp_path / "old/store"), None
+    if start == "an empty bucket":
         location, endpoint = map(request.getfixturevalue, ("s3_location", "minio"))
+    elif start.startswith("format"):
+        old_site(start[-1], tmp_path / "old")
     store, chance = open_store(location), random.Random(seed)
     with running_temporal(tmp_path / "temporal") as temporal, ExitStack() as stack:
         for name, value in temporal.environment.items():
@@ -80,8 +77,9 @@ def test_the_promises_hold_after_every_command(tmp_path, request, monkeypatch, u
                 raise
         site.fleet.call("fsck", "--public-url", store.url)
 
-    names = [*EFFECTS, *map(start, FORMATS), *(f"step: {step.__name__}" for step in STEPS)]
-    counts = Counter(dict.fromkeys([*names, *(f"change: {c.__name__}" for c in CHANGES)], 0))
-    for part in (year.counts, promises.counts, [start(number)]):
+    names = [f"seeds from {each}" for each in STORES] + [f"step: {s.__name__}" for s in STEPS]
+    names += [*EFFECTS, *(f"change: {change.__name__}" for change in CHANGES)]
+    counts = Counter(dict.fromkeys(names, 0))
+    for part in (year.counts, promises.counts, [f"seeds from {start}"]):
         counts.update(part)
     request.node.user_properties.append(("year", dict(counts)))
