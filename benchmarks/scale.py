@@ -43,6 +43,11 @@ def source(name: str) -> str:
     return f'source = {{ path = "../source", project = "{name}", version = "1.0" }}\n'
 
 
+def pytorch_recipe(name: str) -> str:
+    waiver = 'verify.waive = [{ rule = "gpu", reason = "a stand-in has no kernels" }]\n'
+    return 'needs = "torch"\n' * (name != "torch") + source(name) + waiver
+
+
 def recipes_of(folder: Path, jobs: int) -> Path:
     """Every fifth recipe is needed by the next four."""
     files = {"source/pyproject.toml": "", "recipes/nightwheel.toml": AXES}
@@ -85,7 +90,7 @@ def growth(folder: Path) -> None:
         at_most=1.25,
         detail=detail,
     )
-    figure("Night: coordinator's memory at 5,000 jobs", large["megabytes"], " MB", at_most=500)
+    figure("Night: coordinator's memory at 5,000 jobs", large["megabytes"], " MB", at_most=300)
 
 
 def pytorch_sized(folder: Path) -> Path:
@@ -97,9 +102,7 @@ def pytorch_sized(folder: Path) -> Path:
     site = recipes / "nightwheel.toml"
     site.write_text(f'store = "../store"\n{pools}{site.read_text()}')
     config, chance = load_config(recipes), random.Random(1)
-    texts = {
-        name: 'needs = "torch"\n' * (name != "torch") + source(name) for name in config.recipes
-    }
+    texts = {name: pytorch_recipe(name) for name in config.recipes}
     for cell in expand(config).cells.values():
         hours = FLEET[pool_name(config.site.pools, cell.id)][2] / (
             1 if cell.recipe == "torch" else 10

@@ -23,7 +23,7 @@ from pathlib import Path
 
 from benchmarks.measure import NIGHTWHEEL, call, figure
 from benchmarks.relay import Traffic, relay
-from benchmarks.scale import ROOT, source
+from benchmarks.scale import ROOT, pytorch_recipe
 from orchestrator.index.apply import apply
 from orchestrator.index.catalog import Catalog, File
 from orchestrator.index.draft import Draft
@@ -52,11 +52,7 @@ def day(number: int) -> RunId:
 def write_recipes(folder: Path, build: str = "", slots: int = 8) -> Path:
     """PyTorch's matrix, with a source that is one empty file."""
     site = (ROOT / "recipes/pytorch/nightwheel.toml").read_text()
-    build = 'verify.waive = [{ rule = "gpu", reason = "a stand-in has no kernels" }]\n' + build
-    files = {
-        f"recipes/{name}.toml": 'needs = "torch"\n' * (name != "torch") + source(name) + build
-        for name in PROJECTS
-    }
+    files = {f"recipes/{name}.toml": pytorch_recipe(name) + build for name in PROJECTS}
     files["recipes/nightwheel.toml"] = f"pools.local.slots = {slots}\n{site}"
     return write_files(folder, {**files, "source/pyproject.toml": ""}) / "recipes"
 
