@@ -16,6 +16,7 @@ from orchestrator.nightlies import bisect as nightlies
 from orchestrator.nightlies.environments import Command, interpreter
 from orchestrator.nightlies.indexes import opened
 from orchestrator.runs import bisect as commits
+from orchestrator.system.interpreters import activated_python
 
 
 @with_context_and_log
@@ -56,6 +57,7 @@ def command(
     if asked and (indexes or not context.folder.is_dir()):
         if run_id or here:
             raise UsageError("--date and --here are for a job; on an index, give a date as --bad")
+        python = python or activated_python()
         with opened(indexes, python, accelerator) as listed:
             program = interpreter(listed.machine.target.python if python else None)
             found = nightlies.bisect(listed, _projects(names), asked, program, (good, bad))

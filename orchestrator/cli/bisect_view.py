@@ -1,7 +1,10 @@
 """What `bisect` prints: a report to paste into a bug report, or JSON."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from orchestrator.cli import diff_view
 from orchestrator.cli.diff_view import Block
@@ -39,6 +42,12 @@ def of_index(found: Bisection, command: str, target: str) -> Iterator[Block]:
         yield "Their requirements also moved these, which may be the cause:", moved
     for comparison in found.diffs:
         yield from diff_view.blocks(comparison)
+    if len(found.diffs) == 1 and not found.culprit:
+        old, new = found.diffs[0].old, found.diffs[0].new
+        if old.commit and new.commit and old.commit != new.commit:
+            job = f"{canonicalize_name(new.file.partition('-')[0])}/{target}"
+            words = ["bisect", job, "--good", old.commit, "--bad", new.commit, "--run", command]
+            yield "The index's owner can find the commit with", [f"nightwheel {shlex.join(words)}"]
 
 
 def index_json(found: Bisection, target: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from orchestrator.cli import check_view, options
 from orchestrator.cli.options import argument, duration, option, repeated, switch
 from orchestrator.cli.output import print_json, require_one_format
 from orchestrator.errors import NightwheelError
+from orchestrator.system.interpreters import activated_python
 
 
 def command(
@@ -26,7 +27,7 @@ def command(
     extras: list[str] = repeated("--extra NAME", "Include this extra of the project or lock."),
     all_extras: bool = switch("--all-extras", "Include every extra."),
     groups: list[str] = repeated("--group NAME", "Include this dependency group."),
-    pythons: list[str] = repeated("--python V", "Like 3.9 or 3.14t. Default: this one."),
+    pythons: list[str] = repeated("--python V", "Like 3.9 or 3.14t. Default: the active one."),
     platforms: list[str] = repeated("--platform P", "Like `macosx_arm64`. Default: this one."),
     accelerators: list[str] = repeated("--accelerator A", "Like `cpu`, `cu130` or `rocm7.2`."),
     glibc: str | None = option("--glibc V", "The glibc to assume."),
@@ -67,7 +68,7 @@ def command(
         extras=extras,
         all_extras=all_extras,
         groups=groups,
-        pythons=pythons,
+        pythons=pythons or activated_python() or (),
         platforms=platforms,
         accelerators=accelerators,
         glibc=glibc,

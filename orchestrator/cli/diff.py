@@ -12,6 +12,7 @@ from orchestrator.cli.options import argument, option, switch
 from orchestrator.cli.output import print_result, require_one_format
 from orchestrator.errors import UsageError, parsed
 from orchestrator.model.credentials import without_credentials
+from orchestrator.system.interpreters import activated_python
 from orchestrator.verify.comparison import compare_wheels
 
 _LISTED = re.compile(r"(?!.*\.whl$)([A-Za-z0-9][\w.-]*)(?:\s*==\s*(\S+))?")
@@ -36,7 +37,7 @@ def command(
     else:
         from orchestrator.nightlies.indexes import opened
 
-        with opened(indexes, python, accelerator, platform) as listed:
+        with opened(indexes, python or activated_python(), accelerator, platform) as listed:
             files = (s if isinstance(s, Path) else listed.download(listed.wheel(*s)) for s in sides)
             comparison = listed.compare(*files)
     blocks = diff_view.blocks(comparison, whole=whole)

@@ -19,7 +19,8 @@ def blocks(comparison: Comparison, *, whole: bool = False) -> Iterator[Block]:
     elif summary := comparison.summary(whole=whole):
         yield "Changes:", summary
     lines = [f"{commit.sha[:10]} {commit.subject}".strip() for commit in comparison.commits]
-    if old.commit and new.commit and old.commit != new.commit and not comparison.all_commits:
+    says_all = comparison.all_commits and all(commit.subject for commit in comparison.commits)
+    if old.commit and new.commit and old.commit != new.commit and not says_all:
         lines.append(f"git log {old.commit[:10]}..{new.commit[:10]}")
     if lines:
         yield "Commits:", list(map(spelt_out, lines))

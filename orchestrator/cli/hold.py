@@ -76,7 +76,7 @@ def _of_lock(
             raise UsageError(f"nothing that {lock} pins is held")
         return [changes.release(store, each) for each in present], []
     if not (present or lost):
-        raise UsageError(f"{lock} pins no version that this index has")
+        raise UsageError(f"{lock} pins no version that the store {store.location} has")
     return [changes.hold(store, each, reason) for each in present], lost
 
 

@@ -107,5 +107,7 @@ INDEXES = repeated(
     "Use this index instead of pip's or uv's, which is called `default`. A project comes from "
     "the first index that has it. `{variant}` stands for the accelerator.",
 )
-PYTHON = option("--python V", "The Python of an index's wheels, like 3.14t. Default: this one.")
+PYTHON = option(
+    "--python V", "The Python of an index's wheels, like 3.14t. Default: the active one."
+)
 ACCELERATOR = option("--accelerator A", "Like `cu130` or `rocm7.2`. Default: the index's.")

@@ -36,12 +36,13 @@ def command(
     request = PromoteRequest(
         versions=versions, reason=reason, out=out, force=force, dry_run=dry_run
     )
-    files, public = promote(context.coordinator, _recipes(context, force), request)
+    files, before, public = promote(context.coordinator, _recipes(context, force), request)
     wheels = (file for file in files if not file.is_sdist)
     variants = sorted({variant for file in wheels for variant in file.variants or [str(CPU)]})
     urls = [index_url(context.store, context.site.public_url, RELEASE, v) for v in variants]
     promoted = [_json(context.store, file) for file in files] if as_json else []
-    lines = [f"{'would promote' if dry_run else 'promoted'} {file.filename}" for file in files]
+    verb = "would promote" if dry_run else "promoted"
+    lines = [f"{'already promoted' if f.filename in before else verb} {f.filename}" for f in files]
     lines += [f"Index: {url}" for url in urls]
     lines += [f"{'would write' if dry_run else 'wrote'} {out / name}" for name in public if out]
     document = {"dry_run": dry_run, "files": promoted, "indexes": urls, "public": public}

@@ -90,8 +90,8 @@ def _read(store: Store, wanted: RunId | None, as_json: bool) -> Run:
         return run
     if as_json:
         print_json({"night": wanted, "jobs": []})
-    if dates:
-        raise RefusedError(f"no night ran on {wanted}; the newest are {some(dates[::-1], 3)}")
+    if dates and chosen:
+        raise RefusedError(runs.no_such_run(store, chosen))
     raise RefusedError(f"no night has run in {store.location}; `nightwheel run` starts one")
 
 

@@ -56,10 +56,9 @@ def _protected_stay(draft: Draft) -> Iterator[str]:
     ]
     reasons = protected(draft.before) if leaving else {}
     for name in filter(set(leaving).__contains__, reasons):
-        yield f"{name} is {reasons[name]}, so it stays; {_LETTING_GO}"
-
-
-_LETTING_GO = "`nightwheel yank` withdraws any file, and `nightwheel hold --release` ends a hold"
+        old = draft.files[name][0]
+        hold = "" if old and old.promoted else ", and `nightwheel hold --release` ends a hold"
+        yield f"{name} is {reasons[name]}, so it stays; `nightwheel yank` withdraws any file{hold}"
 
 
 def _pins_are_live(draft: Draft) -> Iterator[str]:

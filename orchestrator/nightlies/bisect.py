@@ -74,7 +74,10 @@ def bisect(
     """Search the projects' versions. `ends` may name a good and a bad one, by version or date."""
     every = _steps({project: indexes.versions(project) for project in projects})
     if not (steps := [step for step in every if not step.miss]):
-        raise UsageError(f"no version can be tried on {indexes.machine.target}: {every[-1].miss}")
+        raise UsageError(
+            f"no version can be tried on {indexes.machine.target}: {every[-1].miss}; "
+            "choose other wheels with --python or --accelerator"
+        )
     good = _position(steps, "--good", ends[0]) if ends[0] else None
     named_bad = _position(steps, "--bad", ends[1]) if ends[1] else None
     last = len(steps) - 1 if named_bad is None else named_bad

@@ -17,6 +17,7 @@ from orchestrator.network import installers
 from orchestrator.nightlies.search import Verdict
 from orchestrator.system import environment, process
 from orchestrator.system.interpreters import find_interpreters
+from orchestrator.system.shell import tools_of
 from orchestrator.text.logs import log
 from orchestrator.text.terminal import printable, without_escapes
 
@@ -102,9 +103,8 @@ class Environments:
 
         uv("venv", "--no-project", "--python", self._python, root)
         own = [f"{project} @ {url}" for project, url in wheels.items()]
-        (asked := self._scratch / "asked.txt").write_text(
-            "\n".join([*own, *self._command.requirements]), encoding="utf-8"
-        )
+        wanted = [*own, *self._command.requirements, *tools_of(self._command.line)]
+        (asked := self._scratch / "asked.txt").write_text("\n".join(wanted), encoding="utf-8")
         files = [str(asked), *self._command.files]
         for pre in ([], ["--prerelease=allow"]):
             # uv prefers the versions that its output file already has.

@@ -118,8 +118,15 @@ class Indexes:
         releases, machine = self._releases(project), on_newest_system(self.machine)
         wanted = [r for r in releases if version in (None, r.version, r.public)]
         if not wanted:
+            # A release and the nightly that it is compared with lie on different indexes.
+            every = self._projects.sources.of(self._variant).indexes
+            others = self._projects.listing(project, self._variant, every).releases
+            wanted = [r for r in others if version in (r.version, r.public)]
+        if not wanted:
             newest = some(list(dict.fromkeys(release.public for release in releases)), 3)
-            raise UsageError(f"there is no {project} {version}; the newest are {newest}")
+            more = "; a second --index, such as `--index default`, is searched too"
+            hint = more * (len(self._named) == 1)
+            raise UsageError(f"there is no {project} {version}; the newest are {newest}{hint}")
         suitable = (r for r in wanted if (version and version.local) or r.serves(self._variant))
         wheels = (release.wheel_for(machine, yanked=bool(version)) for release in suitable)
         if wheel := next(filter(None, wheels), None):

@@ -99,8 +99,7 @@ def discard(
     """
     store = coordinator.store
     if not any(map(store.stat, (layout.plan(run_id), layout.discarding(run_id)))):
-        known = some(runs.run_ids(store, None)[::-1], 3) or "none"
-        raise UsageError(f"no night ran on {run_id}; the newest are {known}")
+        raise UsageError(runs.no_such_run(store, run_id))
     keys = [entry.key for entry in store.list(layout.records(run_id))]
     records = runs.read_records(store, keys).values()
     if running := [record.id for record in records if leases.is_held(record)]:

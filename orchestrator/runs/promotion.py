@@ -10,10 +10,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from orchestrator.config.load import Config
-from orchestrator.errors import NightwheelError, RefusedError, UsageError
+from orchestrator.errors import NightwheelError, RefusedError, UsageError, suggestion
 from orchestrator.index import changes
 from orchestrator.index.catalog import File
 from orchestrator.index.conditions import read_conditions
+from orchestrator.index.journal import read_catalog
 from orchestrator.model.attempt import Wheel
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Plan, Run
@@ -50,14 +51,15 @@ class PromoteRequest:
 
 def promote(
     coordinator: Coordinator, config: Config | None, request: PromoteRequest
-) -> tuple[list[File], list[str]]:
+) -> tuple[list[File], set[str], list[str]]:
     """Promote the versions and hand their files on. Repeating it only finishes what is left.
 
-    Returns the files, and the names of those for the public index if that is where they go.
+    Returns the files, the names of those that were promoted before, and of those that go public.
     """
     store, settings = coordinator.store, coordinator.site.release
     plans: dict[RunId, Plan] = {}
     names: set[str] = set()
+    projects: set[str] = set()
     public: dict[str, Wheel] = {}
     for run, jobs in [_released(store, *exact_version(text)) for text in request.versions]:
         plans[run.plan.night] = run.plan
@@ -68,6 +70,7 @@ def promote(
             require_tags(tags, run.plan, remedy)
         for job, wheel in _listed(store, run, jobs, request.force):
             names.add(wheel.filename)
+            projects.add(wheel.project)
             if (request.out or settings.is_public) and release_checks.goes_public(wheel.filename):
                 _require_chosen_pins(today, run, job)
                 key = layout.file(wheel.sha256, wheel.filename)
@@ -78,6 +81,7 @@ def promote(
     _require_wheels(() if request.force else public.values())
     if request.out:
         _require_room(request.out, public)
+    before = {f.filename for p in projects for f in read_catalog(store, p).files if f.promoted}
     files = changes.promote(store, names, request.reason, dry_run=request.dry_run)
     if not request.dry_run:
         coordinator.reporter.refresh(plans)
@@ -87,7 +91,7 @@ def promote(
             again = f"nightwheel promote {' '.join(request.versions)}"
             only = public.keys() if settings.is_public else names
             _deliver(store, Hook(settings.after_promote, again, "promote", only), plans)
-    return files, sorted(public)
+    return files, before, sorted(public)
 
 
 def _write(store: Store, wheels: Iterable[Wheel], out: Path) -> None:
@@ -137,9 +141,10 @@ def _require_room(out: Path, public: Collection[str]) -> None:
 
 
 def _released(store: Store, name: str, version: Version) -> tuple[Run, list[Job]]:
-    known = []
+    known, names = [], set()
     for plan in release_plans(store):
         own = [job for job in plan.jobs if not plan.borrows(job.recipe)]
+        names |= {job.own_name for job in own}
         projects = {
             job.own_name
             for job in own
@@ -151,8 +156,9 @@ def _released(store: Store, name: str, version: Version) -> tuple[Run, list[Job]
         if jobs and Version(jobs[0].public_version) == version:
             return runs.with_records(store, plan), jobs
         known += [jobs[0].public_version] if jobs else []
-    others = f"it has {some(known, 5)}" if known else "`nightwheel release` builds one"
-    raise RefusedError(f"no release run has built {name and f'{name}=='}{version}; {others}")
+    hint = f"; it has {some(known, 5)}" if known else suggestion(name, names)
+    hint = hint or "; `nightwheel release` builds one"
+    raise RefusedError(f"no release run has built {name and f'{name}=='}{version}{hint}")
 
 
 def _listed(store: Store, run: Run, jobs: Sequence[Job], force: bool) -> list[tuple[Job, Wheel]]:

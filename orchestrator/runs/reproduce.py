@@ -25,7 +25,7 @@ from orchestrator.runner.leftovers import sweep
 from orchestrator.runner.resources import usable_cores
 from orchestrator.runs import run_ids
 from orchestrator.runs.coordinator import Coordinator
-from orchestrator.runs.naming import file_name
+from orchestrator.runs.naming import file_name, files_named
 from orchestrator.runs.publishing.after_publish import download
 from orchestrator.runs.scheduling.assignments import as_planned_now
 from orchestrator.store import layout, runs
@@ -34,6 +34,7 @@ from orchestrator.store.base import Store
 from orchestrator.store.migrations.views import Overlay
 from orchestrator.system.files import sha256_of
 from orchestrator.text.logs import log
+from orchestrator.text.words import some
 from orchestrator.verify.causes import Cause, differences
 from orchestrator.verify.comparison import MemberChange
 
@@ -98,6 +99,10 @@ def reproduce(
 
 
 def _listed(store: Store, word: str, run_id: RunId | None) -> File:
+    if "==" in word and not file_name(word):
+        word, *more = files_named(store, [word], None)
+        if more:
+            raise UsageError(f"that version has several files; name one: {some([word, *more], 5)}")
     if not (name := file_name(word)):
         run = run_ids.read_run(store, run_id)
         job = run.jobs[select_one(word, run.jobs)]

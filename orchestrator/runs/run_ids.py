@@ -109,7 +109,7 @@ def read_run(store: Store, run_id: RunId | None) -> Run:
         raise UsageError(f"no night has run in {store.location}; `nightwheel run` starts one")
     run = runs.read_run(store, chosen)
     if run is None:
-        raise UsageError(f"no night ran on {run_id}; the store has {known[0]} to {known[-1]}")
+        raise UsageError(runs.no_such_run(store, chosen))
     if not run_id:
         _warn_of_future(known)
     return run

@@ -12,6 +12,7 @@ from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout, record_packs
 from orchestrator.store.base import Entry, Store, in_parallel
 from orchestrator.text.logs import log
+from orchestrator.text.words import some
 
 T = TypeVar("T")
 
@@ -20,6 +21,14 @@ def run_ids(store: Store, purpose: Purpose | None = NIGHTLY) -> list[RunId]:
     """The runs of that purpose, or with None of any, that have a plan. Oldest first."""
     apart = [layout.COMMIT_PLANS] if not purpose or purpose.is_frequent else []
     return [run for run in listed(store, layout.PLANS, *apart) if purpose in (None, run.purpose)]
+
+
+def no_such_run(store: Store, run_id: RunId) -> str:
+    """Says that there is no such run, and which there are."""
+    known = run_ids(store, None)[::-1]
+    if same_day := [run for run in known if run.day == run_id.day]:
+        return f"there is no run {run_id}; for one of that day, give --date {some(same_day, 3)}"
+    return f"no night ran on {run_id}; the newest are {some(known, 3) or 'none'}"
 
 
 def recent_run_ids(store: Store) -> list[RunId]:

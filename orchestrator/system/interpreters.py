@@ -61,6 +61,13 @@ def find_interpreters(preferred: Sequence[str] = ()) -> dict[Python, Path]:
     return dict(_find(tuple(preferred), tuple(listed)))
 
 
+def activated_python() -> str | None:
+    """The Python of the activated virtual environment, unless this program runs from that."""
+    folder = Path(os.environ.get("VIRTUAL_ENV") or sys.prefix)
+    programs = [] if folder == Path(sys.prefix) else _programs(folder)
+    return next((str(found.python) for found in map(_probe, programs) if found), None)
+
+
 @cache
 def _find(preferred: tuple[str, ...], listed: tuple[str, ...]) -> dict[Python, Path]:
     named = _probe_all([path for pattern in (*preferred, *listed) for path in _named(pattern)])

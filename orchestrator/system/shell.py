@@ -13,6 +13,7 @@ _STRICT = "set -e  # a failing line fails the command\n"
 _SH_CHECK = 'line_status=$?; [ "$line_status" = 0 ] || exit "$line_status"\n'
 #: `set -e` passes over a failure before `&&`, and after `!`.
 _UNCHECKED = re.compile(r"&&|^\s*!\s")
+_PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
 
 #: Many an `sh` has no `pipefail`, and with it `yes | head` fails. Here `cat` stands between writer
 #: and reader. If it cannot write, the reader has cut the writer short, which is then no failure.
@@ -37,6 +38,14 @@ _CMD_LITERAL = re.compile(r'\^.|"[^"]*"?')
 _CMD_PERCENT = re.compile(r"(%%|%[A-Za-z_][\w()]*(?::[^%\n]*)?%)|%")
 #: A batch file is read in the console's code page, and cibuildwheel fills in no file's braces.
 _CMD_CARRIED = re.compile(r"[^\x00-\x7f]+|\{\w+\}")
+
+
+def tools_of(command: str) -> list[str]:
+    """What a test command needs in its environment: pytest, if it calls that.
+
+    Without a pytest of its own, the command would find the machine's, on another Python.
+    """
+    return ["pytest"] if _PYTEST.search(command) else []
 
 
 def has_lines(command: str) -> bool:

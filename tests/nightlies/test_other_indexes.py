@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +12,7 @@ from urllib.parse import quote
 
 import pytest
 
+from orchestrator.system.interpreters import find_interpreters
 from tests.support.cli import nightwheel
 from tests.support.wheels import make_wheel
 
@@ -146,6 +149,42 @@ def test_diff_takes_versions_and_files(index):
     assert "Nothing changed" in index.call("diff", f"core=={night(1)[:-6]}", second).stdout
     found = json.loads(index.call("diff", first, "core", "--json", code=1).stdout)
     assert found["changes"] == [{"topic": "dependencies", "removed": [], "added": ["numpy"]}]
+
+
+def test_diff_finds_a_release_on_the_second_index(index, tmp_path):
+    releases = Index(tmp_path / "releases")
+    releases.add("core", "1.0")
+    index.add("core", night(1), 1)
+
+    assert "second --index" in index.call("diff", "core==1.0", "core", code=2).stderr
+    both = ("--index", index.url, "--index", releases.url, "--accelerator", "cu130")
+    assert "core-1.0-" in nightwheel("diff", "core==1.0", "core", *both, code=1).stdout
+
+
+def test_a_command_that_names_pytest_gets_its_own(index):
+    index.add("pytest", "1")
+    for day in (1, 2):
+        index.add("core", night(day), day - 1)
+
+    found = index.bisect("core", run=CHECK.replace("sys, core", "sys, core, pytest"))
+
+    assert found["first_bad"] == night(2)
+
+
+def test_the_activated_environment_chooses_the_python(index, tmp_path):
+    others = {p: at for p, at in find_interpreters().items() if p.minor != sys.version_info.minor}
+    if not others:
+        pytest.skip("needs a second Python")
+    python, program = max(others.items())
+    subprocess.run([program, "-m", "venv", "--without-pip", tmp_path / "app"], check=True)
+    for day in (1, 2):
+        index.add("core", night(day), day - 1, tag=f"py3{python.minor}-none-any")
+    active = {"VIRTUAL_ENV": str(tmp_path / "app")}
+
+    assert str(python) in index.call("check", "core", env=active).stdout
+    index.call("diff", f"core=={night(1)}", "core", env=active, code=1)
+    run = f'python -c "import sys; assert sys.version_info[1] == {python.minor}" && {CHECK}'
+    assert index.bisect("core", run=run, env=active)["first_bad"] == night(2)
 
 
 def test_without_an_index_the_users_own_are_merged_as_pip_merges_them(index, tmp_path):

@@ -1,6 +1,7 @@
 """`diff` and `bisect` know the commits of a site's own nights."""
 
 import json
+import shlex
 
 import pytest
 
@@ -39,6 +40,11 @@ def test_the_index_gives_commits_and_its_commit_runs_the_culprit(project, commit
     old, new = "core==1.0.1.dev20260301", "core==1.0.1.dev20260303"
     changed = json.loads(project.call("diff", old, new, *index, "--json", code=1).stdout)
     assert ([each["sha"] for each in changed["commits"]], changed["all_commits"]) == (commits, True)
+
+    report = project.call("bisect", "core", *index, "--run", CHECK).stdout
+    assert f"..{commits[3][:10]}\n" in report
+    owners = shlex.split(report.splitlines()[-1])[1:]
+    assert f"The first bad commit is {commits[2]}" in project.call(*owners).stdout
 
     for sha in commits[1:3]:
         project.call("run", "--commit", f"core={sha}")

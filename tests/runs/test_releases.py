@@ -118,9 +118,15 @@ def test_a_release_outlasts_retention_a_discard_a_rebuild_and_a_lost_catalog(pro
     project.call("run", *NIGHT)
     project.call("release", "core==2.0rc1", *NIGHT)
     run = run_of(project.call("release", "core==2.0", *NIGHT, "--json"))
-    project.call("promote", "core==2.0")
+    assert "did you mean 'core'" in project.call("promote", "cor==2.0", code=1).stderr
+    assert project.call("promote", "core==2.0").stdout.startswith("promoted core-2.0")
 
-    assert "is promoted" in project.call("discard", *run, code=1).stderr
+    assert project.call("promote", "core==2.0").stdout.startswith("already promoted core-2.0")
+    assert f"--date {run[1]}" in project.call("status", "--date", run[1][:10], code=1).stderr
+    assert "name one: core-2.0" in project.call("reproduce", "core==2.0", code=2).stderr
+    refusal = project.call("discard", *run, code=1).stderr
+    assert "is promoted" in refusal
+    assert "hold" not in refusal
     assert "is promoted" in project.call("rebuild", "core", *run, code=1).stderr
     project.store.delete(layout.catalog("core"))
     project.call("fsck", "--repair")

@@ -190,7 +190,8 @@ def _unfinished_release(
         if plan.release.listed:
             raise RefusedError(
                 f"{what} is already listed, by the run {plan.night}, and a version is released "
-                f"once; `nightwheel rebuild --date {plan.night}` mends a target"
+                f"once; until you promote it, `nightwheel rebuild` with `--date {plan.night}` "
+                "mends a target, and `discard` takes it back"
             )
         same = len(both) == len(versions) == len(theirs)
         if same and source_night in (None, plan.release.source_night):

@@ -15,6 +15,7 @@ from orchestrator.runner.fetch import InputWheel, beside
 from orchestrator.runner.places.base import Place
 from orchestrator.runner.places.venv import Venv, pinned
 from orchestrator.runner.workbench import SCRIPTS, StopError, Workbench
+from orchestrator.system.shell import tools_of
 
 #: A driver's own tool, and what it prints for a device.
 _PROBES = {
@@ -23,8 +24,6 @@ _PROBES = {
     "xpu": (["xpu-smi", "discovery"], r"Device Name"),
 }
 _WINDOWS_PROBES = _PROBES | {"rocm": (["hipInfo"], r"^device#\s+\d")}
-
-_PYTEST = re.compile(r"(?<![\w./-])py\.?test(?![\w./-])")
 
 
 def run_tests(
@@ -129,14 +128,10 @@ class _TestEnvironment:
             self._venv.run([str(self._venv.python), "-I", str(script), *modules], self._folder)
 
     def _requirements(self, step: TestStep) -> list[str]:
-        """What the step's command needs, with pytest if it calls that.
-
-        Without a pytest of its own, the command would find the machine's, on another Python.
-        """
         if not step.command:
             return []
         named = self._bench.settings.test.requires if step.requires is None else step.requires
-        return [*named, *["pytest"] * bool(_PYTEST.search(step.command))]
+        return [*named, *tools_of(step.command)]
 
     def run(self, step: TestStep) -> None:
         bench, start = self._bench, time.monotonic()
