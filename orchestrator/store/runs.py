@@ -27,7 +27,9 @@ def no_such_run(store: Store, run_id: RunId) -> str:
     """Says that there is no such run, and which there are."""
     known = run_ids(store, None)[::-1]
     if same_day := [run for run in known if run.day == run_id.day]:
-        return f"there is no run {run_id}; for one of that day, give --date {some(same_day, 3)}"
+        return (
+            f"there is no run {run_id}; that day has {some(same_day, 3)}, so give the id as --date"
+        )
     return f"no night ran on {run_id}; the newest are {some(known, 3) or 'none'}"
 
 

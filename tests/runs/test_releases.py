@@ -122,7 +122,7 @@ def test_a_release_outlasts_retention_a_discard_a_rebuild_and_a_lost_catalog(pro
     assert project.call("promote", "core==2.0").stdout.startswith("promoted core-2.0")
 
     assert project.call("promote", "core==2.0").stdout.startswith("already promoted core-2.0")
-    assert f"--date {run[1]}" in project.call("status", "--date", run[1][:10], code=1).stderr
+    assert f"day has {run[1]}" in project.call("status", "--date", run[1][:10], code=1).stderr
     assert "name one: core-2.0" in project.call("reproduce", "core==2.0", code=2).stderr
     refusal = project.call("discard", *run, code=1).stderr
     assert "is promoted" in refusal
