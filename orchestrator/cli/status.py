@@ -47,7 +47,7 @@ def command(
         public_url=site.public_url,
         dashboard=site.dashboard,
         alerts=site.alerts,
-        third_party=bool(site.third_party),
+        third_party=site.links_to_other_indexes,
     )
     require_one_format(as_json, as_markdown)
     if alert and (wanted or not site.alerts.urls):
