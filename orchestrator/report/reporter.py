@@ -42,7 +42,7 @@ class Reporter:
         """Without a site file's `settings`, it goes by those that the store remembers."""
         self._store, self._given = store, settings
         self._history_store = HistoryStore(store)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._dashboard = Dashboard(store, settings or ReportSettings())
         self._has_begun = self._has_mended = False
         self._shown: object = None
@@ -177,10 +177,15 @@ class Reporter:
                 self.refresh(others)
 
     def _publish(self, run: Run) -> Overview:
-        """Write the sheet and pages of a run.
+        """Write the sheet and pages of a run, and take them back if it was discarded meanwhile."""
+        overview, night = self._write(run), run.plan.night
+        is_gone = not self._store.stat(layout.plan(night))
+        if is_gone and run.plan.frozen_at in read_index(self._store).head.discarded.get(night, ()):
+            self.forget(night)
+        return overview
 
-        Pages are written unconditionally, so this repeats if another writer changed the history.
-        """
+    def _write(self, run: Run) -> Overview:
+        """Pages are written unconditionally, so this repeats if another changed the history."""
         if not run.plan.night.purpose.makes_history:
             overview = Overview(run, (), read_listings(self._store, run))
             self._dashboard.write(overview, latest=False)

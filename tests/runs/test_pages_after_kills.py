@@ -1,7 +1,10 @@
-"""The dashboard follows the index, also where a command was killed in between."""
+"""The dashboard follows the index, also where a command was killed or overtaken in between."""
 
+import json
 import shutil
 
+from orchestrator.report.reporter import Reporter
+from orchestrator.store import runs
 from tests.support.dying import killed_at
 from tests.support.nights import commit, job
 
@@ -21,3 +24,16 @@ def test_a_repeated_prune_without_grace_leaves_no_page_that_offers_a_deleted_whe
         assert f"/{old}".encode() not in page.data
         shutil.rmtree(store)
         shutil.copytree(project.folder / "before", store)
+
+
+def test_a_night_that_is_discarded_while_its_pages_are_written_does_not_come_back(project):
+    project.add("core")
+    for day in ("2026-01-01", "2026-01-02"):
+        project.call("run", "--date", day)
+    read_before = runs.read_run(project.store, runs.run_ids(project.store)[-1])
+    project.call("discard", "--date", "2026-01-02")
+
+    Reporter(project.store).update(read_before)
+
+    assert json.loads(project.store.get("status/night.json").data)["night"] == "2026-01-01"
+    assert not list(project.store.list("status/nights/2026-01-02/"))

@@ -124,7 +124,8 @@ class Promises:
             where = "--store", self._site.fleet.store.location
             said = nightwheel("status", *where, "--json", cwd=self._folder, code=None)
             assert said.returncode in (0, 1), said.stderr
-            assert _conditions(json.loads(said.stdout)) == _conditions(self.front)
+            both = _conditions(json.loads(said.stdout)), _conditions(self.front)
+            assert both[0] == both[1], both
 
     def one_failure_costs_one_target(self):
         for job in self.front["jobs"] if self._settled and self.front else ():
