@@ -104,7 +104,7 @@ class PoolSettings(Table):
     sandbox_write: Many[str] = ()
     """More paths that confined code may write. A missing one is created as a folder."""
     delivery_wait: Duration = 3600
-    """How long a finished build retries an unreachable store. Then it is kept in `work-dir`."""
+    """How long a finished build retries an unreachable store. Then it waits on disk."""
     min_free_disk: Size = 1_000_000_000
     """A worker takes no job with less free space than this in `work-dir`."""
 

@@ -15,7 +15,7 @@ from orchestrator.model.base import format_duration
 from orchestrator.model.site import PoolSettings
 from orchestrator.store import attempts, documents, layout
 from orchestrator.store.base import Store
-from orchestrator.system.paths import work_root
+from orchestrator.system.paths import cache_root, work_root
 from orchestrator.text.logs import log
 
 _PREFIX = "nightwheel-undelivered-"
@@ -27,10 +27,13 @@ _KEPT_SECONDS = 7 * 86400
 
 
 class Parcel:
-    """A folder in `work-dir` with the files that go below one attempt's staging prefix."""
+    """A folder with the files that go below one attempt's staging prefix.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    If it has to wait for the store, it moves into `shelf`, where there is one.
+    """
+
+    def __init__(self, folder: Path, shelf: Path | None = None) -> None:
+        self.folder, self._shelf = folder, shelf
         self._lock = FileLock(folder.with_suffix(".lock"), blocking=False)
 
     def add(self, file: Path, name: str = "") -> None:
@@ -72,10 +75,30 @@ class Parcel:
             except UnreachableError as error:
                 if deadline is None:
                     deadline = time.monotonic() + wait
+                    self._shelve()
                     facts = {"kept_in": str(self.folder), "trying_for": format_duration(wait)}
                     log.warning("a finished attempt waits for the store", **facts, why=str(error))
                 if time.monotonic() >= deadline or cancel.wait(_PAUSE):
                     raise
+
+    def _shelve(self) -> None:
+        """The address is copied last, so that only a whole copy is ever sent."""
+        if not self._shelf:
+            return
+        copy = Parcel(self._shelf / self.folder.name)
+        try:
+            copy.open()
+            for file in sorted(self.folder.iterdir(), key=lambda file: file.name == _ADDRESS):
+                shutil.copyfile(file, copy.folder / file.name)
+        except OSError:
+            copy._remove()
+        else:
+            self._remove()
+            self.folder, self._lock = copy.folder, copy._lock
+
+    def _remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.close()
 
     def open(self) -> None:
         """Make its folder, and keep other processes away. Raises filelock.Timeout if one has it."""
@@ -93,7 +116,12 @@ class Parcel:
 
 def new_parcel(pool: PoolSettings) -> Parcel:
     """An attempt's parcel, whose folder is made when it first gets a file."""
-    return Parcel(work_root(pool) / f"{_PREFIX}{os.urandom(6).hex()}")
+    return Parcel(work_root(pool) / f"{_PREFIX}{os.urandom(6).hex()}", _shelf(pool))
+
+
+def _shelf(pool: PoolSettings) -> Path | None:
+    """Where parcels wait if the pool works in the temporary folder, which a restart may empty."""
+    return None if pool.work_dir else cache_root(pool) / "undelivered"
 
 
 def deliver_left(store: Store, pool: PoolSettings) -> None:
@@ -101,7 +129,8 @@ def deliver_left(store: Store, pool: PoolSettings) -> None:
 
     One goes only to a store that still has the assignment which it answers.
     """
-    for folder in work_root(pool).glob(f"{_PREFIX}*/"):
+    roots = filter(None, (work_root(pool), _shelf(pool)))
+    for folder in (folder for root in roots for folder in root.glob(f"{_PREFIX}*/")):
         # A lock that is held raises an OSError too.
         with suppress(OSError, FormatError):
             if _is_ours(folder):

@@ -1,5 +1,6 @@
 """The store goes away in the middle of a night."""
 
+import shutil
 import signal
 import threading
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from tests.support.cli import wait_until
 from tests.support.faults import Watched, faulty_proxy
 from tests.support.fleet import Fleet, running_temporal
 from tests.support.nights import Project, commit, job, labelled_variants, posix_only
+from tests.support.projects import write_files
 
 pytestmark = [labelled_variants, posix_only]
 
@@ -95,6 +97,23 @@ def test_the_next_run_on_the_machine_delivers_it(site, ending):
         else:
             run.finish(3)
     site.come_back()
+
+    assert site.states("run") == {job("core"): "published"}
+    assert site.builds() == ["core-cpu"]
+
+
+def test_a_waiting_wheel_outlives_the_temporary_folder(site, monkeypatch):
+    site.add("core")
+    write_files(site.recipes, {"nightwheel.toml": f'store = "{site.store.location}"'})
+    (temporary := site.folder / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    site.hold("core-cpu")
+    with site.started("run") as run:
+        end_the_build_in_an_outage(site, run)
+        run.kill()
+    site.come_back()
+    shutil.rmtree(temporary)
+    temporary.mkdir()
 
     assert site.states("run") == {job("core"): "published"}
     assert site.builds() == ["core-cpu"]
