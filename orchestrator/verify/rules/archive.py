@@ -9,6 +9,7 @@ import stat
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 
 from orchestrator.model.families import WINDOWS
@@ -136,6 +137,7 @@ _ALGORITHMS = (
     "blake2s",
 )
 _FIX = "Repack with `wheel pack` after any change to a built wheel."
+_mismatch = partial(error, "record", fix=_FIX)
 
 
 def algorithms(record: bytes) -> dict[str, str]:
@@ -152,17 +154,13 @@ def check_record(wheel: Subject) -> Iterator[Finding]:
     path = f"{wheel.info}/RECORD"
     if "RECORD" not in wheel.documents:
         if wheel.info and path not in wheel.names:
-            yield error(
-                "record", path, "is missing", found="nothing", expected="a list of files", fix=_FIX
-            )
+            yield _mismatch(path, "is missing", found="nothing", expected="a list of files")
         return
     try:
         rows = parse_record(wheel.documents["RECORD"])
     except ValueError as problem:
         expected = "UTF-8 lines of path, hash and size"
-        yield error(
-            "record", path, "cannot be read", found=str(problem), expected=expected, fix=_FIX
-        )
+        yield _mismatch(path, "cannot be read", found=str(problem), expected=expected)
         return
     yield from _compare(wheel, rows, {f"{wheel.info}/{name}" for name in ("RECORD", *SIGNATURES)})
 
@@ -171,14 +169,7 @@ def _compare(wheel: Subject, rows: list[RecordRow], exempt: set[str]) -> Iterato
     members = {member.name: member for member in wheel.files}
     folders = {member.name.rstrip("/") for member in wheel.members if member.entry.is_folder}
     for name in sorted(members.keys() - exempt - {row.member for row in rows}):
-        yield error(
-            "record",
-            name,
-            "is not in RECORD",
-            found="no line",
-            expected="one for each file",
-            fix=_FIX,
-        )
+        yield _mismatch(name, "is not in RECORD", found="no line", expected="one for each file")
     for row in rows:
         if row.member in exempt:
             continue
@@ -186,27 +177,13 @@ def _compare(wheel: Subject, rows: list[RecordRow], exempt: set[str]) -> Iterato
             yield from _row(row, members[row.member])
         elif not row.member.endswith("/") and row.member not in folders:
             problem = "is in RECORD but not in the wheel"
-            yield error(
-                "record",
-                row.path,
-                problem,
-                found="no member",
-                expected="one of that path",
-                fix=_FIX,
-            )
+            yield _mismatch(row.path, problem, found="no member", expected="one of that path")
 
 
 def _row(row: RecordRow, member: Member) -> Iterator[Finding]:
     if row.hash != member.hash and not member.unreadable:
         problem = f"has {_hash_fault(row.hash)} in RECORD"
-        yield error(
-            "record",
-            member.name,
-            problem,
-            found=row.hash or "nothing",
-            expected=member.hash,
-            fix=_FIX,
-        )
+        yield _mismatch(member.name, problem, found=row.hash or "nothing", expected=member.hash)
     if row.size.strip() != str(member.entry.size):
         yield finding(
             "error" if row.size else "warning",

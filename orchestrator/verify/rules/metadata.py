@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from packaging.metadata import InvalidMetadata, Metadata
 from packaging.requirements import Requirement
@@ -17,7 +18,9 @@ from orchestrator.verify.findings import error, listed, warning
 from orchestrator.verify.subject import Subject
 
 _FIX = "Correct the project's metadata and build again."
+_invalid = partial(error, "metadata", fix=_FIX)
 _RENAMED = "Build the wheel under the name and version that it is to have; renaming is not enough."
+_misnamed = partial(error, "metadata", fix=_RENAMED)
 #: Installers read past mistakes in these.
 _DESCRIPTIVE = (
     "summary",
@@ -41,9 +44,7 @@ def check(wheel: Subject) -> Iterator[Finding]:
     yield from _folders(wheel)
     for name in ("METADATA", "WHEEL"):
         if wheel.info and (path := f"{wheel.info}/{name}") not in wheel.names:
-            yield error(
-                "metadata", path, "is missing", found="nothing", expected="that file", fix=_FIX
-            )
+            yield _invalid(path, "is missing", found="nothing", expected="that file")
     if "WHEEL" in wheel.documents:
         yield from _wheel_version(wheel)
     if wheel.variant_label:
@@ -79,14 +80,7 @@ def _folders(wheel: Subject) -> Iterator[Finding]:
         name, _, version = stem.rpartition("-")
         if canonicalize_name(name) != wheel.project or not _same_version(version, wheel.version):
             expected = f"{wheel.project.replace('-', '_')}-{wheel.version}.{suffix}"
-            yield error(
-                "metadata",
-                folder,
-                "disagrees with the file name",
-                found=folder,
-                expected=expected,
-                fix=_RENAMED,
-            )
+            yield _misnamed(folder, "disagrees with the file name", found=folder, expected=expected)
 
 
 def _wheel_version(wheel: Subject) -> Iterator[Finding]:
@@ -147,13 +141,8 @@ def _vital_fields(wheel: Subject, path: str) -> Iterator[Finding]:
     for field, values, parse in fields:
         if field.lower() in unparsed:
             found = listed(map(repr, unparsed[field.lower()]))
-            yield error(
-                "metadata",
-                path,
-                f"repeats or garbles {field}",
-                found=found,
-                expected="one value, in UTF-8",
-                fix=_FIX,
+            yield _invalid(
+                path, f"repeats or garbles {field}", found=found, expected="one value, in UTF-8"
             )
             continue
         for value in values:
@@ -162,23 +151,14 @@ def _vital_fields(wheel: Subject, path: str) -> Iterator[Finding]:
             except (ValueError, RecursionError) as problem:
                 expected = f"a valid one ({str(problem).splitlines()[0][:200]})"
                 found = repr(value[:200]) if value else "none"
-                yield error(
-                    "metadata",
-                    path,
-                    f"has an invalid {field}",
-                    found=found,
-                    expected=expected,
-                    fix=_FIX,
-                )
+                yield _invalid(path, f"has an invalid {field}", found=found, expected=expected)
 
 
 def _descriptive_fields(wheel: Subject, path: str) -> Iterator[Finding]:
     try:
         wheel.documents["METADATA"].decode()
     except UnicodeDecodeError as problem:
-        yield error(
-            "metadata", path, "cannot be decoded", found=str(problem), expected="UTF-8", fix=_FIX
-        )
+        yield _invalid(path, "cannot be decoded", found=str(problem), expected="UTF-8")
     raw = wheel.parsed_metadata[0]
     metadata = Metadata.from_raw(raw, validate=False)
     for field in filter(raw.__contains__, _DESCRIPTIVE):
@@ -201,12 +181,10 @@ def _identity(wheel: Subject, path: str) -> Iterator[Finding]:
     name, version = raw.get("name", "").strip(), raw.get("version", "")
     if name and canonicalize_name(name) != wheel.project:
         problem = "disagrees with the file name about Name"
-        yield error("metadata", path, problem, found=name, expected=wheel.project, fix=_RENAMED)
+        yield _misnamed(path, problem, found=name, expected=wheel.project)
     if version and not _same_version(version, wheel.version):
         problem = "disagrees with the file name about Version"
-        yield error(
-            "metadata", path, problem, found=version, expected=str(wheel.version), fix=_RENAMED
-        )
+        yield _misnamed(path, problem, found=version, expected=str(wheel.version))
 
 
 def _requires_python(wheel: Subject, path: str) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from packaging.tags import Tag, parse_tag
 
@@ -12,6 +13,7 @@ from orchestrator.verify.platforms import promises
 from orchestrator.verify.subject import Subject
 
 _RETAG = "Set tags with `wheel tags`, which changes WHEEL and the file name together."
+_mistagged = partial(error, "tags", fix=_RETAG)
 _FOLDED = re.compile(rb"^Tag:.*\n[ \t].*", re.MULTILINE | re.IGNORECASE)
 _LINUX = "(x86_64|i686|aarch64|armv7l|ppc64|ppc64le|s390x|riscv64|loongarch64)"
 _INTEL_MAC = "(x86_64|intel|fat64|fat3|universal|universal2)"
@@ -53,37 +55,23 @@ def _repeated(wheel: Subject, path: str) -> Iterator[Finding]:
         if tags := _parsed(line.strip()):
             found |= tags
         else:
-            yield error(
-                "tags",
-                path,
-                "has a malformed Tag",
-                found=repr(line[:200]),
-                expected="python-abi-platform",
-                fix=_RETAG,
+            yield _mistagged(
+                path, "has a malformed Tag", found=repr(line[:200]), expected="python-abi-platform"
             )
     if folded := _FOLDED.search(re.split(rb"\n\r?\n", wheel.documents["WHEEL"], maxsplit=1)[0]):
-        yield error(
-            "tags",
+        yield _mistagged(
             path,
             "has a Tag that is folded over two lines, on which `pip check` crashes",
             found=repr(folded[0][:200].decode(errors="replace")),
             expected="each tag on a line of its own",
-            fix=_RETAG,
         )
     if "Tag" not in headers:
         hidden = b"\nTag:" in wheel.documents["WHEEL"]
         where = "only Tag lines below a blank line, which ends the headers" if hidden else "none"
-        yield error("tags", path, "has no Tag", found=where, expected=expected, fix=_RETAG)
+        yield _mistagged(path, "has no Tag", found=where, expected=expected)
     elif found != wheel.tags:
         problem = "has other tags than the file name"
-        yield error(
-            "tags",
-            path,
-            problem,
-            found=listed(sorted(map(str, found))),
-            expected=expected,
-            fix=_RETAG,
-        )
+        yield _mistagged(path, problem, found=listed(sorted(map(str, found))), expected=expected)
     if (build := headers.get("Build", "").strip()) != wheel.build:
         problem = "has another build number than the file name"
         yield warning(
