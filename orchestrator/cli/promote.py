@@ -15,7 +15,6 @@ from orchestrator.model.accelerator import CPU
 from orchestrator.model.channels import RELEASE
 from orchestrator.runs.promotion import PromoteRequest, promote
 from orchestrator.store.base import Store
-from orchestrator.text.logs import log
 
 
 @with_context
@@ -50,14 +49,18 @@ def command(
 
 
 def _recipes(context: Context, force: bool) -> Config | None:
-    """They lead to the tags, so a mistake in them must not pass for their absence."""
+    """They lead to the tags, and a promotion cannot be undone, so only `force` does without."""
     try:
         return context.config
     except UsageError as error:
-        if isinstance(error, ConfigError) and not force:
+        if force:
+            return None
+        if isinstance(error, ConfigError):
             raise
-        log.warning("without the recipes, the tags are not checked")
-        return None
+        raise UsageError(
+            "promote needs the recipes, to check that no tag has moved; "
+            "name their folder with --recipes, or give --force"
+        ) from None
 
 
 def _json(store: Store, file: File) -> dict[str, object]:

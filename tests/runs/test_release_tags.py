@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from tests.support.cli import nightwheel
 from tests.support.nights import commit, git
 from tests.support.projects import write_files
 
@@ -95,4 +96,6 @@ def test_a_tag_that_moves_stops_the_release_until_it_is_followed(project):
     assert "its tag v2.0" in project.call("promote", "core==2.0", code=1).stderr
     write_files(project.recipes, {"other.toml": "colour = 1"})
     assert "other.toml" in project.call("promote", "core==2.0", code=2).stderr
-    project.call("promote", "v2.0", "--force")
+    elsewhere = ("promote", "v2.0", "--store", project.store.location)
+    assert "needs the recipes" in nightwheel(*elsewhere, cwd=project.control, code=2).stderr
+    nightwheel(*elsewhere, "--force", cwd=project.control)
