@@ -125,7 +125,7 @@ class InstallCommands:
             return _Wanted({}, [])
         own, named = row.condition.wheel, {}
         also: Mapping[str, File | Wheel] = {each.project: each for each in own.also} if own else {}
-        if row.files and file and not (own and own.filename == file.filename):
+        if row.files and file:  # another night may have rebuilt it
             also = row.files.made_with(job, file)
         for name, each in {job.project: wheel, **also}.items():
             url = self._root + quote(layout.file(each.sha256, each.filename))

@@ -80,6 +80,14 @@ def test_they_are_listed_yanked_rebuilt_reused_and_pruned_together(project, sour
     project.call("fsck")
 
 
+def test_a_nights_command_follows_a_later_rebuild_of_its_further_wheel(project, source):
+    for day in ("2026-01-01", "2026-01-02"):
+        project.call("run", "--date", day)
+    [data] = project.jobs("rebuild", "core")[job("core")]["further_wheels"]
+    assert "-1-" in data
+    assert f"/{data}" in project.store.get("status/nights/2026-01-01/index.html").data.decode()
+
+
 def test_the_command_for_a_dependents_last_good_wheel_names_every_file(project, source):
     project.add("app", needs=["core"])
     [data] = project.jobs("run", "--date", "2026-01-01")[job("core")]["further_wheels"]
