@@ -178,11 +178,13 @@ class Reporter:
 
     def _publish(self, run: Run) -> Overview:
         """Write the sheet and pages of a run, and take them back if it was discarded meanwhile."""
-        overview, night = self._write(run), run.plan.night
-        is_gone = not self._store.stat(layout.plan(night))
-        if is_gone and run.plan.frozen_at in read_index(self._store).head.discarded.get(night, ()):
-            self.forget(night)
-        return overview
+        night, frozen_at = run.plan.night, run.plan.frozen_at
+        try:
+            return self._write(run)
+        finally:  # `discard` may have deleted what the write was using
+            is_gone = not self._store.stat(layout.plan(night))
+            if is_gone and frozen_at in read_index(self._store).head.discarded.get(night, ()):
+                self.forget(night)
 
     def _write(self, run: Run) -> Overview:
         """Pages are written unconditionally, so this repeats if another changed the history."""

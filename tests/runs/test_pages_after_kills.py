@@ -3,9 +3,12 @@
 import json
 import shutil
 
+import pytest
+
 from orchestrator.report.reporter import Reporter
 from orchestrator.store import runs
 from tests.support.dying import killed_at
+from tests.support.faults import interrupted
 from tests.support.nights import commit, job
 
 
@@ -26,14 +29,15 @@ def test_a_repeated_prune_without_grace_leaves_no_page_that_offers_a_deleted_whe
         shutil.copytree(project.folder / "before", store)
 
 
-def test_a_night_that_is_discarded_while_its_pages_are_written_does_not_come_back(project):
+@pytest.mark.parametrize("action", [lambda: None, lambda: 1 / 0], ids=["whole", "cut short"])
+def test_a_night_that_is_discarded_while_its_pages_are_written_does_not_come_back(project, action):
     project.add("core")
     for day in ("2026-01-01", "2026-01-02"):
         project.call("run", "--date", day)
     read_before = runs.read_run(project.store, runs.run_ids(project.store)[-1])
     project.call("discard", "--date", "2026-01-02")
 
-    Reporter(project.store).update(read_before)
+    Reporter(interrupted(project.store, "status/index.html", action)).update(read_before)
 
     assert json.loads(project.store.get("status/night.json").data)["night"] == "2026-01-01"
     assert not list(project.store.list("status/nights/2026-01-02/"))
