@@ -187,7 +187,7 @@ class Reporter:
                 self.forget(night)
 
     def _write(self, run: Run) -> Overview:
-        """Pages are written unconditionally, so this repeats if another changed the history."""
+        """Pages are written unconditionally, so this repeats if the history or the index moved."""
         if not run.plan.night.purpose.makes_history:
             overview = Overview(run, (), read_listings(self._store, run))
             self._dashboard.write(overview, latest=False)
@@ -200,13 +200,14 @@ class Reporter:
             seen = self._history_store.sheets() | {sheet.night: sheet}
             # The sheet of an earlier night leaves out later yanks, which its pages show.
             tonight = sheet if sheet.night == latest(seen) else None
+            entry = tonight or read_index(self._store).head.entry
             listings = read_listings(self._store, run)
             overview = Overview(run, seen.values(), listings, tonight=tonight)
             self._dashboard.write(overview, latest=tonight is not None)
             after = self._history_store.sheets()
             if overview.night == latest(seen) != latest(after):
                 self._latest(overview)
-            if after == seen:
+            if after == seen and (tonight or entry == read_index(self._store).head.entry):
                 break
         return overview
 

@@ -41,3 +41,16 @@ def test_a_night_that_is_discarded_while_its_pages_are_written_does_not_come_bac
 
     assert json.loads(project.store.get("status/night.json").data)["night"] == "2026-01-01"
     assert not list(project.store.list("status/nights/2026-01-02/"))
+
+
+def test_an_earlier_nights_page_does_not_offer_what_was_yanked_while_it_was_written(project):
+    source, page = project.add("core"), "status/nights/2026-01-01/index.html"
+    old = project.jobs("run", "--date", "2026-01-01")[job("core")]["wheel"]
+    commit(source, {"core/more.py": ""})
+    project.call("run", "--date", "2026-01-02")
+    project.store.delete(page)
+
+    overtaken = interrupted(project.store, page, lambda: project.call("yank", old))
+    Reporter(overtaken).refresh(runs.run_ids(project.store))
+
+    assert f"/{old}".encode() not in project.store.get(page).data
