@@ -12,6 +12,7 @@ from orchestrator.index.pages import writing
 from orchestrator.model.base import now
 from orchestrator.model.plan import Plan
 from orchestrator.store import layout
+from orchestrator.store.base import MissingKeyError, StoreError
 from orchestrator.store.location import open_store
 from tests.support.faults import Crash, Watched
 from tests.support.index import add, assert_installable, candidate, day
@@ -82,5 +83,29 @@ def test_the_next_change_makes_the_copies_that_a_killed_writer_owed(store, tmp_p
     assert_installable(store)
 
     add(store, candidate(tmp_path, "other"))
+
+    assert wrong_pages(store) == []
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_slow_copy_does_not_bring_a_deleted_page_back(store, tmp_path, dies):
+    def delete_the_page():
+        writing._delete_pages(store, ["nightly/cpu/core"])
+
+    with suppress(Crash):
+        add(Overtaken(store, delete_the_page, dies=dies), candidate(tmp_path, night=2))
+    if dies:
+        writing.finish_copies(store)
+
+    assert not any(map(store.stat, writing.page_keys(store, "nightly/cpu/core")))
+
+
+@pytest.mark.parametrize("error", [MissingKeyError("no"), StoreError("no", passing=False)])
+def test_a_service_that_copies_no_key_with_a_final_slash_is_sent_the_page(store, tmp_path, error):
+    def refuse(verb, key):
+        if verb == "copy" and key.endswith("/"):
+            raise error
+
+    add(Watched(store, refuse), candidate(tmp_path, night=2))
 
     assert wrong_pages(store) == []

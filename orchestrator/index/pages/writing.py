@@ -24,7 +24,14 @@ from orchestrator.model.base import now
 from orchestrator.model.channels import is_of_commit
 from orchestrator.model.run_id import RunId
 from orchestrator.store import layout
-from orchestrator.store.base import ABSENT, ConflictError, MissingKeyError, Store, in_parallel
+from orchestrator.store.base import (
+    ABSENT,
+    ConflictError,
+    MissingKeyError,
+    Store,
+    StoreError,
+    in_parallel,
+)
 from orchestrator.store.documents import on_conflict_again
 
 #: A page gives its revision within so many bytes.
@@ -150,7 +157,8 @@ def finish_copies(store: Store) -> None:
     for note in list(store.list(_COPYING)) if store.slash_keys else ():
         path = note.key.removeprefix(_COPYING).partition("/")[2]
         keys = page_keys(store, path) if "/" in path else ()
-        _copy(store, path, [k for k in keys if k != _original(path, k) and _our_etag(store, k)])
+        copies = (key for key in keys if key != _original(path, key))
+        _copy(store, path, [key for key in copies if _our_etag(store, key) is not None])
         if now() - note.modified > _LONGEST_COPYING:
             store.delete(note.key)
 
@@ -198,20 +206,28 @@ def _original(path: str, key: str) -> str:
 
 
 def _our_etag(store: Store, key: str) -> str | None:
+    """The etag of our page at this key, ABSENT if there is none, and None if it is another's."""
     stored = store.get_start(key, _START)
-    return stored.etag if stored and is_ours(stored.data) else None
+    return ABSENT if not stored else stored.etag if is_ours(stored.data) else None
 
 
 def _copy(store: Store, path: str, keys: Sequence[str]) -> list[str]:
-    """Copy the page to these keys until it stays the same. Returns those that have no original."""
+    """Copy the page to these keys, or delete them with it, until it stays the same.
+
+    Returns those that must be sent, since the original is another's or the service copies none.
+    """
     left = []
     for original in dict.fromkeys(_original(path, key) for key in keys):
-        copies, copied = [key for key in keys if _original(path, key) == original], None
-        while (etag := _our_etag(store, original)) and etag != copied:
-            with suppress(MissingKeyError):
-                in_parallel(partial(store.copy, original), copies)
-            copied = etag
-        left += [] if copied else copies
+        copies, seen, done = [key for key in keys if _original(path, key) == original], None, False
+        while (etag := _our_etag(store, original)) not in (None, seen):
+            seen, done = etag, False
+            try:
+                in_parallel(partial(store.copy, original) if etag else store.delete, copies)
+                done = True
+            except (MissingKeyError, StoreError) as error:
+                if isinstance(error, StoreError) and error.passing:
+                    raise
+        left += [] if done else copies
     return left
 
 
