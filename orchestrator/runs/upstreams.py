@@ -46,8 +46,8 @@ def follow_unpinned(coordinator: Coordinator) -> None:
         plan = runs.unless_damaged(runs.read_plan, coordinator.store, run_id)
         if plan and not all(each.pin for job in plan.jobs for each in job.upstreams):
             run = coordinator.open(plan)
-            run.persevere(partial(note_dependencies, run))
-            run.persevere(partial(note_stranded, run))
+            run.persevere(note_dependencies, run)
+            run.persevere(note_stranded, run)
 
 
 def note_stranded(run: OpenRun) -> None:

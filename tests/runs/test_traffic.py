@@ -1,6 +1,7 @@
 """What a run asks of the store. docs/traffic.md has the figures for a large site."""
 
 import os
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -109,3 +110,13 @@ def test_the_dashboard_waits_with_the_wheels_of_a_large_index(project, monkeypat
         assert waiting.is_gathering == is_gathering
 
     assert shown == ["published"]
+
+    # Wheels keep coming, and each round ends in an error before it has written the dashboard.
+    monkeypatch.setattr(waiting, "_ready", lambda only=None: [run.ledger[job("core")]])
+    monkeypatch.setattr(waiting, "publish", lambda only: None)
+    monkeypatch.setattr(waiting, "_unfinished_recipes", lambda: 1 / 0)
+    for moment in (200, 300, 301, 400):
+        clock.monotonic = lambda moment=moment: moment
+        with suppress(ZeroDivisionError):
+            waiting.publish_meanwhile(lambda: None)
+    assert not waiting.is_gathering

@@ -82,7 +82,8 @@ class Publisher:
         if self._next_round is None and self._ready():
             pause = self._time_to_gather()
             self._next_round = time.monotonic() + pause
-            self._shown_by = self._next_round + _SHORT_ROUND if pause else 0
+            if pause and not self._shown_by:  # or rounds that fail would put it off for ever
+                self._shown_by = self._next_round + _SHORT_ROUND
         if self._next_round is not None and time.monotonic() < self._next_round:
             return
         staged = {r.id for r in self._ledger.records().values() if r.state == "staged"}
