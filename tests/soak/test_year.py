@@ -22,7 +22,7 @@ NIGHTS = int(os.environ.get("SOAK_NIGHTS_EACH", "8"))
 #: The names of the only steps to take, for a closer look at them.
 ONLY = os.environ.get("SOAK_STEPS", "").split()
 #: What a seed starts from, by its remainder. A night costs twice as much in a bucket.
-STORES = ("format 2", "an empty bucket", "format 1", "an empty folder")
+STORES = ("format 2", "an empty bucket", "format 1", "an empty folder", "an empty folder")
 
 
 def shuffled(chance, deck):
