@@ -106,6 +106,13 @@ def test_a_job_with_nothing_to_bundle_does_not_start_auditwheel(runner, source):
     assert "auditwheel" not in ran.log
 
 
+def test_a_tag_that_is_asked_of_auditwheel_is_given(runner, source):
+    project = quick_project(source, script='tag = tag.replace("manylinux_2_17", "linux")')
+    ran = runner.run(project, f'[build]\nenv.AUDITWHEEL_PLAT = "manylinux_2_28_{ARCH}"')
+
+    assert f"manylinux_2_28_{ARCH}" in ran.staged.wheel.filename
+
+
 def test_only_a_search_path_that_nothing_uses_is_left_out_of_a_link(tmp_path):
     (tmp_path / "libpython3.12.so.1.0").touch()
     link = ["-shared", f"-Wl,-rpath,{tmp_path}", "-Wl,-rpath,/no/such/folder", "m.o"]

@@ -58,7 +58,8 @@ def repair_here(
         # auditwheel refuses such a wheel; verification decides whether it is acceptable.
         bench.log.say("nothing to repair: the wheel holds no ELF file")
         return wheel
-    if tags := retag.tags_as_it_is(built, platform, leave_out):
+    # This variable asks auditwheel for a further tag, and to refuse a wheel that cannot have it.
+    if "AUDITWHEEL_PLAT" not in env and (tags := retag.tags_as_it_is(built, platform, leave_out)):
         bench.log.say(f"nothing to bundle: the wheel is tagged {'.'.join(tags)}")
         repaired = retag.retagged(built, tags, out)
     else:
