@@ -44,6 +44,14 @@ def wanted(*requirements, **options):
     return [str(demand.requirement) for demand in demands.wanted]
 
 
+def test_an_empty_list_is_refused_but_a_project_may_need_nothing():
+    with pytest.raises(UsageError, match=r"there is no requirement in r\.txt"):
+        wanted(files=[write("r.txt", "# only a remark\n")])
+    assert wanted("one", files=["r.txt"]) == ["one"]
+    assert wanted(files=[write("pyproject.toml", '[project]\nname = "app"')]) == []
+    assert wanted(files=[write("r.txt", "-e .")]) == []
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_a_requirements_file_is_read_however_it_was_saved(encoding, newline):

@@ -85,6 +85,7 @@ def read_demands(question: Question, *, with_settings: bool = False) -> Demands:
         )
     _require_defined("extra", chosen.extras, demands.extras)
     _require_defined("group", chosen.groups, demands.groups)
+    _require_something(files, demands)
     return demands
 
 
@@ -157,6 +158,14 @@ def _require_defined(kind: str, asked: Sequence[str], defined: set[str]) -> None
             raise UsageError(
                 f"no project or lock given defines the {kind} '{name}'" + suggestion(name, defined)
             )
+
+
+def _require_something(files: Sequence[Place], demands: Demands) -> None:
+    """A project may need nothing. An empty list is more likely the output of a failed command."""
+    is_project = demands.local or any(_is_structured(Path(path)) for path in files)
+    if files and not (demands.wanted or is_project):
+        named = ", ".join(without_credentials(str(path)) for path in files)
+        raise UsageError(f"there is no requirement in {named}")
 
 
 def _names(values: Sequence[str]) -> tuple[str, ...]:
