@@ -13,7 +13,12 @@ Block = tuple[str, list[str]]
 def blocks(comparison: Comparison, *, whole: bool = False) -> Iterator[Block]:
     """The two wheels, what a user notices, the commits, and the members."""
     old, new, members = comparison.old, comparison.new, comparison.members
-    yield "Compared:", [spelt_out(side.file) for side in (old, new)]
+    is_one_name = old.file == new.file
+    names = (
+        f"{side.file}, from commit {side.commit[:10]}" if is_one_name and side.commit else side.file
+        for side in (old, new)
+    )
+    yield "Compared:", list(map(spelt_out, names))
     if not comparison.differs:
         yield "Nothing changed, apart from what every nightly changes.", []
     elif summary := comparison.summary(whole=whole):

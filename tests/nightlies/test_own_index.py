@@ -44,7 +44,9 @@ def test_the_index_gives_commits_and_its_commit_runs_the_culprit(project, commit
     report = project.call("bisect", "core", *index, "--run", CHECK).stdout
     assert f"..{commits[3][:10]}\n" in report
     owners = shlex.split(report.splitlines()[-1])[1:]
-    assert f"The first bad commit is {commits[2]}" in project.call(*owners).stdout
+    said = project.call(*owners).stdout
+    assert f"The first bad commit is {commits[2]}" in said
+    assert all(f".whl, from commit {sha[:10]}\n" in said for sha in commits[1:3])
 
     for sha in commits[1:3]:
         project.call("run", "--commit", f"core={sha}")
