@@ -167,9 +167,12 @@ def test_without_isolation_the_build_sees_the_images_packages(runner, source):
 @any_engine
 def test_a_pure_wheel_is_built_only_for_a_pure_recipe(runner, source):
     quick_project(source, native=False)
+    with (source / "pyproject.toml").open("a") as file:
+        file.write('\n[tool.cibuildwheel]\ntest-command = "echo own $((6 * 7))"\n')
 
     pure, native = runner.run(source, BUILD + 'kind = "pure"'), runner.run(source, BUILD)
 
+    assert "\nown 42\n" in pure.log
     assert pure.staged.wheel.filename == f"demo-{VERSION}-py3-none-any.whl"
     assert native.outcome.state == "rejected"
     assert "build.kind" in native.outcome.reason
