@@ -197,7 +197,7 @@ def without_idle_search_path(arguments: list[str]) -> list[str]:
         libraries = [path.name for path in Path(found[1]).glob("*.so*")] if found else []
         return bool(libraries) and all(name.startswith("libpython") for name in libraries)
 
-    is_linked = any(re.search(r"^-lpython|libpython|^@", word) for word in arguments)
+    is_linked = any(re.search(r"-lpython|libpython|^@", word) for word in arguments)
     return [word for word in arguments if is_linked or not is_idle(word)]
 
 
