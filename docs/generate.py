@@ -117,7 +117,8 @@ def flag(parameter) -> str:
     if parameter.param_type_name == "option":
         value = parameter.metavar or "|".join(getattr(parameter.type, "choices", ()))
         usage = f"{', '.join(parameter.opts)} {value}".strip()
-        text += f" Default: `{parameter.default}`." * bool(parameter.show_default)
+        default = " Required." if parameter.required else f" Default: `{parameter.default}`."
+        text += default * bool(parameter.show_default)
         text += f" Also `{parameter.envvar}`." * bool(parameter.envvar)
     return f"- `{usage}`: {text}"
 
