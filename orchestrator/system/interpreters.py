@@ -23,7 +23,6 @@ from platformdirs import user_cache_path
 
 from orchestrator.model.implementations import IMPLEMENTATIONS
 from orchestrator.model.target import Python
-from orchestrator.system import process
 from orchestrator.system.files import write_privately
 
 _OLDEST = 9
@@ -198,6 +197,9 @@ def _answer_of(program: Path) -> Any:
     kept = user_cache_path("nightwheel") / "interpreters" / name
     with suppress(OSError, ValueError):
         return json.loads(kept.read_bytes())
+    # `check` comes here only for an activated environment, and has no other use for psutil.
+    from orchestrator.system import process
+
     text = process.run([program, "-I", "-S", "-c", _PROBE], timeout=30, capture=True).stdout
     answer = json.loads(text)
     if answer[-1] == str(file):

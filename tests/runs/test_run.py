@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from orchestrator.model.plan import Plan
+from orchestrator.model.run_id import RunId
 from orchestrator.store import documents, layout
 from tests.support.installers import INSTALLERS
 from tests.support.nights import HERE, PYTHON, Project, commit, job, labelled_variants
@@ -187,7 +188,7 @@ def test_a_run_after_midnight_takes_up_a_recent_unfinished_night(project, hours_
     yesterday = today - timedelta(days=1)
     project.call("run", "--date", yesterday, "--plan-only")
     frozen = {"frozen_at": datetime.now(UTC) - timedelta(hours=hours_ago)}
-    key = layout.plan(yesterday)
+    key = layout.plan(RunId(yesterday))
     documents.update(project.store, key, Plan, lambda plan: plan.model_copy(update=frozen))
 
     night = json.loads(project.call("run", "--json").stdout)["night"]
