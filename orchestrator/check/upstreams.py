@@ -173,19 +173,22 @@ def only_from_upstreams(installs: Mapping[str, Install]) -> Iterator[tuple[str, 
                     for each in upstreams
                     if not each.pin and not _pinned_wheel(each, target, projects, fetcher)
                 }
-                is_whole = noted is not None and noted.keys() >= gone.keys()
+                is_whole = noted is not None and all(map(noted.get, gone))
                 if is_whole and all(map(is_there, filter(None, (noted or {}).values()))):
                     continue
                 machine = on_newest_system(Machine(target, None))
                 finder = _UsualFirst(question, _needs(installs[key], gone), projects, machine)
-                with suppress(ResolutionImpossible, GaveUpError):
+                try:
                     picks = Provider(finder, Leeway(), SEARCH).resolve(finder.roots()).values()
-                    files = [
-                        p.file for p in picks if p.file and p.release and not p.release.is_direct
-                    ]
-                    public = {project for project, each in gone.items() if each.public_index}
-                    theirs = (f for f in files if f.project in public or finder.is_only_theirs(f))
-                    yield key, dict.fromkeys(gone, "") | {f.project: _with_hash(f) for f in theirs}
+                except (ResolutionImpossible, GaveUpError):
+                    # Nothing stands in for a deleted upstream now, whatever did before.
+                    if noted and noted.keys() & gone.keys():
+                        yield key, {name: url for name, url in noted.items() if name not in gone}
+                    continue
+                files = [p.file for p in picks if p.file and p.release and not p.release.is_direct]
+                public = {project for project, each in gone.items() if each.public_index}
+                theirs = (f for f in files if f.project in public or finder.is_only_theirs(f))
+                yield key, dict.fromkeys(gone, "") | {f.project: _with_hash(f) for f in theirs}
 
 
 def _needs(install: Install, gone: Mapping[str, Upstream]) -> Demands:

@@ -184,8 +184,12 @@ def test_an_unpinned_upstream_that_is_deleted_gives_way_to_its_newest(project, i
     assert "names base==2.0.dev1, which its upstream" in project.call("run", *DAY, code=1).stdout
     project.call("fsck")
 
-    index.wheel("base", "2.0.dev2", on=on)
+    second = index.wheel("base", "2.0.dev2", on=on)
     [printed] = printed_commands(project.call("run", *DAY).stdout)
 
     for line in (f"uv {printed.strip()}", picked(project, "app", "uv")):
         assert follow(line, tmp_path, index.url).versions()["base"] == "2.0.dev2"
+
+    del index.blobs[f"/files/{second.name}"]
+    index.pages[f"/{on}/base/"].clear()
+    assert not printed_commands(project.call("run", *DAY, code=1).stdout)

@@ -188,7 +188,9 @@ class Promises:
                 assert wheel.text("/news.py") == self._site.news[job["commit"]], (run, job)
                 if run == self.front["night"] and job["state"] != "staged":
                     mark = self.frozen[run].setdefault("MARK", self._site.mark)
-                    assert wheel.text("/facts.py") == f"MARK = {mark}", (run, job)
+                    # A rebuild takes the settings of its own day.
+                    marks = [mark, *[self._site.mark] * bool(job["rebuilds"])]
+                    assert wheel.text("/facts.py") in [f"MARK = {m}" for m in marks], (run, job)
 
     def a_release_is_its_tag_and_for_good(self):
         released = set()
