@@ -86,7 +86,6 @@ runs:
         INPUT_OPTIONS: ${{ inputs.options }}
         INPUT_FAIL: ${{ inputs.fail }}
       run: |
-        unset VIRTUAL_ENV  # the Pythons to ask about come from the inputs alone
         out=$(mktemp -d "$RUNNER_TEMP/check.XXXXXX")
         words=(--json --summary "$out/report.md")
         each_line() {
