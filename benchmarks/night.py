@@ -119,7 +119,7 @@ def main() -> None:
             return
         source = folder / "source/markupsafe-3.0.2"
         cold, bare = in_turns(lambda: night(host), lambda: for_each_python(floor, source), 7)
-        ratio("markupsafe, `host`, over `uv build` and `auditwheel repair`", cold, bare, 1.15)
+        ratio("markupsafe, `host`, over `uv build` and `auditwheel repair`", cold, bare, 1.0)
         if "host" not in sys.argv:
             times = in_turns(lambda: night(boxed), lambda: for_each_python(cibuildwheel, source), 3)
             ratio("markupsafe, builder `cibuildwheel`, over cibuildwheel alone", *times)

@@ -121,6 +121,7 @@ class Assignment(Document):
     `served` are the jobs of the same platform on whose Pythons the wheel is to be imported too.
     """
 
+    CACHED = False
     DISPOSABLE = True
 
     store: str
@@ -239,6 +240,7 @@ class Outcome(Document):
     `gpu_archs` is the device code that was found. `cache_hit_rate` runs from 0 to 1.
     """
 
+    CACHED = False
     DISPOSABLE = True
 
     state: Literal["staged", "failed", "rejected", "unroutable", "cancelled"]

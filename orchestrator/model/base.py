@@ -43,6 +43,8 @@ class Document(Value):
 
     #: Whether a damaged one counts as absent, because the work that it served can be done again.
     DISPOSABLE: ClassVar[bool] = False
+    #: Whether a process keeps the one that it has read or written, for the next reading.
+    CACHED: ClassVar[bool] = True
 
     format: int = Field(default=FORMAT, exclude=True, repr=False)
 

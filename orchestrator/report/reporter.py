@@ -1,5 +1,6 @@
 """Keeps `status/` up to date while a night runs, and tells people when it ends."""
 
+import gc
 import os
 import threading
 import time
@@ -30,6 +31,8 @@ from orchestrator.text.logs import log
 _ROUNDS = 4
 #: Seconds between updates that only renew leases. Pages say "lost" ten minutes after they expire.
 _SIGN_OF_LIFE = 180
+#: From so many jobs on, an overview takes megabytes.
+_LARGE = 500
 
 
 class Reporter:
@@ -179,6 +182,8 @@ class Reporter:
     def _publish(self, run: Run) -> Overview:
         """Write the sheet and pages of a run, and take them back if it was discarded meanwhile."""
         night, frozen_at = run.plan.night, run.plan.frozen_at
+        if len(run.records) >= _LARGE:
+            gc.collect()  # the last overview and its rows refer to each other
         try:
             return self._write(run)
         finally:  # `discard` may have deleted what the write was using

@@ -82,6 +82,8 @@ _LARGEST_PLAIN = 16 << 10
 
 def _cached(store: Store, key: str, kind: type[D]) -> list[_Stored[D]]:
     """The document's place in the cache: a list that is empty or holds it."""
+    if not kind.CACHED:
+        return []
     if store not in _caches:
         _caches.setdefault(store, lru_cache(_MOST_CACHED)(lambda _key, _kind: []))
     return _caches[store](key, kind)

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Hashable
 from dataclasses import is_dataclass, replace
 from functools import cache
+from operator import is_
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
@@ -157,18 +158,24 @@ class Gate:
         return cast("T", copied)
 
     def _copy(self, value: Any, instead: str | None = _NOT_PUBLIC) -> Any:
-        """`instead` stands for the value's own text; None if that is public."""
+        """`instead` stands for the value's own text; None if that is public.
+
+        What has nothing to withhold is shared, since a second copy of a large run is large.
+        """
         if isinstance(value, str):
             return without_paths(value) if instead is None else value and instead
         if isinstance(value, dict):
-            return {key: self._copy(each, instead) for key, each in value.items()}
+            table = {key: self._copy(each, instead) for key, each in value.items()}
+            return value if all(map(is_, table.values(), value.values())) else table
         if isinstance(value, tuple | list | frozenset | set):
-            return tuple(self._copy(each, instead) for each in value)
+            items = tuple(self._copy(each, instead) for each in value)
+            return value if isinstance(value, tuple) and all(map(is_, items, value)) else items
         if isinstance(value, Upstream) and not value.public_index:
             value = value.replace(url="", index="")
         if isinstance(value, Value):
             # A default is no secret, and most fields have theirs.
-            return value.model_copy(update=self._fields(value, value.model_fields_set))
+            changed = self._fields(value, value.model_fields_set)
+            return value.model_copy(update=changed) if changed else value
         if _is_record(type(value)):
             return replace(value, **self._fields(value, set(vars(value))))
         return value
@@ -183,7 +190,7 @@ class Gate:
                     found[name] = self._copy(text, None)
                 else:
                     found[name] = instead and self._copy(text, instead)
-        return found
+        return {name: new for name, new in found.items() if new is not getattr(value, name)}
 
 
 @cache
