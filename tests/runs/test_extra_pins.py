@@ -52,12 +52,16 @@ def test_only_builds_what_an_extra_pins(site):
     assert set(site.states(*FIRST, "--only", "app").values()) == {"published"}
 
 
-@labelled_variants
-def test_a_wheel_waits_for_the_pin_of_its_own_target_and_says_so(project):
+def pin_a_plugin_in_two_variants(project):
     project.add("core", variants=["cpu", "xpu"], dependencies=["plugin; extra == 'gpu'"])
     project.add("plugin", variants=["cpu", "xpu"])
     recipe = project.recipes / "core.toml"
     recipe.write_text(f'pins = ["plugin"]\n{recipe.read_text()}')
+
+
+@labelled_variants
+def test_a_wheel_waits_for_the_pin_of_its_own_target_and_says_so(project):
+    pin_a_plugin_in_two_variants(project)
     project.fail("plugin-xpu")
 
     states = project.states(*FIRST, code=1)
@@ -73,10 +77,7 @@ def test_a_wheel_waits_for_the_pin_of_its_own_target_and_says_so(project):
 @labelled_variants
 def test_a_wheel_falls_with_the_pin_of_its_own_target(project):
     """`==` would make pip install the yanked file."""
-    project.add("core", variants=["cpu", "xpu"], dependencies=["plugin; extra == 'gpu'"])
-    project.add("plugin", variants=["cpu", "xpu"])
-    recipe = project.recipes / "core.toml"
-    recipe.write_text(f'pins = ["plugin"]\n{recipe.read_text()}')
+    pin_a_plugin_in_two_variants(project)
     project.call(*FIRST)
     project.call("yank", f"{PLUGIN}+xpu")
 
