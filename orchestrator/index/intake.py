@@ -41,7 +41,7 @@ _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LARGEST_METADATA = 32 << 20
 #: Sending so few bytes again costs less than the requests of copying them within the store.
 _SENT_AGAIN = 64 << 10
-_IN_MEMORY = 8 << 20
+_IN_MEMORY, _PIECE = 8 << 20, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def verified(file: File, pieces: Iterable[bytes], expected: Expectations) -> byt
             with (path := Path(folder, file.filename)).open("w+b") as copy:
                 copy.writelines(pieces)
                 copy.seek(0)
-                _confirm(file, iter(partial(copy.read, _IN_MEMORY), b""))
+                _confirm(file, iter(partial(copy.read, _PIECE), b""))
                 copy.seek(0)
                 metadata = _metadata_of(file, copy)
             findings = () if file.is_sdist else verify_wheel(path, expected).findings
@@ -186,7 +186,7 @@ def read_metadata(store: Store, file: File, key: str) -> bytes:
     if file.size <= _IN_MEMORY:
         return _metadata_in(file, store.read_part(key, 0, 2 * _IN_MEMORY))
     _confirm(file, store.stream(key))
-    piece = 1 << 20 if file.is_sdist else _SENT_AGAIN
+    piece = _PIECE if file.is_sdist else _SENT_AGAIN
     stored = RangedFile(file.size, partial(store.read_part, key))
     return _metadata_of(file, io.BufferedReader(stored, piece))
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from orchestrator.model.attempt import Outcome, Wheel
 from orchestrator.model.base import Document, Value
@@ -114,6 +114,13 @@ class JobRecord(Document):
     stranded: dict[str, str] = Field(default={})
     #: The URLs of the dependencies that only upstreams' indexes have, by `install_key` and project.
     from_upstreams: dict[str, dict[str, str]] = Field(default={})
+
+    @field_validator("made", "replaces")
+    @classmethod
+    def _held_once(cls, outcome: Outcome | None, info: ValidationInfo) -> Outcome | None:
+        """The store repeats an attempt's outcome here, and it is most of a record."""
+        outcomes = (attempt.outcome for attempt in info.data.get("attempts", ()))
+        return next((each for each in outcomes if each == outcome), outcome)
 
     def install_key(self, job_id: str) -> str:
         """The key in `from_upstreams` of its listed wheel, for this job or one that it serves."""

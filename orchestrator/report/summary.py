@@ -1,6 +1,6 @@
 """A night as JSON: what `run`, `rebuild` and `status` print, and what `status/` serves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import date
 from typing import Any
@@ -39,7 +39,7 @@ def overview_json(overview: Overview, flags: Sequence[str] = ()) -> Json:
         "complete": overview.health == "complete",
         "counts": overview.counts,
         "untested": len(overview.untested),
-        "jobs": [_job(row) | _build(row) for row in overview.rows.values()],
+        "jobs": (_job(row) | _build(row) for row in overview.rows.values()),
         "groups": [_group(group, overview, flags) for group in overview.groups],
         "commits": [
             {"recipe": recipe.name, "projects": recipe.projects, **commit.model_dump()}
@@ -67,7 +67,7 @@ def plain(value: Any, clean: Callable[[str], str], words: bool = False) -> Any:
         return clean(value) if words else value
     if isinstance(value, dict):
         return {key: plain(each, clean, key in _WORDS) for key, each in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | Iterator):
         return [plain(each, clean, words) for each in value]
     if isinstance(value, RunId):
         return str(value)

@@ -37,6 +37,7 @@ from orchestrator.report.history import Inputs, Sheet
 from orchestrator.report.overview import Overview
 
 T = TypeVar("T")
+V = TypeVar("V", bound=Value)
 
 WITHHELD = (
     "Commit subjects, messages, log excerpts and names are not public. "
@@ -87,6 +88,8 @@ _INSTEAD: dict[tuple[type, str], Any] = {
     (JobRecord, "stranded"): "pins what its upstream has deleted",
     (Outcome, "reason"): "",
     (Outcome, "outline"): None,
+    (Outcome, "subject"): None,
+    (Outcome, "inputs"): None,
     (TestResult, "reason"): "",
     (Diagnosis, "cause"): "",
     (Diagnosis, "excerpt"): "",
@@ -129,6 +132,7 @@ class Gate:
     def __init__(self, details: bool) -> None:
         self._details = details
         self._copies: dict[Hashable, tuple[Any, Any]] = {}
+        self._last_outcome: tuple[Outcome | None, Outcome | None] = None, None
 
     def __call__(self, overview: Overview) -> Overview:
         """The overview as the public may see it."""
@@ -172,13 +176,20 @@ class Gate:
             return value if isinstance(value, tuple) and all(map(is_, items, value)) else items
         if isinstance(value, Upstream) and not value.public_index:
             value = value.replace(url="", index="")
+        if isinstance(value, Outcome):  # a record has it twice, as an attempt's and as `made`
+            if (last := self._last_outcome)[0] is not value:
+                last = self._last_outcome = value, self._model(value)
+            return last[1]
         if isinstance(value, Value):
-            # A default is no secret, and most fields have theirs.
-            changed = self._fields(value, value.model_fields_set)
-            return value.model_copy(update=changed) if changed else value
+            return self._model(value)
         if _is_record(type(value)):
             return replace(value, **self._fields(value, set(vars(value))))
         return value
+
+    def _model(self, value: V) -> V:
+        # A default is no secret, and most fields have theirs.
+        changed = self._fields(value, value.model_fields_set)
+        return value.model_copy(update=changed) if changed else value
 
     def _fields(self, value: Any, names: set[str]) -> dict[str, Any]:
         kind: type = type(value)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import re
 import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -156,7 +157,7 @@ class Links:
 
 def night_pages(
     overview: Overview, settings: ReportSettings, links: Links, *, latest: bool
-) -> dict[str, str]:
+) -> dict[str, bytes]:
     """By folder, the night's own page and, if it is the `latest`, the front page."""
     page = partial(
         _of_run,
@@ -180,9 +181,9 @@ class RecipePages:
 
     def __init__(self, settings: ReportSettings) -> None:
         self._settings = settings
-        self._last: dict[str, tuple[object, str]] = {}
+        self._last: dict[str, tuple[object, bytes]] = {}
 
-    def page(self, overview: Overview, links: Links, name: str) -> str:
+    def page(self, overview: Overview, links: Links, name: str) -> bytes:
         """The HTML page of one recipe on one night."""
         rows, history = overview.recipes[name], overview.history
         logs = [links.logs.get(row.id) for row in rows]
@@ -200,7 +201,7 @@ def _shown_of(row: Row, overview: Overview) -> tuple[object, ...]:
     return row.record, row.condition, row.look, mark, good and good.mark, needs, fixes
 
 
-def _recipe_page(overview: Overview, settings: ReportSettings, links: Links, name: str) -> str:
+def _recipe_page(overview: Overview, settings: ReportSettings, links: Links, name: str) -> bytes:
     rows = sorted(overview.recipes[name], key=_by_variant)
     skipped: dict[str, list[str]] = {}
     for target, reason in _skipped(overview, name):
@@ -218,13 +219,13 @@ def _recipe_page(overview: Overview, settings: ReportSettings, links: Links, nam
     )
 
 
-def runs_page(found: RunList, settings: ReportSettings, *, has_night: bool) -> str:
+def runs_page(found: RunList, settings: ReportSettings, *, has_night: bool) -> bytes:
     """The page that leads to each release by its version, and to each commit run by its commit."""
     newest = sorted(found.runs.items(), key=lambda item: item[0], reverse=True)
     return _render("runs.html", settings, root="../", runs=newest, has_night=has_night)
 
 
-def gone_page(night: RunId, settings: ReportSettings) -> str:
+def gone_page(night: RunId, settings: ReportSettings) -> bytes:
     """The page that replaces a night which is no longer shown, since others still link to it."""
     return _render("gone.html", settings, root="../../../", night=night)
 
@@ -265,7 +266,7 @@ def _past(
 
 def _of_run(
     template: str, overview: Overview, settings: ReportSettings, rows: list[Row], **values: Any
-) -> str:
+) -> bytes:
     """A page about these rows of a run. Only the latest night can be stale."""
     updated = last_change(rows, overview.plan.frozen_at)
     yanks = (row.condition.yank.at for row in rows if row.condition.yank)
@@ -286,11 +287,12 @@ def _of_run(
     )
 
 
-def _render(template: str, settings: ReportSettings, **values: Any) -> str:
+def _render(template: str, settings: ReportSettings, **values: Any) -> bytes:
     """The page, stamped with its digest, by which an open one sees that it has changed."""
-    page = _environment().get_template(template).render(title=settings.dashboard.title, **values)
-    digest = hashlib.sha256(page.encode(errors="replace")).hexdigest()[:16]
-    return page.replace('data-stamp=""', f'data-stamp="{digest}"', 1)
+    pieces = _environment().get_template(template).stream(title=settings.dashboard.title, **values)
+    pieces.dump(file := io.BytesIO(), "utf-8", "replace")
+    digest = hashlib.sha256(page := file.getvalue()).hexdigest()[:16]
+    return page.replace(b'data-stamp=""', f'data-stamp="{digest}"'.encode(), 1)
 
 
 @cache

@@ -127,7 +127,7 @@ class Dashboard:
         for night in nightly[-2 * WINDOW :]:
             index = f"{layout.night_pages(night)}index.html"
             if night not in nights and (others := [key for key in folders[night] if key != index]):
-                self._store.put(index, pages.gone_page(night, self.settings).encode())
+                self._store.put(index, pages.gone_page(night, self.settings))
                 delete_below(self._store, f"{_LOGS}{night}/")
                 in_parallel(self._store.delete, others)
 
@@ -174,20 +174,21 @@ class Dashboard:
 
     def _documents(
         self, overview: Overview, links: pages.Links, latest: bool, stored: Collection[str]
-    ) -> Iterator[tuple[str, str]]:
-        as_json = json.dumps(overview_json(overview), separators=_COMPACT)
-        summary = markdown(overview, self.settings)
+    ) -> Iterator[tuple[str, bytes]]:
+        as_json = json.dumps(overview_json(overview), separators=_COMPACT).encode()
+        summary = markdown(overview, self.settings).encode(errors="replace")
         pages_by_folder = pages.night_pages(overview, self.settings, links, latest=latest)
         for folder, page in pages_by_folder.items():
             yield f"{folder}index.html", page
             yield f"{folder}night.json", as_json
             yield f"{folder}summary.md", summary
         if latest:
-            yield from _front_documents(overview, self.settings)
+            for key, text in _front_documents(overview, self.settings):
+                yield key, text.encode()
             for key in stored:
                 name = key.removeprefix(_BADGES).removesuffix(".svg")
                 if key.startswith(_BADGES) and name not in overview.recipes:
-                    yield key, retired_badge(name)
+                    yield key, retired_badge(name).encode()
 
     def _publish_logs(self, overview: Overview, stored: Collection[str]) -> dict[str, str]:
         """Returns the key of each failed job's public log."""
@@ -206,7 +207,7 @@ class Dashboard:
         text = b"".join(self._store.stream(source)).decode(errors="replace")
         self._store.put(key, without_paths(without_escapes(text)).encode())
 
-    def _put_all(self, texts: dict[str, str], stamps: dict[str, str]) -> None:
+    def _put_all(self, texts: dict[str, bytes], stamps: dict[str, str]) -> None:
         """Write the texts that differ from what is stored. `stamps` are from a fresh listing.
 
         A text that has two keys is sent once, and the store copies it.
@@ -214,7 +215,7 @@ class Dashboard:
         first = {text: key for key, text in reversed(texts.items())}
 
         def put(key: str) -> None:
-            data, source = texts[key].encode(errors="replace"), first[texts[key]]
+            data, source = texts[key], first[texts[key]]
             if key not in stamps or not holds(self._store, key, stamps[key], data):
                 self._store.put(key, data) if key == source else self._store.copy(source, key)
 

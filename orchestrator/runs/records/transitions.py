@@ -117,7 +117,8 @@ def publish(record: JobRecord, wheel: Wheel, findings: tuple[Finding, ...]) -> J
     if not _stages(record, wheel):
         return None
     assert record.made
-    made = record.made.replace(findings=(*record.made.findings, *findings))
+    made = record.made
+    made = made.replace(findings=(*made.findings, *findings)) if findings else made
     return record.replace(state="published", made=made, replaces=None, delivered=False)
 
 
