@@ -6,7 +6,6 @@ These values go into the journal, which some sites serve to everybody. They hold
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import Literal
 
 from packaging.specifiers import SpecifierSet
@@ -19,8 +18,6 @@ from orchestrator.model.channels import NIGHTLY, RELEASE
 from orchestrator.model.run_id import RunId
 from orchestrator.model.tags import is_platform_wheel
 from orchestrator.store import layout
-
-_version = lru_cache(maxsize=1 << 12)(Version)
 
 #: A project, and a version without its local part.
 Release = tuple[str, Version]
@@ -164,12 +161,14 @@ class File(Value):
     @property
     def release(self) -> Release:
         """Its project and public version."""
-        return self.name.project, _version(self.public_version)
+        return self.name.project, tags.version_of(self.public_version)
 
     @property
     def pinned_releases(self) -> set[Release]:
         """The project and public version of each pin, however the pin spells that version."""
-        return {(name, _version(pin.partition("+")[0])) for name, pin in self.all_pins.items()}
+        return {
+            (name, tags.version_of(pin.partition("+")[0])) for name, pin in self.all_pins.items()
+        }
 
     @property
     def built_as(self) -> str | None:
@@ -220,7 +219,9 @@ class Hold(Note):
 
     def matches(self, file: File) -> bool:
         """Whether the hold covers the file's version."""
-        return SpecifierSet(self.specifier).contains(_version(file.version), prereleases=True)
+        return SpecifierSet(self.specifier).contains(
+            tags.version_of(file.version), prereleases=True
+        )
 
 
 class PageMark(Value):
@@ -260,7 +261,7 @@ class Catalog(Document):
     @property
     def versions(self) -> set[Version]:
         """The versions of which it has a file, or has deleted one."""
-        return set(map(_version, {*(file.version for file in self.files), *self.removed}))
+        return set(map(tags.version_of, {*(file.version for file in self.files), *self.removed}))
 
     def by_name(self) -> dict[str, File]:
         """Every file, unlisted ones too, by file name."""
@@ -286,7 +287,7 @@ class Catalog(Document):
 def _by_version(files: Iterable[File]) -> defaultdict[Version, list[File]]:
     found = defaultdict(list)
     for file in files:
-        found[_version(file.public_version)].append(file)
+        found[tags.version_of(file.public_version)].append(file)
     return found
 
 

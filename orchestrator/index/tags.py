@@ -24,7 +24,7 @@ _MINORS = range(6, 31)
 _ANY_IMPLEMENTATION = re.compile(r"py3(\d*)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class WheelName:
     """The parts of a wheel's file name. An sdist's has no build number and no tags."""
 
@@ -43,7 +43,13 @@ def parse(filename: str) -> WheelName:
         return WheelName(
             *parse_sdist_filename(filename), (), frozenset(), filename.endswith(".zip")
         )
-    return WheelName(*parse_wheel_filename(filename))
+    project, version, build, tags = parse_wheel_filename(filename)
+    return WheelName(project, version_of(str(version)), build, _shared(tags))
+
+
+#: Thousands of files have one version, or the same tags, and then hold them once.
+version_of = lru_cache(maxsize=1 << 12)(Version)
+_shared = cache(frozenset[Tag])
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
@@ -32,7 +33,17 @@ class Value(BaseModel):
         """A copy with these fields changed. Their names are checked, and their values are not."""
         if unknown := changes.keys() - type(self).model_fields.keys():
             raise TypeError(f"{type(self).__name__} has no field {', '.join(sorted(unknown))}")
-        return self.model_copy(update=changes)
+        changed = self.model_copy(update=changes)
+        changed.model_post_init(None)
+        return changed
+
+    def model_post_init(self, _: Any, /) -> None:
+        """Share the set of given fields, which would be half of the value's memory."""
+        given = _shared_set(frozenset(self.model_fields_set))
+        object.__setattr__(self, "__pydantic_fields_set__", given)
+
+
+_shared_set = cache(set)
 
 
 class Document(Value):

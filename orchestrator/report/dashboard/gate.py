@@ -189,7 +189,7 @@ class Gate:
     def _model(self, value: V) -> V:
         # A default is no secret, and most fields have theirs.
         changed = self._fields(value, value.model_fields_set)
-        return value.model_copy(update=changed) if changed else value
+        return value.replace(**changed) if changed else value
 
     def _fields(self, value: Any, names: set[str]) -> dict[str, Any]:
         kind: type = type(value)
