@@ -194,9 +194,7 @@ class Reporter:
     def _write(self, run: Run) -> Overview:
         """Pages are written unconditionally, so this repeats if the history or the index moved."""
         if not run.plan.night.purpose.makes_history:
-            overview = Overview(run, (), read_listings(self._store, run))
-            self._dashboard.write(overview, latest=False)
-            return overview
+            return self._write_outside_history(run)
         if not self._has_mended:
             self._history_store.mend(run.plan.night)
             self._has_mended = True
@@ -214,6 +212,17 @@ class Reporter:
                 self._latest(overview)
             if after == seen and (tonight or entry == read_index(self._store).head.entry):
                 break
+        return overview
+
+    def _write_outside_history(self, run: Run) -> Overview:
+        """A release or a commit run has no sheet, so only the index tells of another writer."""
+        for _ in range(_ROUNDS):
+            entry = read_index(self._store).head.entry
+            overview = Overview(run, (), read_listings(self._store, run))
+            self._dashboard.write(overview, latest=False)
+            if entry == read_index(self._store).head.entry:
+                break
+            run = runs.read_run(self._store, run.plan.night) or run
         return overview
 
     def _latest(self, overview: Overview) -> Overview:

@@ -6,6 +6,8 @@ import shlex
 import pytest
 
 from orchestrator.report.history import HistoryStore
+from orchestrator.report.reporter import Reporter
+from orchestrator.store.runs import read_run, run_ids
 from tests.report.browser import every, one, pick, show
 from tests.report.nights import day
 from tests.support.nights import commit, job
@@ -62,6 +64,24 @@ def test_the_front_leads_to_a_release_and_a_commit_run(pair, browser):
     browser.refresh()
     assert one(browser, "#release").text == "promoted core 1.0"
     assert browser.get_log("browser") == []
+
+
+def test_a_slow_writer_does_not_hide_the_yank_of_a_release(project, monkeypatch):
+    project.add("core")
+    project.call("release", "core==1.0", "--ref", "main")
+    [run_id], store = run_ids(project.store, None), project.store
+    put, yanks = store.put, [("yank", "core==1.0")]
+
+    def overtaken(key, data, **condition):
+        if key.endswith("night.json") and yanks:
+            project.call(*yanks.pop())
+        return put(key, data, **condition)
+
+    store.delete(f"status/nights/{run_id}/night.json")
+    monkeypatch.setattr(store, "put", overtaken)
+    Reporter(store).update(read_run(store, run_id))
+    assert not yanks
+    assert not any(each["installable"] for each in report(project, run_id)["jobs"])
 
 
 def test_a_failed_release_is_not_new_tonight_and_a_discarded_one_leaves_the_list(pair):
