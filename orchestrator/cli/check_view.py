@@ -12,10 +12,11 @@ from orchestrator.check.api import Answer, PackageAnswer, TargetAnswer
 from orchestrator.text.terminal import blanked
 from orchestrator.text.words import some
 
-#: In the order of the page. The first five are the plan, one for each action.
+#: In the order of the page. The first six are the plan, by action.
 _SECTIONS = {
     "raise-pin": "Raise these pins",
     "wait": "Wait for these projects",
+    "not-built": "Ask the index's keepers to build these",
     "allow-sdist": "Allow these sdists",
     "conflict": "Settle these conflicts",
     "lock-again": "Lock these again",
@@ -185,7 +186,9 @@ def _add_blockers(target: TargetAnswer, items: dict[str, dict[str, _Item]], verb
 
 
 def _section_of(blocker: PackageAnswer) -> str:
-    return blocker.action if blocker.action and blocker.state == "blocked" else blocker.state
+    if not blocker.action or blocker.state != "blocked":
+        return blocker.state
+    return "not-built" if blocker.not_built and blocker.action == "wait" else blocker.action
 
 
 def _short(blocker: PackageAnswer) -> str:

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.check import api
 from orchestrator.check.api import Question, check
+from orchestrator.cli.check_view import as_text
 from orchestrator.errors import UnreachableError, UsageError
 from orchestrator.index.intake import Candidate
 from orchestrator.index.publish import publish
@@ -177,7 +178,10 @@ def test_nobody_waits_for_a_target_that_is_not_built(folder_store, tmp_path, mon
         requirements="core", store=folder_store.location, pythons=python, platforms="linux"
     )
     monkeypatch.setattr(api, "_log_waiting", lambda _: pytest.fail("it waits"))
-    assert check(question, wait=timedelta(seconds=20)).not_built == ["core"]
+    answer = check(question, wait=timedelta(seconds=20))
+    assert answer.not_built == ["core"]
+    assert "Ask the index's keepers to build these:\n  core: " in as_text(answer)
+    assert "Wait for" not in as_text(answer)
 
 
 def test_a_wheel_that_may_yet_serve_every_target_is_waited_for(folder_store):
