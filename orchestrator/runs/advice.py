@@ -1,4 +1,6 @@
-"""The warnings with which `run` begins: what it will not do, and the command that would."""
+"""Warnings of what `run` and `rebuild` will not do, each with the command that would."""
+
+from collections.abc import Iterable
 
 from packaging.version import Version
 
@@ -72,10 +74,12 @@ def warn_of_higher_versions(plan: Plan, listings: Listings, past: Past) -> None:
             )
 
 
-def warn_of_new_source(config: Config, frozen: Plan, reader: SourceReader) -> None:
-    """Name the recipes whose source has moved since the freeze."""
-    for name, planned in frozen.recipes.items():
-        if name in config.recipes and reader.has_moved(config.recipes[name], planned):
+def warn_of_new_source(
+    config: Config, frozen: Plan, names: Iterable[str], reader: SourceReader
+) -> None:
+    """Name those of the recipes whose source has moved since the freeze."""
+    for name in names:
+        if name in config.recipes and reader.has_moved(config.recipes[name], frozen.recipes[name]):
             log.warning(
                 f"the source of {name} has moved since this night froze it; "
                 f"`nightwheel rebuild {name} --fresh-source` builds it as it is now"

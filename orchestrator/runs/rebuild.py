@@ -19,7 +19,7 @@ from orchestrator.plan.revise import replanned, with_difference, with_todays_set
 from orchestrator.plan.sites import require_same_site, under_frozen_names
 from orchestrator.plan.sources.origins import at_refs, sharing_source
 from orchestrator.plan.sources.reader import SourceReader
-from orchestrator.runs import reuse, revisions, run_ids, stages
+from orchestrator.runs import advice, reuse, revisions, run_ids, stages
 from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
 from orchestrator.runs.records import transitions
@@ -90,6 +90,12 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     stages.report(run)
     if refusal := run.plan.refusal_of(work.revision.id):
         run.errors.insert(0, RefusedError(str(refusal)))
+    elif not request.respins and request.run_id is None:
+        # Whoever has committed a fix expects it to be built.
+        failed = (j for j in work.chosen if run.ledger[j].state in ("failed", "rejected"))
+        reader = SourceReader(store=run.store, night=plan.night, dry_run=True)
+        names = dict.fromkeys(job_id.partition("/")[0] for job_id in failed)
+        advice.warn_of_new_source(config, run.plan, names, reader)
     stages.deliver(run, scope)
     return run.result(asked)
 

@@ -197,7 +197,8 @@ def _announce(
     if request.force:
         log.warning("--force has no effect on what is already frozen; use `nightwheel rebuild`")
     if not request.only:
-        advice.warn_of_new_source(config, stored, replace(planner.reader, dry_run=True))
+        reader = replace(planner.reader, dry_run=True)
+        advice.warn_of_new_source(config, stored, stored.recipes, reader)
 
 
 def _plan(planner: Planner, stored: Plan | None, request: RunRequest) -> Plan:

@@ -216,10 +216,10 @@ def test_a_respin_that_mends_the_night_leaves_its_trace(project):
     source = project.add("core")
     commit(source, {"broken": COMPILE_ERROR})
     project.call("run", *night(1), code=1)
+    assert "has moved" not in project.call("rebuild", "--failed", code=1).stderr
     commit(source, {"broken": None})
-    assert (
-        "`nightwheel rebuild core --fresh-source`" in project.call("run", *night(1), code=1).stderr
-    )
+    for repeated in (["run", *night(1)], ["rebuild", "--failed"]):
+        assert "`nightwheel rebuild core --fresh-source`" in project.call(*repeated, code=1).stderr
 
     assert json.loads(project.call("rebuild", "core", "--fresh-source", "--json").stdout)[
         "fixed"
