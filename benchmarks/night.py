@@ -1,4 +1,4 @@
-"""A real night of markupsafe on five Pythons, beside its bare floor and beside cibuildwheel.
+"""A real night of markupsafe on five Pythons, beside the bare tools and beside cibuildwheel.
 
 Each of them builds as many wheels at once as the machine has cores.
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -81,13 +82,27 @@ def for_each_python(work: Callable[[str, Path], None], source: Path) -> None:
         list(threads.map(in_a_copy, PYTHONS))
 
 
-def floor(python: str, source: Path) -> None:
+def bare(python: str, source: Path) -> None:
     """Only what no wheel can do without: no test, no verification, no index."""
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     interpreter = find_interpreters()[Python.parse(python)]
     call(find_uv_bin(), "build", "--wheel", "--python", interpreter, cwd=source, env=env)
     wheels = source.glob("dist/*.whl")
     call(sys.executable, "-m", "auditwheel", "repair", *wheels, cwd=source, env=env)
+
+
+def floor(source: Path) -> None:
+    """The least that a tested night can cost: our start-up, and bare tools without auditwheel."""
+
+    def build_and_import(python: str, copy: Path) -> None:
+        uv, interpreter = find_uv_bin(), find_interpreters()[Python.parse(python)]
+        call(uv, "build", "--wheel", "-o", "wheelhouse", "--python", interpreter, cwd=copy)
+        call(uv, "venv", "--no-project", "--python", interpreter, venv := copy.with_name("venv"))
+        call(uv, "pip", "install", "--python", venv, "--no-cache", *copy.glob("wheelhouse/*.whl"))
+        call(venv / "bin/python", "-I", "-c", "import markupsafe._speedups")
+
+    call(*NIGHTWHEEL, "run", "--help")
+    for_each_python(build_and_import, source)
 
 
 def cibuildwheel(python: str, source: Path) -> None:
@@ -118,8 +133,10 @@ def main() -> None:
         if "sandbox" in sys.argv:
             return
         source = folder / "source/markupsafe-3.0.2"
-        cold, bare = in_turns(lambda: night(host), lambda: for_each_python(floor, source), 7)
-        ratio("markupsafe, `host`, over `uv build` and `auditwheel repair`", cold, bare, 1.0)
+        peer = partial(for_each_python, bare, source)
+        cold, theirs = in_turns(lambda: night(host), peer, 7)
+        ratio("markupsafe, `host`, over `uv build` and `auditwheel repair`", cold, theirs, 1.0)
+        ratio("Its floor, over the same", *in_turns(lambda: floor(source), peer, 7))
         if "host" not in sys.argv:
             times = in_turns(lambda: night(boxed), lambda: for_each_python(cibuildwheel, source), 3)
             ratio("markupsafe, builder `cibuildwheel`, over cibuildwheel alone", *times)

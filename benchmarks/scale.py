@@ -91,6 +91,9 @@ def growth(folder: Path) -> None:
         detail=detail,
     )
     figure("Night: coordinator's memory at 5,000 jobs", large["megabytes"], " MB", at_most=300)
+    figure(
+        "The same on the next night, which holds the first", imitate(many, 2)["megabytes"], " MB"
+    )
 
 
 def pytorch_sized(folder: Path) -> Path:

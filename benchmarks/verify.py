@@ -96,6 +96,8 @@ def speed(wheel: Path) -> None:
         ratio(f"verify scipy, {clock} time, over auditwheel show", ours, peer, 0.04)
     times = in_turns(lambda: verify_wheel(wheel), lambda: inflate_and_hash(wheel), 5)
     ratio("verify scipy, no start-up, over one thread's inflate and hash", *times, 1.5)
+    start = wall_and_cpu(*NIGHTWHEEL, "verify", "--help", repeat=5)[1]
+    ratio("Its floor, start-up with inflate and hash, over auditwheel", start + times[1], peers[1])
 
 
 def huge_library(wheel: Path) -> None:
