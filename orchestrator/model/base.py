@@ -43,7 +43,7 @@ class Value(BaseModel):
         object.__setattr__(self, "__pydantic_fields_set__", given)
 
 
-_shared_set = cache(set)
+_shared_set = cache(set[str])
 
 
 class Document(Value):

@@ -1,15 +1,16 @@
 """Read a project's page, as PEP 503 HTML or PEP 691 JSON."""
 
 import codecs
-import marshal
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 
+import msgspec
 from packaging.version import Version
 
 from orchestrator.check.indexes.releases import (
@@ -34,26 +35,41 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 #: One file, with the keys of PEP 691.
 PageEntry = Mapping[str, Any]
+_Unparsed = bytes | msgspec.Raw
+
+
+class _Page(msgspec.Struct):
+    """A JSON page whose entries stay unparsed: of its many thousands, few are looked at."""
+
+    files: list[msgspec.Raw]
+    meta: dict[str, Any] = {}
+
+
+class _Named(msgspec.Struct):
+    filename: str
+
+
+_read_name = msgspec.json.Decoder(_Named).decode
 
 
 def reducer_for(project: str) -> Reducer:
     """What reduces a page to a project's files by version, for the cache.
 
-    Each version is packed apart, so only those that are looked at are unpacked. Their sizes come
-    first, and count from the end. The reducer raises UnreachableError for a page of no index.
+    A first line gives the size of each version's entries. They follow, each after a comma. The
+    reducer raises UnreachableError for a page of no index.
     """
 
     def reduce(page: Body) -> bytes:
         try:
             is_json = page.data[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-            found = _by_version(_from_json(page) if is_json else _from_html(page), project)
-            packs = list(map(marshal.dumps, found.values()))
-            sizes = dict(zip(found, map(len, packs), strict=True))
-            return b"".join([marshal.dumps(sizes), *reversed(packs)])
+            entries = _from_json(page) if is_json else map(msgspec.json.encode, _from_html(page))
+            found = _by_version(entries, project)
         except _MALFORMED as error:
             raise _not_a_page(page.url, error) from None
+        sizes = {text: len(own) + sum(map(len, own)) for text, own in found.items()}
+        return b",".join(chain([msgspec.json.encode(sizes) + b"\n"], *found.values()))
 
-    return Reducer(f"page 3 {marshal.version} {project}", reduce)
+    return Reducer(f"page 4 {project}", reduce)
 
 
 def releases_on(reduced: Body, project: str, *, is_nightly: bool) -> list[Release]:
@@ -61,15 +77,15 @@ def releases_on(reduced: Body, project: str, *, is_nightly: bool) -> list[Releas
 
     def files(packs: list[slice]) -> list[RemoteFile]:
         try:
-            entries = (entry for pack in packs for entry in marshal.loads(reduced.data[pack]))
+            entries = msgspec.json.decode(b"[%b]" % b",".join(reduced.data[p] for p in packs))
             return files_of(entries, project, reduced.url)
         except _MALFORMED as error:
             raise _not_a_page(reduced.url, error) from None
 
-    found, end = defaultdict(list), len(reduced.data)
-    for text, size in marshal.loads(reduced.data).items():
-        found[as_version(text)].append(slice(end - size, end))
-        end -= size
+    found, at = defaultdict(list), reduced.data.index(b"\n") + 1
+    for text, size in msgspec.json.decode(reduced.data[:at]).items():
+        found[as_version(text)].append(slice(at + 1, at + size))
+        at += size
     return [Release(v, partial(files, p), is_nightly=is_nightly) for v, p in found.items() if v]
 
 
@@ -96,12 +112,12 @@ def _not_a_page(url: str, error: Exception) -> UnreachableError:
     return UnreachableError(f"{url} is not a page of a package index: {error}")
 
 
-def _by_version(entries: Iterable[PageEntry], project: str) -> dict[str, list[PageEntry]]:
-    found: dict[str, list[PageEntry]] = defaultdict(list)
-    same: list[PageEntry] = []
+def _by_version(entries: Iterable[_Unparsed], project: str) -> dict[str, list[_Unparsed]]:
+    found: dict[str, list[_Unparsed]] = defaultdict(list)
+    same: list[_Unparsed] = []
     start = "/"
     for entry in entries:
-        name = entry["filename"]
+        name = _read_name(entry).filename
         # The wheels of a version follow each other, and there may be a hundred. Their names are
         # checked when they are unpacked.
         if name.startswith(start) and name[-4:] == ".whl":
@@ -135,14 +151,12 @@ def _file(entry: PageEntry, project: str, version: Version, base: str) -> Remote
     )
 
 
-def _from_json(page: Body) -> Iterable[PageEntry]:
-    from pydantic_core import from_json  # twice as fast as `json`, on pages of many megabytes
-
-    document = from_json(page.data.removeprefix(codecs.BOM_UTF8), cache_strings="keys")
-    version = str(document.get("meta", {}).get("api-version", "1.0"))
+def _from_json(page: Body) -> Iterable[_Unparsed]:
+    document = msgspec.json.decode(page.data.removeprefix(codecs.BOM_UTF8), type=_Page)
+    version = str(document.meta.get("api-version", "1.0"))
     if not version.startswith("1."):
         raise ValueError(f"it has version {version} of the API")
-    return list(document["files"])
+    return document.files
 
 
 def _from_html(page: Body) -> Iterator[PageEntry]:
