@@ -9,7 +9,7 @@ from orchestrator.index.conditions import Condition, Listings, conditions_of, re
 from orchestrator.model.job import Job
 from orchestrator.model.plan import Revision, Run
 from orchestrator.model.record import BROKEN, LISTED, JobRecord
-from orchestrator.model.run_id import RunId
+from orchestrator.model.run_id import RunId, latest
 from orchestrator.model.selector import select
 from orchestrator.plan import purposes
 from orchestrator.plan.jobs import pinning
@@ -24,6 +24,7 @@ from orchestrator.runs.cancel import abandon_attempts
 from orchestrator.runs.coordinator import Coordinator, OpenRun, RunResult, Scope
 from orchestrator.runs.records import transitions
 from orchestrator.runs.scheduling.graph import Graph
+from orchestrator.store import runs
 from orchestrator.text.logs import log
 
 
@@ -90,14 +91,19 @@ def rebuild(coordinator: Coordinator, config: Config, request: RebuildRequest) -
     stages.report(run)
     if refusal := run.plan.refusal_of(work.revision.id):
         run.errors.insert(0, RefusedError(str(refusal)))
-    elif not request.respins and request.run_id is None:
-        # Whoever has committed a fix expects it to be built.
-        failed = (j for j in work.chosen if run.ledger[j].state in ("failed", "rejected"))
-        reader = SourceReader(store=run.store, night=plan.night, dry_run=True)
-        names = dict.fromkeys(job_id.partition("/")[0] for job_id in failed)
-        advice.warn_of_new_source(config, run.plan, names, reader)
+    elif not request.respins:
+        run.persevere(_warn_of_unbuilt_fix, run, config, work.chosen)
     stages.deliver(run, scope)
     return run.result(asked)
+
+
+def _warn_of_unbuilt_fix(run: OpenRun, config: Config, chosen: list[str]) -> None:
+    """Whoever has committed a fix for the latest night expects a rebuild to take it."""
+    failed = (job_id for job_id in chosen if run.ledger[job_id].state in ("failed", "rejected"))
+    names = dict.fromkeys(job_id.partition("/")[0] for job_id in failed)
+    if names and run.plan.night == latest(runs.run_ids(run.store)):
+        reader = SourceReader(store=run.store, night=run.plan.night, dry_run=True)
+        advice.warn_of_new_source(config, run.plan, names, reader)
 
 
 def _revise(run: OpenRun, config: Config, request: RebuildRequest) -> tuple[_Work, list[JobRecord]]:

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import random
 import shlex
 import socket
@@ -11,8 +12,10 @@ from contextlib import suppress
 
 import pytest
 
+from orchestrator.check.indexes import pages
 from orchestrator.check.indexes.metadata import parse_metadata
 from orchestrator.errors import UnreachableError, UsageError
+from orchestrator.network.fetch import Body
 from tests.check.local_index import native, reason, serving, versions
 from tests.support.installers import install
 from tests.support.tools import need
@@ -144,7 +147,11 @@ def test_a_passing_fault_is_retried(index, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "body", [b'{"files": 3}', b"{", b"Gone", b'<input type="password">', b"<form>Sign in"]
+    "body",
+    [
+        *(b'{"files": 3}', b"{", b"Gone", b'<input type="password">', b"<form>Sign in"),
+        pytest.param(b'{"files": ' + b"[" * 20_000, id="nested"),
+    ],
 )
 def test_something_else_than_a_page_is_never_a_no(index, body):
     index.blobs["/simple/app/"] = body
@@ -227,6 +234,18 @@ def test_a_private_certificate_is_refused_until_it_is_trusted(tmp_path, monkeypa
             index.one("app")
         monkeypatch.setenv(variable, "127.0.0.1" if "HOST" in variable else "cert.pem")
         assert index.one("app").available
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_each_version_of_a_page_gets_its_own_files_however_they_are_ordered(indent):
+    names = ["a-1.0-py3-none-any.whl", "a-2.tar.gz", "b-1.tar.gz", "a-1.0.0.zip", "a-1.0.tar.gz"]
+    files = [{"url": name, "filename": name, "yanked": "é,\n]", "size": "12"} for name in names]
+    page = Body(json.dumps({"files": files}, indent=indent, ensure_ascii=False).encode(), "/")
+
+    one, two = pages.releases_on(pages.reducer_for("a").of(page), "a", is_nightly=False)
+
+    assert {file.filename for file in one.files} == {names[0], *names[3:]}
+    assert [(f.filename, f.yanked, f.size) for f in two.files] == [("a-2.tar.gz", "é,\n]", None)]
 
 
 def test_the_first_of_a_repeated_metadata_field_counts():

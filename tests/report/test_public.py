@@ -6,12 +6,13 @@ import pytest
 
 from orchestrator.model.base import Value
 from orchestrator.model.job import SecondSource, Source
+from orchestrator.model.record import JobRecord
 from orchestrator.model.site import DashboardSettings
 from orchestrator.report.dashboard.gate import Gate, without_paths
 from orchestrator.report.overview import Overview
 from orchestrator.report.reporter import Reporter
 from orchestrator.report.settings import ReportSettings
-from orchestrator.store import layout
+from orchestrator.store import documents, layout
 from orchestrator.store.location import open_store
 from tests.compatibility.stored import old_site
 from tests.report.nights import LINUX, WINDOWS, day, failed, finish, night, save, unbuilt
@@ -147,3 +148,17 @@ def test_causes_stay_apart_although_their_words_are_withheld(folder_store):
 )
 def test_a_machines_paths_are_cut_short(text, expected):
     assert without_paths(text) == expected
+
+
+def test_a_record_and_its_public_copy_each_hold_their_outcome_once():
+    tonight = night(day(1))
+    for job_id, record in tonight.records.items():
+        tonight.records[job_id] = documents.decode("", documents.encode(record), JobRecord)
+
+    public = Gate(details=False)(Overview(tonight)).run
+
+    for job_id, record in tonight.records.items():
+        shown = public.records[job_id]
+        assert record.made is record.last_outcome
+        assert shown.made is shown.last_outcome
+        assert (shown.wheel.filename, shown.made.runner) == (record.wheel.filename, "(not public)")

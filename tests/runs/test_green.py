@@ -218,7 +218,7 @@ def test_a_respin_that_mends_the_night_leaves_its_trace(project):
     project.call("run", *night(1), code=1)
     assert "has moved" not in project.call("rebuild", "--failed", code=1).stderr
     commit(source, {"broken": None})
-    for repeated in (["run", *night(1)], ["rebuild", "--failed"]):
+    for repeated in (["run", *night(1)], ["rebuild", "--failed", *night(1)]):
         assert "`nightwheel rebuild core --fresh-source`" in project.call(*repeated, code=1).stderr
 
     assert json.loads(project.call("rebuild", "core", "--fresh-source", "--json").stdout)[

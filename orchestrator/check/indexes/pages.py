@@ -31,7 +31,7 @@ ACCEPT = (
 
 _LOGIN = re.compile(r"""type=["']?password""", re.IGNORECASE)
 _FILE_LINK = re.compile(r"\.(whl|tar\.\w+|zip)\b")
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 #: One file, with the keys of PEP 691.
 PageEntry = Mapping[str, Any]
@@ -135,7 +135,7 @@ def _file(entry: PageEntry, project: str, version: Version, base: str) -> Remote
     if url.startswith("file:") and base.startswith("http"):
         raise ValueError("it links to a file on this machine")
     metadata = entry.get("core-metadata", entry.get("dist-info-metadata"))
-    yanked = entry.get("yanked")
+    yanked, size = entry.get("yanked"), entry.get("size")
     return RemoteFile(
         project=project,
         version=version,
@@ -146,7 +146,7 @@ def _file(entry: PageEntry, project: str, version: Version, base: str) -> Remote
         yanked=yanked if isinstance(yanked, str) and yanked else "" if yanked else None,
         has_metadata=bool(metadata),
         metadata_sha256=metadata.get("sha256") if isinstance(metadata, dict) else None,
-        size=entry.get("size"),
+        size=size if isinstance(size, int) else None,
         upload_time=entry.get("upload-time"),
     )
 
