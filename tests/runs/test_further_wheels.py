@@ -11,6 +11,7 @@ import pytest
 from orchestrator.store.folder import FolderStore
 from orchestrator.system.interpreters import find_interpreters
 from tests.support.index import listed
+from tests.support.installers import INSTALLERS
 from tests.support.nights import commit, git, job
 from tests.support.projects import quick_project, write_files
 from tests.support.tools import missing
@@ -179,3 +180,17 @@ def test_a_run_that_is_killed_while_it_lists_them_is_finished_by_the_next(projec
     project.call("run", prepare=partial(die_at, key), code=9)
     assert project.jobs("run")[job("core")]["attempts"] == 1
     assert both(project) == both(project, "complete/cpu") == [False]
+
+
+@pytest.mark.parametrize("installer", INSTALLERS)
+def test_between_their_two_pages_installers_take_the_earlier_pair(project, source, installer):
+    earlier = project.jobs("run", "--date", "2026-01-01")[job("core")]["version"]
+    commit(source)
+
+    killed = partial(die_at, "whl/nightly/cpu/core/")
+    project.call("run", "--date", "2026-01-02", prepare=killed, code=9)
+
+    assert [len(listed(project.store, p, "nightly/cpu")) for p in ("core", "core-data")] == [1, 2]
+    for name in ("core", "core-data"):
+        installed = project.install(name, installer=installer).versions()
+        assert installed == {"core": earlier, "core_data": earlier}

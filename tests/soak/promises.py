@@ -240,6 +240,8 @@ class Promises:
             if project == "base":
                 names = () if self.unrepaired else self._site.upstream.blobs
                 is_met = not pin or self.unrepaired or any(f"base-{pin}-" in n for n in names)
+            elif name.startswith("core_data-") and not self._settled:
+                continue  # it and `core` require each other, so a kill can part their pages
             else:
                 wheels = (n for n in self.public.live(index, project) if n.endswith(".whl"))
                 is_met = any(re.match(rf"\w+-{re.escape(pin)}[+-]", n) for n in wheels)
