@@ -304,7 +304,8 @@ class Model(RuleBasedStateMachine):
             file.inputs
             for name, file in files.items()
             if file.yanked and file.yanked.kind == "asked" and not file.replaced
-            if file.is_nightly and file.inputs and file.yanked != self.before[name].yanked
+            if file.is_nightly and file.inputs
+            if name not in self.before or file.yanked != self.before[name].yanked
         }
 
     def pages_install(self):
