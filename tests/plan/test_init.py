@@ -120,6 +120,18 @@ def test_a_malformed_pyproject_ends_in_no_traceback(tmp_path):
     assert "cannot be read" in nightwheel("init", "deep", cwd=tmp_path, code=2).stderr
 
 
+def test_settings_for_an_older_cibuildwheel_stop_only_a_recipe_that_needs_them(tmp_path):
+    file = quick_project(tmp_path / "demo") / "pyproject.toml"
+    file.write_text(f"{file.read_text()}\n[tool.cibuildwheel]\nfree-threaded-support = true\n")
+    commit(tmp_path)
+
+    refused = nightwheel("init", "demo", "--github", cwd=tmp_path, code=2)
+    written = nightwheel("init", "demo", cwd=tmp_path)
+
+    assert all("free-threaded-support" in said.stderr for said in (refused, written))
+    assert recipe(tmp_path, "demo")["build"] == {"kind": "native"}
+
+
 def test_init_takes_a_package_name(tmp_path):
     nightwheel("init", "MarkupSafe==3.0.2", cwd=tmp_path)
 

@@ -24,6 +24,8 @@ pytestmark = pytest.mark.usefixtures("every_python")
 
 #: For a project whose build refuses newer Pythons, although its `requires-python` does not.
 NEWEST = {"orjson": Python(13)}
+#: psutil's own test command installs system packages, which only a container allows.
+MORE = {"psutil": '[[override]]\nselect = "*"\ntest.command = ""'}
 
 
 def call(*arguments, cwd):
@@ -92,7 +94,9 @@ def unpacked(requirement, folder):
 def test_a_package_from_the_index_gets_an_importable_nightly(tmp_path, requirement, module, tag):
     name = Requirement(requirement).name
 
-    for job, python in night(init(tmp_path, requirement), NEWEST.get(name)):
+    for job, python in night(
+        init(tmp_path, requirement, more=MORE.get(name, "")), NEWEST.get(name)
+    ):
         assert tag in job["wheel"]
         wanted = (f"{name}=={job['version']}", "--extra-index-url", default_index())
         wanted += (f"--cert={cert}",) if (cert := load_settings().cert) else ()

@@ -248,7 +248,7 @@ def _starter(
 ) -> Starter:
     """The recipe that begins with `head`, and goes on with what the project itself says."""
     kind = kind or survey.kind_of_source(checkout.package)
-    own = OwnSettings(checkout.root, checkout.source.subdirectory, config_file)
+    own = _own_settings(checkout, config_file, request)
     builder: BuilderName = "host"
     if kind != "pure" and (
         request.github
@@ -284,6 +284,18 @@ def _starter(
         notes=["It extends torch; the recipe suggests an [upstream.torch]."] * is_torchs
         + [_IN_IMAGE] * in_image,
     )
+
+
+def _own_settings(checkout: Checkout, config_file: str | None, request: InitRequest) -> OwnSettings:
+    """Settings for an older cibuildwheel count as none, unless the recipe must build with them."""
+    try:
+        return OwnSettings(checkout.root, checkout.source.subdirectory, config_file)
+    except UsageError as error:
+        if request.github:
+            raise
+        log.warning("the recipe takes over none of the project's settings", why=str(error))
+    with fetching.scratch_folder() as empty:
+        return OwnSettings(empty, "")
 
 
 def _toml(tables: Tables, suggest_portable: bool = False) -> str:
